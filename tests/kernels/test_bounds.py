@@ -1,0 +1,85 @@
+"""Vector loads and stores stay inside their arrays. A failure here is a segmentation fault."""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import pytest
+import reference as ref
+from reference import assert_all_close, assert_close, normal
+from scipy import sparse
+
+import fastsoftmax as fs
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect"),
+    pytest.mark.parametrize("dtype", ref.FLOATS),
+]
+PROT_NONE = 0
+WIDTHS = [*range(1, 20), 31, 33, 65]
+
+
+@pytest.fixture(params=["ends at the fence", "starts at the fence"])
+def fenced(request):
+    """A function that copies an array to the edge of a page that cannot be read or written."""
+    mprotect = ctypes.CDLL(None).mprotect
+    mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+    def copy(array):
+        page = mmap.PAGESIZE
+        last_page = (array.nbytes // page + 2) * page
+        memory = np.frombuffer(mmap.mmap(-1, last_page + page), np.uint8)
+        for offset in (0, last_page):
+            assert mprotect(memory.ctypes.data + offset, page, PROT_NONE) == 0
+        offset = last_page - array.nbytes if request.param.startswith("ends") else page
+        view = np.ndarray(array.shape, array.dtype, memory, offset, order="F" if np.isfortran(array) else "C")
+        view[...] = array
+        return view
+
+    return copy
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_row_kernels_stay_inside(fenced, dtype, axis):
+    for shape in [(rows, classes) for rows in (1, 7, 16, 19) for classes in WIDTHS]:
+        z, out = map(fenced, normal((2, *shape), dtype))
+        assert_close(fs.softmax(z, axis, out=out), ref.softmax(z, axis), dtype)
+        assert_close(fs.log_softmax(z, axis, out=out), ref.log_softmax(z, axis), dtype)
+        assert_close(fs.logsumexp(z, axis), ref.logsumexp(z, axis), dtype)
+
+
+@pytest.mark.parametrize("kind", ["hard", "soft"])
+def test_cross_entropy_stays_inside(fenced, dtype, kind):
+    for shape in [(rows, classes) for rows in (1, 16, 19) for classes in WIDTHS]:
+        z, out = map(fenced, normal((2, *shape), dtype))
+        y, share = fenced(ref.targets(kind, *shape, dtype)), fenced(ref.sample_weights(len(z)))
+        loss = fs.cross_entropy(z, y, sample_weight=share)
+        gradient = fs.cross_entropy_gradient(z, y, sample_weight=share, out=out)
+        assert_all_close((loss, gradient), ref.cross_entropy(z, y, sample_weight=share), dtype)
+
+
+@pytest.mark.parametrize("matrix", ["contiguous", "fortran", "csr", "float16", "int8"])
+def test_the_gradient_and_the_trainer_stay_inside(fenced, dtype, matrix):
+    shapes = [(19, width, 3) for width in WIDTHS] + [(7, 5, width) for width in WIDTHS[1:]]
+    for shape in [*shapes, (1, 1, 2), (2051, 9, 10), (13, 1027, 67)]:
+        X, y, weights, bias = ref.problem(*shape, dtype)
+        if matrix == "csr":
+            X = sparse.csr_array(X)
+            X.data, X.indices, X.indptr = map(fenced, (X.data, X.indices, X.indptr))
+        else:
+            X = fenced(ref.LAYOUTS[matrix](X) if matrix in ref.LAYOUTS else X.astype(matrix))
+        y, weights, bias, *sums = map(fenced, (y, weights, bias, 0 * weights, 0 * bias))
+        loss = fs.accumulate_gradient(X, y, weights, bias, *sums)
+        assert_all_close((loss, *sums), ref.loss_and_gradient(X, y, weights, bias, reduction="sum"), dtype)
+
+        model = fs.train(X, y, solver=fs.SGD(batch_size=6, epochs=1), classes=np.arange(shape[2]))
+        assert_close(model.decision_function(X), ref.dense(X) @ model.weights + model.bias, np.float32)
+
+
+def test_sgd_update_stays_inside(fenced, dtype):
+    for length in ref.WIDTHS:
+        parameters, gradient, velocity = map(fenced, normal((3, length), dtype))
+        expected = parameters - 0.1 * (0.9 * velocity + gradient)
+        fs.sgd_update(parameters, gradient, 0.1, momentum=0.9, velocity=velocity)
+        assert_close(parameters, expected, dtype)
