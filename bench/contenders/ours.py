@@ -1,0 +1,61 @@
+"""fastsoftmax, through its public functions with all their input checks."""
+
+import math
+
+import numpy as np
+
+import fastsoftmax
+
+from ..cases import LEARNING_RATE, MOMENTUM
+
+
+def softmax(z):
+    out = np.empty_like(z)
+    return lambda: fastsoftmax.softmax(z, out=out)
+
+
+def log_softmax(z):
+    out = np.empty_like(z)
+    return lambda: fastsoftmax.log_softmax(z, out=out)
+
+
+def logsumexp(z):
+    return lambda: fastsoftmax.logsumexp(z)
+
+
+def cross_entropy(z, y):
+    return lambda: fastsoftmax.cross_entropy(z, y)
+
+
+def cross_entropy_gradient(z, y):
+    out = np.empty_like(z)
+    return lambda: fastsoftmax.cross_entropy_gradient(z, y, out=out)
+
+
+def accumulate_gradient(X, y, weights, bias):
+    gradients = np.zeros_like(weights), np.zeros_like(bias)
+    return lambda: (fastsoftmax.accumulate_gradient(X, y, weights, bias, *gradients), *gradients)
+
+
+def loss_and_gradient(X, y, weights, bias):
+    return lambda: fastsoftmax.loss_and_gradient(X, y, weights, bias)
+
+
+def sgd_update(parameters, gradient, velocity):
+    parameters, velocity = parameters.copy(), velocity.copy()
+
+    def call():
+        fastsoftmax.sgd_update(parameters, gradient, LEARNING_RATE, momentum=MOMENTUM, velocity=velocity)
+        return parameters, velocity
+
+    return call
+
+
+def sgd_epoch(X, y, classes, batch_size):
+    solver = fastsoftmax.SGD(LEARNING_RATE, batch_size=batch_size, epochs=1, shuffle=False)
+
+    def call():
+        model = fastsoftmax.train(X, y, solver=solver, C=math.inf, progress=False)
+        return model.weights, model.bias
+
+    return call
