@@ -1,0 +1,34 @@
+# Each target installs what it needs into .venv. ARGS reaches the command:
+#   make bench ARGS='-k "softmax and float32"'
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test bench lint
+
+run: .venv/has-package
+	$(BIN)/fastsoftmax demo $(ARGS)
+
+test: .venv/has-dev
+	$(BIN)/pytest $(ARGS)
+
+# OpenBLAS picks its own best kernels, and its idle threads sleep instead of spinning on the cores that
+# the next contender needs. It reads these variables once, when it loads.
+bench: .venv/has-bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OPENBLAS_THREAD_TIMEOUT=4 \
+		$(BIN)/pytest bench --benchmark-quiet $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-package: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/has-dev .venv/has-bench: .venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@ .venv/has-package
