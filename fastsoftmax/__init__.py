@@ -1,0 +1,31 @@
+"""Softmax regression on Numba kernels, for multi-core CPUs."""
+
+from fastsoftmax.kernels import (
+    accumulate_gradient,
+    cross_entropy,
+    cross_entropy_gradient,
+    log_softmax,
+    logsumexp,
+    loss_and_gradient,
+    sgd_update,
+    softmax,
+)
+from fastsoftmax.model import Model
+from fastsoftmax.solvers.minibatch import SGD, Adam
+from fastsoftmax.training import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "SGD",
+    "Adam",
+    "Model",
+    "accumulate_gradient",
+    "cross_entropy",
+    "cross_entropy_gradient",
+    "log_softmax",
+    "logsumexp",
+    "loss_and_gradient",
+    "sgd_update",
+    "softmax",
+    "train",
+]

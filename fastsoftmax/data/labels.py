@@ -1,0 +1,153 @@
+"""From users' labels and weights to the targets that kernels take."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.packing import source_of
+from fastsoftmax.kernels.targets import Targets
+
+ClassWeight = Mapping[Any, float] | str | None
+_ARGMAX_ELEMENTS = 1 << 16
+
+
+def as_labels(y: ArrayLike, rows: int) -> Array:
+    """y as labels (rows,) or targets (rows, classes). A single column is taken as labels."""
+    if checks.is_sparse(y):
+        raise TypeError("y is a sparse matrix, but must be dense. Pass labels, or y.toarray().")
+    y = np.asarray(y)
+    if y.ndim == 2 and y.shape[1] == 1:
+        y = y[:, 0]
+    if y.ndim not in (1, 2) or len(y) != rows:
+        raise ValueError(
+            f"y has shape {y.shape}, but X has {rows} rows. Give a label or a row of targets for each."
+        )
+    return checks.numbers("y", y) if y.ndim == 2 else y
+
+
+def _is_missing(label: Any) -> bool:
+    """None, NaN or pandas' NA, whose comparisons are neither true nor false."""
+    same = label == label
+    return label is None or not (same is True or same is np.True_)
+
+
+def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
+    """The sorted labels of the given rows, and each such row's place among them."""
+    labels = y if rows is None else y[rows]
+    if labels.dtype.kind in "iub" and len(labels) and labels.min() >= 0 and labels.max() <= len(labels):
+        seen = np.bincount(labels.astype(np.intp, copy=False)) > 0  # far quicker than sorting
+        return np.flatnonzero(seen).astype(labels.dtype), (np.cumsum(seen) - 1)[
+            labels.astype(np.intp, copy=False)
+        ]
+    if labels.dtype.kind in "fO":
+        missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else [_is_missing(each) for each in labels]
+        for i in np.flatnonzero(missing)[:1]:
+            raise ValueError(
+                f"y has {labels[i]} in row {i if rows is None else rows[i]}. Give it a label or drop it."
+            )
+    try:
+        distinct = np.unique(labels)
+    except TypeError as error:
+        raise ValueError(
+            f"y mixes labels that cannot be sorted together ({error}). Give them one type."
+        ) from None
+    return distinct, np.searchsorted(distinct, labels)
+
+
+def _checked_classes(classes: ArrayLike) -> Array:
+    classes = np.array(classes)
+    if classes.ndim != 1 or len(set(classes.tolist())) != len(classes):
+        raise ValueError("classes must be a flat list of labels, each of them once.")
+    return classes
+
+
+def _encode(y: Array, classes: Array | None, rows: Array | None) -> tuple[Array, Array]:
+    """The classes and each row's index in them, which is 0 outside the given rows."""
+    distinct, places = _distinct(y, rows)
+    if classes is not None:
+        known = {label: index for index, label in enumerate(classes.tolist())}
+        indices = np.array([known.get(label, -1) for label in distinct.tolist()], np.intp)
+        places = indices[places]
+        for i in np.flatnonzero(places < 0)[:1]:
+            row = i if rows is None else rows[i]
+            raise ValueError(
+                f"y has label {y[row : row + 1].tolist()[0]!r} in row {row}, which is not among the classes "
+                f"{np.array2string(classes, threshold=10, separator=', ')}."
+            )
+    labels = np.zeros(len(y), np.int32)
+    labels[slice(None) if rows is None else rows] = places
+    return distinct if classes is None else classes, labels
+
+
+def _likeliest(soft: Array) -> Array:
+    labels, step = np.empty(len(soft), np.int32), max(1, _ARGMAX_ELEMENTS // soft.shape[1])
+    for first in range(0, len(soft), step):  # argmax copies a strided array whole
+        labels[first : first + step] = soft[first : first + step].argmax(axis=1)
+    return labels
+
+
+def class_totals(targets: Targets, classes: int) -> Array:
+    """The weight that each class has among the targets, before smoothing."""
+    soft, weights = targets.soft.data, targets.weights
+    if soft is None:
+        return np.bincount(targets.labels, weights, classes).astype(np.float64)
+    totals, step = np.zeros(classes), max(1, _ARGMAX_ELEMENTS // classes)
+    for first in range(0, len(soft), step):
+        part = soft[first : first + step]
+        share = np.ones(len(part)) if weights is None else weights[first : first + step]
+        totals += np.einsum("i,ij->j", share[share > 0], part[share > 0])
+    return totals
+
+
+def _class_factors(class_weight: ClassWeight, classes: Array, targets: Targets) -> Array:
+    if isinstance(class_weight, Mapping):
+        labels = classes.tolist()
+        strangers = set(class_weight) - set(labels)
+        if strangers and not set(labels) <= set(class_weight):
+            raise ValueError(f"class_weight has {strangers.pop()!r}, which is not among the classes.")
+        return np.array(
+            [checks.in_range("class_weight", class_weight.get(label, 1.0), 0) for label in labels]
+        )
+    if not isinstance(class_weight, str) or class_weight != "balanced":
+        raise ValueError(f"class_weight must be a dict, 'balanced' or None, but is {class_weight!r}.")
+    totals = class_totals(targets, len(classes))
+    return np.divide(
+        totals.sum() / np.count_nonzero(totals), totals, out=np.zeros_like(totals), where=totals > 0
+    )
+
+
+def encode_targets(
+    y: ArrayLike,
+    rows: int,
+    classes: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    label_smoothing: float = 0.0,
+) -> tuple[Array, Targets]:
+    """The classes, found in y unless given, and y's targets. The labels of rows of weight 0 are ignored."""
+    y, weights = as_labels(y, rows), checks.sample_weights(sample_weight, rows)
+    smoothing = checks.in_range("label_smoothing", label_smoothing, 0, 1, ends="[]")
+    known = None if classes is None else _checked_classes(classes)
+    if weights is not None and not weights.any():
+        raise ValueError("sample_weight is zero for every row, but at least one weight must be above zero.")
+    if y.ndim == 2:
+        known = np.arange(y.shape[1]) if known is None else known
+        checks.shaped("y", y, (rows, len(known)), "a target for each row and class")
+        targets = Targets(_likeliest(checks.soft_targets(y, weights)), source_of(y), weights, smoothing)
+    else:
+        known, labels = _encode(
+            y, known, None if weights is None or weights.all() else np.flatnonzero(weights)
+        )
+        targets = Targets(labels, weights=weights, smoothing=smoothing)
+    if class_weight is not None:
+        factors = _class_factors(class_weight, known, targets)
+        by_row = np.einsum("ij,j->i", y, factors) if y.ndim == 2 else factors[targets.labels]
+        weights = by_row if weights is None else np.where(weights > 0, weights * by_row, 0.0)
+        if not weights.any():
+            raise ValueError("class_weight is zero for every class in y.")
+        targets = targets._replace(weights=weights)
+    return known, targets

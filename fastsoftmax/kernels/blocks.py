@@ -1,0 +1,115 @@
+"""A block of rows in memory, and the passes that can be run over it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.epochs import Batches, run_batches
+from fastsoftmax.kernels.layout import Array, Layout, aligned_zeros
+from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.pool import team_for
+from fastsoftmax.kernels.packing import Order
+from fastsoftmax.kernels.passes import Round, run_pass
+from fastsoftmax.kernels.predictions import Request, run_prediction
+from fastsoftmax.kernels.rows import Rows, rows_of
+from fastsoftmax.kernels.targets import Targets
+from fastsoftmax.kernels.tiles import ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.updates import Rule
+
+# A sparse multiply-add waits on memory, and costs about this many dense ones.
+_SPARSE_WORK = 8
+# A span of a pass has whole tiles, and enough of them to share among threads.
+_SPAN_ROWS = 256
+
+
+class Sums(NamedTuple):
+    """Weighted sums over rows."""
+
+    loss: float
+    errors: float
+    gradient: Array | None = None
+
+
+class Block:
+    """Checked X with its targets, and which of its rows count. Rows of weight 0 are never read."""
+
+    def __init__(
+        self, X: Any, layout: Layout, targets: Targets | None = None, center: Array | None = None
+    ) -> None:
+        self.X, self.layout, self.center = X, layout, center
+        self.targets = Targets() if targets is None else targets
+        weights = self.targets.weights
+        self.used = None if weights is None or weights.all() else np.flatnonzero(weights)
+        self.count: int = X.shape[0] if self.used is None else len(self.used)
+        self.rows = self._in_order(Order(self.used, self.count))
+        entries = _SPARSE_WORK * len(X.data) / max(X.shape[0], 1) if layout.sparse else layout.features
+        self.row_work = entries * (2 * layout.classes + policy.MEMORY_WORK) + layout.classes * policy.EXP_WORK
+
+    def _in_order(self, order: Order) -> Rows:
+        return rows_of(self.X, self.layout, order, self.center)
+
+    def spans(self, multiple: int = 1, extra_work: float = 0) -> Iterator[tuple[int, int]]:
+        """Ranges of positions, each short enough for Ctrl-C to be noticed soon."""
+        step = max(1, int(policy.CALL_WORK / (self.row_work * multiple + extra_work))) * multiple
+        return ((first, min(first + step, self.count)) for first in range(0, self.count, step))
+
+    def _check_scores(self, flaws: float) -> None:
+        if flaws != 0:
+            checks.refuse_non_finite(self.X, self.used)
+
+    def sums(self, parameters: Array, scale: float | None = None, fit_bias: bool = True) -> Sums:
+        """Loss and errors, and unless `scale` is None, the gradient times it, in the parameters' layout."""
+        tally, scales = np.zeros(TALLY_SIZE), Scales(1.0, scale or 0.0, float(fit_bias))
+        gradient = None if scale is None else aligned_zeros(self.layout.size, parameters.dtype)
+        earlier = None
+        for first, end in self.spans(_SPAN_ROWS):
+            if gradient is not None and first:
+                earlier = (
+                    gradient.astype(np.float64) if earlier is None else np.add(earlier, gradient, out=earlier)
+                )
+            job = Round(first, end, parameters, scales, gradient)
+            run_pass[parameters.dtype](
+                team_for((end - first) * self.row_work), self.rows, self.targets, job, tally
+            )
+        if gradient is not None and earlier is not None:
+            gradient += earlier
+        self._check_scores(tally[FLAWS])
+        return Sums(float(tally[LOSS]), float(tally[ERRORS]), gradient)
+
+    def predict(self, parameters: Array, form: int | None) -> Array:
+        """(rows, classes) numbers in one of the forms of `predictions`, or for None each row's best class."""
+        if form is None:
+            out, best = None, (result := np.empty(self.count, np.int32))
+        else:
+            out, best = (result := np.empty((self.count, self.layout.classes), parameters.dtype)), None
+        flaws = 0.0
+        for first, end in self.spans(_SPAN_ROWS):
+            job = Request(first, end, parameters, form or 0, out, best)
+            flaws += run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
+        self._check_scores(flaws)
+        return result
+
+    def descend(self, parameters: Array, batches: Batches, rule: Rule, shuffle: Array | None) -> Sums:
+        """Step through all the rows in batches, and return the running sums.
+
+        `shuffle` is a permutation of the positions, or None.
+        """
+        rows, tally = self.rows, np.zeros(TALLY_SIZE)
+        if shuffle is not None:
+            rows = self._in_order(
+                Order(shuffle if self.used is None else self.used[shuffle], self.count, True)
+            )
+        gradient, size = aligned_zeros(self.layout.size, parameters.dtype), batches.size
+        update_work = self.layout.size * policy.MEMORY_WORK
+        team = team_for(size * self.row_work + (update_work if rule.velocity is not None else 0))
+        for first, end in self.spans(size, update_work):
+            done = first // size
+            span = batches._replace(
+                first=first, end=end, learning_rates=batches.learning_rates[done:],
+                steps_before=batches.steps_before + done,
+            )  # fmt: skip
+            run_batches[parameters.dtype](team, rows, self.targets, span, rule, parameters, gradient, tally)
+        self._check_scores(tally[FLAWS])
+        return Sums(float(tally[LOSS]), float(tally[ERRORS]))

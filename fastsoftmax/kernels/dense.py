@@ -1,0 +1,130 @@
+"""Scores and gradient for one tile of dense rows. Scores and residuals have one line for each class."""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.layout import Layout
+from fastsoftmax.kernels.machine.compiler import Bytes, Floats, inlined, serial
+from fastsoftmax.kernels.machine.products import (
+    GRADIENT_CLASSES,
+    SCORE_ROWS,
+    add_gradient,
+    add_scores,
+    gradient_vectors,
+    score_classes,
+)
+from fastsoftmax.kernels.machine.vectors import (
+    LINE_BYTES,
+    as_bytes,
+    ceil_div,
+    itemsize,
+    lane_sum,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    splat,
+    store,
+)
+from fastsoftmax.kernels.packing import row_number
+from fastsoftmax.kernels.rows import Rows
+
+# Features are taken this many bytes at a time, so that a few classes' weights stay in the first-level cache.
+DEPTH_BYTES = 4096
+
+
+class Ahead(NamedTuple):
+    """Memory to prefetch during a product: where it starts, and the bytes from one prefetch to the next."""
+
+    start: Bytes
+    stride: int
+
+
+class Part(NamedTuple):
+    """The share of the gradient that one task owns."""
+
+    first_class: int
+    end_class: int
+    first_vector: int
+    end_vector: int
+
+
+@inlined
+def _even_size(count: int, most: int) -> int:
+    """The size of the fewest, and nearly equal, groups of at most `most`."""
+    return ceil_div(count, maximum(ceil_div(count, most), 1))  # type: ignore[no-any-return]
+
+
+@serial
+def look_ahead(rows: Rows, position: int, count: int, like: Floats, backward: bool) -> Ahead:
+    """Spread the reading of `count` rows, from a position on, over the products for as many rows."""
+    source, layout, order = rows.values, rows.layout, rows.order
+    last = minimum(position + count, order.length) - 1
+    if layout.sparse or order.scattered or last < position or source.column_step != source.itemsize:
+        return Ahead(as_bytes(like), 0)
+    first_row, last_row = row_number(order, position), row_number(order, last)
+    vectors = ceil_div(layout.features, lanes(like))
+    steps = ceil_div(count, SCORE_ROWS) * ceil_div(layout.classes, score_classes(like)) * vectors
+    if backward:
+        steps += (
+            count * ceil_div(layout.classes, GRADIENT_CLASSES) * ceil_div(vectors, gradient_vectors(like))
+        )
+    stride = ceil_div((last_row - first_row + 1) * source.row_step, 2 * maximum(steps, 1))
+    if stride < 1 or stride > 8 * LINE_BYTES:
+        return Ahead(as_bytes(like), 0)
+    return Ahead(source.data + first_row * source.row_step, minimum(stride, LINE_BYTES))
+
+
+@serial
+def dense_scores(
+    layout: Layout, parameters: Floats, scale: float, x: Floats, count: int, scores: Floats, pitch: int,
+    ahead: Ahead,
+) -> Ahead:  # fmt: skip
+    """scores = scale * weightsᵀ x + bias, for a packed tile x. Return what is left to prefetch."""
+    width, (start, stride) = lanes(x), ahead
+    for c in range(layout.classes):
+        for v in range(ceil_div(count, width)):
+            store(scores + c * pitch + v * width, splat(x, parameters[layout.bias_start + c]))
+    vectors = ceil_div(layout.features, width)
+    depth = maximum(_even_size(vectors, DEPTH_BYTES // (width * itemsize(x))), 1)
+    group = _even_size(layout.classes, score_classes(x))
+    for block in range(ceil_div(vectors, depth)):
+        j, steps = block * depth * width, minimum(depth, vectors - block * depth)
+        for g in range(ceil_div(layout.classes, group)):
+            c, r = g * group, 0
+            weights, classes = parameters + c * layout.pitch + j, minimum(group, layout.classes - c)
+            while r < count:
+                taken = SCORE_ROWS if r + SCORE_ROWS <= count else 1
+                add_scores(
+                    x + r * layout.pitch + j, taken, layout.pitch, weights, classes, layout.pitch, steps,
+                    scores + c * pitch + r, pitch, scale, start, stride,
+                )  # fmt: skip
+                start += 2 * stride * steps
+                r += taken
+    return Ahead(start, stride)
+
+
+@serial
+def dense_gradient(
+    layout: Layout, part: Part, x: Floats, count: int, residuals: Floats, pitch: int, bias_scale: float,
+    gradient: Floats, ahead: Ahead,
+) -> None:  # fmt: skip
+    """Add a part of xᵀ residuals to the gradient. The part with the first features has the bias too."""
+    width, (start, stride) = lanes(x), ahead
+    if part.first_vector == 0 and bias_scale:
+        for c in range(part.first_class, part.end_class):
+            total = splat(x, 0.0)
+            for v in range(ceil_div(count, width)):
+                total += load(residuals + c * pitch + v * width)
+            gradient[layout.bias_start + c] += bias_scale * lane_sum(total)
+    group, v = _even_size(part.end_class - part.first_class, GRADIENT_CLASSES), part.first_vector
+    while v < part.end_vector:
+        taken, c = gradient_vectors(x) if v + gradient_vectors(x) <= part.end_vector else 1, part.first_class
+        while c < part.end_class:
+            add_gradient(
+                residuals + c * pitch, minimum(group, part.end_class - c), pitch,
+                x + v * width, count, layout.pitch, taken,
+                gradient + c * layout.pitch + v * width, layout.pitch, start, stride,
+            )  # fmt: skip
+            start += 2 * stride * count
+            c += group
+        v += taken

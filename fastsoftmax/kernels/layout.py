@@ -1,0 +1,98 @@
+"""How weights and bias lie in one flat, padded vector of parameters: the form that kernels and solvers use."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.extending import register_jitable
+from numpy.typing import DTypeLike, NDArray
+
+from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.compiler import Floats, entry
+from fastsoftmax.kernels.machine.vectors import LINE_BYTES
+from fastsoftmax.kernels.packing import copy_block
+
+Array = NDArray[Any]
+
+
+class Layout(NamedTuple):
+    """Weights come first: a line for each class if X is dense, for each feature if it is sparse.
+
+    The bias follows. All padding is zero.
+    """
+
+    features: int
+    classes: int
+    sparse: bool
+    pitch: int  # elements from one line to the next
+    bias_start: int
+    size: int
+
+    def weights(self, parameters: Array) -> Array:
+        """A (features, classes) view."""
+        lines, used = (self.features, self.classes) if self.sparse else (self.classes, self.features)
+        matrix = parameters[: lines * self.pitch].reshape(lines, self.pitch)[:, :used]
+        return matrix if self.sparse else matrix.T
+
+    def bias(self, parameters: Array) -> Array:
+        return parameters[self.bias_start : self.bias_start + self.classes]
+
+    def pack(self, weights: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array:
+        parameters = aligned_zeros(self.size, dtype)
+        copy_matrix(np.require(weights, dtype, "A"), self.weights(parameters))
+        if bias is not None:
+            self.bias(parameters)[:] = bias
+        return parameters
+
+    def unpack(self, parameters: Array) -> tuple[Array, Array]:
+        weights = np.empty((self.features, self.classes), parameters.dtype)
+        copy_matrix(self.weights(parameters), weights)
+        return weights, self.bias(parameters).copy()
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def lay_out(features: int, classes: int, sparse: bool, itemsize: int) -> Layout:
+    line = LINE_BYTES // itemsize
+    lines, used = (features, classes) if sparse else (classes, features)
+    width = max(4, policy.VECTOR_BYTES // itemsize)
+    pitch = -(-used // width) * width
+    if sparse and 4 * pitch > 5 * used:  # sparse kernels can mask instead, and their weights are large
+        pitch = used
+    if not sparse and pitch % (8 * line) == 0:  # or the lines would crowd into a few cache sets
+        pitch += line
+    bias_start = -(-lines * pitch // line) * line
+    return Layout(features, classes, sparse, pitch, bias_start, bias_start + -(-classes // line) * line)
+
+
+def aligned_zeros(size: int, dtype: DTypeLike) -> Array:
+    """A vector that starts on a cache line, so that no load straddles two."""
+    itemsize = np.dtype(dtype).itemsize
+    padded = np.zeros(size + LINE_BYTES // itemsize, dtype)
+    start = -padded.ctypes.data % LINE_BYTES // itemsize
+    return padded[start : start + size]
+
+
+@entry
+def _copy(
+    source: Floats, source_down: int, source_across: int,
+    target: Floats, target_down: int, target_across: int,
+    rows: int, columns: int,
+) -> None:  # fmt: skip
+    copy_block(source, source_down, source_across, target, target_down, target_across, rows, columns)
+
+
+def copy_matrix(source: Array, target: Array) -> None:
+    """target[:] = source, for aligned floats of one dtype and shape. It transposes faster than NumPy."""
+    if source.size < 2048:
+        target[:] = source
+        return
+    size = source.itemsize
+    (down, across), (target_down, target_across) = source.strides, target.strides
+    _copy[source.dtype](
+        source,
+        down // size,
+        across // size,
+        target,
+        target_down // size,
+        target_across // size,
+        *source.shape,
+    )

@@ -1,0 +1,1 @@
+"""What the kernels are made of: vectors, pointers, threads and the compiler. All LLVM detail is here."""

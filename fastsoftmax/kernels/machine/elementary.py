@@ -1,0 +1,114 @@
+"""exp and log on vectors, each within about one ulp."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from fastsoftmax.kernels.machine.values import primitive
+from fastsoftmax.kernels.machine.vectors import fma, maximum, minimum, splat, where
+
+
+class _Format(NamedTuple):
+    integer: Any
+    mantissa_bits: int
+    exponent_bias: int
+    ln2: tuple[float, float]  # the first part is short enough that its products with exponents are exact
+    underflow: float  # exp of anything lower rounds to zero, even summed over every class
+    negligible: float  # the square root of the least normal number, or a little less
+    exp_series: Sequence[float]  # (exp(r) - 1 - r) / r² for |r| <= ln(2)/2, lowest power first
+    log_terms: int
+
+
+_FORMATS = {
+    types.float32: _Format(
+        types.int32, 23, 127, (355 / 512, math.log(2) - 355 / 512), -125.0, 1e-24,
+        # Interpolated at Chebyshev points: exp is then within 1e-8, a degree sooner than Taylor's series.
+        np.polynomial.Chebyshev.interpolate(
+            lambda r: sum(r**n / math.factorial(n + 2) for n in range(12)), 4, (-0.35, 0.35)
+        ).convert(kind=np.polynomial.Polynomial).coef.tolist(),
+        4,
+    ),
+    types.float64: _Format(
+        types.int64, 52, 1023, (0.6931471803691238, 1.9082149292705877e-10), -766.0, 1e-160,
+        [1 / math.factorial(n + 2) for n in range(12)],
+        10,
+    ),
+}  # fmt: skip
+
+# Exponentials are carried multiplied by this, so that one that would be subnormal keeps its digits until
+# the last multiplication rounds it.
+_HEADROOM = 88
+UNIT = 2.0**_HEADROOM
+
+
+def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
+    result = splat(x, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = fma(result, x, coefficient)
+    return result
+
+
+@primitive
+def difference_error(score: Any, peak: Any, difference: Any) -> Any:
+    """What rounding took from difference = score - peak, where score <= peak.
+
+    exp turns it into a relative error: up to 32 ulp in the tail of a float32 softmax.
+    """
+    larger, smaller = minimum(score, -peak), maximum(score, -peak)  # in magnitude
+    return smaller - (difference - larger)
+
+
+def _leading_half(x: Any) -> Any:
+    form = _FORMATS[x.dtype]
+    return (x.view(form.integer) & -(1 << (form.mantissa_bits + 2) // 2)).view(x.dtype)
+
+
+@primitive
+def product_error(x: Any, factor: Any, product: Any) -> Any:
+    """What rounding took from product = x * factor, for a float64 factor. It needs no fused multiply."""
+    rounded = splat(x, factor)
+    leading, x_leading = _leading_half(rounded), _leading_half(x)
+    trailing = splat(x, factor - leading.astype(types.float64))
+    return fma(x, trailing, fma(x - x_leading, leading, x_leading * leading - product))
+
+
+@primitive
+def scaled_exp(x: Any, correction: Any) -> Any:
+    """UNIT * exp(x + correction) for x <= 0 and a tiny correction. It is 0 at -inf, and keeps NaN."""
+    form = _FORMATS[x.dtype]
+    # Adding this rounds to an integer n, and leaves the exponent field of UNIT * 2**n in the low bits.
+    rounder = 1.5 * 2**form.mantissa_bits + form.exponent_bias + _HEADROOM
+    shifted = fma(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
+    r = fma(n, -form.ln2[0], x) + fma(n, -form.ln2[1], correction)
+    power = (shifted.view(form.integer) << form.mantissa_bits).view(x.dtype)
+    below_one = r * _polynomial([1.0, *form.exp_series], r)
+    return where(x < form.underflow, 0.0, fma(below_one, power, power))
+
+
+@primitive
+def log1p(x: Any) -> Any:
+    """log(1 + x) for finite x >= 0. It keeps NaN."""
+    form = _FORMATS[x.dtype]
+    whole = 1.0 + x
+    # whole = 2**n * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2)
+    bits = whole.view(form.integer)
+    n = (bits - splat(x, math.sqrt(0.5)).view(form.integer)) >> form.mantissa_bits
+    f = (bits - (n << form.mantissa_bits)).view(x.dtype) - 1.0
+    n = n.astype(types.int32).astype(x.dtype)
+    # Where n is 0, x is f without the rounding of 1 + x.
+    f, lost = where(n == 0.0, x, f), where(n == 0.0, 0.0, (x - (whole - 1.0)) / whole)
+    # log(1 + f) = 2 atanh(s) = f - s (f - 2 s²/3 - 2 s⁴/5 - ...)
+    s = f / (2.0 + f)
+    series = _polynomial([2 / (2 * term + 3) for term in range(form.log_terms)], s * s)
+    small = fma(n, form.ln2[1], lost) - s * (f - s * s * series)
+    return fma(n, form.ln2[0], f + small)
+
+
+@primitive
+def negligible(like: Any) -> Any:
+    """A size below which a factor is taken as zero, because subnormal products are slow on many CPUs."""
+    return splat(like, _FORMATS[like.dtype].negligible)

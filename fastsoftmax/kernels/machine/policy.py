@@ -1,0 +1,132 @@
+"""The JIT and threading policy: compiler flags, vector width, the cache, and when to stay serial."""
+
+import contextlib
+import functools
+import hashlib
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import binding
+from numba.core import caching, codegen
+
+# No fastmath: it would delete the tests for NaN and infinity, and undo the compensated sums.
+# Kernels work on pointers, so they need no reference counts.
+FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+
+# Work is counted in multiply-adds, of which a core does some 50,000 a microsecond.
+EXP_WORK = 32
+MEMORY_WORK = 16
+# Handing work to another thread costs about a microsecond, and much more if it has gone to sleep.
+THREAD_WORK = 500_000
+# Ctrl-C is noticed between compiled calls, so a long job returns to Python after this much work.
+CALL_WORK = 20_000_000_000
+# An idle worker polls this often (0.1 to 0.3 ms) before it sleeps and leaves its core to others.
+IDLE_POLLS = 8192
+MOST_THREADS = 1024
+
+
+@functools.cache
+def cpu_features() -> frozenset[str]:
+    """The instruction sets Numba compiles for, which NUMBA_CPU_NAME and NUMBA_CPU_FEATURES can limit."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = codegen.get_host_cpu_features()
+    return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
+
+
+ARM = binding.get_process_triple().startswith(("aarch64", "arm64"))
+VECTOR_BYTES = 64 if "avx512f" in cpu_features() else 32 if "avx" in cpu_features() else 16
+REGISTERS = 32 if ARM or VECTOR_BYTES == 64 else 16
+
+
+def lanes_of(itemsize: int) -> int:
+    """Lanes in a vector. Kernels count on four, so on 128-bit CPUs a float64 vector is two registers."""
+    return max(4, VECTOR_BYTES // itemsize)
+
+
+@functools.cache
+def _source_digest() -> bytes:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
+
+
+class Cache(caching.FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, with one file name per signature, CPU and state of all the kernels' sources.
+
+    Numba alone would miss an edit to a callee in another file, and two processes that add different
+    signatures to one index can pair a signature with the other's machine code.
+    """
+
+    def __init__(self, function: Callable[..., Any], variant: str, target: object) -> None:
+        super().__init__(function)
+        key = hashlib.sha256(_source_digest() + repr((target, numba.__version__)).encode()).hexdigest()
+        name = f"{self._impl.filename_base}.{variant}.{key[:16]}"
+        self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, key)
+
+    def save_overload(self, signature: Any, data: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs only the next start-up
+            super().save_overload(signature, data)
+
+
+def cache_for(function: Callable[..., Any], variant: str, target: object) -> Any:
+    """The cache for one compiled variant of a function; none if no folder can be written."""
+    try:
+        return Cache(function, variant, target)
+    except RuntimeError:
+        return caching.NullCache()
+
+
+def _container_cores() -> float:
+    """The cores' worth of CPU time that the container may use, under cgroups 2 or 1."""
+    root = Path("/sys/fs/cgroup")
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with contextlib.suppress(OSError, ValueError):  # "max" means no quota, as does -1
+            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
+            if quota > 0:
+                return math.ceil(quota / period)
+    return math.inf
+
+
+@functools.cache
+def default_threads() -> int:
+    """NUMBA_NUM_THREADS if set; else the cores that affinity, a quota and OMP_NUM_THREADS allow."""
+    if "NUMBA_NUM_THREADS" in os.environ:
+        return int(numba.config.NUMBA_NUM_THREADS)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return int(min(cores, _container_cores(), int(asked) if asked.isdecimal() else math.inf)) or 1
+
+
+_limit: ContextVar[int | None] = ContextVar("fastsoftmax_threads", default=None)
+
+
+@contextlib.contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Set the thread count for the calling thread's kernels. None keeps the present count."""
+    token = _limit.set(threads or _limit.get())
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+def thread_count() -> int:
+    """The most threads that a kernel called from here may use."""
+    threads = _limit.get()
+    if threads is None:
+        threads = default_threads()
+        # Asking Numba starts its own pool, so ask only if the program already has.
+        if getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", False):
+            threads = min(threads, numba.get_num_threads())
+    return min(threads, MOST_THREADS)
+
+
+def threads_for(work: float) -> int:
+    """How many threads this much work repays."""
+    return 1 if work < 2 * THREAD_WORK else min(thread_count(), int(work // THREAD_WORK))

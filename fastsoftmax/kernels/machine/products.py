@@ -1,0 +1,137 @@
+"""The two register-tiled products of a dense pass. In both, the lanes run along the features.
+
+So no lane is wasted on few classes or few rows. Each product also prefetches from `ahead` onwards,
+`stride` bytes a step, which hides the reading of the next tile of X behind this tile's arithmetic.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.values import Value, VectorType, primitive
+from fastsoftmax.kernels.machine.vectors import (
+    each_case,
+    fma,
+    fold,
+    interleave,
+    lanes,
+    load,
+    load_as,
+    prefetch,
+    splat,
+    store,
+    vector_type,
+)
+
+SCORE_ROWS = 4
+GRADIENT_CLASSES = 6
+
+
+def _spare_vectors(like: Value) -> int:
+    """Accumulators that fit in three quarters of the registers; operands get the rest."""
+    registers_each = vector_type(like).lanes * like.dtype.bitwidth // (8 * policy.VECTOR_BYTES)
+    return policy.REGISTERS * 3 // 4 // int(registers_each)
+
+
+@primitive
+def score_classes(like: Any) -> Any:
+    """The most classes that `add_scores` takes."""
+    return like.constant(_spare_vectors(like) // SCORE_ROWS, types.intp)
+
+
+@primitive
+def gradient_vectors(like: Any) -> Any:
+    """The vectors of features that `add_gradient` takes in its wide form."""
+    return like.constant(_spare_vectors(like) // GRADIENT_CLASSES, types.intp)
+
+
+def _outer_sums(
+    steps: Value,
+    left: list[Callable[[Value], Value]],
+    right: list[Callable[[Value], Value]],
+    zero: Value,
+    ahead: Value,
+    stride: Value,
+) -> list[list[Value]]:
+    """sums[i][j] = Σ left[i](step) * right[j](step), all held in registers."""
+    builder = steps.builder
+    if len(left) < len(right):  # the shorter side stays in registers while the longer streams past
+        return [
+            list(sums) for sums in zip(*_outer_sums(steps, right, left, zero, ahead, stride), strict=True)
+        ]
+    slots = [[cgutils.alloca_once_value(builder, zero.ir) for _ in right] for _ in left]
+    with cgutils.for_range(builder, steps.ir) as loop:
+        step = steps.like(loop.index)
+        prefetch(ahead + stride * step * 2)
+        prefetch(ahead + stride * step * 2 + stride)
+        held = [get(step) for get in right]
+        for get, row in zip(left, slots, strict=True):
+            factor = get(step)
+            for other, slot in zip(held, row, strict=True):
+                builder.store(fma(factor, other, zero.like(builder.load(slot))).ir, slot)
+    return [[zero.like(builder.load(slot)) for slot in row] for row in slots]
+
+
+def _walk(start: Value, pitch: Any, step: Value) -> Value:
+    return load(start + step * pitch)  # type: ignore[no-any-return]
+
+
+def _walk_scalars(start: Value, step: Value) -> Value:
+    return splat(start, load_as(start + step, start.dtype))  # type: ignore[no-any-return]
+
+
+def _four_lane_sums(a: Value, b: Value, c: Value, d: Value) -> Value:
+    """A vector of four: each argument's sum over its lanes, added in the same order for all."""
+
+    def merge(first: Value, second: Value, run: int) -> Value:
+        even, odd = interleave(first, second, run)
+        return even + odd
+
+    return fold(merge(merge(a, b, 1), merge(c, d, 1), 2), Value.__add__, 4)
+
+
+@primitive
+def add_scores(
+    x: Any, rows: Any, x_pitch: Any, weights: Any, classes: Any, weight_pitch: Any, vectors: Any,
+    scores: Any, score_pitch: Any, scale: Any, ahead: Any, stride: Any,
+) -> None:  # fmt: skip
+    """scores[c, r] += scale * weights[c] · x[r], for SCORE_ROWS rows or one, over `vectors` vectors."""
+
+    def emit(class_count: int, row_count: int) -> None:
+        by_class = [
+            functools.partial(_walk, weights + weight_pitch * c, lanes(x)) for c in range(class_count)
+        ]
+        by_row = [functools.partial(_walk, x + x_pitch * r, lanes(x)) for r in range(row_count)]
+        for c, sums in enumerate(_outer_sums(vectors, by_class, by_row, splat(x, 0), ahead, stride)):  # type: ignore[arg-type]
+            total = _four_lane_sums(*(sums * SCORE_ROWS)[:SCORE_ROWS]).shuffle(range(row_count))
+            target = scores + score_pitch * c
+            store(target, fma(total, scale, load_as(target, VectorType(x.dtype, row_count))))
+
+    most = _spare_vectors(x) // SCORE_ROWS
+    each_case(rows, {1, SCORE_ROWS}, lambda r: each_case(classes, range(1, most + 1), lambda c: emit(c, r)))
+
+
+@primitive
+def add_gradient(
+    residuals: Any, classes: Any, residual_pitch: Any, x: Any, rows: Any, x_pitch: Any, vectors: Any,
+    gradient: Any, gradient_pitch: Any, ahead: Any, stride: Any,
+) -> None:  # fmt: skip
+    """gradient[c] += Σ residuals[c, r] * x[r], over gradient_vectors() vectors of features or one."""
+
+    def emit(class_count: int, vector_count: int) -> None:
+        by_class = [
+            functools.partial(_walk_scalars, residuals + residual_pitch * c) for c in range(class_count)
+        ]
+        by_vector = [functools.partial(_walk, x + lanes(x) * v, x_pitch) for v in range(vector_count)]
+        for c, sums in enumerate(_outer_sums(rows, by_class, by_vector, splat(x, 0), ahead, stride)):  # type: ignore[arg-type]
+            for v, total in enumerate(sums):
+                target = gradient + gradient_pitch * c + lanes(x) * v
+                store(target, load(target) + total)
+
+    widths = {1, _spare_vectors(x) // GRADIENT_CLASSES}
+    counts = range(1, GRADIENT_CLASSES + 1)
+    each_case(vectors, widths, lambda v: each_case(classes, counts, lambda c: emit(c, v)))

@@ -1,0 +1,135 @@
+"""Moving blocks between users' arrays, with any strides and dtype, and the kernels' own tiles."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from fastsoftmax.kernels.machine.compiler import Bytes, Floats, Indices, inlined, serial
+from fastsoftmax.kernels.machine.storage import KINDS, kind_of, read_element, read_vector
+from fastsoftmax.kernels.machine.vectors import (
+    LINE_BYTES,
+    as_bytes,
+    ceil_div,
+    first_lanes,
+    itemsize,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    pointer_like,
+    prefetch,
+    present,
+    round_up,
+    store,
+    transpose,
+    where,
+)
+
+
+class Source(NamedTuple):
+    """A read-only matrix of any stored dtype. Steps are in bytes."""
+
+    data: Bytes
+    kind: int
+    itemsize: int
+    rows: int
+    columns: int
+    row_step: int
+    column_step: int
+
+
+NO_SOURCE = Source(None, 0, 0, 0, 0, 0, 0)
+
+
+def source_of(matrix: NDArray[Any]) -> Source:
+    rows, columns = matrix.shape
+    row_step, column_step = matrix.strides
+    size = matrix.itemsize
+    return Source(
+        matrix, KINDS[matrix.dtype], size, rows, columns, row_step, column_step if columns > 1 else size
+    )
+
+
+class Order(NamedTuple):
+    """The rows that a pass takes."""
+
+    rows: Indices  # null for all of them, in turn
+    length: int
+    scattered: bool = False  # whether neighbours in the list lie far apart in memory
+
+
+@inlined
+def row_number(order: Order, position: int) -> int:
+    return order.rows[position] if present(order.rows) else position  # type: ignore[no-any-return]
+
+
+@serial
+def copy_block(
+    source: Floats, source_down: int, source_across: int,
+    target: Floats, target_down: int, target_across: int,
+    rows: int, columns: int,
+) -> None:  # fmt: skip
+    """Copy a matrix between any two layouts. Each side gives its steps to the next row and column."""
+    if source_across != 1 and source_down == 1:  # turn both sides, so that reads run along memory
+        source_down, source_across, target_down, target_across = source_across, 1, target_across, target_down
+        rows, columns = columns, rows
+    width = lanes(source)
+    if source_across == 1 and target_across == 1:
+        for r in range(rows):
+            for v in range(ceil_div(columns, width)):
+                c = v * width
+                store(
+                    target + r * target_down + c, load(source + r * source_down + c, columns - c), columns - c
+                )
+    elif source_across == 1 and target_down == 1:
+        for u in range(ceil_div(rows, width)):
+            for v in range(ceil_div(columns, width)):
+                # The last block overlaps the one before, since masked stores are slow on some CPUs.
+                r = minimum(u * width, rows - minimum(rows, width))
+                c = minimum(v * width, columns - minimum(columns, width))
+                start, end = source + r * source_down + c, target + c * target_across + r
+                transpose(start, source_down, end, target_across, rows - r, columns - c)
+    else:
+        for r in range(rows):
+            for c in range(columns):
+                target[r * target_down + c * target_across] = source[r * source_down + c * source_across]
+
+
+@inlined
+def _prefetch_row(source: Source, row: int) -> None:
+    start = source.data + row * source.row_step
+    for line in range(minimum(ceil_div(source.columns * source.itemsize, LINE_BYTES), 64)):
+        prefetch(start + line * LINE_BYTES)
+
+
+@serial
+def pack_rows(
+    source: Source, order: Order, first: int, count: int, center: Floats, tile: Floats, pitch: int
+) -> None:
+    """Copy rows into a tile: widened, less `center` unless it is null, and zero up to a whole vector."""
+    width, size, columns = lanes(tile), itemsize(tile), source.columns
+    vectors, contiguous = ceil_div(columns, width), source.column_step == source.itemsize
+    column_major = source.row_step == size and not contiguous and source.column_step % size == 0
+    copied = column_major and source.kind == kind_of(tile) and not present(order.rows)
+    if copied:
+        corner = pointer_like(tile, source.data + first * size)
+        copy_block(corner, 1, source.column_step // size, tile, pitch, 1, count, columns)
+    # Whole vectors run past a row's end, which is safe while they stay inside the array.
+    overrun = (vectors * width - columns) * source.itemsize
+    for r in range(count):
+        row, out = row_number(order, first + r), tile + r * pitch
+        start, kind, step = source.data + row * source.row_step, source.kind, width * source.itemsize
+        room = maximum((source.rows - 1 - row) * source.row_step, -row * source.row_step)
+        if not contiguous or overrun > room:
+            for c in range(0 if copied else columns):
+                out[c] = read_element(tile, kind, start + c * source.column_step)
+            start, kind, step = as_bytes(out), kind_of(tile), width * size
+        elif order.scattered and first + r + 2 < order.length:
+            _prefetch_row(source, order.rows[first + r + 2])
+        for v in range(vectors):
+            values, c = read_vector(tile, kind, start + v * step), v * width
+            if present(center):
+                values -= load(center + c)
+            if c + width > columns:
+                values = where(first_lanes(tile, columns - c), values, 0.0)
+            store(out + c, values)

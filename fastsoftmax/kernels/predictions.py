@@ -1,0 +1,85 @@
+"""The threaded pass that turns rows into scores, probabilities or classes."""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels import strips
+from fastsoftmax.kernels.dense import look_ahead
+from fastsoftmax.kernels.machine.compiler import Floats, Labels, entry
+from fastsoftmax.kernels.machine.pool import parallel, team_size
+from fastsoftmax.kernels.machine.vectors import (
+    allocate,
+    as_doubles,
+    ceil_div,
+    clear,
+    lanes,
+    minimum,
+    present,
+    release,
+    store,
+)
+from fastsoftmax.kernels.packing import copy_block
+from fastsoftmax.kernels.rows import Rows
+from fastsoftmax.kernels.tiles import FLAWS, Tiling, plan_tiles, score_tile, tile_at
+
+SCORES, PROBABILITIES, LOG_PROBABILITIES = 0, 1, 2
+# Room for a worker's tally, in elements of either dtype.
+_TALLY_ROOM = 16
+
+
+class Request(NamedTuple):
+    """Outputs have a row for each position in the order of rows. One of them is null."""
+
+    first: int
+    end: int
+    parameters: Floats
+    form: int
+    out: Floats
+    best: Labels
+
+
+@parallel
+def _predict_tiles(
+    task: int, worker: int, rows: Rows, job: Request, tiling: Tiling, task_rows: int, scratch: Floats
+) -> None:
+    classes, pitch, width = rows.layout.classes, tiling.class_pitch, lanes(scratch)
+    own = scratch + worker * (_TALLY_ROOM + tiling.kept_size + tiling.work_size)
+    kept, strip, first = own + _TALLY_ROOM, strips.across_rows(classes, pitch), job.first + task * task_rows
+    end = minimum(first + task_rows, job.end)
+    while first < end:
+        tile = tile_at(rows.layout, tiling, first, end, kept, kept + tiling.kept_size)
+        first += tile.count
+        ahead = look_ahead(rows, first, tile.count, kept, False)
+        score_tile(rows, tiling, tile, job.parameters, 1.0, as_doubles(own), ahead)
+        for v in range(ceil_div(tile.count, width)):
+            scores = tile.by_class + v * width
+            if present(job.best):
+                store(
+                    job.best + tile.first + v * width,
+                    strips.best_class(strip, scores),
+                    tile.count - v * width,
+                )
+            elif job.form == PROBABILITIES:
+                strips.softmax(strip, scores, 1.0, scores)
+            elif job.form == LOG_PROBABILITIES:
+                strips.log_softmax(strip, scores, 1.0, scores)
+        if present(job.out):
+            copy_block(
+                tile.by_class, 1, pitch, job.out + tile.first * classes, classes, 1, tile.count, classes
+            )
+
+
+@entry
+def run_prediction(team: int, rows: Rows, job: Request) -> float:
+    """Fill the request's output, for at least one row. Return NaN if some scores are not finite."""
+    count = job.end - job.first
+    tiling = plan_tiles(rows.layout, count, False, job.parameters)
+    task_rows = ceil_div(ceil_div(count, tiling.rows), 16 * team_size(team)) * tiling.rows
+    size = _TALLY_ROOM + tiling.kept_size + tiling.work_size
+    scratch, flaws = allocate(job.parameters, team_size(team) * size), 0.0
+    for worker in range(team_size(team)):
+        clear(scratch + worker * size, _TALLY_ROOM)
+    _predict_tiles(team, ceil_div(count, task_rows), rows, job, tiling, task_rows, scratch)
+    for worker in range(team_size(team)):
+        flaws += as_doubles(scratch + worker * size)[FLAWS]
+    release(scratch)
+    return flaws

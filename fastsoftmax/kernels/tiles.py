@@ -1,0 +1,183 @@
+"""One tile of rows, dense or sparse, on its way from X to scores to residuals to the gradient."""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels import strips
+from fastsoftmax.kernels.dense import Ahead, Part, dense_gradient, dense_scores
+from fastsoftmax.kernels.layout import Layout
+from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Labels, inlined, serial
+from fastsoftmax.kernels.machine.elementary import negligible
+from fastsoftmax.kernels.machine.products import gradient_vectors
+from fastsoftmax.kernels.machine.vectors import (
+    as_labels,
+    ceil_div,
+    itemsize,
+    lane_sum,
+    lanes,
+    load,
+    load_beside,
+    maximum,
+    minimum,
+    null,
+    present,
+    round_up,
+    splat,
+    store,
+    where,
+    widen,
+)
+from fastsoftmax.kernels.packing import copy_block, pack_rows
+from fastsoftmax.kernels.rows import Rows
+from fastsoftmax.kernels.sparse import sparse_gradient, sparse_scores
+from fastsoftmax.kernels.strips import StripTargets, across_rows
+from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_targets
+
+# A tile of X, and its scores, should each take no more than this of the second-level cache.
+TILE_BYTES = 256 << 10
+LEAST_TILE_ROWS, MOST_TILE_ROWS = 16, 128
+# One task's share of a dense gradient has at most this many classes.
+PART_CLASSES = 240
+
+# A tally is an array of these float64 sums. FLAWS is NaN if a row's scores are not finite.
+LOSS, ERRORS, FLAWS, TALLY_SIZE = 0, 1, 2, 8
+
+
+class Tiling(NamedTuple):
+    """Sizes in elements. A tile's `kept` memory is what its gradient needs; `work` is free once scored."""
+
+    rows: int
+    class_pitch: int  # of scores with a line for each class
+    row_pitch: int  # of scores with a line for each row
+    kept_size: int
+    work_size: int
+
+
+class Tile(NamedTuple):
+    first: int
+    count: int
+    x: Floats  # packed dense rows
+    by_class: Floats
+    by_row: Floats
+    soft: Floats
+    weights: Floats
+    labels: Labels
+
+
+class Scales(NamedTuple):
+    weights: float  # the real weights are this times the stored ones
+    residuals: float
+    bias: float  # the bias's gradient is multiplied by this as well; 0 leaves it out
+
+
+@serial
+def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
+    widest = maximum(layout.classes // 2, 1 if layout.sparse else layout.pitch)
+    fitting = TILE_BYTES // (widest * itemsize(like)) // LEAST_TILE_ROWS * LEAST_TILE_ROWS
+    count = maximum(
+        minimum(minimum(fitting, MOST_TILE_ROWS), round_up(rows, LEAST_TILE_ROWS)), LEAST_TILE_ROWS
+    )
+    class_pitch = count | 16  # an odd number of cache lines spreads the classes over the cache's sets
+    row_pitch = round_up(layout.classes, lanes(like))
+    by_class, by_row = layout.classes * class_pitch, count * row_pitch
+    kept = by_row if layout.sparse else count * layout.pitch + by_class
+    work = 2 * count + (by_class if layout.sparse else 0) + (by_class + by_row if soft else 0)
+    return Tiling(count, class_pitch, row_pitch, kept, work)
+
+
+@inlined
+def tile_at(layout: Layout, tiling: Tiling, first: int, end: int, kept: Floats, work: Floats) -> Tile:
+    count, labels, rest = (
+        minimum(tiling.rows, end - first),
+        as_labels(work + tiling.rows),
+        work + 2 * tiling.rows,
+    )
+    by_class = layout.classes * tiling.class_pitch
+    if layout.sparse:
+        return Tile(first, count, null(kept), rest, kept, rest + by_class, work, labels)
+    return Tile(first, count, kept, kept + tiling.rows * layout.pitch, null(kept), rest, work, labels)
+
+
+@serial
+def score_tile(
+    rows: Rows, tiling: Tiling, tile: Tile, parameters: Floats, scale: float, tally: Doubles, ahead: Ahead
+) -> Ahead:
+    """Fill the tile's scores by class. Return what is left to prefetch."""
+    layout, width, pitch = rows.layout, lanes(parameters), tiling.class_pitch
+    if layout.sparse:
+        sparse_scores(rows, parameters, scale, tile.first, tile.count, tile.by_row, tiling.row_pitch)
+        for c in range(layout.classes if tile.count % width else 0):  # lanes past the last row
+            store(tile.by_class + c * pitch + tile.count // width * width, splat(parameters, 0.0))
+        copy_block(tile.by_row, tiling.row_pitch, 1, tile.by_class, 1, pitch, tile.count, layout.classes)
+    else:
+        pack_rows(rows.values, rows.order, tile.first, tile.count, rows.center, tile.x, layout.pitch)
+        ahead = dense_scores(layout, parameters, scale, tile.x, tile.count, tile.by_class, pitch, ahead)
+    flaws = splat(parameters, 0.0)
+    for v in range(ceil_div(tile.count, width)):  # NaN or infinity in a row reaches all its scores
+        flaws += load(tile.by_class + v * width) * 0.0
+    tally[FLAWS] += lane_sum(flaws)
+    return ahead
+
+
+@serial
+def judge_tile(
+    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, scale: float, backward: bool, tally: Doubles
+) -> None:
+    """Tally the weighted loss and errors. If `backward`, turn the scores into residuals times `scale`."""
+    like, classes, pitch = tile.by_class, rows.layout.classes, tiling.class_pitch
+    strip, soft = across_rows(classes, pitch), present(targets.soft.data)
+    gather_targets(targets, rows.order, tile.first, tile.count, tile.labels, tile.weights)
+    if soft:
+        gather_soft_targets(
+            targets, rows.order, tile.first, tile.count, tile.soft + classes * pitch, tile.soft, pitch
+        )
+    loss, errors = widen(splat(like, 0.0)), widen(splat(like, 0.0))
+    for v in range(ceil_div(tile.count, lanes(like))):
+        r = v * lanes(like)
+        scores, label, weight = like + r, load_beside(like, tile.labels + r), load(tile.weights + r)
+        errors += widen(where(strips.best_class(strip, scores) == label, 0.0, weight))
+        wanted = StripTargets(label, tile.soft + r if soft else null(like), weight, targets.smoothing)
+        residuals = scores if backward else null(like)
+        loss += widen(strips.cross_entropy(strip, scores, wanted, scale, negligible(like), residuals))
+    tally[LOSS] += lane_sum(loss)
+    tally[ERRORS] += lane_sum(errors)
+    if backward and rows.layout.sparse:
+        copy_block(tile.by_class, 1, pitch, tile.by_row, tiling.row_pitch, 1, tile.count, classes)
+
+
+@serial
+def count_parts(layout: Layout, threads: int, like: Floats) -> int:
+    """Into how many parts the gradient is cut when threads share one block of rows.
+
+    Each entry has one owner, which adds the rows in order, so the cut does not change any bit.
+    """
+    parts = 1
+    while layout.sparse and parts < threads:
+        parts *= 2
+    if layout.sparse or threads == 1 and layout.classes <= PART_CLASSES:
+        return parts
+    columns = ceil_div(layout.features, gradient_vectors(like) * lanes(like))
+    return maximum(columns, 1) * ceil_div(layout.classes, PART_CLASSES)  # type: ignore[no-any-return]
+
+
+@serial
+def accumulate_tile(
+    rows: Rows, tiling: Tiling, tile: Tile, part: int, parts: int, bias_scale: float, gradient: Floats,
+    ahead: Ahead,
+) -> None:  # fmt: skip
+    """Add a part of the tile's gradient. `parts` is 1, or comes from count_parts."""
+    layout = rows.layout
+    if layout.sparse:
+        pitch = tiling.row_pitch
+        sparse_gradient(rows, part, parts, tile.first, tile.count, tile.by_row, pitch, bias_scale, gradient)
+        return
+    vectors = ceil_div(layout.features, lanes(gradient))
+    share = Part(0, layout.classes, 0, vectors)
+    if parts > 1:
+        groups = ceil_div(layout.classes, PART_CLASSES)
+        c, v = part % groups * PART_CLASSES, part // groups * gradient_vectors(gradient)
+        share = Part(
+            c, minimum(c + PART_CLASSES, layout.classes), v, minimum(v + gradient_vectors(gradient), vectors)
+        )
+    dense_gradient(
+        layout, share, tile.x, tile.count, tile.by_class, tiling.class_pitch, bias_scale, gradient, ahead
+    )

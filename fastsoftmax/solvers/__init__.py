@@ -1,0 +1,1 @@
+"""The methods that minimise an objective. They never see X."""

@@ -1,0 +1,97 @@
+"""Stochastic gradient descent and Adam: a fixed number of epochs of mini-batch steps."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.updates import ADAM_MOMENTUM, Rule
+from fastsoftmax.objective import Figures, Objective
+
+SCHEDULES = ("constant", "cosine", "step")
+# An objective this many times that of a blind guess is no longer noise.
+_DIVERGED = 1e6
+
+
+def _schedule(name: str, done: Array) -> Array:
+    """The learning rate's factor when the given fractions of the run are done."""
+    if name == "cosine":
+        return np.asarray((1 + np.cos(np.pi * done)) / 2)
+    if name == "step":
+        return np.where(done < 0.5, 1.0, np.where(done < 0.75, 0.1, 0.01))
+    return np.ones_like(done)
+
+
+@dataclass(frozen=True)
+class MiniBatchSolver:
+    learning_rate: float
+    _: KW_ONLY
+    batch_size: int | None = 256
+    epochs: int = 10
+    schedule: str = "constant"
+    shuffle: bool = True
+    seed: int | None = 0
+
+    def __post_init__(self) -> None:
+        checks.in_range("learning_rate", self.learning_rate, 0, ends="()")
+        checks.whole_number("epochs", self.epochs, 1)
+        checks.one_of("schedule", self.schedule, SCHEDULES)
+        if self.batch_size is not None:
+            checks.whole_number("batch_size", self.batch_size, 1)
+        if self.seed is not None:
+            checks.whole_number("seed", self.seed, 0)
+
+    def _rule(self, objective: Objective) -> Rule:
+        raise NotImplementedError
+
+    def _minimise(self, objective: Objective, parameters: Array) -> Iterator[Figures]:
+        """Move the parameters in place, and yield each epoch's running figures."""
+        size = int(min(self.batch_size or objective.rows, objective.rows))
+        steps, rule = math.ceil(objective.rows / size), self._rule(objective)
+        random = np.random.default_rng(self.seed) if self.shuffle and steps > 1 else None
+        for epoch in range(self.epochs):
+            done = np.arange(epoch * steps, (epoch + 1) * steps) / (self.epochs * steps)
+            rates = self.learning_rate * _schedule(self.schedule, done)
+            figures = objective.descend(parameters, size, rates, epoch * steps, rule, random)
+            if not (
+                figures.objective < _DIVERGED * math.log(objective.layout.classes)
+                and np.isfinite(parameters).all()
+            ):
+                raise FloatingPointError(
+                    f"The fit diverged in epoch {epoch + 1}: the objective reached {figures.objective:.3g}. "
+                    f"Lower learning_rate (now {self.learning_rate:g}), or scale the features."
+                )
+            yield figures
+
+
+@dataclass(frozen=True)
+class SGD(MiniBatchSolver):
+    """Gradient descent on batches of `batch_size` rows: 1 for a sample at a time, None for all at once.
+
+    `schedule` is "constant", "cosine" (falling to 0 over the run) or "step" (a tenth from halfway, a
+    hundredth from three quarters). `seed` fixes the shuffles.
+    """
+
+    learning_rate: float = 0.1
+    _: KW_ONLY
+    momentum: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        checks.in_range("momentum", self.momentum, 0, 1)
+
+    def _rule(self, objective: Objective) -> Rule:
+        return Rule(momentum=self.momentum, velocity=objective.zeros() if self.momentum else None)
+
+
+@dataclass(frozen=True)
+class Adam(MiniBatchSolver):
+    """Adam, with betas 0.9 and 0.999 and epsilon 1e-8. The options are those of `SGD`."""
+
+    learning_rate: float = 1e-3
+
+    def _rule(self, objective: Objective) -> Rule:
+        return Rule(momentum=ADAM_MOMENTUM, velocity=objective.zeros(), squares=objective.zeros())
