@@ -59,9 +59,10 @@ def _predict_tiles(
                     tile.count - v * width,
                 )
             elif job.form == PROBABILITIES:
-                strips.softmax(strip, scores, 1.0, scores)
+                factor = strips.store_terms(strip, scores, strips.find_peak(strip, scores), 1.0, scores)
+                strips.rescale(strip, scores, factor)
             elif job.form == LOG_PROBABILITIES:
-                strips.log_softmax(strip, scores, 1.0, scores)
+                strips.log_softmax(strip, scores, strips.find_peak(strip, scores), 1.0, scores)
         if present(job.out):
             copy_block(
                 tile.by_class, 1, pitch, job.out + tile.first * classes, classes, 1, tile.count, classes

@@ -12,6 +12,7 @@ from fastsoftmax.kernels.machine.vectors import (
     as_labels,
     ceil_div,
     clear,
+    doubled,
     itemsize,
     lane_numbers,
     lanes,
@@ -31,7 +32,7 @@ from fastsoftmax.kernels.strips import Strip, StripTargets, across_rows, along_r
 from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_targets
 
 # Rows shorter than this many vectors go through a transposed tile, one row in each lane.
-NARROW_VECTORS = 3
+WIDE_VECTORS = 2
 # A transposed tile stays in the first-level cache, unless its rows lie across memory and need long runs.
 TILE_BYTES, STRIDED_TILE_BYTES = 12 << 10, 256 << 10
 MOST_TILE_ROWS = 256
@@ -84,9 +85,9 @@ class Tile(NamedTuple):
 @serial
 def _plan(team: int, job: Job, buffers: int) -> Plan:
     """Cut the rows into tiles and allocate, for each worker, `buffers` tiles and two numbers a row."""
-    like, width = job.scores.data, lanes(job.scores.data)
+    like, width = job.scores.data, lanes(doubled(job.scores.data))
     contiguous = job.scores.class_step == 1 and (job.out.class_step == 1 or not present(job.out.data))
-    along = contiguous and (job.classes >= NARROW_VECTORS * width or job.rows < 3)
+    along = contiguous and (job.classes >= WIDE_VECTORS * lanes(like) or job.rows < 3)
     fitting = (TILE_BYTES if contiguous else STRIDED_TILE_BYTES) // (job.classes * itemsize(like))
     tile_rows = minimum(minimum(fitting, MOST_TILE_ROWS) // width * width, round_up(job.rows, width))
     tile_rows = maximum(fitting, 1) if along else maximum(tile_rows, width)
@@ -97,7 +98,7 @@ def _plan(team: int, job: Job, buffers: int) -> Plan:
     tile_size = round_up(job.classes, width) * (1 if along else tile_rows)
     if along:
         buffers = minimum(buffers - 1, 1)
-    worker_size = buffers * tile_size + 2 * round_up(tile_rows, 16)
+    worker_size = buffers * tile_size + 2 * round_up(tile_rows, 32)
     scratch = allocate(like, team_size(team) * worker_size)
     return Plan(along, tile_rows, tiles, task_tiles, tile_size, worker_size, scratch)
 
@@ -106,14 +107,14 @@ def _plan(team: int, job: Job, buffers: int) -> Plan:
 def _open_tile(job: Job, plan: Plan, number: int, buffer: Floats) -> Tile:
     per_plane = ceil_div(job.rows, plan.tile_rows)
     plane, first = number // per_plane, number % per_plane * plan.tile_rows
-    count, width = minimum(plan.tile_rows, job.rows - first), lanes(buffer)
+    count, width = minimum(plan.tile_rows, job.rows - first), lanes(doubled(buffer))
     z, out, per_row = job.scores, job.out, job.per_row
     scores = z.data + plane * z.plane_step + first * z.row_step
     destination = out.data + plane * out.plane_step + first * out.row_step if present(out.data) else out.data
     if present(per_row):
         per_row += plane * job.rows + first
     if plan.along:
-        strip = along_row(buffer, job.classes, z.row_step * ceil_div(512, job.classes))
+        strip = along_row(doubled(buffer), job.classes, z.row_step * ceil_div(512, job.classes))
         out_gap = out.row_step if present(destination) else 0
         return Tile(first, count, strip, 1, scores, z.row_step, destination, out_gap, per_row, null(buffer))
     if count % width:  # stale lanes could hold subnormal numbers, which are slow
@@ -136,15 +137,24 @@ def _close_tile(job: Job, plan: Plan, tile: Tile) -> None:
 def _softmax_tiles(task: int, worker: int, job: Job, plan: Plan, logarithm: bool, coldness: float) -> None:
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
         tile = _open_tile(job, plan, number, plan.scratch + worker * plan.worker_size)
-        for i in range(ceil_div(tile.count, tile.strip_rows)):
-            r = i * tile.strip_rows
-            scores, out = tile.scores + r * tile.gap, tile.out + r * tile.out_gap
-            if logarithm:
-                total = strips.log_softmax(tile.strip, scores, coldness, out)
-                if present(tile.per_row):
-                    store(tile.per_row + r, total, minimum(tile.strip_rows, tile.count - r))
-            else:
-                strips.softmax(tile.strip, scores, coldness, out)
+        strip, scores, out, step = tile.strip, doubled(tile.scores), doubled(tile.out), tile.strip_rows
+        peak = factor = splat(scores, 0.0)
+        # Three strips are in hand at once, each at another stage, so that none waits for its own last step.
+        for i in range(-1, ceil_div(tile.count, step) + 1):
+            r, next_peak = i * step, peak
+            if r + step < tile.count:
+                next_peak = strips.find_peak(strip, scores + (r + step) * tile.gap)
+            if i > 0 and not logarithm:
+                strips.rescale(strip, out + (r - step) * tile.out_gap, factor)
+            if 0 <= r < tile.count:
+                source, target = scores + r * tile.gap, out + r * tile.out_gap
+                if logarithm:
+                    total = strips.log_softmax(strip, source, peak, coldness, target)
+                    if present(tile.per_row):
+                        store(tile.per_row + r, total, minimum(step, tile.count - r))
+                else:
+                    factor = strips.store_terms(strip, source, peak, coldness, target)
+            peak = next_peak
         _close_tile(job, plan, tile)
 
 
@@ -161,29 +171,29 @@ def _cross_entropy_tiles(
     task: int, worker: int, job: Job, plan: Plan, targets: Targets, scale: float
 ) -> None:
     buffer, every_row = plan.scratch + worker * plan.worker_size, Order(as_indices(0), job.rows, False)
-    weights = buffer + (plan.worker_size - 2 * round_up(plan.tile_rows, 16))
-    labels = as_labels(weights + round_up(plan.tile_rows, 16))
+    weights = buffer + (plan.worker_size - 2 * round_up(plan.tile_rows, 32))
+    labels = as_labels(weights + round_up(plan.tile_rows, 32))
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
         tile = _open_tile(job, plan, number, buffer)
-        gather_targets(targets, every_row, tile.first, tile.count, labels, weights)
+        gather_targets(targets, every_row, tile.first, tile.count, labels, doubled(weights))
         soft_tile = buffer + plan.tile_size
         if present(targets.soft.data) and not plan.along:
             spare = soft_tile + plan.tile_size
             gather_soft_targets(targets, every_row, tile.first, tile.count, spare, soft_tile, plan.tile_rows)
         for i in range(ceil_div(tile.count, tile.strip_rows)):
             r, soft = i * tile.strip_rows, null(buffer)
+            scores, out = doubled(tile.scores + r * tile.gap), doubled(tile.out + r * tile.out_gap)
             if plan.along:
-                label, weight = splat(lane_numbers(buffer), labels[r]), splat(buffer, weights[r])
+                label, weight = splat(lane_numbers(scores), labels[r]), splat(scores, weights[r])
                 if present(targets.soft.data):
                     pack_rows(targets.soft, every_row, tile.first + r, 1, soft, buffer, 0)
                     soft = buffer
             else:
-                label, weight = load_beside(buffer, labels + r), load(weights + r)
+                label, weight = load_beside(scores, labels + r), load(doubled(weights + r))
                 if present(targets.soft.data):
                     soft = soft_tile + r
-            wanted = StripTargets(label, soft, weight, targets.smoothing)
-            scores, out = tile.scores + r * tile.gap, tile.out + r * tile.out_gap
-            loss = strips.cross_entropy(tile.strip, scores, wanted, scale, splat(buffer, 0.0), out)
+            wanted = StripTargets(label, doubled(soft), weight, targets.smoothing)
+            loss = strips.cross_entropy(tile.strip, scores, wanted, scale, splat(scores, 0.0), out)
             if present(tile.per_row):
                 store(tile.per_row + r, loss, minimum(tile.strip_rows, tile.count - r))
         _close_tile(job, plan, tile)

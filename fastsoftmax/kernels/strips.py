@@ -11,6 +11,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.machine.compiler import Floats, Vector, inlined
 from fastsoftmax.kernels.machine.elementary import UNIT, difference_error, log1p, product_error, scaled_exp
 from fastsoftmax.kernels.machine.vectors import (
+    any_lane,
     ceil_div,
     lane_max,
     lane_numbers,
@@ -21,8 +22,9 @@ from fastsoftmax.kernels.machine.vectors import (
     maximum,
     minimum,
     null,
-    prefetch,
+    prefetch_vector,
     present,
+    rarely,
     splat,
     store,
     where,
@@ -44,8 +46,7 @@ class Strip(NamedTuple):
 class Mass(NamedTuple):
     """The sum of exp(score - peak), in two parts so that a peak's 1 does not swallow a small remainder."""
 
-    peak: Vector  # 0 where every score is -inf
-    total: Vector  # 0 there too
+    total: Vector  # 0 where every score is -inf
     others: Vector  # total - 1, or 0 there
 
 
@@ -80,7 +81,8 @@ def _add_block(total: Vector, lost: Vector, block: Vector) -> tuple[Vector, Vect
 
 
 @inlined
-def _peak(strip: Strip, scores: Floats) -> Vector:
+def find_peak(strip: Strip, scores: Floats) -> Vector:
+    """The highest score, or 0 if all are -inf."""
     peak = splat(scores, -math.inf)
     for i in range(strip.vectors):
         j = i * strip.step
@@ -97,30 +99,38 @@ def _below_peak(score: Vector, peak: Vector) -> Vector:
 
 
 @inlined
-def exponentiate(strip: Strip, scores: Floats, peak: Vector, coldness: float, out: Floats) -> Mass:
-    """Sum exp((score - peak) * coldness). Unless out is null, store each term there, times UNIT."""
+def _exponentiate(strip: Strip, scores: Floats, peak: Vector, coldness: float, apart: bool, out: Floats) -> Mass:
+    """Sum exp((score - peak) * coldness). Unless out is null, store each term there, times UNIT.
+
+    Scores at the peak are counted `apart` if Mass.others is needed, or the peak may be +inf.
+    """
     zero = splat(scores, 0.0)
     rest, lost, ties = zero, zero, zero
     for block in range(ceil_div(strip.vectors, SUM_BLOCK)):
         part = zero
         for i in range(block * SUM_BLOCK, minimum(block * SUM_BLOCK + SUM_BLOCK, strip.vectors)):
             j = i * strip.step
-            prefetch(scores + j + strip.ahead)
+            prefetch_vector(scores + j + strip.ahead)
             score = load(scores + j, strip.end - j, -math.inf)
             x = score - peak
             error = difference_error(score, peak, x)
-            if coldness != 1.0:
+            if rarely(coldness != 1.0):
                 scaled = x * coldness
                 x, error = scaled, product_error(x, coldness, scaled) + error * coldness
             term = scaled_exp(x, error)
-            at_peak = score == peak
-            part = where(at_peak, part, part + term)
-            ties = where(at_peak, ties + 1.0, ties)
+            if rarely(apart):
+                at_peak = score == peak
+                part, ties = where(at_peak, part, part + term), where(at_peak, ties + 1.0, ties)
+                term = where(at_peak, UNIT, term)
+            else:
+                part += term
             if present(out):
-                store(out + j, where(at_peak, UNIT, term), strip.end - j)
+                store(out + j, term, strip.end - j)
         rest, lost = _add_block(rest, lost, part)
-    rest, ties = _row_sum(strip, rest) * (1 / UNIT), _row_sum(strip, ties)
-    return Mass(peak, rest + ties, rest + maximum(ties - 1.0, 0.0))
+    rest = _row_sum(strip, rest) * (1 / UNIT)
+    if rarely(apart):
+        ties = _row_sum(strip, ties)
+    return Mass(rest + ties, rest + maximum(ties - 1.0, 0.0))
 
 
 @inlined
@@ -130,25 +140,29 @@ def _normaliser(mass: Mass) -> Vector:
 
 
 @inlined
-def softmax(strip: Strip, scores: Floats, coldness: float, out: Floats) -> None:
-    """Write softmax(scores * coldness) to out, which may be scores itself."""
-    factor = _normaliser(exponentiate(strip, scores, _peak(strip, scores), coldness, out))
-    for i in range(strip.vectors):
-        j = i * strip.step
-        store(out + j, load(out + j, strip.end - j) * factor, strip.end - j)
+def store_terms(strip: Strip, scores: Floats, peak: Vector, coldness: float, out: Floats) -> Vector:
+    """Write softmax(scores * coldness) to out but for a factor, and return that. Out may be scores."""
+    return _normaliser(_exponentiate(strip, scores, peak, coldness, any_lane(peak == math.inf), out))
 
 
 @inlined
-def log_softmax(strip: Strip, scores: Floats, coldness: float, out: Floats) -> Vector:
+def rescale(strip: Strip, terms: Floats, factor: Vector) -> None:
+    for i in range(strip.vectors):
+        j = i * strip.step
+        store(terms + j, load(terms + j, strip.end - j) * factor, strip.end - j)
+
+
+@inlined
+def log_softmax(strip: Strip, scores: Floats, peak: Vector, coldness: float, out: Floats) -> Vector:
     """Write log_softmax(scores * coldness) to out, unless it is null. Return logsumexp(scores)."""
-    mass = exponentiate(strip, scores, _peak(strip, scores), coldness, null(out))
+    mass = _exponentiate(strip, scores, peak, coldness, True, null(out))
     log_total = log1p(mass.others)
     if present(out):
         for i in range(strip.vectors):
             j = i * strip.step
             score = load(scores + j, strip.end - j)
-            store(out + j, _below_peak(score, mass.peak) * coldness - log_total, strip.end - j)
-    return where(mass.total == 0.0, -math.inf, mass.peak + log_total)
+            store(out + j, _below_peak(score, peak) * coldness - log_total, strip.end - j)
+    return where(mass.total == 0.0, -math.inf, peak + log_total)
 
 
 @inlined
@@ -160,7 +174,7 @@ def _target(strip: Strip, targets: StripTargets, i: int) -> Vector:
         target = load(targets.soft + j, strip.end - j)
     else:
         target = where(classes == targets.label, 1.0, zero)
-    if targets.smoothing:
+    if rarely(targets.smoothing != 0):
         smoothed = target * (1 - targets.smoothing) + targets.smoothing / strip.classes
         target = where(classes < strip.classes, smoothed, 0.0)
     return target
@@ -174,7 +188,7 @@ def cross_entropy(
 
     Residuals smaller than `floor` become 0. They may overwrite the scores.
     """
-    peak, zero = _peak(strip, scores), splat(scores, 0.0)
+    peak, zero = find_peak(strip, scores), splat(scores, 0.0)
     distance, lost, target_sum, target_lost = zero, zero, zero, zero
     for block in range(ceil_div(strip.vectors, SUM_BLOCK)):
         part, target_part = zero, zero
@@ -187,7 +201,7 @@ def cross_entropy(
         target_sum, target_lost = _add_block(target_sum, target_lost, target_part)
     # Soft targets sum to 1 only roughly. Using their real sum keeps the gradient that of the loss.
     target_sum = _row_sum(strip, target_sum) if present(targets.soft) else zero + 1.0
-    mass = exponentiate(strip, scores, peak, 1.0, residuals)
+    mass = _exponentiate(strip, scores, peak, 1.0, True, residuals)
     unweighted = targets.weight == 0.0
     if present(residuals):
         factor, weight = _normaliser(mass) * target_sum, targets.weight * scale

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba import types
 from numba.core import cgutils, codegen, compiler
 from numba.core.compiler_lock import global_compiler_lock
@@ -39,11 +40,19 @@ def _address_of_array(pointer: PointerType, array: Any, c: Any) -> Any:
     return NativeValue(c.builder.load(result))
 
 
-class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Code that is optimised only as part of its entry point, and not again at every level of calls."""
+class _EntryLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """An entry point with everything that it calls, optimised once as a whole."""
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        passes = binding.create_pass_builder(self._codegen._tm, policy.tuning())
+        passes.getModulePassManager().run(self._final_module, passes)
+
+
+class _LinkOnlyLibrary(_EntryLibrary):
+    """Code that waits for its entry point. Numba would optimise and emit it again at every level of calls."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -52,13 +61,20 @@ class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
+class _EntryCompiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        self.state.library = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
 @functools.cache
 def compile_serial(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool = False) -> Any:
     """Numba's compile result for a function that only compiled code calls."""
     flags = compiler.Flags()
     options = {**policy.FLAGS, "nopython": True, "no_cpython_wrapper": True, "forceinline": inline}
     cpu_target.options.parse_as_flags(flags, options)
-    flags.no_compile = flags.no_rewrites = True
+    flags.no_compile = True
     target = cpu_target.target_context
     library = _LinkOnlyLibrary(target.codegen(), function.__qualname__)
     return compiler.compile_extra(
@@ -109,7 +125,7 @@ class Entry(dict[np.dtype[Any], Callable[..., Any]]):
     def __missing__(self, dtype: np.dtype[Any]) -> Callable[..., Any]:
         if dtype not in self:
             hints = {name: hint for name, hint in self.function.__annotations__.items() if name != "return"}
-            dispatcher = numba.njit(self.function, nogil=True, no_rewrites=True, **policy.FLAGS)
+            dispatcher = numba.njit(self.function, nogil=True, pipeline_class=_EntryCompiler, **policy.FLAGS)
             target = cpu_target.target_context.codegen().magic_tuple()
             dispatcher._cache = policy.cache_for(self.function, dtype.name, target)
             self._dispatchers.append(dispatcher)

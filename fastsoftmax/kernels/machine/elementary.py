@@ -45,9 +45,14 @@ UNIT = 2.0**_HEADROOM
 
 
 def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
-    result = splat(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = fma(result, x, coefficient)
+    """Horner's rule in x², on pairs of terms, which halves the chain of dependent steps."""
+    pairs = [
+        fma(x, pair[1], pair[0]) if len(pair) == 2 else splat(x, pair[0])
+        for pair in (coefficients[i : i + 2] for i in range(0, len(coefficients), 2))
+    ]
+    square, result = x * x, pairs[-1]
+    for pair in reversed(pairs[:-1]):
+        result = fma(result, square, pair)
     return result
 
 
@@ -85,8 +90,8 @@ def scaled_exp(x: Any, correction: Any) -> Any:
     n = shifted - rounder
     r = fma(n, -form.ln2[0], x) + fma(n, -form.ln2[1], correction)
     power = (shifted.view(form.integer) << form.mantissa_bits).view(x.dtype)
-    below_one = r * _polynomial([1.0, *form.exp_series], r)
-    return where(x < form.underflow, 0.0, fma(below_one, power, power))
+    past_one = fma(r * r, _polynomial(form.exp_series, r), r)
+    return where(x < form.underflow, 0.0, fma(past_one, power, power))
 
 
 @primitive

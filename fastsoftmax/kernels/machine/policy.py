@@ -17,7 +17,7 @@ from numba.core import caching, codegen
 
 # No fastmath: it would delete the tests for NaN and infinity, and undo the compensated sums.
 # Kernels work on pointers, so they need no reference counts.
-FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
 
 # Work is counted in multiply-adds, of which a core does some 50,000 a microsecond.
 EXP_WORK = 32
@@ -29,6 +29,13 @@ CALL_WORK = 20_000_000_000
 # An idle worker polls this often (0.1 to 0.3 ms) before it sleeps and leaves its core to others.
 IDLE_POLLS = 8192
 MOST_THREADS = 1024
+
+
+def tuning() -> Any:
+    """LLVM's settings. Kernels vectorise and unroll themselves, and its own attempts only add code."""
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    return options
 
 
 @functools.cache

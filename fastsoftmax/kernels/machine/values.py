@@ -27,11 +27,18 @@ class VectorType(types.Type):  # type: ignore[misc]
 
 
 class PointerType(types.CPointer):  # type: ignore[misc]
-    """A pointer that can be indexed, and moved by adding a number of elements."""
+    """A pointer that can be indexed, and moved by adding a number of elements.
 
-    def __init__(self, dtype: Any) -> None:
+    The vectors that go with it are `registers` times the CPU's width.
+    """
+
+    def __init__(self, dtype: Any, registers: int = 1) -> None:
         super().__init__(dtype)
-        self.name = f"pointer({dtype})"
+        self.name, self.registers = f"pointer({dtype}, {registers})", registers
+
+    @property
+    def key(self) -> tuple[Any, int]:
+        return self.dtype, self.registers
 
 
 def llvm_type(numba_type: Any) -> Any:

@@ -24,7 +24,14 @@ LINE_BYTES = 64
 
 def vector_type(like: Any) -> VectorType:
     """The vector that goes with a pointer or another vector."""
-    return VectorType(like.dtype, like.lanes or policy.lanes_of(like.dtype.bitwidth // 8))
+    registers = getattr(like.type, "registers", 1)
+    return VectorType(like.dtype, like.lanes or registers * policy.lanes_of(like.dtype.bitwidth // 8))
+
+
+@primitive
+def doubled(pointer: Any) -> Any:
+    """The same pointer, with vectors of two registers. A long formula then has two chains to overlap."""
+    return pointer.like(pointer.ir, PointerType(pointer.dtype, 2))
 
 
 @primitive
@@ -73,6 +80,12 @@ def choose(condition: Value, then: Callable[[], Any], otherwise: Callable[[], An
             with branch:
                 sides.append((emit(), builder.block))
     return _merge(builder, sides)
+
+
+@primitive
+def rarely(condition: Any) -> Any:
+    """The condition, with a hint that keeps LLVM from computing both sides of its branch."""
+    return condition.call("llvm.expect.i1", types.boolean, condition, condition.constant(0))
 
 
 def each_case(number: Value, choices: Iterable[int], emit: Callable[[int], Any]) -> Any:
@@ -276,6 +289,12 @@ def prefetch(pointer: Any) -> None:
     """Start fetching a cache line into the second level. Any address is harmless."""
     hints = [pointer.constant(hint, types.int32) for hint in (0, 2, 1)]
     pointer.call("llvm.prefetch.p0", None, pointer.view(types.uint8), *hints)
+
+
+@primitive
+def prefetch_vector(pointer: Any) -> None:
+    for lane in range(0, vector_type(pointer).lanes, 8 * LINE_BYTES // pointer.dtype.bitwidth):
+        prefetch(pointer + lane)
 
 
 @primitive
