@@ -34,7 +34,7 @@ class Progress:
         if self._bar is None and self._wanted and time.perf_counter() >= self._due:
             from tqdm import tqdm
 
-            class Bar(tqdm):  # type: ignore[misc]
+            class Bar(tqdm):
                 monitor_interval = 0  # no watcher thread
 
             Bar.set_lock(threading.RLock())  # tqdm's own lock fixes the multiprocessing start method

@@ -1,8 +1,9 @@
 """The trainer: check the input, build the objective, run a solver, return a Model."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from numpy.typing import ArrayLike
@@ -15,6 +16,14 @@ from fastsoftmax.model import Model, Record
 from fastsoftmax.objective import Objective
 from fastsoftmax.progress import Progress
 from fastsoftmax.solvers.minibatch import SGD, MiniBatchSolver
+
+
+@contextlib.contextmanager
+def _blaming(argument: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"With {argument}: {error}") from None
 
 
 def train(
@@ -44,6 +53,8 @@ def train(
         raise ValueError("X has no rows to train on.")
     if start is not None and classes is None:
         classes = start.classes
+        with _blaming("start"):
+            encode_targets(y, X.shape[0], classes, sample_weight)
     classes, targets = encode_targets(y, X.shape[0], classes, sample_weight, class_weight, label_smoothing)
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes.tolist()[0]!r}, but a classifier needs two.")
@@ -55,6 +66,9 @@ def train(
             raise ValueError("start has other classes than `classes`.")
         parameters = layout.pack(start.weights, start.bias if fit_bias else None, objective.dtype)
     model = Model(layout.weights(parameters), layout.bias(parameters), classes, feature_names=names)
+    if validation is not None:
+        with _blaming("validation"):
+            model.evaluate(*validation)
     threads = None if threads is None else checks.whole_number("threads", threads, 1)
     with using_threads(threads), Progress(progress, solver.epochs, "epoch") as bar:
         for step, figures in enumerate(solver._minimise(objective, parameters), 1):

@@ -29,7 +29,7 @@ class Sums(NamedTuple):
 
     loss: float
     errors: float
-    gradient: Array | None = None
+    gradient: Any = None  # an array, if one was asked for
 
 
 class Block:

@@ -3,6 +3,7 @@
 import copy
 import math
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def numbers(name: str, value: ArrayLike) -> Array:
 def floats(name: str, value: ArrayLike) -> Array:
     """The value as an aligned float32 or float64 array."""
     array = numbers(name, value)
-    return np.require(array, working_dtype(array.dtype), "A")
+    return array.astype(working_dtype(array.dtype), copy=not array.flags.aligned)
 
 
 def shaped(name: str, array: Array, shape: tuple[int, ...], meaning: str) -> Array:
@@ -88,23 +89,32 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def writable(name: str, array: object, shape: tuple[int, ...], dtype: Any, **inputs: Array | None) -> Array:
+def overlap(a: Array, b: Array) -> bool:
+    if a.base is None and b.base is None:  # each owns its memory, and asking NumPy takes a microsecond
+        return a is b
+    return bool(np.shares_memory(a, b))
+
+
+def writable(
+    name: str, array: object, shape: tuple[int, ...], dtype: Any, inputs: Mapping[str, Any] = {}
+) -> None:
     """Check an array that a kernel will write. A dtype of None allows float32 and float64."""
     if not isinstance(array, np.ndarray):
         raise TypeError(
             f"{name} is written in place, so it must be a NumPy array, not {type(array).__name__}."
         )
-    shaped(name, array, shape, "that of the result")
-    if array.dtype not in ((FLOAT32, FLOAT64) if dtype is None else (dtype,)):
+    if array.shape != shape:
+        shaped(name, array, shape, "that of the result")
+    if array.dtype is not dtype and array.dtype not in ((FLOAT32, FLOAT64) if dtype is None else (dtype,)):
         raise ValueError(f"{name} has dtype {array.dtype}, but must be {dtype or 'float32 or float64'}.")
-    if not array.flags.c_contiguous and _overlaps_itself(array):
+    flags = array.flags
+    if not flags.c_contiguous and _overlaps_itself(array):
         raise ValueError(f"{name} overlaps itself in memory. Pass an ordinary array.")
-    if not array.flags.writeable:
+    if not flags.writeable:
         raise ValueError(f"{name} is read-only. Pass a writable array.")
-    for other_name, other in inputs.items():
-        if other is not None and np.shares_memory(array, other):
-            raise ValueError(f"{name} overlaps {other_name} in memory. Pass a separate array.")
-    return array
+    for other in inputs:
+        if inputs[other] is not None and overlap(array, inputs[other]):
+            raise ValueError(f"{name} overlaps {other} in memory. Pass a separate array.")
 
 
 def _checked_csr(name: str, X: Any) -> Any:
@@ -113,10 +123,8 @@ def _checked_csr(name: str, X: Any) -> Any:
         lines, width = X.shape if X.format == "csr" else X.shape[::-1]
         starts, indices = X.indptr, X.indices
         if starts.dtype.kind != "i" or indices.dtype.kind != "i" or indices.ndim != 1 or X.data.ndim != 1:
-            raise ValueError(
-                f"{name}.indptr and {name}.indices must be 1-D integer arrays, and {name}.data 1-D."
-            )
-        shaped(f"{name}.indptr", starts, (lines + 1,), "one more than the lines of the matrix")
+            raise ValueError(f"{name}.indptr, .indices and .data must be 1-D, and indices whole.")
+        shaped(f"{name}.indptr", starts, (lines + 1,), "one more than the matrix's lines")
         if starts[0] != 0 or starts[-1] > min(len(indices), len(X.data)) or (starts[1:] < starts[:-1]).any():
             raise ValueError(f"{name}.indptr is broken: it must rise from 0 to the number of stored values.")
         limits = [("indices", indices[: starts[-1]], width)]
@@ -171,9 +179,7 @@ def sample_weights(sample_weight: ArrayLike | None, rows: int) -> Array | None:
     weights = np.asarray(numbers("sample_weight", sample_weight), FLOAT64, order="C")
     shaped("sample_weight", weights, (rows,), "one weight for each row")
     for row in np.flatnonzero(~((weights >= 0) & (weights < math.inf)))[:1]:
-        raise ValueError(
-            f"sample_weight has {weights[row]} in row {row}, but weights must be finite and at least 0."
-        )
+        raise ValueError(f"sample_weight has {weights[row]} in row {row}, but must be finite and at least 0.")
     return weights
 
 

@@ -51,7 +51,7 @@ class Part(NamedTuple):
 @inlined
 def _even_size(count: int, most: int) -> int:
     """The size of the fewest, and nearly equal, groups of at most `most`."""
-    return ceil_div(count, maximum(ceil_div(count, most), 1))  # type: ignore[no-any-return]
+    return ceil_div(count, maximum(ceil_div(count, most), 1))
 
 
 @serial
@@ -117,9 +117,13 @@ def dense_gradient(
                 total += load(residuals + c * pitch + v * width)
             gradient[layout.bias_start + c] += bias_scale * lane_sum(total)
     group, v = _even_size(part.end_class - part.first_class, GRADIENT_CLASSES), part.first_vector
+    residual_stride = ceil_div(group * pitch * itemsize(x), 2 * count)
     while v < part.end_vector:
         taken, c = gradient_vectors(x) if v + gradient_vectors(x) <= part.end_vector else 1, part.first_class
         while c < part.end_class:
+            if not ahead.stride:  # with no rows to fetch, fetch the residuals of classes to come
+                start = as_bytes(residuals + (c + 2 * group) * pitch)
+                stride = residual_stride
             add_gradient(
                 residuals + c * pitch, minimum(group, part.end_class - c), pitch,
                 x + v * width, count, layout.pitch, taken,

@@ -11,7 +11,7 @@ from fastsoftmax.kernels.targets import Targets
 from fastsoftmax.kernels.tiles import Scales
 from fastsoftmax.kernels.updates import Rule, Step, run_update
 
-# Up to this many rows, a plain step is added straight into the weights. Beyond it, summing first is no slower.
+# Up to this many rows, a plain step is added straight into the weights. Past it, summing is no slower.
 DIRECT_ROWS = 64
 # The weights' common factor is multiplied into them before it falls below this.
 LEAST_FACTOR = 1 / 64

@@ -25,7 +25,7 @@ def _prepare(
     rows, features = X.shape
     if weights.ndim != 2 or len(weights) != features:
         raise ValueError(
-            f"weights has shape {weights.shape}, but must be ({features}, classes) as X has {features} features."
+            f"weights has shape {weights.shape}, but X has {features} features: it must be ({features}, k)."
         )
     classes = weights.shape[1]
     if bias is not None:
@@ -77,9 +77,11 @@ def accumulate_gradient(
     block, parameters = _prepare(X, y, weights, bias, sample_weight, label_smoothing)
     layout, given = block.layout, {"X": X, "y": y, "weights": weights, "bias": bias}
     inputs = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
-    checks.writable("grad_weights", grad_weights, (layout.features, layout.classes), None, **inputs)
+    checks.writable("grad_weights", grad_weights, (layout.features, layout.classes), None, inputs)
     if grad_bias is not None:
-        checks.writable("grad_bias", grad_bias, (layout.classes,), None, grad_weights=grad_weights, **inputs)
+        checks.writable(
+            "grad_bias", grad_bias, (layout.classes,), None, inputs | {"grad_weights": grad_weights}
+        )
     loss, _, gradient = block.sums(parameters, 1.0)
     for total, part in zip((grad_weights, grad_bias), layout.unpack(gradient), strict=True):
         if total is not None:
@@ -115,10 +117,10 @@ def sgd_update(
         checks.in_range("momentum", momentum, 0, 1),
     )
     if velocity is not None:
-        checks.writable("velocity", velocity, shape, dtype, parameters=parameters, gradient=gradient)
+        checks.writable("velocity", velocity, shape, dtype, {"parameters": parameters, "gradient": gradient})
     elif momentum:
         raise ValueError("momentum needs a velocity. Pass velocity=np.zeros_like(parameters), and keep it.")
-    needs = "AF" if parameters.flags.fnc else "AC"
+    needs: Any = "AF" if parameters.flags.fnc else "AC"
     given = [parameters, gradient, velocity]
     flat = [None if each is None else np.require(each, dtype, needs) for each in given]
     size = parameters.size

@@ -1,4 +1,4 @@
-"""How weights and bias lie in one flat, padded vector of parameters: the form that kernels and solvers use."""
+"""How weights and bias lie in one flat, padded vector of parameters, as kernels and solvers hold them."""
 
 from typing import Any, NamedTuple
 
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
         return weights, self.bias(parameters).copy()
 
 
-@register_jitable  # type: ignore[untyped-decorator]
+@register_jitable
 def lay_out(features: int, classes: int, sparse: bool, itemsize: int) -> Layout:
     line = LINE_BYTES // itemsize
     lines, used = (features, classes) if sparse else (classes, features)

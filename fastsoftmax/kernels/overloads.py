@@ -183,18 +183,20 @@ overload(scores.cross_entropy_gradient)(_cross_entropy(True))
 @register_jitable
 def _add(total: Any, part: Any) -> None:
     """total += part, unless either is None."""
-    if total is not None:
-        if part is not None:  # Numba prunes each test of None alone  # noqa: SIM102
-            if total.shape != part.shape:
-                raise ValueError("bias and grad_bias must have one entry for each class.")
-            for c in range(len(total)):
-                total[c] += part[c]
+    if total is None:
+        return
+    if part is None:  # Numba prunes a test of None only if it stands alone
+        return
+    if total.shape != part.shape:
+        raise ValueError("bias and grad_bias must have one entry for each class.")
+    for c in range(len(total)):
+        total[c] += part[c]
 
 
 @overload(gradients.accumulate_gradient)
 def _accumulate_gradient(X: Any, y: Any, weights: Any, bias: Any, grad_weights: Any, grad_bias: Any) -> Any:
-    dtype = np.promote_types(_working_type("X", X, (2,)), _working_type("weights", weights, (2,)))
-    targets_from, itemsize, dtype = _targets_from(y), dtype.itemsize, dtype.type
+    wider = np.promote_types(_working_type("X", X, (2,)), _working_type("weights", weights, (2,)))
+    targets_from, itemsize, dtype = _targets_from(y), wider.itemsize, wider.type
     _check_writable("grad_weights", grad_weights)
 
     def implementation(X: Any, y: Any, weights: Any, bias: Any, grad_weights: Any, grad_bias: Any) -> Any:

@@ -19,7 +19,6 @@ from fastsoftmax.kernels.machine.vectors import (
     pointer_like,
     prefetch,
     present,
-    round_up,
     store,
     transpose,
     where,
@@ -60,7 +59,7 @@ class Order(NamedTuple):
 
 @inlined
 def row_number(order: Order, position: int) -> int:
-    return order.rows[position] if present(order.rows) else position  # type: ignore[no-any-return]
+    return order.rows[position] if present(order.rows) else position
 
 
 @serial

@@ -115,7 +115,7 @@ def open_workspace(
 
 @inlined
 def has_small_gradient(rows: Rows) -> bool:
-    return rows.layout.size * itemsize(rows.center) <= SMALL_GRADIENT_BYTES  # type: ignore[no-any-return]
+    return rows.layout.size * itemsize(rows.center) <= SMALL_GRADIENT_BYTES
 
 
 @parallel
@@ -131,8 +131,8 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
         clear(slot, layout.size)
     while first < end:
         tile = tile_at(layout, tiling, first, end, kept, space.work + worker * tiling.work_size)
-        first += tile.count
-        ahead = look_ahead(rows, first, tile.count, kept, accumulates)
+        first += tile.rows
+        ahead = look_ahead(rows, first, tile.rows, kept, accumulates)
         ahead = score_tile(rows, tiling, tile, job.parameters, job.scales.weights, tally, ahead)
         judge_tile(rows, targets, tiling, tile, job.scales.residuals, backward, tally)
         if accumulates:
@@ -177,7 +177,7 @@ def add_round(team: int, rows: Rows, targets: Targets, space: Workspace, job: Ro
     if present(job.gradient) and not space.by_rows:
         parts = count_parts(rows.layout, team_size(team), job.gradient)
         _entry_task(team, parts, parts, rows, space, job)
-    return tasks  # type: ignore[no-any-return]
+    return tasks
 
 
 @serial

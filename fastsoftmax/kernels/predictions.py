@@ -47,16 +47,16 @@ def _predict_tiles(
     end = minimum(first + task_rows, job.end)
     while first < end:
         tile = tile_at(rows.layout, tiling, first, end, kept, kept + tiling.kept_size)
-        first += tile.count
-        ahead = look_ahead(rows, first, tile.count, kept, False)
+        first += tile.rows
+        ahead = look_ahead(rows, first, tile.rows, kept, False)
         score_tile(rows, tiling, tile, job.parameters, 1.0, as_doubles(own), ahead)
-        for v in range(ceil_div(tile.count, width)):
+        for v in range(ceil_div(tile.rows, width)):
             scores = tile.by_class + v * width
             if present(job.best):
                 store(
                     job.best + tile.first + v * width,
                     strips.best_class(strip, scores),
-                    tile.count - v * width,
+                    tile.rows - v * width,
                 )
             elif job.form == PROBABILITIES:
                 factor = strips.store_terms(strip, scores, strips.find_peak(strip, scores), 1.0, scores)
@@ -65,7 +65,7 @@ def _predict_tiles(
                 strips.log_softmax(strip, scores, strips.find_peak(strip, scores), 1.0, scores)
         if present(job.out):
             copy_block(
-                tile.by_class, 1, pitch, job.out + tile.first * classes, classes, 1, tile.count, classes
+                tile.by_class, 1, pitch, job.out + tile.first * classes, classes, 1, tile.rows, classes
             )
 
 

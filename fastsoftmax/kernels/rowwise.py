@@ -71,7 +71,7 @@ class Tile(NamedTuple):
     """Some rows of one plane, as strips that lie `gap` elements apart."""
 
     first: int
-    count: int
+    rows: int
     strip: Strip
     strip_rows: int
     scores: Floats
@@ -130,7 +130,7 @@ def _open_tile(job: Job, plan: Plan, number: int, buffer: Floats) -> Tile:
 def _close_tile(job: Job, plan: Plan, tile: Tile) -> None:
     if present(tile.destination):
         down, across = job.out.row_step, job.out.class_step
-        copy_block(tile.out, 1, plan.tile_rows, tile.destination, down, across, tile.count, job.classes)
+        copy_block(tile.out, 1, plan.tile_rows, tile.destination, down, across, tile.rows, job.classes)
 
 
 @parallel
@@ -140,18 +140,18 @@ def _softmax_tiles(task: int, worker: int, job: Job, plan: Plan, logarithm: bool
         strip, scores, out, step = tile.strip, doubled(tile.scores), doubled(tile.out), tile.strip_rows
         peak = factor = splat(scores, 0.0)
         # Three strips are in hand at once, each at another stage, so that none waits for its own last step.
-        for i in range(-1, ceil_div(tile.count, step) + 1):
+        for i in range(-1, ceil_div(tile.rows, step) + 1):
             r, next_peak = i * step, peak
-            if r + step < tile.count:
+            if r + step < tile.rows:
                 next_peak = strips.find_peak(strip, scores + (r + step) * tile.gap)
             if i > 0 and not logarithm:
                 strips.rescale(strip, out + (r - step) * tile.out_gap, factor)
-            if 0 <= r < tile.count:
+            if 0 <= r < tile.rows:
                 source, target = scores + r * tile.gap, out + r * tile.out_gap
                 if logarithm:
                     total = strips.log_softmax(strip, source, peak, coldness, target)
                     if present(tile.per_row):
-                        store(tile.per_row + r, total, minimum(step, tile.count - r))
+                        store(tile.per_row + r, total, minimum(step, tile.rows - r))
                 else:
                     factor = strips.store_terms(strip, source, peak, coldness, target)
             peak = next_peak
@@ -175,12 +175,12 @@ def _cross_entropy_tiles(
     labels = as_labels(weights + round_up(plan.tile_rows, 32))
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
         tile = _open_tile(job, plan, number, buffer)
-        gather_targets(targets, every_row, tile.first, tile.count, labels, doubled(weights))
+        gather_targets(targets, every_row, tile.first, tile.rows, labels, doubled(weights))
         soft_tile = buffer + plan.tile_size
         if present(targets.soft.data) and not plan.along:
             spare = soft_tile + plan.tile_size
-            gather_soft_targets(targets, every_row, tile.first, tile.count, spare, soft_tile, plan.tile_rows)
-        for i in range(ceil_div(tile.count, tile.strip_rows)):
+            gather_soft_targets(targets, every_row, tile.first, tile.rows, spare, soft_tile, plan.tile_rows)
+        for i in range(ceil_div(tile.rows, tile.strip_rows)):
             r, soft = i * tile.strip_rows, null(buffer)
             scores, out = doubled(tile.scores + r * tile.gap), doubled(tile.out + r * tile.out_gap)
             if plan.along:
@@ -195,7 +195,7 @@ def _cross_entropy_tiles(
             wanted = StripTargets(label, doubled(soft), weight, targets.smoothing)
             loss = strips.cross_entropy(tile.strip, scores, wanted, scale, splat(scores, 0.0), out)
             if present(tile.per_row):
-                store(tile.per_row + r, loss, minimum(tile.strip_rows, tile.count - r))
+                store(tile.per_row + r, loss, minimum(tile.strip_rows, tile.rows - r))
         _close_tile(job, plan, tile)
 
 

@@ -1,6 +1,7 @@
 """The public kernels that work on scores: softmax and its relatives, and cross-entropy."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,20 +21,16 @@ _NO_STACK = (None, 0, 0, 0)
 _FEW_ROWS = 4
 
 
-def _scores(z: ArrayLike) -> Array:
-    if type(z) is np.ndarray and (z.dtype is FLOAT32 or z.dtype is FLOAT64) and z.flags.aligned:
-        return z
-    return checks.floats("z", z)
-
-
-def _output(z: Array, out: Array | None, **inputs: Array | None) -> Array:
+def _output(z: Array, out: Array | None, inputs: Mapping[str, Array | None] = {}) -> Array:
+    """A new array for the result, or the caller's, which must be z itself or apart from every input."""
     if out is None:
         return np.empty_like(z)
-    in_place = out is z or (
-        isinstance(out, np.ndarray) and out.strides == z.strides and np.may_share_memory(out, z)
-        and out.ctypes.data == z.ctypes.data
-    )  # fmt: skip
-    return checks.writable("out", out, z.shape, z.dtype, z=None if in_place else z, **inputs)
+    checks.writable("out", out, z.shape, z.dtype, inputs)
+    if checks.overlap(out, z) and not (
+        out is z or (out.strides, out.ctypes.data) == (z.strides, z.ctypes.data)
+    ):
+        raise ValueError("out overlaps z in memory. Pass z itself, or a separate array.")
+    return out
 
 
 def _as_stacks(z: Array, out: Array | None, axis: int) -> tuple[Array, Array | None]:
@@ -53,11 +50,7 @@ def _as_stacks(z: Array, out: Array | None, axis: int) -> tuple[Array, Array | N
 
 def _run(kernel: Any, z: Array, axis: int, out: Array | None, per_row: Array | None, *options: Any) -> None:
     """Run a row kernel along an axis of z. `per_row` is C-contiguous, with z's other axes."""
-    team, shape = team_for(z.size * policy.EXP_WORK), z.shape
-    if axis == len(shape) - 1 and z.flags.c_contiguous and (out is None or out.flags.carray):
-        classes = shape[axis]
-        job = (z, 0, classes, 1), (out, 0, classes, 1), per_row, 1, z.size // classes, classes
-        kernel[z.dtype](team, job, *options)
+    if not z.size:
         return
     if z.ndim > 2 and per_row is None and out is not None:  # any order of axes will do, so take memory's
         axes = sorted(range(z.ndim), key=lambda each: -abs(z.strides[each]))
@@ -67,21 +60,27 @@ def _run(kernel: Any, z: Array, axis: int, out: Array | None, per_row: Array | N
         _NO_STACK if each is None else (each, *(step // each.itemsize for step in each.strides))
         for each in (scores, result)
     ]
-    kernel[z.dtype](team, (*stacks, per_row, *scores.shape), *options)
+    kernel[z.dtype](team_for(z.size * policy.EXP_WORK), (*stacks, per_row, *scores.shape), *options)
     if out is not None and result is not None and not np.may_share_memory(out, result):
         moved = np.moveaxis(out, axis, -1)
         moved[...] = result.reshape(moved.shape)
 
 
 def _softmax(z: ArrayLike, axis: int, temperature: float, out: Array | None, logarithm: bool) -> Array:
-    z, coldness = _scores(z), 1.0
-    axis = normalize_axis_index(axis, z.ndim)
+    if not (type(z) is np.ndarray and (z.dtype is FLOAT32 or z.dtype is FLOAT64) and z.flags.aligned):
+        z = checks.floats("z", z)
+    coldness, size, shape = 1.0, z.size, z.shape
     if temperature != 1.0:
-        limits = np.finfo(z.dtype)
-        coldness /= checks.in_range("temperature", temperature, float(limits.tiny), 1 / float(limits.tiny))
+        least = float(np.finfo(z.dtype).tiny)
+        coldness /= checks.in_range("temperature", temperature, least, 1 / least)
     out = _output(z, out)
-    if z.size:
-        _run(run_softmax, z, axis, out, None, logarithm, coldness)
+    if axis == -1 and size and shape and z.flags.c_contiguous and out.flags.carray:
+        # The usual call skips the general handling of axes, which takes longer than a small kernel.
+        classes = shape[-1]
+        job = (z, 0, classes, 1), (out, 0, classes, 1), None, 1, size // classes, classes
+        run_softmax[z.dtype](team_for(size * policy.EXP_WORK), job, logarithm, coldness)
+    else:
+        _run(run_softmax, z, normalize_axis_index(axis, z.ndim), out, None, logarithm, coldness)
     return out
 
 
@@ -101,12 +100,11 @@ def log_softmax(z: ArrayLike, axis: int = -1, *, temperature: float = 1.0, out: 
 
 def logsumexp(z: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Any:
     """log(sum(exp(z))) along an axis, without overflow. An empty sum gives -inf."""
-    z = _scores(z)
+    z = checks.floats("z", z)
     axis = normalize_axis_index(axis, z.ndim)
     result = np.empty(z.shape[:axis] + (1,) * bool(keepdims) + z.shape[axis + 1 :], z.dtype)
-    if z.size:
-        _run(run_softmax, z, axis, None, result, True, 1.0)
-    else:
+    _run(run_softmax, z, axis, None, result, True, 1.0)
+    if not z.size:
         result.fill(-np.inf)
     return result[()]
 
@@ -114,7 +112,7 @@ def logsumexp(z: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Any:
 def _check_loss(
     z: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, label_smoothing: float, reduction: str
 ) -> tuple[Array, Any, float]:
-    z = _scores(z)
+    z = checks.floats("z", z)
     if z.ndim != 2:
         raise ValueError(f"z must be 2-D (rows, classes), but has shape {z.shape}.")
     targets = checks.targets(y, len(z), z.shape[1], "z", sample_weight, label_smoothing)
@@ -136,8 +134,7 @@ def cross_entropy(
     """
     z, targets, scale = _check_loss(z, y, sample_weight, label_smoothing, reduction)
     losses = np.empty(len(z), z.dtype)
-    if z.size:
-        _run(run_cross_entropy, z, 1, None, losses, targets, scale)
+    _run(run_cross_entropy, z, 1, None, losses, targets, scale)
     return losses if reduction == "none" else z.dtype.type(losses.sum(dtype=FLOAT64) * scale)
 
 
@@ -155,7 +152,6 @@ def cross_entropy_gradient(
     `out` has z's shape and the result's dtype, and may be z itself.
     """
     z, targets, scale = _check_loss(z, y, sample_weight, label_smoothing, reduction)
-    out = _output(z, out, y=y if isinstance(y, np.ndarray) else None, sample_weight=targets.weights)
-    if z.size:
-        _run(run_cross_entropy, z, 1, out, None, targets, scale)
+    out = _output(z, out, {"y": targets.soft.data, "sample_weight": targets.weights})
+    _run(run_cross_entropy, z, 1, out, None, targets, scale)
     return out

@@ -20,13 +20,13 @@ def entries_of(rows: Rows, position: int) -> tuple[int, int]:
 
 @inlined
 def column_at(rows: Rows, entry: int) -> int:
-    return read_index(rows.columns, rows.wide_indices, entry)  # type: ignore[no-any-return]
+    return read_index(rows.columns, rows.wide_indices, entry)
 
 
 @inlined
 def value_at(rows: Rows, entry: int, column: int) -> float:
     value = read_element(rows.center, rows.values.kind, rows.values.data + entry * rows.values.row_step)
-    return value - rows.center[column] if present(rows.center) else value  # type: ignore[no-any-return]
+    return value - rows.center[column] if present(rows.center) else value
 
 
 @serial

@@ -99,7 +99,9 @@ def _below_peak(score: Vector, peak: Vector) -> Vector:
 
 
 @inlined
-def _exponentiate(strip: Strip, scores: Floats, peak: Vector, coldness: float, apart: bool, out: Floats) -> Mass:
+def _exponentiate(
+    strip: Strip, scores: Floats, peak: Vector, coldness: float, apart: bool, out: Floats
+) -> Mass:
     """Sum exp((score - peak) * coldness). Unless out is null, store each term there, times UNIT.
 
     Scores at the peak are counted `apart` if Mass.others is needed, or the peak may be +inf.

@@ -54,7 +54,7 @@ class Tiling(NamedTuple):
 
 class Tile(NamedTuple):
     first: int
-    count: int
+    rows: int
     x: Floats  # packed dense rows
     by_class: Floats
     by_row: Floats
@@ -104,15 +104,15 @@ def score_tile(
     """Fill the tile's scores by class. Return what is left to prefetch."""
     layout, width, pitch = rows.layout, lanes(parameters), tiling.class_pitch
     if layout.sparse:
-        sparse_scores(rows, parameters, scale, tile.first, tile.count, tile.by_row, tiling.row_pitch)
-        for c in range(layout.classes if tile.count % width else 0):  # lanes past the last row
-            store(tile.by_class + c * pitch + tile.count // width * width, splat(parameters, 0.0))
-        copy_block(tile.by_row, tiling.row_pitch, 1, tile.by_class, 1, pitch, tile.count, layout.classes)
+        sparse_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_row, tiling.row_pitch)
+        for c in range(layout.classes if tile.rows % width else 0):  # lanes past the last row
+            store(tile.by_class + c * pitch + tile.rows // width * width, splat(parameters, 0.0))
+        copy_block(tile.by_row, tiling.row_pitch, 1, tile.by_class, 1, pitch, tile.rows, layout.classes)
     else:
-        pack_rows(rows.values, rows.order, tile.first, tile.count, rows.center, tile.x, layout.pitch)
-        ahead = dense_scores(layout, parameters, scale, tile.x, tile.count, tile.by_class, pitch, ahead)
+        pack_rows(rows.values, rows.order, tile.first, tile.rows, rows.center, tile.x, layout.pitch)
+        ahead = dense_scores(layout, parameters, scale, tile.x, tile.rows, tile.by_class, pitch, ahead)
     flaws = splat(parameters, 0.0)
-    for v in range(ceil_div(tile.count, width)):  # NaN or infinity in a row reaches all its scores
+    for v in range(ceil_div(tile.rows, width)):  # NaN or infinity in a row reaches all its scores
         flaws += load(tile.by_class + v * width) * 0.0
     tally[FLAWS] += lane_sum(flaws)
     return ahead
@@ -125,13 +125,13 @@ def judge_tile(
     """Tally the weighted loss and errors. If `backward`, turn the scores into residuals times `scale`."""
     like, classes, pitch = tile.by_class, rows.layout.classes, tiling.class_pitch
     strip, soft = across_rows(classes, pitch), present(targets.soft.data)
-    gather_targets(targets, rows.order, tile.first, tile.count, tile.labels, tile.weights)
+    gather_targets(targets, rows.order, tile.first, tile.rows, tile.labels, tile.weights)
     if soft:
         gather_soft_targets(
-            targets, rows.order, tile.first, tile.count, tile.soft + classes * pitch, tile.soft, pitch
+            targets, rows.order, tile.first, tile.rows, tile.soft + classes * pitch, tile.soft, pitch
         )
     loss, errors = widen(splat(like, 0.0)), widen(splat(like, 0.0))
-    for v in range(ceil_div(tile.count, lanes(like))):
+    for v in range(ceil_div(tile.rows, lanes(like))):
         r = v * lanes(like)
         scores, label, weight = like + r, load_beside(like, tile.labels + r), load(tile.weights + r)
         errors += widen(where(strips.best_class(strip, scores) == label, 0.0, weight))
@@ -141,7 +141,7 @@ def judge_tile(
     tally[LOSS] += lane_sum(loss)
     tally[ERRORS] += lane_sum(errors)
     if backward and rows.layout.sparse:
-        copy_block(tile.by_class, 1, pitch, tile.by_row, tiling.row_pitch, 1, tile.count, classes)
+        copy_block(tile.by_class, 1, pitch, tile.by_row, tiling.row_pitch, 1, tile.rows, classes)
 
 
 @serial
@@ -153,10 +153,10 @@ def count_parts(layout: Layout, threads: int, like: Floats) -> int:
     parts = 1
     while layout.sparse and parts < threads:
         parts *= 2
-    if layout.sparse or threads == 1 and layout.classes <= PART_CLASSES:
+    if layout.sparse or (threads == 1 and layout.classes <= PART_CLASSES):
         return parts
     columns = ceil_div(layout.features, gradient_vectors(like) * lanes(like))
-    return maximum(columns, 1) * ceil_div(layout.classes, PART_CLASSES)  # type: ignore[no-any-return]
+    return maximum(columns, 1) * ceil_div(layout.classes, PART_CLASSES)
 
 
 @serial
@@ -168,7 +168,7 @@ def accumulate_tile(
     layout = rows.layout
     if layout.sparse:
         pitch = tiling.row_pitch
-        sparse_gradient(rows, part, parts, tile.first, tile.count, tile.by_row, pitch, bias_scale, gradient)
+        sparse_gradient(rows, part, parts, tile.first, tile.rows, tile.by_row, pitch, bias_scale, gradient)
         return
     vectors = ceil_div(layout.features, lanes(gradient))
     share = Part(0, layout.classes, 0, vectors)
@@ -179,5 +179,5 @@ def accumulate_tile(
             c, minimum(c + PART_CLASSES, layout.classes), v, minimum(v + gradient_vectors(gradient), vectors)
         )
     dense_gradient(
-        layout, share, tile.x, tile.count, tile.by_class, tiling.class_pitch, bias_scale, gradient, ahead
+        layout, share, tile.x, tile.rows, tile.by_class, tiling.class_pitch, bias_scale, gradient, ahead
     )

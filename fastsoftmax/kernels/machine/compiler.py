@@ -28,7 +28,7 @@ Vector: TypeAlias = Any
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
-@unbox(PointerType)  # type: ignore[untyped-decorator]
+@unbox(PointerType)
 def _address_of_array(pointer: PointerType, array: Any, c: Any) -> Any:
     # NumPy's C API fixes the data pointer as the first field after the object header.
     field = c.builder.bitcast(array, cgutils.voidptr_t)
@@ -40,7 +40,7 @@ def _address_of_array(pointer: PointerType, array: Any, c: Any) -> Any:
     return NativeValue(c.builder.load(result))
 
 
-class _EntryLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+class _EntryLibrary(codegen.JITCodeLibrary):
     """An entry point with everything that it calls, optimised once as a whole."""
 
     def _optimize_functions(self, module: Any) -> None:
@@ -61,7 +61,7 @@ class _LinkOnlyLibrary(_EntryLibrary):
         self._finalized = True
 
 
-class _EntryCompiler(compiler.Compiler):  # type: ignore[misc]
+class _EntryCompiler(compiler.Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
@@ -121,7 +121,7 @@ class Entry(dict[np.dtype[Any], Callable[..., Any]]):
         self.function = serial(function)
         self._dispatchers: list[Any] = []  # they own the machine code
 
-    @global_compiler_lock  # type: ignore[untyped-decorator]
+    @global_compiler_lock
     def __missing__(self, dtype: np.dtype[Any]) -> Callable[..., Any]:
         if dtype not in self:
             hints = {name: hint for name, hint in self.function.__annotations__.items() if name != "return"}

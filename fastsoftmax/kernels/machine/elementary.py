@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from numba import types
 
 from fastsoftmax.kernels.machine.values import primitive
@@ -25,10 +24,8 @@ class _Format(NamedTuple):
 _FORMATS = {
     types.float32: _Format(
         types.int32, 23, 127, (355 / 512, math.log(2) - 355 / 512), -125.0, 1e-24,
-        # Interpolated at Chebyshev points: exp is then within 1e-8, a degree sooner than Taylor's series.
-        np.polynomial.Chebyshev.interpolate(
-            lambda r: sum(r**n / math.factorial(n + 2) for n in range(12)), 4, (-0.35, 0.35)
-        ).convert(kind=np.polynomial.Polynomial).coef.tolist(),
+        # Interpolated at Chebyshev points: exp is then within 1e-8, a degree sooner than by Taylor's series.
+        [0.5, 0.1666657342, 0.04166655016, 0.008363767023, 0.001392691805],
         4,
     ),
     types.float64: _Format(

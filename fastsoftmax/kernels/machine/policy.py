@@ -17,7 +17,13 @@ from numba.core import caching, codegen
 
 # No fastmath: it would delete the tests for NaN and infinity, and undo the compensated sums.
 # Kernels work on pointers, so they need no reference counts.
-FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True, "no_rewrites": True}
+FLAGS = {
+    "error_model": "numpy",
+    "fastmath": False,
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+}
 
 # Work is counted in multiply-adds, of which a core does some 50,000 a microsecond.
 EXP_WORK = 32
@@ -63,7 +69,7 @@ def _source_digest() -> bytes:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
 
 
-class Cache(caching.FunctionCache):  # type: ignore[misc]
+class Cache(caching.FunctionCache):
     """Numba's disk cache, with one file name per signature, CPU and state of all the kernels' sources.
 
     Numba alone would miss an edit to a callee in another file, and two processes that add different
@@ -136,4 +142,4 @@ def thread_count() -> int:
 
 def threads_for(work: float) -> int:
     """How many threads this much work repays."""
-    return 1 if work < 2 * THREAD_WORK else min(thread_count(), int(work // THREAD_WORK))
+    return max(1, min(thread_count(), int(work // THREAD_WORK)))

@@ -240,8 +240,10 @@ if hasattr(os, "register_at_fork"):
 
 def team_for(work: float) -> int:
     """The team for a kernel that does this much work, starting workers if there are too few."""
+    if work < 2 * policy.THREAD_WORK:
+        return ALONE
     threads = policy.threads_for(work)
-    if threads == 1:
+    if threads == ALONE:
         return ALONE
     if threads > _pool.threads:
         _pool.grow(threads)

@@ -77,11 +77,11 @@ def _outer_sums(
 
 
 def _walk(start: Value, pitch: Any, step: Value) -> Value:
-    return load(start + step * pitch)  # type: ignore[no-any-return]
+    return load(start + step * pitch)
 
 
 def _walk_scalars(start: Value, step: Value) -> Value:
-    return splat(start, load_as(start + step, start.dtype))  # type: ignore[no-any-return]
+    return splat(start, load_as(start + step, start.dtype))
 
 
 def _four_lane_sums(a: Value, b: Value, c: Value, d: Value) -> Value:

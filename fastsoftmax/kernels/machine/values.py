@@ -20,13 +20,13 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 INT32 = ir.IntType(32)
 
 
-class VectorType(types.Type):  # type: ignore[misc]
+class VectorType(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"{dtype}x{lanes}")
 
 
-class PointerType(types.CPointer):  # type: ignore[misc]
+class PointerType(types.CPointer):
     """A pointer that can be indexed, and moved by adding a number of elements.
 
     The vectors that go with it are `registers` times the CPU's width.
@@ -46,7 +46,7 @@ def llvm_type(numba_type: Any) -> Any:
 
 
 @register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, ir.VectorType(llvm_type(vector.dtype), vector.lanes))
 

@@ -337,7 +337,7 @@ as_bytes, as_labels, as_indices, as_doubles = map(
 
 @primitive
 def allocate(like: Any, count: Any) -> Any:
-    """Room for elements of like's dtype, starting on a cache line. It raises MemoryError, so not in a task."""
+    """Room for elements of like's dtype, on a cache line. Not for a task, which cannot raise MemoryError."""
     builder = like.builder
     block = like.call("malloc", PointerType(types.uint8), count * itemsize(like) + LINE_BYTES)
     with builder.if_then(cgutils.is_null(builder, block.ir), likely=False):
