@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench lint
+.PHONY: run test bench bench-solvers lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -13,9 +13,13 @@ test: .venv/has-dev
 
 # OpenBLAS picks its own best kernels, and its idle threads sleep instead of spinning on the cores that
 # the next contender needs. It reads these variables once, when it loads.
+FAIR_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OPENBLAS_THREAD_TIMEOUT=4
+
 bench: .venv/has-bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OPENBLAS_THREAD_TIMEOUT=4 \
-		$(BIN)/pytest bench --benchmark-quiet $(ARGS)
+	$(FAIR_BLAS) $(BIN)/pytest bench --benchmark-quiet $(ARGS)
+
+bench-solvers: .venv/has-bench
+	$(FAIR_BLAS) $(BIN)/python -m bench.solvers $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

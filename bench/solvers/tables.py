@@ -1,0 +1,107 @@
+"""Turn races into Markdown."""
+
+import os
+import platform
+from importlib.metadata import PackageNotFoundError, version
+
+from .. import machine
+from .curves import OUR_DEFAULT, OURS, Point
+from .ours import SCALING_CLASSES, SCALING_FEATURES
+from .peers import CHOLESKY, DEFAULT
+from .race import Race
+from .tracing import PRUNING
+
+PACKAGES = ("numba", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "torch")
+LEGEND = """\
+Times are those of a warm fit to a gap (f − f*)/f* of 1e-4, measured in float64 on the weights. Default calls
+are timed to their own end, whatever their gap. A ratio is the other's time over fastsoftmax's, and ">" marks
+a peer that had not arrived by then. lbfgs, newton-cg, newton-cholesky and saga are scikit-learn's.
+
+fastsoftmax and saga are timed by whole calls. Other peers are stopped at their first iterate that arrives,
+found to 1% of the time, which no tolerance could better; the time to observe them is left out. Fits under a
+second are timed again as whole calls. All get the same X; lbfgs and intelex use SciPy's L-BFGS, which keeps
+its own vectors in float64.
+"""
+
+
+def header(full: bool) -> str:
+    """Return what a reader needs to repeat the run."""
+    pruning = "" if full else f", or at {PRUNING} times the fastest peer's time"
+    lines = [
+        f"{machine.cpu_name()}, {machine.THREADS} threads, {platform.system()} {platform.machine()}",
+        f"Python {platform.python_version()}, {', '.join(map(_release, PACKAGES))}",
+        f"OPENBLAS_THREAD_TIMEOUT: {os.environ.get('OPENBLAS_THREAD_TIMEOUT', 'not set')}",
+        f"A peer is stopped at its problem's cap{pruning}",
+    ]
+    return "# Time to the optimum\n\n" + "".join(f"- {line}\n" for line in lines) + f"\n{LEGEND}"
+
+
+def overview(races: list[Race]) -> str:
+    """Return one row for each problem."""
+    headings = ["problem", OURS, OUR_DEFAULT, "fastest peer", "its time", "ratio", CHOLESKY, DEFAULT]
+    rows = []
+    for race in races:
+        peer = race.fastest_peer()
+        rivals = [peer, _time(race, peer), ratio(race, peer)] if peer else ["", "", ""]
+        named = [ratio(race, name) if name in race.curves else "" for name in (CHOLESKY, DEFAULT)]
+        rows.append([race.name, _time(race, OURS), _time(race, OUR_DEFAULT), *rivals, *named])
+    return _table(headings, rows)
+
+
+def details(race: Race) -> str:
+    """Return one row for each solver."""
+    rows = []
+    for name, curve in race.curves.items():
+        result = _result(race, name)
+        point = result or min(curve.points, key=lambda each: each.objective, default=None)
+        gap = f"{point.gap(race.optimum):.1e}" if point else ""
+        accuracy = f"{point.accuracy:.2%}" if point and point.accuracy is not None else ""
+        note = result.setting if result else curve.note
+        rows.append([name, _time(race, name), ratio(race, name), gap, accuracy, note])
+    table = _table(["solver", "time", "ratio", "gap", "test accuracy", "setting or outcome"], rows)
+    memory = f"Our default call allocates at most {race.peak_bytes / 2**20:,.1f} MiB beyond X."
+    return f"## {race.name}\n\n{race.description} The cap is {race.cap:g} s.\n{memory}\n\n{table}"
+
+
+def scaling(sizes: list[tuple[int, float, int]]) -> str:
+    """Return time and memory by rows, and their growth."""
+    rows = [[f"{count:,}", _duration(seconds), f"{peak / 2**20:,.1f} MiB"] for count, seconds, peak in sizes]
+    growth = [f"{last / first:.1f}×" for first, last in zip(sizes[0], sizes[-1], strict=True)]
+    table = _table(["rows", "time", "memory beyond X"], [*rows, growth])
+    return f"## scaling\n\nDefault calls, {SCALING_FEATURES} features, {SCALING_CLASSES} classes.\n\n{table}"
+
+
+def ratio(race: Race, name: str) -> str:
+    """Return a solver's time over ours, as a lower bound if it did not arrive."""
+    ours, theirs, spent = _result(race, OURS), _result(race, name), race.curves[name].spent
+    if not ours or not spent:
+        return ""
+    return f"{theirs.seconds / ours.seconds:,.2f}×" if theirs else f"> {spent / ours.seconds:,.2f}×"
+
+
+def _result(race: Race, name: str) -> Point | None:
+    curve = race.curves[name]
+    return next(iter(curve.points), None) if name in (DEFAULT, OUR_DEFAULT) else curve.arrival(race.optimum)
+
+
+def _time(race: Race, name: str) -> str:
+    if point := _result(race, name):
+        return _duration(point.seconds)
+    return f"> {_duration(spent)}" if (spent := race.curves[name].spent) else ""
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
+
+
+def _release(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return f"no {package}"
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    rows = [headings, ["---"] * len(headings), *rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
