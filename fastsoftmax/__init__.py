@@ -11,13 +11,17 @@ from fastsoftmax.kernels import (
     softmax,
 )
 from fastsoftmax.model import Model
+from fastsoftmax.solvers.base import ConvergenceWarning
+from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import SGD, Adam
-from fastsoftmax.training import train
+from fastsoftmax.training import train, train_path
 
 __version__ = "0.1.0"
 __all__ = [
     "SGD",
     "Adam",
+    "ConvergenceWarning",
+    "Exact",
     "Model",
     "accumulate_gradient",
     "cross_entropy",
@@ -28,4 +32,5 @@ __all__ = [
     "sgd_update",
     "softmax",
     "train",
+    "train_path",
 ]

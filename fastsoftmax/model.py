@@ -63,6 +63,7 @@ class Model:
     def _prepare(self, X: Any, targets: Targets | None = None) -> tuple[Block, Array]:
         weights, classes = checks.numbers("weights", self.weights), len(self.classes)
         checks.shaped("weights", weights, (X.shape[1], max(classes, 1)), "(features, classes)")
+        checks.shaped("bias", np.asarray(self.bias), (classes,), "one entry for each class")
         dtype = np.promote_types(checks.working_dtype(X.dtype), checks.working_dtype(weights.dtype))
         layout = lay_out(*weights.shape, checks.is_sparse(X), dtype.itemsize)
         return Block(X, layout, targets), layout.pack(weights, self.bias, dtype)

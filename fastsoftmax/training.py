@@ -3,19 +3,100 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.data.labels import ClassWeight, encode_targets
 from fastsoftmax.data.matrices import column_names
 from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.machine.policy import using_threads
 from fastsoftmax.model import Model, Record
 from fastsoftmax.objective import Objective
 from fastsoftmax.progress import Progress
-from fastsoftmax.solvers.minibatch import SGD, MiniBatchSolver
+from fastsoftmax.solvers.base import ConvergenceWarning, Outcome, Solver
+from fastsoftmax.solvers.exact import Exact
+from fastsoftmax.solvers.minibatch import MiniBatchSolver
+
+Callback = Callable[[Record], bool | None]
+
+
+def train(
+    X: Any,
+    y: ArrayLike,
+    *,
+    solver: Solver = Exact(),
+    C: float = 1.0,
+    l1_ratio: float = 0.0,
+    fit_bias: bool = True,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    label_smoothing: float = 0.0,
+    classes: ArrayLike | None = None,
+    start: Model | None = None,
+    validation: tuple[Any, ArrayLike] | None = None,
+    callback: Callback | None = None,
+    progress: bool | None = None,
+    threads: int | None = None,
+) -> Model:
+    """Fit softmax regression. By default it returns the optimum, with no tuning or scaling.
+
+    The objective is Σ s loss / S + ((1 - l1_ratio) ‖weights‖² / 2 + l1_ratio ‖weights‖₁) / (C S), where s are
+    the sample weights and S is their sum.
+
+    Args:
+        X: (rows, features), dense or sparse. It is not copied.
+        y: (rows,) labels of any type, or (rows, classes) target probabilities.
+        solver: `Exact()`, `SGD(...)` or `Adam(...)`.
+        C: The inverse strength of the penalty; `math.inf` for none.
+        l1_ratio: 0 for an L2 penalty, 1 for L1, and between for the elastic net.
+        fit_bias: If false, the bias stays zero.
+        sample_weight: (rows,). A row of weight 0 is as if deleted.
+        class_weight: A dict from label to weight, or "balanced". It multiplies the sample weights.
+        label_smoothing: The share of each target that is spread over all classes.
+        classes: The labels in the order of the model's columns; by default those in y, sorted.
+        start: A model to continue from.
+        validation: (X, y), scored into each history record.
+        callback: Gets each history record, and stops the fit by returning true.
+        progress: Show a bar. By default: on a terminal or in a notebook, once the fit is slow.
+        threads: The most threads to use.
+    """
+    trainer = _Trainer(
+        X, y, solver=solver, l1_ratio=l1_ratio, fit_bias=fit_bias, sample_weight=sample_weight,
+        class_weight=class_weight, label_smoothing=label_smoothing, classes=classes, start=start,
+        validation=validation, callback=callback, progress=progress, threads=threads,
+    )  # fmt: skip
+    return trainer.fit(_checked_C(C))
+
+
+def train_path(X: Any, y: ArrayLike, Cs: Iterable[float], **options: Any) -> list[Model]:
+    """One model for each value of C, in the order given. The options are those of `train`, but for C.
+
+    The fits run from the strongest penalty to the weakest, each starting from those before.
+    """
+    Cs = list(Cs)
+    models = dict(iterate_path(X, y, Cs, **options))
+    return [models[place] for place in range(len(Cs))]
+
+
+def iterate_path(X: Any, y: ArrayLike, Cs: list[float], **options: Any) -> Iterator[tuple[int, Model]]:
+    """The models of `train_path` as they are fitted, each with its place in Cs."""
+    defaults = dict(train.__kwdefaults__ or {})
+    del defaults["C"]
+    for name in options.keys() - defaults.keys():
+        raise TypeError(f"train_path() has no option {name!r}.")
+    ordered = sorted((_checked_C(C), place) for place, C in enumerate(Cs))
+    trainer = _Trainer(X, y, **defaults | options)
+    for C, place in ordered:
+        yield place, trainer.fit(C)
+
+
+def _checked_C(C: float) -> float:
+    return checks.in_range("C", C, 0, math.inf, ends="(]")
 
 
 @contextlib.contextmanager
@@ -26,58 +107,106 @@ def _blaming(argument: str) -> Iterator[None]:
         raise ValueError(f"With {argument}: {error}") from None
 
 
-def train(
-    X: Any,
-    y: ArrayLike,
-    *,
-    solver: MiniBatchSolver = SGD(),
-    C: float = 1.0,
-    fit_bias: bool = True,
-    sample_weight: ArrayLike | None = None,
-    class_weight: ClassWeight = None,
-    label_smoothing: float = 0.0,
-    classes: ArrayLike | None = None,
-    start: Model | None = None,
-    validation: tuple[Any, ArrayLike] | None = None,
-    callback: Callable[[Record], bool | None] | None = None,
-    progress: bool | None = None,
-    threads: int | None = None,
-) -> Model:
-    """Fit softmax regression to X, which is (rows, features), dense or sparse, and is never copied."""
-    began = time.perf_counter()
-    if not isinstance(solver, MiniBatchSolver):
-        raise TypeError(f"solver must be SGD(...) or Adam(...), but is {solver!r}.")
-    C = checks.in_range("C", C, 0, math.inf, ends="(]")
-    names, X = column_names(X), checks.features(X)
-    if not X.shape[0]:
-        raise ValueError("X has no rows to train on.")
-    if start is not None and classes is None:
-        classes = start.classes
-        with _blaming("start"):
-            encode_targets(y, X.shape[0], classes, sample_weight)
-    classes, targets = encode_targets(y, X.shape[0], classes, sample_weight, class_weight, label_smoothing)
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes.tolist()[0]!r}, but a classifier needs two.")
-    objective = Objective(X, targets, len(classes), C, bool(fit_bias))
-    layout, parameters = objective.layout, objective.zeros()
-    if start is not None:
-        checks.shaped("start.weights", start.weights, (X.shape[1], len(classes)), "(features, classes)")
-        if start.classes.tolist() != classes.tolist():
-            raise ValueError("start has other classes than `classes`.")
-        parameters = layout.pack(start.weights, start.bias if fit_bias else None, objective.dtype)
-    model = Model(layout.weights(parameters), layout.bias(parameters), classes, feature_names=names)
-    if validation is not None:
-        with _blaming("validation"):
-            model.evaluate(*validation)
-    threads = None if threads is None else checks.whole_number("threads", threads, 1)
-    with using_threads(threads), Progress(progress, solver.epochs, "epoch") as bar:
-        for step, figures in enumerate(solver._minimise(objective, parameters), 1):
-            scores = () if validation is None else model.evaluate(*validation)
-            figures = figures if validation is None else objective.measure(parameters)
-            record = Record(step, time.perf_counter() - began, *figures, *scores)
-            model.history.append(record)
-            bar.advance(f"objective {record.objective:.6g}")
-            if callback is not None and callback(record):
-                break
-    model.weights, model.bias = layout.unpack(parameters)
-    return model
+class _Trainer:
+    """Checked input, to be fitted at one value of C after another."""
+
+    def __init__(
+        self, X: Any, y: ArrayLike, *, solver: Solver, l1_ratio: float, fit_bias: bool, classes: ArrayLike | None,
+        start: Model | None, validation: tuple[Any, ArrayLike] | None, callback: Callback | None,
+        progress: bool | None, threads: int | None, **weighting: Any,
+    ) -> None:  # fmt: skip
+        self._began = time.perf_counter()
+        if not isinstance(solver, Solver):
+            raise TypeError(f"solver must be Exact(...), SGD(...) or Adam(...), but is {solver!r}.")
+        if not (start is None or isinstance(start, Model)):
+            raise TypeError(f"start must be a Model, but is a {type(start).__name__}.")
+        if not (validation is None or (isinstance(validation, tuple | list) and len(validation) == 2)):
+            raise TypeError("validation must be a pair (X, y).")
+        self._solver, self._validation, self._callback, self._progress = (
+            solver,
+            validation,
+            callback,
+            progress,
+        )
+        self._l1_ratio = checks.in_range("l1_ratio", l1_ratio, 0, 1, ends="[]")
+        self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
+        self._names, self._start = column_names(X), start
+        with contextlib.nullcontext() if start is None else _blaming("start"):
+            X = checks.features(X) if start is None else start._check_columns(X)
+            if not X.shape[0]:
+                raise ValueError("X has no rows to train on.")
+            if start is not None:
+                if classes is not None and np.asarray(classes).tolist() != np.asarray(start.classes).tolist():
+                    raise ValueError("the model has other classes than `classes`.")
+                if not (np.isfinite(start.weights).all() and np.isfinite(start.bias).all()):
+                    raise ValueError("the model has weights that are not finite.")
+                classes, self._names = start.classes, self._names or start.feature_names
+            self._classes, targets = encode_targets(y, X.shape[0], classes, **weighting)
+        if len(self._classes) < 2:
+            raise ValueError(
+                f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
+            )
+        self._objective = objective = Objective(X, targets, len(self._classes), bool(fit_bias))
+        self._path: list[tuple[float, Array]] = []  # the last two fits: C, and the parameters
+        with using_threads(self._threads):
+            if validation is not None:
+                with _blaming("validation"):
+                    self._model(objective.zeros()).evaluate(*validation)
+            if isinstance(solver, Exact):
+                objective.survey()
+
+    def _model(self, parameters: Array) -> Model:
+        return Model(*self._objective.model_of(parameters), self._classes.copy(), feature_names=self._names)
+
+    def _starting_point(self, C: float) -> Array:
+        objective = self._objective
+        if not self._path:
+            return (
+                objective.zeros()
+                if self._start is None
+                else objective.parameters_of(self._start.weights, self._start.bias)
+            )
+        parameters, (last_C, last) = objective.zeros(), self._path[-1]
+        parameters[:] = last
+        if (
+            len(self._path) > 1
+            and isinstance(self._solver, Exact)
+            and self._path[0][0] < last_C < C < math.inf
+        ):
+            # Weights grow about linearly in log C.
+            (first_C, first), kept = self._path[0], last != 0
+            parameters += (last - first) * min(math.log(C / last_C) / math.log(last_C / first_C), 2.0)
+            if objective.l1:
+                parameters[~kept | (np.signbit(parameters) != np.signbit(last))] = 0
+        return parameters
+
+    def _record(self, step: int, figures: Any, parameters: Array) -> Record:
+        scores: tuple[float, ...] = ()
+        if self._validation is not None:
+            scores = self._model(parameters).evaluate(*self._validation)
+            if isinstance(self._solver, MiniBatchSolver):
+                figures = self._objective.measure(parameters)
+        return Record(step, time.perf_counter() - self._began, *figures, *scores)
+
+    def fit(self, C: float) -> Model:
+        objective, solver, history = self._objective, self._solver, list[Record]()
+        objective.penalise(C, self._l1_ratio)
+        count = (solver.epochs, "epoch") if isinstance(solver, MiniBatchSolver) else (None, "iteration")
+        with using_threads(self._threads), Progress(self._progress, *count) as bar:
+            steps, outcome = solver._minimise(objective, self._starting_point(C)), Outcome(False)
+            while True:
+                try:
+                    figures, parameters = next(steps)
+                except StopIteration as end:
+                    outcome = end.value
+                    break
+                history.append(self._record(len(history) + 1, figures, parameters))
+                bar.advance(f"objective {history[-1].objective:.6g}")
+                if self._callback is not None and self._callback(history[-1]):
+                    break
+            model = self._model(parameters)
+        model.history, model.converged = history, outcome.converged
+        self._path, self._began = [*self._path[-1:], (C, parameters)], time.perf_counter()
+        if outcome.warning:
+            warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=3)
+        return model

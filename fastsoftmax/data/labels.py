@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels import checks
 from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.packing import source_of
-from fastsoftmax.kernels.targets import Targets
+from fastsoftmax.kernels.targets import Targets, targets_of
 
 ClassWeight = Mapping[Any, float] | str | None
 _ARGMAX_ELEMENTS = 1 << 16
@@ -19,7 +18,9 @@ def as_labels(y: ArrayLike, rows: int) -> Array:
     """y as labels (rows,) or targets (rows, classes). A single column is taken as labels."""
     if checks.is_sparse(y):
         raise TypeError("y is a sparse matrix, but must be dense. Pass labels, or y.toarray().")
-    y = np.asarray(y)
+    given, y = y, checks.unmasked("y", y)
+    if y.dtype.kind == "U" and isinstance(given, list | tuple) and (y == "nan").any():
+        y = np.array(given, object)  # NumPy turns a NaN among strings into a string
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
     if y.ndim not in (1, 2) or len(y) != rows:
@@ -137,17 +138,17 @@ def encode_targets(
     if y.ndim == 2:
         known = np.arange(y.shape[1]) if known is None else known
         checks.shaped("y", y, (rows, len(known)), "a target for each row and class")
-        targets = Targets(_likeliest(checks.soft_targets(y, weights)), source_of(y), weights, smoothing)
+        targets = targets_of(_likeliest(checks.soft_targets(y, weights)), y, weights, smoothing)
     else:
         known, labels = _encode(
             y, known, None if weights is None or weights.all() else np.flatnonzero(weights)
         )
-        targets = Targets(labels, weights=weights, smoothing=smoothing)
+        targets = targets_of(labels, None, weights, smoothing)
     if class_weight is not None:
         factors = _class_factors(class_weight, known, targets)
         by_row = np.einsum("ij,j->i", y, factors) if y.ndim == 2 else factors[targets.labels]
         weights = by_row if weights is None else np.where(weights > 0, weights * by_row, 0.0)
         if not weights.any():
             raise ValueError("class_weight is zero for every class in y.")
-        targets = targets._replace(weights=weights)
+        targets = targets_of(targets.labels, targets.soft.data, weights, smoothing)
     return known, targets

@@ -12,7 +12,7 @@ from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.pool import team_for
 from fastsoftmax.kernels.packing import Order
 from fastsoftmax.kernels.passes import Round, run_pass
-from fastsoftmax.kernels.predictions import Request, run_prediction
+from fastsoftmax.kernels.predictions import PROBABILITIES, Request, run_prediction
 from fastsoftmax.kernels.rows import Rows, rows_of
 from fastsoftmax.kernels.targets import Targets
 from fastsoftmax.kernels.tiles import ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
@@ -29,7 +29,6 @@ class Sums(NamedTuple):
 
     loss: float
     errors: float
-    gradient: Any = None  # an array, if one was asked for
 
 
 class Block:
@@ -43,11 +42,16 @@ class Block:
         weights = self.targets.weights
         self.used = None if weights is None or weights.all() else np.flatnonzero(weights)
         self.count: int = X.shape[0] if self.used is None else len(self.used)
-        self.rows = self._in_order(Order(self.used, self.count))
-        entries = _SPARSE_WORK * len(X.data) / max(X.shape[0], 1) if layout.sparse else layout.features
-        self.row_work = entries * (2 * layout.classes + policy.MEMORY_WORK) + layout.classes * policy.EXP_WORK
+        self.rows = self.in_order(Order(self.used, self.count))
+        self.row_size = _SPARSE_WORK * len(X.data) / max(X.shape[0], 1) if layout.sparse else layout.features
+        self.row_work = (
+            self.row_size * (2 * layout.classes + policy.MEMORY_WORK) + layout.classes * policy.EXP_WORK
+        )
 
-    def _in_order(self, order: Order) -> Rows:
+    def row_numbers(self, positions: Array) -> Array:
+        return positions if self.used is None else self.used[positions]
+
+    def in_order(self, order: Order) -> Rows:
         return rows_of(self.X, self.layout, order, self.center)
 
     def spans(self, multiple: int = 1, extra_work: float = 0) -> Iterator[tuple[int, int]]:
@@ -59,10 +63,16 @@ class Block:
         if flaws != 0:
             checks.refuse_non_finite(self.X, self.used)
 
-    def sums(self, parameters: Array, scale: float | None = None, fit_bias: bool = True) -> Sums:
-        """Loss and errors, and unless `scale` is None, the gradient times it, in the parameters' layout."""
-        tally, scales = np.zeros(TALLY_SIZE), Scales(1.0, scale or 0.0, float(fit_bias))
-        gradient = None if scale is None else aligned_zeros(self.layout.size, parameters.dtype)
+    def _read(self, tally: Array) -> Sums:
+        self._check_scores(tally[FLAWS])
+        unit = self.targets.weight_unit
+        return Sums(float(tally[LOSS]) * unit, float(tally[ERRORS]) * unit)
+
+    def sums(
+        self, parameters: Array, gradient: Array | None = None, scale: float = 1.0, fit_bias: bool = True
+    ) -> Sums:
+        """Loss and errors. If there are rows, `gradient` is overwritten with theirs, times `scale`."""
+        tally, scales = np.zeros(TALLY_SIZE), Scales(1.0, scale * self.targets.weight_unit, float(fit_bias))
         earlier = None
         for first, end in self.spans(_SPAN_ROWS):
             if gradient is not None and first:
@@ -75,21 +85,40 @@ class Block:
             )
         if gradient is not None and earlier is not None:
             gradient += earlier
-        self._check_scores(tally[FLAWS])
-        return Sums(float(tally[LOSS]), float(tally[ERRORS]), gradient)
+        return self._read(tally)
+
+    def sample_loss(self, parameters: Array) -> float:
+        """The mean loss of a few evenly spaced rows, unweighted."""
+        numbers, tally = (
+            self.row_numbers(np.arange(0, self.count, -(-self.count // _SPAN_ROWS))),
+            np.zeros(TALLY_SIZE),
+        )
+        job, rows = (
+            Round(0, len(numbers), parameters, Scales(1.0, 1.0, 1.0), None),
+            self.in_order(Order(numbers, len(numbers), True)),
+        )
+        run_pass[parameters.dtype](
+            team_for(len(numbers) * self.row_work), rows, self.targets._replace(weights=None), job, tally
+        )
+        return float(tally[LOSS]) / len(numbers)
 
     def predict(self, parameters: Array, form: int | None) -> Array:
         """(rows, classes) numbers in one of the forms of `predictions`, or for None each row's best class."""
-        if form is None:
-            out, best = None, (result := np.empty(self.count, np.int32))
-        else:
-            out, best = (result := np.empty((self.count, self.layout.classes), parameters.dtype)), None
-        flaws = 0.0
+        shape, flaws = (self.count, self.layout.classes), 0.0
+        result = np.empty(self.count, np.int32) if form is None else np.empty(shape, parameters.dtype)
         for first, end in self.spans(_SPAN_ROWS):
-            job = Request(first, end, parameters, form or 0, out, best)
+            outputs = (None, result[first:]) if form is None else (result[first:], None)
+            job = Request(first, end, parameters, form or 0, *outputs)
             flaws += run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
         self._check_scores(flaws)
         return result
+
+    def probabilities(self, parameters: Array, first: int, end: int) -> Array:
+        """`predict` for a range of positions whose rows are known to be finite."""
+        out = np.empty((end - first, self.layout.classes), parameters.dtype)
+        job = Request(first, end, parameters, PROBABILITIES, out, None)
+        run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
+        return out
 
     def descend(self, parameters: Array, batches: Batches, rule: Rule, shuffle: Array | None) -> Sums:
         """Step through all the rows in batches, and return the running sums.
@@ -98,12 +127,10 @@ class Block:
         """
         rows, tally = self.rows, np.zeros(TALLY_SIZE)
         if shuffle is not None:
-            rows = self._in_order(
-                Order(shuffle if self.used is None else self.used[shuffle], self.count, True)
-            )
+            rows = self.in_order(Order(self.row_numbers(shuffle), self.count, True))
         gradient, size = aligned_zeros(self.layout.size, parameters.dtype), batches.size
         update_work = self.layout.size * policy.MEMORY_WORK
-        team = team_for(size * self.row_work + (update_work if rule.velocity is not None else 0))
+        team = team_for(size * self.row_work + (update_work if rule.velocity is not None or rule.l1 else 0))
         for first, end in self.spans(size, update_work):
             done = first // size
             span = batches._replace(
@@ -111,5 +138,4 @@ class Block:
                 steps_before=batches.steps_before + done,
             )  # fmt: skip
             run_batches[parameters.dtype](team, rows, self.targets, span, rule, parameters, gradient, tally)
-        self._check_scores(tally[FLAWS])
-        return Sums(float(tally[LOSS]), float(tally[ERRORS]))
+        return self._read(tally)

@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.machine.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.machine.storage import KINDS
-from fastsoftmax.kernels.packing import source_of
-from fastsoftmax.kernels.targets import Targets
+from fastsoftmax.kernels.targets import Targets, targets_of
 
 # Wide enough for targets that were rounded to float16 or to a few decimals.
 TARGET_SUM_TOLERANCE = 1e-2
@@ -31,13 +30,17 @@ def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return FLOAT32 if dtype.itemsize == 1 or (dtype.kind == "f" and dtype.itemsize <= 4) else FLOAT64
 
 
+def unmasked(name: str, value: ArrayLike) -> Array:
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
+        raise ValueError(f"{name} has masked entries. Fill or drop them first.")
+    return np.asarray(value)
+
+
 def numbers(name: str, value: ArrayLike) -> Array:
     """The value as an array of a dtype that kernels read. Such an array is not copied."""
     if is_sparse(value):
         raise TypeError(f"{name} is a sparse matrix, but must be dense. Pass {name}.toarray().")
-    if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked entries. Fill or drop them first.")
-    array = np.asarray(value)
+    array = unmasked(name, value)
     if array.dtype in KINDS:
         return array
     if array.dtype.kind not in "iufO":
@@ -152,7 +155,7 @@ def features(X: Any, name: str = "X") -> Any:
     if X.ndim != 2:
         raise ValueError(
             f"{name} must be 2-D (rows, features), but has shape {X.shape}. Reshape your data: "
-            f"{name}.reshape(1, -1) for one row, {name}.reshape(len({name}), -1) for one feature or for images."
+            "reshape(1, -1) for one row, or reshape(rows, -1) for one feature or for images."
         )
     return _checked_csr(name, X) if sparse else X
 
@@ -205,7 +208,8 @@ def _labels(y: Array, classes: int, owner: str, weights: Array | None) -> Array:
         for row in _counted(bad, weights):
             hint = " Subtract 1 if labels start at 1." if y[row] == classes else ""
             raise ValueError(
-                f"y has label {y[row]} in row {row}, but {owner} has {classes} classes (0 to {classes - 1}).{hint}"
+                f"y has label {y[row]} in row {row}, but {owner} has {classes} classes "
+                f"(0 to {classes - 1}).{hint}"
             )
         y = np.where(bad, 0, y)
     return np.ascontiguousarray(y, np.int32)
@@ -221,9 +225,9 @@ def targets(
     y, weights = numbers("y", y), sample_weights(sample_weight, rows)
     if y.ndim == 2:
         shaped("y", y, (rows, classes), f"a row of targets for each row, or shape ({rows},) for labels")
-        return Targets(None, source_of(soft_targets(y, weights)), weights, smoothing)
+        return targets_of(None, soft_targets(y, weights), weights, smoothing)
     shaped("y", y, (rows,), "one label for each row")
-    return Targets(_labels(y, classes, owner, weights), weights=weights, smoothing=smoothing)
+    return targets_of(_labels(y, classes, owner, weights), None, weights, smoothing)
 
 
 def reduction_scale(reduction: str, choices: tuple[str, ...], rows: int, weights: Array | None) -> float:

@@ -125,7 +125,7 @@ def dense_gradient(
                 start = as_bytes(residuals + (c + 2 * group) * pitch)
                 stride = residual_stride
             add_gradient(
-                residuals + c * pitch, minimum(group, part.end_class - c), pitch,
+                residuals + c * pitch, minimum(group, part.end_class - c), pitch, 1,
                 x + v * width, count, layout.pitch, taken,
                 gradient + c * layout.pitch + v * width, layout.pitch, start, stride,
             )  # fmt: skip

@@ -49,7 +49,9 @@ def run_batches(
     """
     layout, count = rows.layout, minimum(batches.size, batches.end - batches.first)
     steps = ceil_div(batches.end - batches.first, batches.size)
-    direct = not present(rule.velocity) and (count <= DIRECT_ROWS or not has_small_gradient(rows))
+    direct = (
+        not present(rule.velocity) and not rule.l1 and (count <= DIRECT_ROWS or not has_small_gradient(rows))
+    )
     for i in range(steps):
         direct = direct and batches.learning_rates[i] * rule.decay < 0.5
     space = open_workspace(team, rows, targets, count, has_small_gradient(rows) and not direct, True)
@@ -58,7 +60,7 @@ def run_batches(
     for i in range(steps):
         first, rate = batches.first + i * batches.size, batches.learning_rates[i]
         end = minimum(first + batches.size, batches.end)
-        mean = 1 / ((end - first) * batches.mean_weight)
+        mean = targets.weight_unit / ((end - first) * batches.mean_weight)
         if direct:
             decayed = factor * (1 - rate * rule.decay)
             scales = Scales(factor, -rate * mean / decayed, bias * decayed)

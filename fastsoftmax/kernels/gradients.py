@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels import checks
 from fastsoftmax.kernels.blocks import Block
-from fastsoftmax.kernels.layout import Array, lay_out
+from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
 from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.pool import team_for
 from fastsoftmax.kernels.updates import Rule, Step, run_update
@@ -54,7 +54,8 @@ def loss_and_gradient(
     """
     block, parameters = _prepare(X, y, weights, bias, sample_weight, label_smoothing)
     scale = checks.reduction_scale(reduction, ("mean", "sum"), block.count, block.targets.weights)
-    loss, _, gradient = block.sums(parameters, scale)
+    gradient = aligned_zeros(len(parameters), parameters.dtype)
+    loss = block.sums(parameters, gradient, scale).loss
     grad_weights, grad_bias = block.layout.unpack(gradient)
     return loss * scale, grad_weights, None if bias is None else grad_bias
 
@@ -82,7 +83,8 @@ def accumulate_gradient(
         checks.writable(
             "grad_bias", grad_bias, (layout.classes,), None, inputs | {"grad_weights": grad_weights}
         )
-    loss, _, gradient = block.sums(parameters, 1.0)
+    gradient = aligned_zeros(len(parameters), parameters.dtype)
+    loss = block.sums(parameters, gradient).loss
     for total, part in zip((grad_weights, grad_bias), layout.unpack(gradient), strict=True):
         if total is not None:
             total += part

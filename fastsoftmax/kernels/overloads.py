@@ -134,7 +134,7 @@ def _hard_targets(y: Any, rows: int, classes: int) -> tuple[Targets, Any]:
         if not 0 <= y[row] < classes or y[row] != int(y[row]):
             raise ValueError("y has a label that is not one of 0 to classes - 1.")
         labels[row] = y[row]
-    return Targets(pointer(labels), Source(as_bytes(0), 0, 0, 0, 0, 0, 0), as_doubles(0), 0.0), labels
+    return Targets(pointer(labels), Source(as_bytes(0), 0, 0, 0, 0, 0, 0), as_doubles(0), 0.0, 1.0), labels
 
 
 @register_jitable
@@ -147,7 +147,7 @@ def _soft_targets(y: Any, rows: int, classes: int) -> tuple[Targets, Any]:
             total += y[row, c] if y[row, c] >= 0 else np.nan
         if not abs(total - 1) <= _TARGET_SUM_TOLERANCE:
             raise ValueError("y has a row of targets that is negative or does not sum to 1.")
-    return Targets(as_labels(0), _source(y), as_doubles(0), 0.0), y
+    return Targets(as_labels(0), _source(y), as_doubles(0), 0.0, 1.0), y
 
 
 def _targets_from(y: Any) -> Any:
@@ -237,10 +237,13 @@ def _sgd_update(parameters: Any, gradient: Any, learning_rate: Any) -> Any:
             raise ValueError("gradient must have the shape of parameters.")
         if not 0 <= learning_rate < np.inf:
             raise ValueError("learning_rate must be finite and at least 0.")
-        updated, direction = _contiguous(parameters, dtype), _contiguous(gradient, dtype)
+        updated, direction = (
+            _contiguous(parameters, dtype),
+            _contiguous(gradient, dtype).copy(),
+        )  # it may overlap
         size, nothing = parameters.size, null(pointer(updated))
         step = Step(pointer(updated), pointer(direction), size, size, np.float64(learning_rate), 1)
-        _run_update(ALONE, Rule(0.0, 0.0, nothing, nothing), step)
+        _run_update(ALONE, Rule(0.0, 0.0, nothing, nothing, 0.0), step)
         keep_alive((updated, direction))
         if not contiguous:
             for index in np.ndindex(parameters.shape):

@@ -54,7 +54,7 @@ SLOT_ROWS = 2048
 BLOCK_BYTES = 16 << 20
 SPARSE_BLOCK_ROWS = 1 << 16
 # Tasks that a pass is cut into if it has the rows, and that each thread gets between two waits.
-WANTED_TASKS, TASKS_PER_THREAD = 64, 16
+WANTED_TASKS, TASKS_PER_THREAD = 32, 16
 SUM_TASK_SIZE = 1 << 13
 
 

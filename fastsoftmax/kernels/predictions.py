@@ -27,7 +27,7 @@ _TALLY_ROOM = 16
 
 
 class Request(NamedTuple):
-    """Outputs have a row for each position in the order of rows. One of them is null."""
+    """Outputs have a row for each position from `first` to `end`. One of them is null."""
 
     first: int
     end: int
@@ -47,14 +47,14 @@ def _predict_tiles(
     end = minimum(first + task_rows, job.end)
     while first < end:
         tile = tile_at(rows.layout, tiling, first, end, kept, kept + tiling.kept_size)
-        first += tile.rows
+        done, first = first - job.first, first + tile.rows
         ahead = look_ahead(rows, first, tile.rows, kept, False)
         score_tile(rows, tiling, tile, job.parameters, 1.0, as_doubles(own), ahead)
         for v in range(ceil_div(tile.rows, width)):
             scores = tile.by_class + v * width
             if present(job.best):
                 store(
-                    job.best + tile.first + v * width,
+                    job.best + done + v * width,
                     strips.best_class(strip, scores),
                     tile.rows - v * width,
                 )
@@ -64,9 +64,7 @@ def _predict_tiles(
             elif job.form == LOG_PROBABILITIES:
                 strips.log_softmax(strip, scores, strips.find_peak(strip, scores), 1.0, scores)
         if present(job.out):
-            copy_block(
-                tile.by_class, 1, pitch, job.out + tile.first * classes, classes, 1, tile.rows, classes
-            )
+            copy_block(tile.by_class, 1, pitch, job.out + done * classes, classes, 1, tile.rows, classes)
 
 
 @entry

@@ -21,6 +21,12 @@ _NO_STACK = (None, 0, 0, 0)
 _FEW_ROWS = 4
 
 
+def _axis(axis: int, z: Array) -> int:
+    if not isinstance(axis, int | np.integer):
+        raise TypeError(f"axis must be one integer, but is {axis!r}. Reshape z to cover several axes.")
+    return normalize_axis_index(axis, z.ndim)
+
+
 def _output(z: Array, out: Array | None, inputs: Mapping[str, Array | None] = {}) -> Array:
     """A new array for the result, or the caller's, which must be z itself or apart from every input."""
     if out is None:
@@ -80,7 +86,7 @@ def _softmax(z: ArrayLike, axis: int, temperature: float, out: Array | None, log
         job = (z, 0, classes, 1), (out, 0, classes, 1), None, 1, size // classes, classes
         run_softmax[z.dtype](team_for(size * policy.EXP_WORK), job, logarithm, coldness)
     else:
-        _run(run_softmax, z, normalize_axis_index(axis, z.ndim), out, None, logarithm, coldness)
+        _run(run_softmax, z, _axis(axis, z), out, None, logarithm, coldness)
     return out
 
 
@@ -101,7 +107,7 @@ def log_softmax(z: ArrayLike, axis: int = -1, *, temperature: float = 1.0, out: 
 def logsumexp(z: ArrayLike, axis: int = -1, *, keepdims: bool = False) -> Any:
     """log(sum(exp(z))) along an axis, without overflow. An empty sum gives -inf."""
     z = checks.floats("z", z)
-    axis = normalize_axis_index(axis, z.ndim)
+    axis = _axis(axis, z)
     result = np.empty(z.shape[:axis] + (1,) * bool(keepdims) + z.shape[axis + 1 :], z.dtype)
     _run(run_softmax, z, axis, None, result, True, 1.0)
     if not z.size:
@@ -116,7 +122,8 @@ def _check_loss(
     if z.ndim != 2:
         raise ValueError(f"z must be 2-D (rows, classes), but has shape {z.shape}.")
     targets = checks.targets(y, len(z), z.shape[1], "z", sample_weight, label_smoothing)
-    return z, targets, checks.reduction_scale(reduction, _REDUCTIONS, len(z), targets.weights)
+    scale = checks.reduction_scale(reduction, _REDUCTIONS, len(z), targets.weights)
+    return z, targets, scale * targets.weight_unit
 
 
 def cross_entropy(
@@ -135,7 +142,9 @@ def cross_entropy(
     z, targets, scale = _check_loss(z, y, sample_weight, label_smoothing, reduction)
     losses = np.empty(len(z), z.dtype)
     _run(run_cross_entropy, z, 1, None, losses, targets, scale)
-    return losses if reduction == "none" else z.dtype.type(losses.sum(dtype=FLOAT64) * scale)
+    if reduction != "none":
+        return z.dtype.type(losses.sum(dtype=FLOAT64) * scale)
+    return losses if scale == 1 else (losses * np.float64(scale)).astype(z.dtype)
 
 
 def cross_entropy_gradient(

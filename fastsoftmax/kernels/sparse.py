@@ -11,6 +11,14 @@ OWNED_RUN_BITS = 4
 
 
 @inlined
+def count_owners(threads: int) -> int:
+    owners = 1
+    while owners < threads:
+        owners *= 2
+    return owners
+
+
+@inlined
 def entries_of(rows: Rows, position: int) -> tuple[int, int]:
     row = row_number(rows.order, position)
     return read_index(rows.starts, rows.wide_indices, row), read_index(

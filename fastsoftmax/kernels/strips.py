@@ -11,7 +11,6 @@ from typing import NamedTuple
 from fastsoftmax.kernels.machine.compiler import Floats, Vector, inlined
 from fastsoftmax.kernels.machine.elementary import UNIT, difference_error, log1p, product_error, scaled_exp
 from fastsoftmax.kernels.machine.vectors import (
-    any_lane,
     ceil_div,
     lane_max,
     lane_numbers,
@@ -99,13 +98,8 @@ def _below_peak(score: Vector, peak: Vector) -> Vector:
 
 
 @inlined
-def _exponentiate(
-    strip: Strip, scores: Floats, peak: Vector, coldness: float, apart: bool, out: Floats
-) -> Mass:
-    """Sum exp((score - peak) * coldness). Unless out is null, store each term there, times UNIT.
-
-    Scores at the peak are counted `apart` if Mass.others is needed, or the peak may be +inf.
-    """
+def _exponentiate(strip: Strip, scores: Floats, peak: Vector, coldness: float, out: Floats) -> Mass:
+    """Sum exp((score - peak) * coldness). Unless out is null, store each term there, times UNIT."""
     zero = splat(scores, 0.0)
     rest, lost, ties = zero, zero, zero
     for block in range(ceil_div(strip.vectors, SUM_BLOCK)):
@@ -119,19 +113,12 @@ def _exponentiate(
             if rarely(coldness != 1.0):
                 scaled = x * coldness
                 x, error = scaled, product_error(x, coldness, scaled) + error * coldness
-            term = scaled_exp(x, error)
-            if rarely(apart):
-                at_peak = score == peak
-                part, ties = where(at_peak, part, part + term), where(at_peak, ties + 1.0, ties)
-                term = where(at_peak, UNIT, term)
-            else:
-                part += term
+            term, at_peak = scaled_exp(x, error), score == peak
+            part, ties = where(at_peak, part, part + term), where(at_peak, ties + 1.0, ties)
             if present(out):
-                store(out + j, term, strip.end - j)
+                store(out + j, where(at_peak, UNIT, term), strip.end - j)
         rest, lost = _add_block(rest, lost, part)
-    rest = _row_sum(strip, rest) * (1 / UNIT)
-    if rarely(apart):
-        ties = _row_sum(strip, ties)
+    rest, ties = _row_sum(strip, rest) * (1 / UNIT), _row_sum(strip, ties)
     return Mass(rest + ties, rest + maximum(ties - 1.0, 0.0))
 
 
@@ -144,7 +131,7 @@ def _normaliser(mass: Mass) -> Vector:
 @inlined
 def store_terms(strip: Strip, scores: Floats, peak: Vector, coldness: float, out: Floats) -> Vector:
     """Write softmax(scores * coldness) to out but for a factor, and return that. Out may be scores."""
-    return _normaliser(_exponentiate(strip, scores, peak, coldness, any_lane(peak == math.inf), out))
+    return _normaliser(_exponentiate(strip, scores, peak, coldness, out))
 
 
 @inlined
@@ -157,7 +144,7 @@ def rescale(strip: Strip, terms: Floats, factor: Vector) -> None:
 @inlined
 def log_softmax(strip: Strip, scores: Floats, peak: Vector, coldness: float, out: Floats) -> Vector:
     """Write log_softmax(scores * coldness) to out, unless it is null. Return logsumexp(scores)."""
-    mass = _exponentiate(strip, scores, peak, coldness, True, null(out))
+    mass = _exponentiate(strip, scores, peak, coldness, null(out))
     log_total = log1p(mass.others)
     if present(out):
         for i in range(strip.vectors):
@@ -203,7 +190,7 @@ def cross_entropy(
         target_sum, target_lost = _add_block(target_sum, target_lost, target_part)
     # Soft targets sum to 1 only roughly. Using their real sum keeps the gradient that of the loss.
     target_sum = _row_sum(strip, target_sum) if present(targets.soft) else zero + 1.0
-    mass = _exponentiate(strip, scores, peak, 1.0, True, residuals)
+    mass = _exponentiate(strip, scores, peak, 1.0, residuals)
     unweighted = targets.weight == 0.0
     if present(residuals):
         factor, weight = _normaliser(mass) * target_sum, targets.weight * scale

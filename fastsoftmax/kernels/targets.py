@@ -1,10 +1,12 @@
 """What the rows should have predicted, and how it reaches a tile."""
 
+import math
 from typing import NamedTuple
 
+from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Labels, serial
 from fastsoftmax.kernels.machine.vectors import lanes, null, present, round_up
-from fastsoftmax.kernels.packing import NO_SOURCE, Order, Source, copy_block, pack_rows, row_number
+from fastsoftmax.kernels.packing import NO_SOURCE, Order, Source, copy_block, pack_rows, row_number, source_of
 
 
 class Targets(NamedTuple):
@@ -14,6 +16,12 @@ class Targets(NamedTuple):
     soft: Source = NO_SOURCE
     weights: Doubles = None
     smoothing: float = 0.0
+    weight_unit: float = 1.0  # kernels count weights in this unit, which keeps them in float32's range
+
+
+def targets_of(labels: Array | None, soft: Array | None, weights: Array | None, smoothing: float) -> Targets:
+    unit = 1.0 if weights is None else 2.0 ** (math.frexp(weights.max(initial=0.0))[1] - 1)
+    return Targets(labels, NO_SOURCE if soft is None else source_of(soft), weights, smoothing, unit)
 
 
 @serial
@@ -24,7 +32,7 @@ def gather_targets(
     for r in range(count):
         row = row_number(order, first + r)
         labels[r] = targets.labels[row] if present(targets.labels) else -1
-        weights[r] = targets.weights[row] if present(targets.weights) else 1.0
+        weights[r] = targets.weights[row] / targets.weight_unit if present(targets.weights) else 1.0
     for r in range(count, round_up(count, lanes(weights))):
         labels[r], weights[r] = -1, 0.0
 

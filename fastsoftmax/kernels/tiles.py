@@ -28,7 +28,7 @@ from fastsoftmax.kernels.machine.vectors import (
 )
 from fastsoftmax.kernels.packing import copy_block, pack_rows
 from fastsoftmax.kernels.rows import Rows
-from fastsoftmax.kernels.sparse import sparse_gradient, sparse_scores
+from fastsoftmax.kernels.sparse import count_owners, sparse_gradient, sparse_scores
 from fastsoftmax.kernels.strips import StripTargets, across_rows
 from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_targets
 
@@ -150,11 +150,10 @@ def count_parts(layout: Layout, threads: int, like: Floats) -> int:
 
     Each entry has one owner, which adds the rows in order, so the cut does not change any bit.
     """
-    parts = 1
-    while layout.sparse and parts < threads:
-        parts *= 2
-    if layout.sparse or (threads == 1 and layout.classes <= PART_CLASSES):
-        return parts
+    if layout.sparse:
+        return count_owners(threads)
+    if threads == 1 and layout.classes <= PART_CLASSES:
+        return 1
     columns = ceil_div(layout.features, gradient_vectors(like) * lanes(like))
     return maximum(columns, 1) * ceil_div(layout.classes, PART_CLASSES)
 

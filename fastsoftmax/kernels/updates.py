@@ -13,10 +13,13 @@ from fastsoftmax.kernels.machine.vectors import (
     magnitude,
     minimum,
     present,
+    rarely,
+    splat,
     sqrt,
     store,
     where,
 )
+from fastsoftmax.kernels.orthants import shrink
 
 TASK_SIZE = 1 << 14
 ADAM_MOMENTUM, ADAM_MEMORY, ADAM_EPSILON = 0.9, 0.999, 1e-8
@@ -29,6 +32,7 @@ class Rule(NamedTuple):
     momentum: float = 0.0
     velocity: Floats = None
     squares: Floats = None
+    l1: float = 0.0  # after its step, a weight moves this many step sizes towards zero
 
 
 class Step(NamedTuple):
@@ -54,7 +58,7 @@ def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
         square_scale /= 1 - ADAM_MEMORY ** float(step.number)
     for v in range(ceil_div(minimum(TASK_SIZE, step.size - task * TASK_SIZE), width)):
         j = task * TASK_SIZE + v * width
-        left = step.size - j
+        left, pace = step.size - j, splat(step.gradient, step.learning_rate)
         parameters, direction = load(step.parameters + j, left), load(step.gradient + j, left)
         if rule.decay and j < step.penalised:
             direction = fma(parameters, rule.decay, direction)
@@ -63,11 +67,17 @@ def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
             mean = fma(load(rule.velocity + j, left), rule.momentum, direction * (1 - rule.momentum))
             _keep(rule.squares + j, square, left)
             _keep(rule.velocity + j, mean, left)
-            direction = mean / (sqrt(square * square_scale) + ADAM_EPSILON)
+            spread = sqrt(square * square_scale) + ADAM_EPSILON
+            direction, pace = mean / spread, pace / spread
         elif present(rule.velocity):
             direction = fma(load(rule.velocity + j, left), rule.momentum, direction)
             _keep(rule.velocity + j, direction, left)
-        store(step.parameters + j, fma(direction, -rate, parameters), left)
+        parameters = fma(direction, -rate, parameters)
+        if rarely(rule.l1 != 0) and j < step.penalised:
+            # Momentum lengthens a steady step, and the penalty's pull has to match it.
+            pull = rule.l1 if present(rule.squares) else rule.l1 / (1 - rule.momentum)
+            parameters = shrink(parameters, pace * pull)
+        store(step.parameters + j, parameters, left)
 
 
 @entry

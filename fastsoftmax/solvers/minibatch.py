@@ -1,7 +1,6 @@
 """Stochastic gradient descent and Adam: a fixed number of epochs of mini-batch steps."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -9,11 +8,12 @@ import numpy as np
 from fastsoftmax.kernels import checks
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.updates import ADAM_MOMENTUM, Rule
-from fastsoftmax.objective import Figures, Objective
+from fastsoftmax.objective import Objective
+from fastsoftmax.solvers.base import Outcome, Solver, Steps
 
 SCHEDULES = ("constant", "cosine", "step")
-# An objective this many times that of a blind guess is no longer noise.
-_DIVERGED = 1e6
+# A loss this many times the start's is divergence: at the end of a run, and before it, when it may yet recover.
+_LOST, _HOPELESS = 200, 1e5
 
 
 def _schedule(name: str, done: Array) -> Array:
@@ -26,7 +26,7 @@ def _schedule(name: str, done: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class MiniBatchSolver:
+class MiniBatchSolver(Solver):
     learning_rate: float
     _: KW_ONLY
     batch_size: int | None = 256
@@ -47,24 +47,34 @@ class MiniBatchSolver:
     def _rule(self, objective: Objective) -> Rule:
         raise NotImplementedError
 
-    def _minimise(self, objective: Objective, parameters: Array) -> Iterator[Figures]:
-        """Move the parameters in place, and yield each epoch's running figures."""
+    def _minimise(self, objective: Objective, parameters: Array) -> Steps:
         size = int(min(self.batch_size or objective.rows, objective.rows))
         steps, rule = math.ceil(objective.rows / size), self._rule(objective)
         random = np.random.default_rng(self.seed) if self.shuffle and steps > 1 else None
-        for epoch in range(self.epochs):
-            done = np.arange(epoch * steps, (epoch + 1) * steps) / (self.epochs * steps)
+        if rule.squares is None and self.learning_rate * objective.l2 >= 2 * (1 + rule.momentum):
+            raise FloatingPointError(
+                f"The fit would diverge: learning_rate={self.learning_rate:g} overshoots the penalty of "
+                f"C={objective.C:g}. Lower learning_rate below {1 / objective.l2:.3g}, or raise C."
+            )
+        start = max(
+            math.log(objective.layout.classes), objective.glance(parameters) if parameters.any() else 0
+        )
+        for epoch in range(1, self.epochs + 1):
+            done = np.arange((epoch - 1) * steps, epoch * steps) / (self.epochs * steps)
             rates = self.learning_rate * _schedule(self.schedule, done)
-            figures = objective.descend(parameters, size, rates, epoch * steps, rule, random)
+            figures = objective.descend(parameters, size, rates, (epoch - 1) * steps, rule, random)
+            # The running figures come before their steps, so the last steps need a look of their own.
+            last = epoch == self.epochs and math.isfinite(figures.objective)
+            loss, limit = (objective.glance(parameters), _LOST) if last else (figures.loss, _HOPELESS)
             if not (
-                figures.objective < _DIVERGED * math.log(objective.layout.classes)
-                and np.isfinite(parameters).all()
+                loss < limit * start and math.isfinite(figures.objective) and np.isfinite(parameters).all()
             ):
                 raise FloatingPointError(
-                    f"The fit diverged in epoch {epoch + 1}: the objective reached {figures.objective:.3g}. "
-                    f"Lower learning_rate (now {self.learning_rate:g}), or scale the features."
+                    f"The fit diverged in epoch {epoch}: the loss reached {loss:.3g}. "
+                    f"Lower learning_rate (now {self.learning_rate:g}), scale the features, or use Exact()."
                 )
-            yield figures
+            yield figures, parameters
+        return Outcome(False)
 
 
 @dataclass(frozen=True)

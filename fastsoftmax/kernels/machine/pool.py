@@ -208,10 +208,10 @@ builtin(_start_thread, lambda _: types.intp, _emit_start)
 @entry
 def _hire(board: Indices, worker: int) -> None:
     """Start a worker. If the system refuses the thread, its seat stays empty and the others do its share."""
-    if worker == 1:
-        board[NAP] = _new_bell(board)
     seat = board + SEATS + worker * SEAT_WORDS
     seat[BOARD], seat[NUMBER], seat[BELL] = address(board), worker, _new_bell(board)
+    if not board[NAP]:
+        board[NAP] = _new_bell(board)
     _start_thread(address(seat))
 
 
@@ -229,7 +229,7 @@ class _Pool:
                 self.board = self.board[-self.board.ctypes.data % TEAM_RANGE // 8 :]
                 self.address = self.board.ctypes.data
             while self.threads < threads:
-                self.threads += 1
+                self.threads += 1  # first, so that an interrupt cannot give one seat to two workers
                 hire(self.board, self.threads - 1)
 
 

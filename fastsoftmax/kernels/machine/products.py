@@ -80,8 +80,8 @@ def _walk(start: Value, pitch: Any, step: Value) -> Value:
     return load(start + step * pitch)
 
 
-def _walk_scalars(start: Value, step: Value) -> Value:
-    return splat(start, load_as(start + step, start.dtype))
+def _walk_scalars(start: Value, pitch: Any, step: Value) -> Value:
+    return splat(start, load_as(start + step * pitch, start.dtype))
 
 
 def _four_lane_sums(a: Value, b: Value, c: Value, d: Value) -> Value:
@@ -117,14 +117,14 @@ def add_scores(
 
 @primitive
 def add_gradient(
-    residuals: Any, classes: Any, residual_pitch: Any, x: Any, rows: Any, x_pitch: Any, vectors: Any,
-    gradient: Any, gradient_pitch: Any, ahead: Any, stride: Any,
+    residuals: Any, classes: Any, class_step: Any, row_step: Any, x: Any, rows: Any, x_pitch: Any,
+    vectors: Any, gradient: Any, gradient_pitch: Any, ahead: Any, stride: Any,
 ) -> None:  # fmt: skip
     """gradient[c] += Σ residuals[c, r] * x[r], over gradient_vectors() vectors of features or one."""
 
     def emit(class_count: int, vector_count: int) -> None:
         by_class = [
-            functools.partial(_walk_scalars, residuals + residual_pitch * c) for c in range(class_count)
+            functools.partial(_walk_scalars, residuals + class_step * c, row_step) for c in range(class_count)
         ]
         by_vector = [functools.partial(_walk, x + lanes(x) * v, x_pitch) for v in range(vector_count)]
         for c, sums in enumerate(_outer_sums(rows, by_class, by_vector, splat(x, 0), ahead, stride)):  # type: ignore[arg-type]

@@ -1,0 +1,91 @@
+"""Where the features lie and how far they spread, so that a solver need not care."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastsoftmax.kernels.blocks import Block
+from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
+from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
+from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.pool import team_for
+from fastsoftmax.kernels.packing import Order
+from fastsoftmax.kernels.rows import Rows
+
+# Any point among the rows will do as a centre, so a sample's mean serves.
+_SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22
+# Rows whose squares are summed in the working precision.
+_RUN_ROWS = 1 << 16
+
+
+def find_center(block: Block) -> Array:
+    """A typical row, in float64. In sparse X it is zero but in the columns that every row stores once."""
+    X, count = block.X, min(block.count, _SAMPLE_ROWS, max(8, int(_SAMPLE_ELEMENTS / (block.row_size + 1))))
+    rows = block.row_numbers(np.arange(count) * block.count // count)
+    center, columns = np.zeros(X.shape[1]), np.s_[:]
+    if block.layout.sparse:
+        full = _stored_once_in_every_row(X, rows)
+        sample, columns = X[rows][:, full].toarray() if len(full) else np.zeros((count, 0)), full
+    else:
+        sample = X[rows]
+    first = sample[0].astype(np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):  # a constant column must come out exactly
+        center[columns] = first + (sample - first).sum(axis=0) / count
+    return center
+
+
+def _stored_once_in_every_row(X: Any, sample: Array) -> Any:
+    full = X.indices[X.indptr[sample[0]] : X.indptr[sample[0] + 1]]
+    for row in sample[1 :: max(1, len(sample) // 16)]:
+        full = np.intersect1d(full, X.indices[X.indptr[row] : X.indptr[row + 1]])
+    wanted = np.zeros(X.shape[1], bool)
+    wanted[full] = True
+    for first in range(0, X.shape[0] if len(full) else 0, _SAMPLE_ROWS):
+        starts = X.indptr[first : first + _SAMPLE_ROWS + 1]
+        indices = X.indices[starts[0] : starts[-1]]
+        hits, rows = np.flatnonzero(wanted[indices]), len(starts) - 1
+        cells = (
+            np.searchsorted(full, indices[hits]) * rows
+            + np.searchsorted(starts - starts[0], hits, "right")
+            - 1
+        )
+        once = (np.bincount(cells, minlength=len(full) * rows).reshape(len(full), rows) == 1).all(axis=1)
+        wanted[full[~once]], full = False, full[once]
+    return np.flatnonzero(wanted)
+
+
+def _runs(block: Block, dtype: np.dtype[Any]) -> Iterator[tuple[int, Rows, Entries]]:
+    """The block's rows in runs, as the entries of a model with one class, each with a team."""
+    layout = lay_out(block.layout.features, 1, block.layout.sparse, dtype.itemsize)
+    for first in range(0, block.count, _RUN_ROWS):
+        count = min(_RUN_ROWS, block.count - first)
+        order = Order(block.row_numbers(np.arange(first, first + count)), count)
+        team = team_for(count * block.row_size * policy.MEMORY_WORK)
+        yield (
+            team,
+            block.rows._replace(order=order, layout=layout),
+            Entries(np.arange(count + 1), np.zeros(count, np.int32)),
+        )
+
+
+def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> Array:
+    """scale * Σ weight (x - centre)² for each feature."""
+    total, weights = np.zeros(block.layout.features), block.targets.weights
+    for team, rows, entries in _runs(block, dtype):
+        sums = aligned_zeros(rows.layout.size, dtype)
+        factors = np.ones(rows.order.length) if weights is None else weights[rows.order.rows]
+        run_scatter[dtype](team, rows, entries, factors * scale, True, sums)
+        total += rows.layout.weights(sums)[:, 0]
+    return total
+
+
+def row_lengths(block: Block, dtype: np.dtype[Any], metric: Array) -> Array:
+    """1 + Σ metric (x - centre)² for each position."""
+    lengths = []
+    for team, rows, entries in _runs(block, dtype):
+        lengths.append(np.empty(rows.order.length))
+        run_gather[dtype](
+            team, rows, entries, rows.layout.pack(metric[:, None], np.ones(1), dtype), True, lengths[-1]
+        )
+    return np.concatenate(lengths)

@@ -1,0 +1,187 @@
+"""A sample of the terms of the loss's Hessian, small enough to multiply by many times for one pass."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsoftmax.kernels.blocks import Block
+from fastsoftmax.kernels.curvature.correlations import Factors, Terms, run_factorise
+from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
+from fastsoftmax.kernels.curvature.preconditioning import Scaling
+from fastsoftmax.kernels.curvature.sampling import Draw, Kept, run_chances, run_draw
+from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
+from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.pool import team_for
+from fastsoftmax.kernels.packing import Order
+
+# Probabilities that are held at once while drawing.
+_HELD_PROBABILITIES = 1 << 22
+_CERTAIN_RATE = 1e30
+_GOLDEN = (math.sqrt(5) - 1) / 2
+# One entry's multiply-add waits on the cache, and costs about this many of a pass's.
+_ENTRY_WORK = 4
+
+
+class Quota(NamedTuple):
+    entries: float  # about how many to draw, besides the anchors
+    balance: Array  # for each class: those with little curvature are drawn more readily
+    first_rate: float  # a guess
+
+
+class Sketch:
+    """A row's Hessian in its scores is its weight times diag(p) - p pᵀ.
+
+    A sketch keeps some rows, and some classes of each, and scales them up by their chances of being kept.
+    With everything kept, it is the exact Hessian.
+    """
+
+    def __init__(
+        self,
+        block: Block,
+        row_numbers: Array,
+        importance: Array,
+        entries: Entries,
+        curvatures: Array,
+        rate: float,
+    ) -> None:
+        self.block, self.row_numbers, self.entries, self.rate = block, row_numbers, entries, rate
+        self.curvatures = curvatures  # each entry's place on the diagonal of its row's Hessian
+        self._importance = importance  # for each unit of the row's weight
+        self.size = len(curvatures)
+        self._rows = block.in_order(Order(row_numbers, len(row_numbers), True))
+        self._factors = np.empty(self.size)
+        per_entry = block.row_size * _ENTRY_WORK + 8 * policy.EXP_WORK
+        per_row = block.row_size * policy.MEMORY_WORK + 16 * policy.EXP_WORK
+        self.work = 2 * (self.size * per_entry + len(row_numbers) * per_row)  # of one product
+
+    def add_product(self, vector: Array, out: Array) -> None:
+        team = team_for(self.work / 2)
+        run_gather[out.dtype](team, self._rows, self.entries, vector, False, self._factors)
+        run_scatter[out.dtype](team, self._rows, self.entries, self._factors, False, out)
+
+    def add_moments(self, squared: bool, out: Array) -> None:
+        """Add Σ curvature * x, or x², into each class's weights, and Σ curvature into its bias."""
+        run_scatter[out.dtype](
+            team_for(self.work / 2), self._rows, self.entries, self.curvatures, squared, out
+        )
+
+    def factorise(
+        self, scaling: Scaling, blocks: int, rows_each: int, ridge: float, jitter: float
+    ) -> Factors:
+        """Factorise the Hessian's block for each class, or if `blocks` is 1, their mean.
+
+        A block is built from at most about `rows_each` entries, drawn by their curvature.
+        """
+        layout, dtype, classes, curvatures = (
+            self.block.layout,
+            scaling.means.dtype,
+            self.entries.classes,
+            self.curvatures,
+        )
+        places = np.repeat(np.arange(len(self.row_numbers)), np.diff(self.entries.starts))
+        if blocks > 1:
+            order = np.argsort(classes.astype(np.min_scalar_type(blocks)), kind="stable")
+            classes, places, curvatures = classes[order], places[order], curvatures[order]
+        owners, curvatures = classes % blocks, curvatures * (blocks / layout.classes)
+        if self.size > rows_each:
+            chances = _chances(owners, curvatures * self._importance[places], blocks, rows_each)
+            kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0))
+            owners, classes, places, curvatures = (
+                owners[kept],
+                classes[kept],
+                places[kept],
+                curvatures[kept] / chances[kept],
+            )
+        size, pitch = layout.features, lay_out(layout.features, 1, False, dtype.itemsize).pitch
+        factors = Factors(aligned_zeros(blocks * (size + 1) * pitch, dtype), blocks, pitch)
+        rows = self.block.in_order(Order(self.row_numbers[places], len(places), True))
+        terms = Terms(
+            np.searchsorted(owners, np.arange(blocks + 1)),
+            classes,
+            np.sqrt(curvatures),
+            scaling,
+            ridge,
+            jitter,
+        )
+        run_factorise[dtype](team_for(size**2 * (len(places) / 2 + blocks * size / 6)), rows, terms, factors)
+        return factors
+
+    def largest_move(self, step: Array) -> float:
+        """The most that a step changes any kept score against its row's anchor."""
+        if not self.size:
+            return 0.0
+        starts, plain = self.entries.starts, Entries(*self.entries[:2])
+        run_gather[step.dtype](team_for(self.work / 2), self._rows, plain, step, False, self._factors)
+        return float(abs(self._factors - np.repeat(self._factors[starts[:-1]], np.diff(starts))).max())
+
+
+def _chances(owners: Array, sizes: Array, blocks: int, each: int) -> Array:
+    """Chances in proportion to size, but at most 1, that add up to about `each` for every owner."""
+    chances, counts = np.zeros(len(sizes)), np.bincount(owners, minlength=blocks)
+    for _ in range(3):
+        sure = chances >= 1
+        left = each - np.bincount(owners, sure, blocks)
+        rates = left / np.maximum(np.bincount(owners, np.where(sure, 0, sizes), blocks), 1e-300)
+        chances = np.where(sure, 1, np.minimum(sizes * rates[owners], 1))
+    return np.where(counts[owners] > each, chances, 1)
+
+
+def _find_rate(team: int, draw: Draw, wanted: float) -> tuple[Draw, Array, Array]:
+    """A rate that draws about the wanted number of entries, and what `run_chances` finds at that rate."""
+    expected, staying, power, last = np.empty(draw.rows), np.empty(draw.rows), 0.7, None
+    rate = _CERTAIN_RATE if draw.rows * (draw.classes - 1) <= wanted else draw.rate
+    for _ in range(8):
+        draw = draw._replace(rate=rate)
+        run_chances[draw.balance.dtype](team, draw, expected, staying)
+        count = float(expected.sum())
+        if not count or 0.85 < count / wanted < 1.15 or (count < wanted and rate == _CERTAIN_RATE):
+            break
+        if last is not None:  # the count grows as a power of the rate
+            power = min(1.0, max(0.05, math.log(count / last[1]) / math.log(rate / last[0])))
+        last = rate, count
+        rate = min(rate * math.exp(min(math.log(wanted / count) / power, 30)), _CERTAIN_RATE)
+    return draw, expected, staying
+
+
+def draw_entries(block: Block, parameters: Array, importance: Array, quota: Quota, scale: float) -> Sketch:
+    """Sketch the block's Hessian, times `scale`. `importance` has a number for each position."""
+    classes, rate = block.layout.classes, quota.first_rate
+    step = math.ceil(block.count / math.ceil(block.count * max(classes, 16) / _HELD_PROBABILITIES))
+    parts: list[tuple[Any, ...]] = []
+    for first in range(0, block.count, step):
+        probabilities = block.probabilities(parameters, first, min(first + step, block.count))
+        count, team = len(probabilities), team_for(probabilities.size * policy.EXP_WORK)
+        anchors, share = np.full(count, -1, np.int32), count / block.count
+        draw = Draw(count, classes, probabilities, importance[first:], quota.balance, anchors, rate)
+        draw, expected, staying = _find_rate(team, draw, quota.entries * share)
+        offsets, rate = _offsets(first, count), draw.rate
+        places = np.flatnonzero(offsets < staying)
+        staying, rows = staying[places], block.row_numbers(first + places)
+        kept = Kept(len(places), places, staying, offsets[places] / staying)
+        sizes = 1 + np.maximum(expected[places] / staying + kept.offsets, 1).astype(np.int64)
+        starts, row_weights = (
+            _starts(sizes),
+            1.0 if block.targets.weights is None else block.targets.weights[rows],
+        )
+        entries = Entries(
+            starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), scale * row_weights / staying
+        )
+        curvatures = np.empty(starts[-1])
+        run_draw[parameters.dtype](team, draw, kept, entries, curvatures)
+        parts.append((rows, importance[first + places] / row_weights, curvatures, sizes, *entries[1:]))
+    whole = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    rows, importance, curvatures, sizes, *fields = whole
+    return Sketch(block, rows, importance, Entries(_starts(sizes), *fields), curvatures, rate)
+
+
+def _starts(sizes: Array) -> Array:
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def _offsets(first: int, count: int) -> Array:
+    """Evenly spread numbers between 0 and 1 that have no short period."""
+    spread = np.arange(first + 1, first + count + 1) * _GOLDEN
+    return spread - np.floor(spread)

@@ -1,0 +1,194 @@
+"""Products with X that touch only listed (row, class) entries of the scores."""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.algebra import add_multiple
+from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Indices, Labels, entry, inlined
+from fastsoftmax.kernels.machine.pool import parallel, team_size
+from fastsoftmax.kernels.machine.vectors import (
+    allocate,
+    ceil_div,
+    clear,
+    doubled,
+    fma,
+    lane_sum,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    present,
+    release,
+    splat,
+    store,
+)
+from fastsoftmax.kernels.packing import Source, pack_rows
+from fastsoftmax.kernels.rows import Rows
+from fastsoftmax.kernels.sparse import OWNED_RUN_BITS, column_at, count_owners, entries_of, value_at
+
+# Rows that are packed together: few enough to stay in the first-level cache.
+GROUP_ROWS = 4
+TASKS_PER_THREAD = 8
+# A thread's share of a dense row is at least this many vectors.
+LEAST_SHARE = 4
+
+
+class Entries(NamedTuple):
+    """The row at position i has the entries from starts[i] up to starts[i + 1]."""
+
+    starts: Indices
+    classes: Labels
+    probabilities: Doubles = None  # with these two, each row has a Hessian: see `Sketch`
+    weights: Doubles = None  # for each row
+
+
+@inlined
+def _dense_dot(x: Floats, line: Floats, size: int) -> float:
+    total, width = splat(doubled(x), 0.0), lanes(doubled(x))
+    for v in range(size // width):
+        total = fma(load(doubled(x + v * width)), load(doubled(line + v * width)), total)
+    if size % width:
+        return lane_sum(total) + lane_sum(load(x + (size - lanes(x))) * load(line + (size - lanes(x))))
+    return lane_sum(total)
+
+
+@inlined
+def _square(x: Floats, size: int) -> None:
+    for v in range(size // lanes(x)):
+        store(x + v * lanes(x), load(x + v * lanes(x)) * load(x + v * lanes(x)))
+
+
+@inlined
+def _bend(entries: Entries, first: int, end: int, weight: float, scores: Doubles) -> None:
+    """Multiply one row's scores by weight * (diag(p) - p pᵀ), without cancellation when the first p is near 1."""
+    anchor, mean = scores[first], 0.0
+    for e in range(first + 1, end):
+        mean += entries.probabilities[e] * (scores[e] - anchor)
+    for e in range(first, end):
+        scores[e] = weight * entries.probabilities[e] * ((scores[e] - anchor) - mean)
+
+
+@parallel
+def _gather_rows(
+    task: int, worker: int, task_rows: int, rows: Rows, entries: Entries, vector: Floats, squared: bool,
+    scratch: Floats, out: Doubles,
+) -> None:  # fmt: skip
+    layout, first = rows.layout, task * task_rows
+    end, size = (
+        minimum(first + task_rows, rows.order.length),
+        ceil_div(layout.features, lanes(vector)) * lanes(vector),
+    )
+    for i in range(first, end):
+        start, stop = entries.starts[i], entries.starts[i + 1]
+        for e in range(start, stop):
+            out[e] = vector[layout.bias_start + entries.classes[e]]
+        if layout.sparse:
+            first_value, end_value = entries_of(rows, i)
+            for stored in range(first_value, end_value):
+                column = column_at(rows, stored)
+                value, line = value_at(rows, stored, column), vector + column * layout.pitch
+                value = value * value if squared else value
+                for e in range(start, stop):
+                    out[e] += value * line[entries.classes[e]]
+        else:
+            tile = scratch + worker * GROUP_ROWS * size
+            if (i - first) % GROUP_ROWS == 0:
+                pack_rows(rows.values, rows.order, i, minimum(GROUP_ROWS, end - i), rows.center, tile, size)
+            x = tile + (i - first) % GROUP_ROWS * size
+            if squared:
+                _square(x, size)
+            for e in range(start, stop):
+                out[e] += _dense_dot(x, vector + entries.classes[e] * layout.pitch, size)
+        if present(entries.weights):
+            _bend(entries, start, stop, entries.weights[i], out)
+
+
+@entry
+def run_gather(team: int, rows: Rows, entries: Entries, vector: Floats, squared: bool, out: Doubles) -> None:
+    """out = each entry's score under a vector of parameters, with x² for x if `squared`.
+
+    If the entries have weights, each row's scores are then multiplied by its Hessian.
+    """
+    count, layout = rows.order.length, rows.layout
+    scratch = allocate(vector, 0 if layout.sparse else team_size(team) * GROUP_ROWS * layout.pitch)
+    task_rows = maximum(ceil_div(count, TASKS_PER_THREAD * team_size(team)), 1)
+    _gather_rows(team, ceil_div(count, task_rows), task_rows, rows, entries, vector, squared, scratch, out)
+    release(scratch)
+
+
+@parallel
+def _scatter_sparse(
+    owner: int,
+    worker: int,
+    owners: int,
+    rows: Rows,
+    entries: Entries,
+    factors: Doubles,
+    squared: bool,
+    out: Floats,
+) -> None:
+    for i in range(rows.order.length):
+        first_value, end_value = entries_of(rows, i)
+        for stored in range(first_value, end_value):
+            column = column_at(rows, stored)
+            if (column >> OWNED_RUN_BITS) & (owners - 1) == owner:
+                value, line = value_at(rows, stored, column), out + column * rows.layout.pitch
+                value = value * value if squared else value
+                for e in range(entries.starts[i], entries.starts[i + 1]):
+                    line[entries.classes[e]] += value * factors[e]
+
+
+@parallel
+def _scatter_dense(
+    owner: int, worker: int, size: int, rows: Rows, entries: Entries, factors: Doubles, squared: bool,
+    scratch: Floats, out: Floats,
+) -> None:  # fmt: skip
+    """Sum `size` features apart from `out`, where prefetchers would fight over the neighbour's lines."""
+    layout, whole, width, left = rows.layout, rows.values, lanes(out), owner * size
+    share = Source(
+        whole.data + left * whole.column_step, whole.kind, whole.itemsize, whole.rows,
+        minimum(size, whole.columns - left), whole.row_step, whole.column_step,
+    )  # fmt: skip
+    center, vectors = (
+        rows.center + left if present(rows.center) else rows.center,
+        ceil_div(share.columns, width),
+    )
+    tile = scratch + worker * (GROUP_ROWS + layout.classes) * size
+    sums = tile + GROUP_ROWS * size
+    clear(sums, layout.classes * size)
+    for i in range(rows.order.length):
+        if i % GROUP_ROWS == 0:
+            pack_rows(share, rows.order, i, minimum(GROUP_ROWS, rows.order.length - i), center, tile, size)
+        x = tile + i % GROUP_ROWS * size
+        if squared:
+            _square(x, vectors * width)
+        for e in range(entries.starts[i], entries.starts[i + 1]):
+            add_multiple(sums + entries.classes[e] * size, factors[e], x, 0, share.columns)
+    for c in range(layout.classes):
+        add_multiple(out + c * layout.pitch + left, 1.0, sums + c * size, 0, share.columns)
+
+
+@entry
+def run_scatter(
+    team: int, rows: Rows, entries: Entries, factors: Doubles, squared: bool, out: Floats
+) -> None:
+    """Add factor * (x, 1) into each entry's class of `out`, with x² for x if `squared`.
+
+    Each thread owns some features and adds the rows in order, so their number changes no bit.
+    """
+    layout, width = rows.layout, lanes(out)
+    if layout.sparse:
+        owners = count_owners(team_size(team))
+        _scatter_sparse(team, owners, owners, rows, entries, factors, squared, out)
+    else:
+        size = maximum(ceil_div(layout.features, team_size(team) * width), LEAST_SHARE) * width
+        owners = ceil_div(layout.features, size)
+        scratch = allocate(out, owners * (GROUP_ROWS + layout.classes) * size)
+        _scatter_dense(team, owners, size, rows, entries, factors, squared, scratch, out)
+        release(scratch)
+    totals = allocate(factors, layout.classes)
+    clear(totals, layout.classes)
+    for e in range(entries.starts[rows.order.length]):
+        totals[entries.classes[e]] += factors[e]
+    for c in range(layout.classes):
+        out[layout.bias_start + c] += totals[c]
+    release(totals)

@@ -1,0 +1,231 @@
+"""An approximate Hessian: a sketch to multiply by, and a preconditioner made from it.
+
+What is built, and how often, follows from counted work and never from a clock, so that a fit repeats exactly.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsoftmax.data.sketch import Quota, Sketch
+from fastsoftmax.kernels.algebra import combine, dot, team_of
+from fastsoftmax.kernels.curvature.correlations import Factors, run_decorrelate
+from fastsoftmax.kernels.curvature.preconditioning import (
+    FIRST_HALF,
+    SECOND_HALF,
+    WHOLE,
+    Ridge,
+    Scaling,
+    run_prepare,
+    run_ridge,
+    run_scale,
+)
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.machine.pool import team_for
+from fastsoftmax.kernels.orthants import run_mask
+from fastsoftmax.objective import CALL_WORK, Objective
+
+# A sketch has this many entries for each parameter, unless its product would then cost too much of a pass.
+ENTRIES_PER_PARAMETER = 8
+SHARE_OF_SCORES, SHARE_OF_ROWS = 0.03, 0.7
+LEAST_ENTRIES, MOST_ENTRIES = 4096, 4_000_000
+# Correlations are factorised when the Hessian's trace is this many times the penalty, and they fit.
+ILL_CONDITIONED = 1e4
+FACTOR_BYTES = 256 << 20
+ROWS_PER_FEATURE = 5
+# Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
+JITTER = {4: 2e-6, 8: 1e-13}
+# A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
+EXTRA_DAMPING = 10
+
+
+class Progress(NamedTuple):
+    """Where conjugate gradients stand. The model's decrease so far is half the energy."""
+
+    steps: int
+    energy: float
+    gain: float  # the last step's share of the energy
+    first_size: float  # of the residual, squared, under the preconditioner
+    size: float
+    residual: Array
+
+
+class Curvature:
+    """The Hessian's stand-in at some recent point of one objective, under any penalty."""
+
+    sketch: Sketch
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, layout = objective, objective.layout
+        self._scaling = self._in_use = Scaling(objective.zeros(), objective.zeros())
+        self._vectors = [objective.zeros() for _ in range(4)]
+        self.factors = Factors()
+        useful = ENTRIES_PER_PARAMETER * (layout.features + 1) * layout.classes
+        cheap = objective.rows * max(SHARE_OF_SCORES * layout.classes, SHARE_OF_ROWS)
+        balance = 1 / np.maximum(objective.shares * layout.classes, 1e-9)
+        self._quota = Quota(
+            min(max(min(useful, cheap), LEAST_ENTRIES), MOST_ENTRIES), balance.astype(objective.dtype), 1.0
+        )
+        self._since_sketch, self._since_factors = math.inf, 0.0
+        self._value = math.inf
+        self._mean = 0.0  # curvature of one class's bias
+        self._independence = 1.0  # the share of a feature's spread that the others do not explain
+        self.product_work = 0.0
+
+    def spend(self, work: float) -> None:
+        self._since_sketch += work
+        self._since_factors += work
+
+    def enlarge(self) -> None:
+        """Draw more entries from now on."""
+        self._quota = self._quota._replace(entries=min(2 * self._quota.entries, MOST_ENTRIES))
+
+    @property
+    def exists(self) -> bool:
+        return self.product_work > 0
+
+    @property
+    def apply_work(self) -> float:
+        layout = self._objective.layout
+        return 3 * self._objective.vector_work + (
+            8 * layout.classes * layout.features**2 if self.factors.blocks else 0
+        )
+
+    @property
+    def step_work(self) -> float:
+        """Of one step of conjugate gradients."""
+        return self.product_work + self.apply_work + 5 * self._objective.vector_work
+
+    def is_due(self, value: float) -> bool:
+        """Whether a new sketch would repay its cost, now that the objective has this value."""
+        cost = (
+            self._objective.pass_work
+            + 2 * self.product_work
+            + 12 * self._objective.vector_work
+            + 20 * CALL_WORK
+        )
+        return self._since_sketch >= cost * (1 if value < 0.98 * self._value else 4)
+
+    def refresh(self, parameters: Array, value: float, damping: float) -> None:
+        objective, classes = self._objective, self._objective.layout.classes
+        self.sketch = sketch = objective.sketch(parameters, self._quota)
+        self.product_work, self._since_sketch, self._value = sketch.work + 2 * CALL_WORK, 0.0, value
+        by_class = np.bincount(sketch.entries.classes, sketch.curvatures, classes)
+        self._mean = float(by_class.mean())
+        # Below this curvature the penalty outweighs a class's Hessian, so it needs no more entries.
+        floor = objective.l2 / max(objective.total_spread, 1e-300) + 1e-9 * self._mean + 1e-300
+        balance = np.maximum((self._mean + floor) / (by_class + floor), 1).astype(objective.dtype)
+        self._quota = Quota(self._quota.entries, balance, sketch.rate)
+        blocks = self._blocks_due()
+        if blocks or not self.factors.blocks:
+            self._rescale(damping * (0 if blocks else EXTRA_DAMPING if self.repays_solving else 1))
+        if blocks:
+            self._factorise(blocks)
+
+    @property
+    def repays_solving(self) -> bool:
+        """Whether steps on the sketch are cheap enough to be worth more than steps on the objective."""
+        return self.step_work < 0.4 * self._objective.pass_work + 300 * CALL_WORK
+
+    def _blocks_due(self) -> int:
+        """Correlation matrices to build now: one for each class once as much work has been done without."""
+        objective, (features, classes, *_) = self._objective, self._objective.layout
+        if not self.factors.blocks and self._mean * objective.total_spread <= ILL_CONDITIONED * objective.l2:
+            return 0
+        fitting = FACTOR_BYTES // ((features + 16) ** 2 * objective.dtype.itemsize)
+        terms = min(self._rows_each, self.sketch.size / classes)
+        work, allowed = features**2 * (terms / 2 + features / 3), objective.pass_work + 1000 * CALL_WORK
+        if objective.l1:  # they are built anew whenever a weight reaches or leaves zero
+            return classes if classes <= fitting and classes * work < allowed else 0
+        if classes <= fitting and classes * work < max(self._since_factors, 3 * allowed):
+            return classes
+        shared = features**2 * (min(self._rows_each, self.sketch.size) / 2 + features / 3)
+        worth = max(self._since_factors, 10 * allowed if not self.factors.blocks else 0)
+        return int(fitting >= 1 and shared < worth and (not self.factors.blocks or classes > fitting))
+
+    @property
+    def _rows_each(self) -> int:
+        return ROWS_PER_FEATURE * self._objective.layout.features + 1000
+
+    def _ridge(self, damping: float) -> Ridge:
+        return Ridge(self._objective.l2, damping * self._mean * self._independence, self._objective.spreads)
+
+    def _rescale(self, damping: float) -> None:
+        objective, ridge = self._objective, self._ridge(damping)
+        for squared, sums in enumerate(self._scaling):
+            sums.fill(0)
+            self.sketch.add_moments(bool(squared), sums)
+        bias = self._scaling.roots[objective.layout.bias_start :]
+        totals = objective.layout.bias(self._scaling.roots) + ridge.damping
+        bias[:] = 0
+        if objective.fit_bias:
+            np.divide(1, totals, out=bias[: len(totals)], where=totals > 1e-30)
+        run_prepare[bias.dtype](team_of(self._scaling.roots), objective.layout, ridge, bias, self._scaling)
+        np.sqrt(bias, out=bias)
+        self._in_use = self._scaling
+
+    def _factorise(self, blocks: int) -> None:
+        objective, features = self._objective, self._objective.layout.features
+        self.factors = Factors()  # free the old ones first
+        self.factors = self.sketch.factorise(
+            self._in_use, blocks, self._rows_each, objective.l2, JITTER[objective.dtype.itemsize]
+        )
+        inverses = self.factors.matrices.reshape(blocks, features + 1, -1)[:, features, :features]
+        self._independence = 1 / max(float(np.square(inverses).mean()), 1.0) if features else 1.0
+        if (
+            blocks > 1
+            or self._objective.layout.classes * (features + 16) ** 2 * objective.dtype.itemsize > FACTOR_BYTES
+        ):
+            self._since_factors = 0.0
+
+    def hold_still(self, a: Array, b: Array) -> None:
+        """Keep solutions at zero in the weights where both a and b are zero."""
+        if self._in_use is self._scaling:
+            self._in_use = Scaling(self._scaling.means, self._objective.zeros())
+        run_mask[a.dtype](team_of(a), self._objective.layout, a, b, self._scaling.roots, self._in_use.roots)
+        if self.factors.blocks:
+            self._factorise(self.factors.blocks)
+
+    def precondition(self, vector: Array, out: Array) -> None:
+        layout, level, scale = self._objective.layout, not self._objective.l1, run_scale[out.dtype]
+        team = team_of(out)
+        if self.factors.blocks:
+            scale(team, layout, self._in_use, FIRST_HALF, level, vector, out)
+            run_decorrelate[out.dtype](team_for(self.apply_work - 3 * CALL_WORK), layout, self.factors, out)
+        scale(team, layout, self._in_use, SECOND_HALF if self.factors.blocks else WHOLE, level, vector, out)
+        self.spend(self.apply_work)
+
+    def multiply(self, vector: Array, damping: float, out: Array) -> None:
+        run_ridge[out.dtype](team_of(out), self._objective.layout, self._ridge(damping), vector, out)
+        self.sketch.add_product(vector, out)
+        self.spend(self.product_work + 5 * self._objective.vector_work)
+
+    def conjugate_gradients(self, target: Array, damping: float, out: Array) -> Iterator[Progress]:
+        """Improve out, from zero, towards Hessian⁻¹ target, for as long as the caller asks."""
+        residual, preconditioned, direction, bent = self._vectors
+        combine(residual, 1.0, target)
+        self.precondition(residual, direction)
+        size = first_size = dot(residual, direction)
+        steps, energy = 0, 0.0
+        while size > 0:
+            self.multiply(direction, damping, bent)
+            # Along a direction that the sketch finds flat, go far but not without end.
+            length = size / max(dot(direction, bent), 1e-12 * size)
+            combine(out, length, direction, 1.0, out if steps else None)
+            combine(residual, -length, bent, 1.0, residual)
+            self.precondition(residual, preconditioned)
+            steps, energy, gain = steps + 1, energy + length * size, length * size
+            size, last_size = dot(residual, preconditioned), size
+            yield Progress(steps, energy, gain, first_size, max(size, 0.0), residual)
+            combine(direction, size / last_size, direction, 1.0, preconditioned)
+        if not steps:
+            out.fill(0)
+
+    def solve(self, target: Array, damping: float, most_steps: int, out: Array) -> None:
+        """out = Hessian⁻¹ target, as well as a sketch deserves."""
+        for state in self.conjugate_gradients(target, damping, out):
+            settled = state.size < 0.06 * state.first_size and state.steps * state.gain < 0.5 * state.energy
+            if settled or state.steps >= most_steps or state.size < 1e-8 * state.first_size:
+                return

@@ -1,0 +1,201 @@
+"""The solver that finds the optimum without tuning."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+
+from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.algebra import dot
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.objective import Objective
+from fastsoftmax.solvers.base import Outcome, Solver, Steps
+from fastsoftmax.solvers.curvature import Curvature
+from fastsoftmax.solvers.memory import Memory
+from fastsoftmax.solvers.orthant import keep_signs
+from fastsoftmax.solvers.search import Point, Stride, search
+from fastsoftmax.solvers.stopping import examine, penalty_bound
+
+# The least gap that each size of float can show.
+LEAST_TOL = {4: 1e-10, 8: 1e-15}
+# The promise is 10 tol. A proof may use this many, an estimate this many, and the bias's rounding the rest.
+PROVED, ESTIMATED, ROUNDED = 6, 2, 3
+# First-order steps go on while each takes this share off the objective. Newton's would be wild so early.
+EARLY_FALL = 0.2
+# Examinations in a row that may fail without halving the gap, or find it small but the step unsteady.
+MOST_STALLS, MOST_DRIFTS = 12, 25
+
+
+@dataclass(frozen=True)
+class Exact(Solver):
+    """Run to the optimum: until (f - f*) / f* is about `tol`, and at most ten times that."""
+
+    _: KW_ONLY
+    tol: float = 1e-6
+    max_iter: int = 1000
+
+    def __post_init__(self) -> None:
+        checks.in_range("tol", self.tol, 0, 1)
+        checks.whole_number("max_iter", self.max_iter, 1)
+
+    def _minimise(self, objective: Objective, parameters: Array) -> Steps:
+        from_scratch = not parameters.any()
+        descent = _Descent(objective, objective.prepare_start(parameters), from_scratch)
+        tol = max(self.tol, LEAST_TOL[objective.dtype.itemsize])
+        for _ in range(self.max_iter):
+            outcome = descent.iterate(tol)
+            yield descent.here.figures, descent.here.parameters
+            if outcome is not None:
+                break
+        else:
+            return _failure(
+                objective,
+                f"it used all of max_iter={self.max_iter} iterations. Raise max_iter or tol, or lower C.",
+            )
+        if outcome.converged and tol > self.tol:
+            return _out_of_digits(objective, f"tol={self.tol:g} is too small to check")
+        allowed = ROUNDED * tol * descent.here.figures.objective
+        if outcome.converged and objective.rounding_loss(descent.here.parameters) > allowed:
+            return _failure(
+                objective,
+                "the features lie so far from zero that a float32 bias cannot hold the optimum. "
+                "Subtract their means, or pass X as float64.",
+            )
+        return outcome
+
+
+def _failure(objective: Objective, reason: str) -> Outcome:
+    return Outcome(False, f"The fit at C={objective.C:g} has not converged: {reason}")
+
+
+def _out_of_digits(objective: Objective, symptom: str) -> Outcome:
+    remedy = "Pass X as float64, raise tol" if objective.dtype.itemsize == 4 else "Raise tol"
+    return _failure(objective, f"{symptom} in {objective.dtype}. {remedy}, or lower C.")
+
+
+def _separable(objective: Objective) -> Outcome:
+    return _failure(
+        objective,
+        "the classes can be separated, so without a penalty no finite weights are best. Set a finite C.",
+    )
+
+
+class _Descent:
+    """L-BFGS around a sketch of the Hessian. Where the sketch is cheap to solve, that is a Newton method."""
+
+    def __init__(self, objective: Objective, parameters: Array, from_scratch: bool) -> None:
+        self.objective, self.memory = objective, Memory(objective)
+        if objective.curvature is None:
+            objective.curvature = Curvature(objective)
+        self.curvature: Curvature = objective.curvature
+        self.here, self._there = Point(objective, parameters), Point(objective, objective.zeros())
+        self._direction, self._remainder, self._solved = (objective.zeros() for _ in range(3))
+        self.here.measure()
+        self._values = [self.here.figures.objective]
+        self._early, self._stale = from_scratch, True
+        # A full first step overshoots into confident mistakes, where there is no curvature to steer by.
+        self._length = 0.5 if from_scratch else 1.0
+        self._caution = 1.0
+        self._fall = 1.0 if from_scratch else 0.01  # the last step's predicted decrease, over the objective
+        self._examine_below = ESTIMATED if from_scratch else math.inf  # in units of tol
+        self._least_gap, self._stalls, self._drifts = math.inf, 0, 0
+
+    @property
+    def _damping(self) -> float:
+        """As a share of the curvature. It keeps early steps where the sketch holds, and fades with the gap."""
+        return self._caution * math.sqrt(min(self._fall, 1.0))
+
+    def iterate(self, tol: float) -> Outcome | None:
+        """Take a step, and give the outcome if it is the last."""
+        objective, moved = self.objective, self._step()
+        figures, unpenalised = self.here.figures, not (objective.l1 or objective.l2)
+        if unpenalised and figures.error == 0 and objective.certain and figures.loss < tol:
+            return _separable(objective)
+        if (
+            self._fall < 1e3 * tol
+            and penalty_bound(objective, self.here.steepest) <= PROVED * tol * figures.objective
+        ):
+            return Outcome(True)
+        if moved and self._fall > min(self._examine_below, ESTIMATED) * tol:
+            return None
+        verdict = examine(
+            objective, self.curvature, self.here, ESTIMATED * tol * figures.objective, self._direction
+        )
+        if verdict.steady:
+            return Outcome(True)
+        if verdict.settled:  # some rows' curvature is still fading, and may hide a slope beneath it
+            self._drifts += 1
+        else:
+            gap = verdict.gap / figures.objective
+            self._stalls = 0 if gap < self._least_gap / 2 else self._stalls + 1
+            self._least_gap = gap if not self._stalls else self._least_gap
+            self._examine_below = ESTIMATED * min(1.0, max(self._fall / max(gap, tol), 1e-3))
+        if objective.l1:
+            keep_signs(objective, self.curvature, self.here, self._damping, self._most_steps, self._direction)
+        stride = self._move(1.0, 0.2 if verdict.settled else 0.9)
+        if stride is None or stride.length < 0.3:
+            self.curvature.enlarge()
+        if verdict.settled and (stride is None or self._drifts > MOST_DRIFTS):
+            return _separable(objective) if unpenalised else Outcome(True)
+        if self._stalls > MOST_STALLS:
+            return _out_of_digits(objective, "the objective has stopped falling")
+        return None
+
+    @property
+    def _most_steps(self) -> int:
+        """Of conjugate gradients for one direction."""
+        return max(
+            3 if self.objective.pass_work > 1e8 else 20,
+            int(3 * self.objective.pass_work / self.curvature.step_work),
+        )
+
+    def _step(self) -> bool:
+        curvature, here, memory, l1 = self.curvature, self.here, self.memory, self.objective.l1
+        value = here.figures.objective
+        if self._early and len(self._values) > 3:
+            self._early = self._values[-3] - value > 2 * EARLY_FALL * value
+        waiting = self._early and curvature.exists and curvature.repays_solving
+        if self._stale or (curvature.is_due(value) and not waiting):
+            curvature.refresh(here.parameters, value, self._damping)
+            if curvature.repays_solving:  # the pairs tell of curvature that is older than the sketch
+                memory.pairs = 0
+        if l1:
+            curvature.hold_still(here.parameters, here.steepest)
+        newton, scale = curvature.repays_solving and not self._early, 1.0
+        if newton and l1:
+            memory.pairs = 0
+        memory.unwind(here.steepest, self._remainder)
+        if newton:
+            curvature.solve(self._remainder, self._damping, self._most_steps, self._solved)
+        else:
+            if memory.pairs:
+                change, product = memory.latest()
+                curvature.precondition(change, self._solved)
+                scale = min(product / max(dot(change, self._solved), 1e-300), 1e6)
+            curvature.precondition(self._remainder, self._solved)
+        memory.rewind(self._solved, scale, self._direction)
+        if newton and l1:
+            keep_signs(self.objective, curvature, here, self._damping, self._most_steps, self._direction)
+
+        length, self._length, corrected = self._length, 1.0, memory.pairs > 1
+        stride = self._move(length, 0.9)
+        self._stale = stride is None
+        if stride is None:
+            memory.pairs = 0
+            return False
+        ratio = stride.last_slope / stride.first_slope
+        if newton or not curvature.repays_solving:
+            self._caution *= (
+                3 if stride.length < length and self._caution < 1e3 else 0.5 if ratio > 0.05 else 1
+            )
+        if newton and not corrected and not l1 and ratio > 0:  # as curvature fades, Newton's steps fall short
+            self._length = min(max(stride.length / max(1 - ratio, 0.1), 1.0), 2.0)
+        return True
+
+    def _move(self, length: float, flatness: float) -> Stride | None:
+        stride = search(self.here, self._direction, length, flatness, self._there, self.memory.spare())
+        if stride is not None:
+            self.here, self._there = self._there, self.here
+            self.memory.keep(stride.last_slope - stride.first_slope)
+            self.curvature.spend(stride.trials * self.objective.pass_work + self.memory.work)
+            self._values.append(self.here.figures.objective)
+            self._fall = -stride.first_slope / 2 / max(self._values[-1], 1e-300)
+        return stride
