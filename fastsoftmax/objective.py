@@ -130,7 +130,9 @@ class Objective:
             raise ValueError(f"X's column {column} has values whose squares overflow. Scale it down.")
         self.spreads, self.total_spread = spreads, float(spreads.sum())
         if self.layout.sparse:
-            spreads = spreads * np.maximum(min(_COMMON_ROWS, self.rows) / np.maximum(scales.count_stored(block.X), 1), 1)
+            spreads = spreads * np.maximum(
+                min(_COMMON_ROWS, self.rows) / np.maximum(scales.count_stored(block.X), 1), 1
+            )
         self.reaches = self._padded(spreads)
         totals = class_totals(targets, classes)
         self.shares = (1 - targets.smoothing) * totals / totals.sum() + targets.smoothing / classes

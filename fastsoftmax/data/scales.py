@@ -29,9 +29,13 @@ def find_center(block: Block) -> Array:
         sample, columns = X[rows][:, full].toarray() if len(full) else np.zeros((count, 0)), full
     else:
         sample = X[rows]
-    first = sample[0].astype(np.float64)
-    with np.errstate(invalid="ignore", over="ignore"):  # a constant column must come out exactly
-        center[columns] = first + (sample - first).sum(axis=0) / count
+    # The mean is held among ordinary values. An outlier would drag it off, and subtracting it would then
+    # round the other rows' digits away. This also gives a constant column exactly.
+    few = np.sort(sample[:: max(1, count // 15)], axis=0)
+    with np.errstate(invalid="ignore", over="ignore"):
+        center[columns] = np.clip(
+            sample.mean(axis=0, dtype=np.float64), few[len(few) // 8], few[-1 - len(few) // 8]
+        )
     return center
 
 

@@ -11,7 +11,7 @@ from fastsoftmax.kernels.blocks import Block
 from fastsoftmax.kernels.curvature.coordinates import Columns, Quadratic, run_columns, run_sweep
 from fastsoftmax.kernels.curvature.correlations import Factors, Terms, run_factorise
 from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
-from fastsoftmax.kernels.curvature.preconditioning import Scaling
+from fastsoftmax.kernels.curvature.preconditioning import Ridge, Scaling
 from fastsoftmax.kernels.curvature.sampling import Draw, Kept, run_chances, run_draw
 from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
 from fastsoftmax.kernels.machine import policy
@@ -53,7 +53,9 @@ class Sketch:
         row_numbers: Array,
         importance: Array,
         entries: Entries,
-        curvatures: Array, rate: float, dtype: np.dtype[Any],
+        curvatures: Array,
+        rate: float,
+        dtype: np.dtype[Any],
     ) -> None:
         self.block, self.row_numbers, self.entries, self.rate = block, row_numbers, entries, rate
         self.curvatures = curvatures  # each entry's place on the diagonal of its row's Hessian
@@ -75,7 +77,7 @@ class Sketch:
         )
 
     def factorise(
-        self, scaling: Scaling, blocks: int, rows_each: int, ridge: float, jitter: float
+        self, scaling: Scaling, blocks: int, rows_each: int, ridge: Ridge, jitter: float
     ) -> Factors:
         """Factorise the Hessian's block for each class, or if `blocks` is 1, their mean.
 
@@ -194,7 +196,9 @@ def draw_entries(block: Block, parameters: Array, importance: Array, quota: Quot
         parts.append((rows, importance[first + places] / row_weights, curvatures, sizes, *entries[1:]))
     whole = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     rows, importance, curvatures, sizes, *fields = whole
-    return Sketch(block, rows, importance, Entries(_starts(sizes), *fields), curvatures, rate, parameters.dtype)
+    return Sketch(
+        block, rows, importance, Entries(_starts(sizes), *fields), curvatures, rate, parameters.dtype
+    )
 
 
 def _starts(sizes: Array) -> Array:

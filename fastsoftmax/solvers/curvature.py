@@ -115,14 +115,20 @@ class Curvature:
     def guess(self, value: float, damping: float) -> bool:
         """Scale for zero weights, where no sketch is needed. False if correlations are needed too."""
         objective, layout = self._objective, self._objective.layout
-        by_class = objective.shares * (1 - objective.shares) if objective.fit_bias else np.full(layout.classes, 1 / layout.classes)
+        by_class = (
+            objective.shares * (1 - objective.shares)
+            if objective.fit_bias
+            else np.full(layout.classes, 1 / layout.classes)
+        )
         self._mean = float(by_class.mean())
         # With fewer rows than weights, most of this curvature fades as the rows are fitted.
         lasting = min(1.0, objective.rows / (layout.classes * layout.features + 1))
         if self._is_ill_conditioned(lasting) and layout.features**2 * objective.dtype.itemsize < FACTOR_BYTES:
             return False
         self._scaling.means.fill(0)
-        np.multiply.outer(objective.spreads, by_class, out=layout.weights(self._scaling.roots), casting="same_kind")
+        np.multiply.outer(
+            objective.spreads, by_class, out=layout.weights(self._scaling.roots), casting="same_kind"
+        )
         layout.bias(self._scaling.roots)[:] = by_class
         self._finish_scaling(damping * (1 if layout.sparse else EXTRA_DAMPING))
         self.product_work = objective.sketch_work(self._quota.entries)
@@ -145,7 +151,11 @@ class Curvature:
         self._quota = Quota(self._quota.entries, balance, sketch.rate)
         blocks = 0 if sparing and self.factors.blocks > 1 and not self.is_cheap else self._blocks_due()
         if blocks or not self.factors.blocks:
-            self._rescale(damping * (0 if blocks else EXTRA_DAMPING if self.repays_solving else 1))
+            if blocks:  # dear factors outlast the damping, so they are built without it
+                damping *= bool(self.factors.blocks) and self.is_cheap
+            elif self.repays_solving:
+                damping *= EXTRA_DAMPING
+            self._rescale(damping)
         if blocks:
             self._factorise(blocks)
 
@@ -157,7 +167,9 @@ class Curvature:
     @property
     def repays_solving(self) -> bool:
         """Whether steps on the sketch are cheap enough to be worth more than steps on the objective."""
-        return self.step_work < 0.4 * self._objective.pass_work or (self.is_cheap and (bool(self.factors.blocks) or self._objective.layout.size < FEW_PARAMETERS))
+        return self.step_work < 0.4 * self._objective.pass_work or (
+            self.is_cheap and (bool(self.factors.blocks) or self._objective.layout.size < FEW_PARAMETERS)
+        )
 
     def _blocks_due(self) -> int:
         """Correlation matrices to build now: one for each class once as much work has been done without."""
@@ -190,6 +202,7 @@ class Curvature:
 
     def _finish_scaling(self, damping: float) -> None:
         objective, ridge = self._objective, self.ridge(damping)
+        self._scaled_ridge = ridge
         bias = self._scaling.roots[objective.layout.bias_start :]
         totals = objective.layout.bias(self._scaling.roots) + ridge.damping
         bias[:] = 0
@@ -203,7 +216,7 @@ class Curvature:
         objective, features = self._objective, self._objective.layout.features
         self.factors = Factors()  # free the old ones first
         self.factors = self.sketch.factorise(
-            self._in_use, blocks, self._rows_each, objective.l2, JITTER[objective.dtype.itemsize]
+            self._in_use, blocks, self._rows_each, self._scaled_ridge, JITTER[objective.dtype.itemsize]
         )
         inverses = self.factors.matrices.reshape(blocks, features + 1, -1)[:, features, :features]
         self._independence = 1 / max(float(np.square(inverses).mean()), 1.0) if features else 1.0
@@ -256,10 +269,17 @@ class Curvature:
         if not steps:
             out.fill(0)
 
-    def solve(self, target: Array, damping: float, out: Array) -> None:
+    def solve(self, target: Array, damping: float, out: Array, *, closely: bool = False) -> None:
         """out = Hessian⁻¹ target, as well as a sketch deserves."""
-        most_steps = max(20 if self.is_cheap or self._objective.l1 else 3, 3 * self._objective.pass_work / self.step_work)
+        looseness = 0.02 if closely else 0.25
+        most_steps = max(
+            80 if self.is_cheap or closely else 20 if self._objective.l1 else 3,
+            3 * self._objective.pass_work / self.step_work,
+        )
         for state in self.conjugate_gradients(target, damping, out):
-            settled = state.size < 0.06 * state.first_size and state.steps * state.gain < 0.5 * state.energy
+            settled = (
+                state.size < looseness**2 * state.first_size
+                and state.steps * state.gain < 2 * looseness * state.energy
+            )
             if settled or state.steps >= most_steps or state.size < 1e-8 * state.first_size:
                 return

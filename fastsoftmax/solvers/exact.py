@@ -20,8 +20,9 @@ LEAST_TOL = {4: 1e-10, 8: 1e-15}
 PROVED, ESTIMATED, ROUNDED = 6, 2, 3
 # First-order steps go on while each takes this share off the objective. Newton's would be wild so early.
 EARLY_FALL = 0.2
-# After this many first-order steps, Newton's take over where they are cheap, and under L1 at any price.
-PATIENCE = 30
+# After so many iterations the problem counts as hard: each further step is Newton's, on a fresh and growing
+# sketch, solved closely. The first count applies where that is cheap.
+PATIENCE, LONG_PATIENCE = 30, 80
 # Examinations in a row that may fail without halving the gap, or find it small but the step unsteady.
 MOST_STALLS, MOST_DRIFTS = 12, 25
 
@@ -92,8 +93,8 @@ class _Descent:
         self._direction, self._remainder, self._solved = (objective.zeros() for _ in range(3))
         self.here.measure()
         self._values = [self.here.figures.objective]
-        self._early = from_scratch
-        self._sketched = False
+        self._early, self._careful = from_scratch, False
+        self._sketched, self._examined_value = False, math.inf
         self._stale = not (from_scratch and self.curvature.guess(self._values[0], 1.0))
         # A full first step overshoots into confident mistakes, where there is no curvature to steer by.
         self._length = 0.5 if from_scratch else 1.0
@@ -129,7 +130,9 @@ class _Descent:
             self._drifts += 1
         else:
             gap = verdict.gap / figures.objective
-            self._stalls = 0 if gap < self._least_gap / 2 else self._stalls + 1
+            falling = figures.objective < (1 - 10 * tol) * self._examined_value
+            self._stalls = 0 if falling or gap < self._least_gap / 2 else self._stalls + 1
+            self._examined_value = figures.objective
             self._least_gap = gap if not self._stalls else self._least_gap
             self._examine_below = ESTIMATED * min(1.0, max(self._fall / max(gap, tol), 1e-3))
         if objective.l1 and not suits_coordinates(objective, self.curvature):
@@ -145,9 +148,8 @@ class _Descent:
 
     def _wants_newton(self) -> bool:
         objective, curvature = self.objective, self.curvature
-        if objective.l1 and curvature.factors.blocks:  # their steps are of no use unless signs are kept
-            return True
-        if len(self._values) > PATIENCE and (objective.l1 or curvature.is_cheap):
+        # Under L1, a step through correlations is of no use unless it keeps the signs.
+        if self._careful or (objective.l1 and (curvature.factors.blocks or len(self._values) > PATIENCE)):
             return True
         return not self._early and (curvature.repays_solving or suits_coordinates(objective, curvature))
 
@@ -160,7 +162,7 @@ class _Descent:
             curvature.hold_still(here.parameters, here.steepest)
         memory.unwind(here.steepest, self._remainder)
         if newton:
-            curvature.solve(self._remainder, self._damping, self._solved)
+            curvature.solve(self._remainder, self._damping, self._solved, closely=self._careful)
         else:
             if memory.pairs:
                 change, product = memory.latest()
@@ -173,28 +175,36 @@ class _Descent:
         curvature, memory, value = self.curvature, self.memory, self.here.figures.objective
         if self._early and len(self._values) > 3:
             self._early = self._values[-3] - value > 2 * EARLY_FALL * value
+        if len(self._values) > (PATIENCE if curvature.is_cheap else LONG_PATIENCE):
+            self._careful = True
         if self._wants_newton():
-            due = curvature.is_due(value) or bool(self.objective.l1) or not self._sketched
+            due = curvature.is_due(value) or bool(self.objective.l1) or self._careful or not self._sketched
         else:
-            due = curvature.is_due(value) and not (self._early and (curvature.repays_solving or curvature.is_cheap))
+            due = curvature.is_due(value) and not (
+                self._early and (curvature.repays_solving or curvature.is_cheap)
+            )
+        if self._careful and len(self._values) % 5 == 0:
+            curvature.enlarge()
         if self._stale or due:
             self._sketched = True
             curvature.refresh(self.here.parameters, value, self._damping)
-            if curvature.repays_solving:  # the pairs tell of curvature that is older than the sketch
+            if (
+                curvature.repays_solving or self._careful
+            ):  # the pairs tell of curvature that is older than the sketch
                 memory.pairs = 0
         newton, length, self._length = self._wants_newton(), self._length, 1.0
         self._find_direction(newton)
         stride = self._move(length, 0.9)
         self._stale = stride is None
         if stride is None:
-            memory.pairs = 0
+            memory.pairs, self._caution = 0, min(max(100 * self._caution, 1.0), 1e3)
             return False
         ratio = stride.last_slope / stride.first_slope
         if newton or not (curvature.repays_solving or curvature.is_cheap):
-            if stride.length < length or (newton and ratio < -0.5):
+            if stride.length < length or (newton and ratio < -0.5 and not self._careful):
                 self._caution = min(self._caution * min(max(0.7 * length / stride.length, 2), 5), 1e3)
             elif ratio > 0.05:
-                self._caution /= 2
+                self._caution /= 4 if self._careful else 2
         return True
 
     def _move(self, length: float, flatness: float) -> Stride | None:

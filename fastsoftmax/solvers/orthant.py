@@ -35,21 +35,32 @@ def descend_coordinates(
     model = Quadratic(
         len(listed) + biases,
         np.append(slopes + sides * objective.l1, layout.bias(gradient)[:biases]),
-        np.append(ridge.spreads[listed // layout.pitch] * np.float64(ridge.damping) + ridge.penalty, [ridge.damping] * biases),
+        np.append(
+            ridge.spreads[listed // layout.pitch] * np.float64(ridge.damping) + ridge.penalty,
+            [ridge.damping] * biases,
+        ),
         np.append(np.where(sides > 0, -now, -np.inf), [-np.inf] * biases),
         np.append(np.where(sides < 0, -now, np.inf), [np.inf] * biases),
     )
-    listed, step, total = np.append(listed, layout.bias_start + np.arange(biases)), np.zeros(model.length), 0.0
+    listed, step, total = (
+        np.append(listed, layout.bias_start + np.arange(biases)),
+        np.zeros(model.length),
+        0.0,
+    )
     direction.fill(0)
     for fall in curvature.sketch.sweeps(listed, model, step):
         direction[listed], total = step, total + fall
         yield total, fall
 
 
-def newton_step(objective: Objective, curvature: Curvature, here: Point, damping: float, direction: Array) -> None:
+def newton_step(
+    objective: Objective, curvature: Curvature, here: Point, damping: float, direction: Array
+) -> None:
     """Find a Newton step that takes no weight past zero."""
     if suits_coordinates(objective, curvature):
-        for rounds, (total, last) in enumerate(descend_coordinates(objective, curvature, here, damping, direction), 1):
+        for rounds, (total, last) in enumerate(
+            descend_coordinates(objective, curvature, here, damping, direction), 1
+        ):
             if rounds * last <= 0.1 * total or rounds >= MOST_CHEAP_ROUNDS:
                 return
     curvature.hold_still(here.parameters, here.steepest)
@@ -59,7 +70,9 @@ def newton_step(objective: Objective, curvature: Curvature, here: Point, damping
     keep_signs(objective, curvature, here, damping, direction)
 
 
-def keep_signs(objective: Objective, curvature: Curvature, here: Point, damping: float, direction: Array) -> None:
+def keep_signs(
+    objective: Objective, curvature: Curvature, here: Point, damping: float, direction: Array
+) -> None:
     """Turn a Newton direction into a step that takes no weight past zero.
 
     Merely stopping weights at zero spoils a step wherever features are correlated. So each round moves as

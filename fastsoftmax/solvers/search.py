@@ -47,6 +47,29 @@ class Stride(NamedTuple):
     trials: int
 
 
+class _Trial(NamedTuple):
+    """In units where the objective starts falling at a rate of 1."""
+
+    length: float
+    rise: float
+    falling: float  # the rate of fall there
+
+
+def _next_length(low: _Trial, high: _Trial, trials: int) -> float:
+    if high.length == math.inf:
+        return low.length * (3 if trials < 3 else 10)
+    width = high.length - low.length
+    if not math.isfinite(high.rise + high.falling):
+        return low.length + 0.1 * width
+    share = low.falling / (low.falling - high.falling)  # a secant on the slope
+    if (
+        high.falling < -4 or trials > 2
+    ):  # a wall, such as a far-out row crossing a boundary: aim where the tangents meet
+        meeting = (high.rise - low.rise + high.falling * width) / ((high.falling - low.falling) * width)
+        return low.length + width * min(0.95, max(1e-3, meeting if low.length else meeting / 2))
+    return low.length + width * min(0.9, max(0.1, share))
+
+
 def search(
     here: Point, direction: Array, length: float, flatness: float, there: Point, room: tuple[Array, Array]
 ) -> Stride | None:
@@ -57,7 +80,7 @@ def search(
     """
     (step, change), value = room, here.figures.objective
     noise = 4 * float(np.finfo(direction.dtype).eps) * value
-    low, high, low_ratio, high_ratio = 0.0, math.inf, 1.0, -1.0
+    low, high = _Trial(0.0, 0.0, 1.0), _Trial(math.inf, math.nan, math.nan)
     for trial in range(1, MOST_TRIALS + 1):
         here.advance(length, direction, there.parameters)
         first = combine(step, 1.0, there.parameters, -1.0, here.parameters, here.steepest)
@@ -69,16 +92,17 @@ def search(
             return None
         else:  # overflow, or so many weights stopped at zero that the step is uphill
             last = ratio = rise = math.nan
+        found, patient = (
+            _Trial(length, rise * length / -first if first < 0 else math.nan, ratio),
+            trial < MOST_TRIALS // 2,
+        )
         if not math.isfinite(rise + ratio):
-            high, high_ratio = length, -3.0
-        elif ratio > flatness and high == math.inf and trial < MOST_TRIALS // 3:
-            low, low_ratio = length, ratio
+            high = found
+        elif ratio > flatness and patient:
+            low = found
         elif ratio >= 0 or rise <= SUFFICIENT_DECREASE * first or (rise <= noise and ratio > -0.8):
             return Stride(length, first, last, trial)
         else:
-            high, high_ratio = length, ratio
-        if high == math.inf:
-            length *= 3
-        else:  # a secant on the slope, kept off the ends
-            length = low + (high - low) * min(0.9, max(0.1, low_ratio / (low_ratio - high_ratio)))
+            high = found
+        length = _next_length(low, high, trial)
     return None

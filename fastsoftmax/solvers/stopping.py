@@ -68,9 +68,13 @@ def _released(objective: Objective, curvature: Curvature, here: Point, step: Arr
     return dot(pull, slopes)
 
 
-def _examine_coordinates(objective: Objective, curvature: Curvature, here: Point, allowed: float, step: Array) -> Verdict:
+def _examine_coordinates(
+    objective: Objective, curvature: Curvature, here: Point, allowed: float, step: Array
+) -> Verdict:
     """The fall that coordinate descent finds, once many more rounds like the last could not matter."""
-    for rounds, (gap, last) in enumerate(descend_coordinates(objective, curvature, here, L1_DAMPING, step), 1):
+    for rounds, (gap, last) in enumerate(
+        descend_coordinates(objective, curvature, here, L1_DAMPING, step), 1
+    ):
         if gap <= allowed and gap + MOST_STEPS * last <= 2 * allowed and rounds > 2:
             return Verdict(gap + MOST_STEPS * last, True, curvature.sketch.largest_move(step) < STEADY_MOVE)
         if (gap > allowed and rounds * last <= 0.1 * gap) or rounds >= MOST_STEPS:

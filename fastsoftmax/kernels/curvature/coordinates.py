@@ -74,7 +74,9 @@ def run_sweep(
             slope += x * entries.weights[row] * entries.probabilities[e] * (moves[e] - means[row])
             curvature += x * x * curvatures[e]
         wanted = step[j] - slope / curvature if curvature > 0 else step[j]
-        wanted = model.lows[j] if wanted < model.lows[j] else model.highs[j] if wanted > model.highs[j] else wanted
+        wanted = (
+            model.lows[j] if wanted < model.lows[j] else model.highs[j] if wanted > model.highs[j] else wanted
+        )
         change, step[j] = wanted - step[j], wanted
         fall -= change * (slope + change * curvature / 2)
         for place in range(columns.starts[j], columns.starts[j + 1] if change else 0):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastsoftmax.kernels.curvature.cholesky import add_products, factorise, solve
-from fastsoftmax.kernels.curvature.preconditioning import Scaling
+from fastsoftmax.kernels.curvature.preconditioning import Ridge, Scaling
 from fastsoftmax.kernels.layout import Layout
 from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Indices, Labels, entry, inlined, serial
 from fastsoftmax.kernels.machine.pool import parallel, team_size
@@ -40,7 +40,7 @@ class Terms(NamedTuple):
     classes: Labels  # whose mean each position takes
     roots: Doubles
     scaling: Scaling  # the means; and a feature whose root is 0 is left out
-    ridge: float
+    ridge: Ridge
     jitter: float  # a share of the diagonal that is added to it, to outweigh rounding
 
 
@@ -88,7 +88,9 @@ def _build_block(
         add_products(tile, count, size, pitch, 0, size, matrix)
     scales, (start, step) = tile, _weights_of(rows.layout, block)
     for i in range(size):
-        diagonal = matrix[i * pitch + i] * (1 + terms.jitter) + terms.ridge
+        diagonal = matrix[i * pitch + i] * (1 + terms.jitter) + (
+            terms.ridge.penalty + terms.ridge.damping * terms.ridge.spreads[i]
+        )
         scales[i] = (
             1 / sqrt(diagonal)
             if diagonal > 1e-36 and (factors.blocks == 1 or terms.scaling.roots[start + i * step])
