@@ -10,7 +10,7 @@ from fastsoftmax.kernels import (
     sgd_update,
     softmax,
 )
-from fastsoftmax.model import Model
+from fastsoftmax.model import Model, load
 from fastsoftmax.solvers.base import ConvergenceWarning
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import SGD, Adam
@@ -26,6 +26,7 @@ __all__ = [
     "accumulate_gradient",
     "cross_entropy",
     "cross_entropy_gradient",
+    "load",
     "log_softmax",
     "logsumexp",
     "loss_and_gradient",

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastsoftmax import model_file
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.matrices import column_names
 from fastsoftmax.kernels import checks, predictions
 from fastsoftmax.kernels.blocks import Block
 from fastsoftmax.kernels.layout import Array, lay_out
 from fastsoftmax.kernels.targets import Targets
+from fastsoftmax.storage import PathLike
 
 
 class Record(NamedTuple):
@@ -42,6 +44,7 @@ class Model:
     feature_names: tuple[str, ...] | None = None
     converged: bool = False
     history: list[Record] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         features, classes = np.shape(self.weights)
@@ -100,3 +103,15 @@ class Model:
             block.count if targets.weights is None else targets.weights.sum(),
         )
         return Evaluation(float(sums.loss / total), float(sums.errors / total))
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to one .npz file, for `load`. A write that fails leaves the old file whole."""
+        model_file.write(
+            path, model_file.Contents(*(getattr(self, name) for name in model_file.Contents._fields))
+        )
+
+
+def load(path: PathLike) -> Model:
+    """Read what `Model.save` wrote. A truncated, foreign or newer file raises ValueError."""
+    contents = model_file.read(path)
+    return Model(**contents._asdict() | {"history": [Record(*row) for row in contents.history]})

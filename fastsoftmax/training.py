@@ -1,10 +1,11 @@
 """The trainer: check the input, build the objective, run a solver, return a Model."""
 
 import contextlib
+import functools
 import math
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import MiniBatchSolver
 
 Callback = Callable[[Record], bool | None]
+Validation = tuple[Any, ArrayLike] | tuple[Any, ArrayLike, ArrayLike | None]
 
 
 def train(
@@ -38,7 +40,7 @@ def train(
     label_smoothing: float = 0.0,
     classes: ArrayLike | None = None,
     start: Model | None = None,
-    validation: tuple[Any, ArrayLike] | None = None,
+    validation: Validation | None = None,
     callback: Callback | None = None,
     progress: bool | None = None,
     threads: int | None = None,
@@ -60,7 +62,7 @@ def train(
         label_smoothing: The share of each target that is spread over all classes.
         classes: The labels in the order of the model's columns; by default those in y, sorted.
         start: A model to continue from.
-        validation: (X, y), scored into each history record.
+        validation: (X, y) or (X, y, sample_weight), scored into each history record.
         callback: Gets each history record, and stops the fit by returning true.
         progress: Show a bar. By default: on a terminal or in a notebook, once the fit is slow.
         threads: The most threads to use.
@@ -99,6 +101,23 @@ def _checked_C(C: float) -> float:
     return checks.in_range("C", C, 0, math.inf, ends="(]")
 
 
+def _settings(
+    solver: Solver, l1_ratio: float, fit_bias: bool, *, sample_weight: ArrayLike | None,
+    class_weight: ClassWeight, label_smoothing: float,
+) -> dict[str, Any]:  # fmt: skip
+    """A fit's options, in the types that JSON has."""
+    options = {
+        name: each.item() if isinstance(each, np.generic) else each for name, each in vars(solver).items()
+    }
+    if isinstance(class_weight, Mapping):
+        class_weight = {str(label): float(weight) for label, weight in class_weight.items()}
+    return {
+        "l1_ratio": float(l1_ratio), "fit_bias": bool(fit_bias), "sample_weight": sample_weight is not None,
+        "class_weight": class_weight, "label_smoothing": float(label_smoothing),
+        "solver": {"name": type(solver).__name__, **options},
+    }  # fmt: skip
+
+
 @contextlib.contextmanager
 def _blaming(argument: str) -> Iterator[None]:
     try:
@@ -111,17 +130,17 @@ class _Trainer:
     """Checked input, to be fitted at one value of C after another."""
 
     def __init__(
-        self, X: Any, y: ArrayLike, *, solver: Solver, l1_ratio: float, fit_bias: bool, classes: ArrayLike | None,
-        start: Model | None, validation: tuple[Any, ArrayLike] | None, callback: Callback | None,
-        progress: bool | None, threads: int | None, **weighting: Any,
+        self, X: Any, y: ArrayLike, *, solver: Solver, l1_ratio: float, fit_bias: bool,
+        classes: ArrayLike | None, start: Model | None, validation: Validation | None,
+        callback: Callback | None, progress: bool | None, threads: int | None, **weighting: Any,
     ) -> None:  # fmt: skip
         self._began = time.perf_counter()
         if not isinstance(solver, Solver):
             raise TypeError(f"solver must be Exact(...), SGD(...) or Adam(...), but is {solver!r}.")
         if not (start is None or isinstance(start, Model)):
             raise TypeError(f"start must be a Model, but is a {type(start).__name__}.")
-        if not (validation is None or (isinstance(validation, tuple | list) and len(validation) == 2)):
-            raise TypeError("validation must be a pair (X, y).")
+        if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3))):
+            raise TypeError("validation must be a pair (X, y), or (X, y, sample_weight).")
         self._solver, self._validation, self._callback, self._progress = (
             solver,
             validation,
@@ -147,16 +166,26 @@ class _Trainer:
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
             )
         self._objective = objective = Objective(X, targets, len(self._classes), bool(fit_bias))
+        self._settings = functools.partial(_settings, solver, self._l1_ratio, fit_bias, **weighting)
         self._path: list[tuple[float, Array]] = []  # the last two fits: C, and the parameters
         with using_threads(self._threads):
             if validation is not None:
                 with _blaming("validation"):
-                    self._model(objective.zeros()).evaluate(*validation)
+                    self._validate(objective.zeros(), *validation)
             if isinstance(solver, Exact):
                 objective.survey()
 
     def _model(self, parameters: Array) -> Model:
         return Model(*self._objective.model_of(parameters), self._classes.copy(), feature_names=self._names)
+
+    def _validate(self, parameters: Array, X: Any, y: ArrayLike, weights: Any = None) -> tuple[float, float]:
+        return self._model(parameters).evaluate(X, y, sample_weight=weights)
+
+    def _result(self, parameters: Array, history: list[Record], converged: bool) -> Model:
+        model = self._model(parameters)
+        model.history, model.converged = history, converged
+        model.settings = {"C": float(self._objective.C), **self._settings()}
+        return model
 
     def _starting_point(self, C: float) -> Array:
         objective = self._objective
@@ -183,7 +212,7 @@ class _Trainer:
     def _record(self, step: int, figures: Any, parameters: Array) -> Record:
         scores: tuple[float, ...] = ()
         if self._validation is not None:
-            scores = self._model(parameters).evaluate(*self._validation)
+            scores = self._validate(parameters, *self._validation)
             if isinstance(self._solver, MiniBatchSolver):
                 figures = self._objective.measure(parameters)
         return Record(step, time.perf_counter() - self._began, *figures, *scores)
@@ -194,18 +223,22 @@ class _Trainer:
         count = (solver.epochs, "epoch") if isinstance(solver, MiniBatchSolver) else (None, "iteration")
         with using_threads(self._threads), Progress(self._progress, *count) as bar:
             steps, outcome = solver._minimise(objective, self._starting_point(C)), Outcome(False)
-            while True:
-                try:
-                    figures, parameters = next(steps)
-                except StopIteration as end:
-                    outcome = end.value
-                    break
-                history.append(self._record(len(history) + 1, figures, parameters))
-                bar.advance(f"objective {history[-1].objective:.6g}")
-                if self._callback is not None and self._callback(history[-1]):
-                    break
-            model = self._model(parameters)
-        model.history, model.converged = history, outcome.converged
+            try:
+                while True:
+                    try:
+                        figures, parameters = next(steps)
+                    except StopIteration as end:
+                        outcome = end.value
+                        break
+                    history.append(self._record(len(history) + 1, figures, parameters))
+                    bar.advance(f"objective {history[-1].objective:.6g}")
+                    if self._callback is not None and self._callback(history[-1]):
+                        break
+            except KeyboardInterrupt as interrupt:
+                if history:  # the command line saves it
+                    vars(interrupt)["_model_so_far"] = self._result(parameters, history, False)
+                raise
+            model = self._result(parameters, history, outcome.converged)
         self._path, self._began = [*self._path[-1:], (C, parameters)], time.perf_counter()
         if outcome.warning:
             warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=3)

@@ -1,0 +1,116 @@
+"""The model file: one versioned .npz archive, laid out as docs/model-file.md says."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.storage import PathLike, load_arrays, save_arrays
+
+FORMAT, VERSION = "fastsoftmax model", 1
+# The last two columns, which are measured only with a validation set, hold NaN for None.
+_HISTORY_COLUMNS, _ALWAYS_MEASURED = 7, 5
+_LABEL_KINDS = "biufUSMm"
+# NumPy would pickle these two dtypes, so such classes are stored plain and converted back.
+_BOXED_KINDS = ("O", "T")
+
+
+class Contents(NamedTuple):
+    """A model's fields."""
+
+    weights: Array
+    bias: Array
+    classes: Array
+    feature_names: tuple[str, ...] | None
+    converged: bool
+    history: Sequence[tuple[Any, ...]]
+    settings: dict[str, Any]
+
+
+def write(path: PathLike, contents: Contents) -> None:
+    classes = np.asarray(contents.classes)
+    boxed = classes.dtype.kind in _BOXED_KINDS
+    arrays = {
+        "format": np.array(FORMAT),
+        "version": np.array(VERSION),
+        "weights": np.asarray(contents.weights),
+        "bias": np.asarray(contents.bias),
+        "classes": _plain("classes", classes.tolist()) if boxed else classes,
+        "classes_dtype": np.array(classes.dtype.kind if boxed else ""),
+        "converged": np.array(bool(contents.converged)),
+        "history": np.array(contents.history, np.float64).reshape(-1, _HISTORY_COLUMNS),
+        "settings": np.array(json.dumps(contents.settings)),
+    }
+    if contents.feature_names:
+        arrays["feature_names"] = _plain("feature_names", list(contents.feature_names))
+    try:
+        _decode(arrays)  # a file that cannot be loaded must not replace one that can
+    except ValueError as error:
+        raise ValueError(f"The model cannot be saved: {error}") from None
+    save_arrays(path, arrays)
+
+
+def read(path: PathLike) -> Contents:
+    arrays = load_arrays(path)
+    if "format" not in arrays or arrays["format"].shape or arrays["format"].item() != FORMAT:
+        raise ValueError(f"{path} is an .npz archive, but not a fastsoftmax model.")
+    try:
+        version = _member(arrays, "version", "iu").item()
+        if version <= VERSION:
+            return _decode(arrays)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is a damaged model file: {error}") from None
+    raise ValueError(
+        f"{path} is a model file of version {version}, but this release reads up to version {VERSION}. "
+        "Upgrade fastsoftmax."
+    )
+
+
+def _plain(name: str, values: list[Any]) -> Array:
+    array = np.array(values)
+    if array.dtype.kind not in _LABEL_KINDS or array.tolist() != values:
+        raise ValueError(
+            f"The model cannot be saved: {name} must be all numbers, or all strings that do not end in NUL."
+        )
+    return array
+
+
+def _member(arrays: dict[str, Array], name: str, kinds: str, *shape: int | None) -> Array:
+    """An array of one of these dtype kinds and of this shape, in which None allows any length."""
+    if name not in arrays:
+        raise ValueError(f"it has no {name}.")
+    array = arrays[name]
+    fits = array.ndim == len(shape) and all(n in (None, m) for n, m in zip(shape, array.shape, strict=True))
+    if array.dtype.kind not in kinds or not fits:
+        raise ValueError(f"{name} cannot be {array.dtype} of shape {array.shape}.")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _decode(arrays: dict[str, Array]) -> Contents:
+    weights = _member(arrays, "weights", "fiu", None, None)
+    features, count = weights.shape
+    bias, classes = _member(arrays, "bias", "fiu", count), _member(arrays, "classes", _LABEL_KINDS, count)
+    if not count or len(np.unique(classes)) != count:
+        raise ValueError("classes must hold each label once.")
+    if (kind := _member(arrays, "classes_dtype", "U").item()) in _BOXED_KINDS:
+        classes = classes.astype(kind)
+    names = _member(arrays, "feature_names", "U", features).tolist() if "feature_names" in arrays else ()
+    settings = json.loads(_member(arrays, "settings", "U").item())
+    if not isinstance(settings, dict):
+        raise ValueError("settings must be a dict.")
+    history = _member(arrays, "history", "f", None, _HISTORY_COLUMNS)
+    if not np.isfinite(history[:, 0]).all():
+        raise ValueError("history has a step that is not a number.")
+    records = [
+        (
+            int(row[0]),
+            *row[1:_ALWAYS_MEASURED],
+            *(None if math.isnan(x) else x for x in row[_ALWAYS_MEASURED:]),
+        )
+        for row in history.tolist()
+    ]
+    converged = _member(arrays, "converged", "b").item()
+    return Contents(weights, bias, classes, tuple(names) or None, converged, records, settings)
