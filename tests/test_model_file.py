@@ -1,6 +1,7 @@
 import json
 import math
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,6 +68,11 @@ def test_a_fit_keeps_its_settings_and_plain_numpy_predicts_from_its_file(path):
         settings = json.loads(file["settings"].item())
     assert (settings["C"], settings["class_weight"]) == (math.inf, {"True": 2})
     assert settings["solver"].items() >= {"name": "SGD", "learning_rate": 0.5, "epochs": 2}.items()
+
+
+def test_a_file_of_version_1_still_loads():
+    """The fixture stands for users' files, so it is never written again."""
+    assert_same(load(Path(__file__).parent / "fixtures/model-v1.npz"), model_of())
 
 
 def test_each_model_of_a_path_has_its_own_C():
