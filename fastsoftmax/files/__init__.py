@@ -1,1 +1,6 @@
 """Readers that turn files into arrays."""
+
+from fastsoftmax.files.formats import read_data, read_labels, read_test_split, stream_data
+from fastsoftmax.files.records import Data
+
+__all__ = ["Data", "read_data", "read_labels", "read_test_split", "stream_data"]

@@ -12,6 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsoftmax.files.arrays import as_rows
+from fastsoftmax.files.limits import MAX_GZIP_RATIO
+from fastsoftmax.files.records import Data
+from fastsoftmax.files.text import GZIP_MAGIC
+
 # The first three bytes of a file give its element type; the fourth counts its dimensions.
 DTYPES = {
     b"\0\0\x08": "u1",
@@ -21,9 +26,6 @@ DTYPES = {
     b"\0\0\x0d": ">f4",
     b"\0\0\x0e": ">f8",
 }
-GZIP_MAGIC = b"\x1f\x8b"
-# Deflate spends at least two bits on a run of 258 bytes.
-MAX_GZIP_RATIO = 1032
 CHUNK_BYTES = 1 << 20
 # Names that start with a dot are other programs' records, such as macOS's "._" files.
 FILE_NAME = re.compile(
@@ -53,14 +55,28 @@ def read_idx_folder(folder: Path) -> Dataset:
     types keep their values.
     """
     pairs = _find_pairs(folder)
-    train = _read_pair(pairs["train"])
-    test = _read_pair(pairs["test"]) if "test" in pairs else None
+    train = Samples(*_read_pair(pairs["train"])[:2])
+    test = Samples(*_read_pair(pairs["test"])[:2]) if "test" in pairs else None
     if test is not None and test.X.shape[1] != train.X.shape[1]:
         raise ValueError(
             f"{pairs['test']['images']} has {test.X.shape[1]:,} pixels per image, but the training images "
             f"have {train.X.shape[1]:,}. Use files from one data set."
         )
     return Dataset(train, test)
+
+
+def read_split(folder: Path, split: str) -> Data | None:
+    """Read a folder's "train" or "test" pair, if it has that one."""
+    pair = _find_pairs(folder).get(split)
+    return None if pair is None else _read_pair(pair)
+
+
+def read_images(path: Path) -> Data:
+    """Read one file of images, scaled as a folder's are."""
+    images = read_idx(path)
+    if images.ndim < 2:
+        raise ValueError(f"{path} has shape {images.shape}, but images need two or more axes.")
+    return as_rows(path, np.divide(images, 255, dtype=np.float32) if images.dtype == np.uint8 else images)
 
 
 def read_idx(path: Path) -> NDArray[Any]:
@@ -133,16 +149,13 @@ def _find_pairs(folder: Path) -> dict[str, dict[str, Path]]:
     return pairs
 
 
-def _read_pair(pair: dict[str, Path]) -> Samples:
-    images, labels = read_idx(pair["images"]), read_idx(pair["labels"])
-    if images.ndim < 2:
-        raise ValueError(f"{pair['images']} has shape {images.shape}, but images need two or more axes.")
+def _read_pair(pair: dict[str, Path]) -> Data:
+    images, labels = read_images(pair["images"]), read_idx(pair["labels"])
     if labels.ndim != 1:
         raise ValueError(f"{pair['labels']} has shape {labels.shape}, but labels need one axis.")
-    if len(images) != len(labels):
+    if len(images.X) != len(labels):
         raise ValueError(
-            f"{pair['images']} has {len(images):,} images, but {pair['labels'].name} has {len(labels):,} "
+            f"{pair['images']} has {len(images.X):,} images, but {pair['labels'].name} has {len(labels):,} "
             "labels. Use files from one data set."
         )
-    X = images.reshape(len(images), -1)
-    return Samples(np.divide(X, 255, dtype=np.float32) if X.dtype == np.uint8 else X, labels)
+    return images._replace(y=labels)

@@ -1,0 +1,44 @@
+"""Bounds on what a file may claim, and one report for a file that a library cannot decode."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+# Deflate spends at least two bits on a run of 258 bytes.
+MAX_GZIP_RATIO = 1032
+# NumPy gives every text label the room of the longest.
+MAX_LABEL_LENGTH = 500
+MAX_LINE_LENGTH = 1 << 24
+# A sparse shape costs the file nothing, but a fit allocates for every row and feature. This is the
+# widest that feature hashing commonly goes.
+MAX_EMPTY_EXTENT = 1 << 24
+
+
+def check_sparse_extent(where: object, extent: int, unit: str, entries: int) -> None:
+    """Refuse a number of rows or features that the stored entries cannot account for."""
+    if extent > max(MAX_EMPTY_EXTENT, entries):
+        raise ValueError(
+            f"{where} claims {extent:,} {unit} for {entries:,} stored values. The limit is "
+            f"{MAX_EMPTY_EXTENT:,}, or one for each value. Number the {unit} without gaps."
+        )
+
+
+def check_fits_in_memory(path: Path, claimed: int) -> None:
+    """Refuse to unpack more bytes than the machine has."""
+    if hasattr(os, "sysconf") and claimed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise ValueError(
+            f"{path} claims {claimed:,} bytes of data, more than this machine's memory. If that is right, "
+            "save it as .npy, which is memory-mapped."
+        )
+
+
+@contextmanager
+def decoding(path: Path, kind: str) -> Iterator[None]:
+    """Wrap a library's decoder, which has no fixed set of exceptions for a damaged file."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(
+            f"{path} is truncated, damaged or not {kind} ({str(error).strip()[:200]!r}). Save it again."
+        ) from error
