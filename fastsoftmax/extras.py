@@ -1,13 +1,15 @@
-"""Import an optional dependency, or say how to install it."""
+"""Importing the optional dependencies."""
 
-import importlib
-from typing import Any
+from importlib import import_module
+from types import ModuleType
 
 
-def require(module: str, extra: str) -> Any:
-    """Return the module, which the named extra installs."""
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that an extra installs, or say how to get it."""
     try:
-        return importlib.import_module(module)
+        return import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0]
-        raise ImportError(f'This needs {package}. Install it with: pip install ".[{extra}]"') from error
+        raise ImportError(
+            f"This needs {module}, which could not be imported ({error}). "
+            f'In a clone of fastsoftmax, run: pip install ".[{extra}]"'
+        ) from error
