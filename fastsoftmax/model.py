@@ -113,5 +113,6 @@ class Model:
 
 def load(path: PathLike) -> Model:
     """Read what `Model.save` wrote. A truncated, foreign or newer file raises ValueError."""
-    contents = model_file.read(path)
-    return Model(**contents._asdict() | {"history": [Record(*row) for row in contents.history]})
+    model = Model(**model_file.read(path)._asdict())
+    model.history = [Record(*row) for row in model.history]
+    return model

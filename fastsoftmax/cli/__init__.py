@@ -1,29 +1,46 @@
 """The command line. Results go to standard output, messages to standard error."""
 
+import warnings
 from typing import Any
 
 import click
 
-from fastsoftmax import __version__
+from fastsoftmax import ConvergenceWarning, __version__
+from fastsoftmax.cli import terminal
 from fastsoftmax.cli.demo import demo
+from fastsoftmax.cli.evaluate import evaluate
+from fastsoftmax.cli.inspect import inspect
+from fastsoftmax.cli.machine import info, warmup
+from fastsoftmax.cli.predict import predict
 from fastsoftmax.cli.train import train
+
+INTERRUPTED = 130  # as a shell reports SIGINT
 
 
 class Commands(click.Group):
-    """A group that reports bad input, unreadable files and divergence without a traceback."""
+    """A group that reports warnings, bad input, unreadable files and divergence without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings(action="always", category=ConvergenceWarning):
+                warnings.showwarning = terminal.show_warning
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click exits quietly when a reader such as `head` has seen enough.
-        except (ValueError, TypeError, FloatingPointError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+        except (ValueError, TypeError, FloatingPointError, OSError, ImportError) as error:
+            raise click.ClickException("\n".join(map(terminal.plain, str(error).split("\n")))) from error
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. {error}") from error
+        except KeyboardInterrupt:
+            terminal.say("Interrupted.")
+            ctx.exit(INTERRUPTED)
 
 
-@click.group(cls=Commands, commands=[demo, train], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands,
+    commands=[train, predict, evaluate, inspect, demo, info, warmup],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="fastsoftmax")
 def main() -> None:
     """Softmax regression for multi-core CPUs."""

@@ -1,18 +1,25 @@
-"""`fastsoftmax train`: fit a model to files and print each epoch's loss and error."""
+"""`fastsoftmax train`: fit a model to a file, report on it and save it."""
 
+import functools
+import time
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
-from tqdm import tqdm
 
 import fastsoftmax
-from fastsoftmax.files.idx import Dataset, read_idx_folder
+from fastsoftmax.cli import fitting, options, plots, terminal
+from fastsoftmax.cli.datasets import Dataset, Rows, read_dataset
+from fastsoftmax.cli.outputs import check_outputs
+from fastsoftmax.data.labels import ClassWeight
+from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.model import Model, Record
+from fastsoftmax.selection import choose_C
 
-SOLVERS = {"sgd": fastsoftmax.SGD, "adam": fastsoftmax.Adam}
-COUNT = click.IntRange(min=1)
 POSITIVE = click.FloatRange(min=0, min_open=True)
+SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+SOLVER_FLAGS = ("tol", "max_iter", "learning_rate", "batch_size", "epochs", "shuffle")
 
 # Heading -> field of a history record.
 TRAIN_COLUMNS = {"train loss": "loss", "train error": "error"}
@@ -20,61 +27,151 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 
 
 @click.command()
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--solver", type=click.Choice(list(SOLVERS)), default="sgd", show_default=True, help="Method.")
+@options.data
+@click.option("-o", "--output", type=options.OUTPUT, metavar="MODEL", help="Save the model here.")
+@click.option("--label", metavar="COLUMN", help="The column of labels.  [default: the last]")
+@options.labels
+@options.drop
+@options.weight
+@options.decimal
+@click.option("--test", type=options.DATA, metavar="DATA", help="Rows to test on.")
+@click.option("--test-labels", type=options.FILE, help="A file of labels, one for each row of --test.")
+@click.option("--holdout", type=SHARE, metavar="FRACTION", help="Test on this share of each class.")
 @click.option(
-    "-C",
-    "inverse_penalty",
-    type=POSITIVE,
-    default=1.0,
-    show_default=True,
-    help="Inverse strength of the L2 penalty; inf for none.",
+    "-C", "C", default="1", callback=fitting.parse_C, metavar="NUMBER|auto", show_default=True,
+    help="Inverse strength of the penalty; inf for none; auto to cross-validate.",
+)  # fmt: skip
+@click.option(
+    "--l1-ratio", type=click.FloatRange(0, 1), default=0.0, help="0 for L2 (the default), 1 for L1."
 )
+@click.option(
+    "--class-weight", multiple=True, callback=fitting.parse_class_weight, metavar="balanced|LABEL=WEIGHT",
+    help="Weigh the classes. Repeat for more labels.",
+)  # fmt: skip
 @click.option("--bias/--no-bias", default=True, show_default=True, help="Fit a bias for each class.")
-@click.option("--learning-rate", type=POSITIVE, help="Step size.  [default: 0.1 for sgd, 0.001 for adam]")
-@click.option("--batch-size", type=COUNT, help="Rows per step.  [default: 256]")
-@click.option("--epochs", type=COUNT, help="Passes over the data.  [default: 10]")
-@click.option("--shuffle/--no-shuffle", default=True, show_default=True, help="Reorder the rows each epoch.")
-@click.option("--threads", type=COUNT, help="Threads to use.  [default: every available core]")
+@click.option("--start", type=options.FILE, metavar="MODEL", help="Continue from this model.")
+@click.option(
+    "--solver",
+    type=click.Choice(list(fitting.SOLVERS)),
+    help="[default: exact; sgd if one of its flags is given]",
+)
+@click.option("--tol", type=SHARE, help="exact: relative gap to the optimum.  [default: 1e-6]")
+@click.option("--max-iter", type=options.COUNT, help="exact: most iterations.  [default: 1000]")
+@click.option("--learning-rate", type=POSITIVE, help="sgd, adam: step size.  [default: 0.1, 0.001]")
+@click.option("--batch-size", type=options.COUNT, help="sgd, adam: rows per step.  [default: 256]")
+@click.option("--epochs", type=options.COUNT, help="sgd, adam: passes over the data.  [default: 10]")
+@click.option(
+    "--shuffle/--no-shuffle", default=None, help="sgd, adam: reorder each epoch.  [default: shuffle]"
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="Fixes the holdout, folds and shuffles.")
+@options.threads
+@click.option("--plot", type=options.OUTPUT, help="Draw the learning curves.")
+@options.as_json
 def train(
-    folder: Path, solver: str, inverse_penalty: float, bias: bool, threads: int | None, **solver_options: Any
-) -> None:
-    """Train on the MNIST-style IDX files in FOLDER.
+    path: Path, *, output: Path | None, C: float | None, l1_ratio: float, class_weight: ClassWeight,
+    bias: bool, start: Path | None, solver: str | None, seed: int, threads: int | None, plot: Path | None,
+    as_json: bool, **flags: Any,
+) -> None:  # fmt: skip
+    """Fit a model to DATA.
 
-    FOLDER holds train-images-idx3-ubyte and train-labels-idx1-ubyte, gzipped or not, and optionally the
-    t10k or test pair. Pixels are divided by 255. Loss and error are measured on the whole of each set
-    after every epoch.
+    DATA is a table (CSV, TSV, Parquet), an array (.npy, .npz, sparse .npz), LIBSVM text, or a folder of
+    MNIST-style IDX files.
     """
-    method = SOLVERS[solver](**{name: value for name, value in solver_options.items() if value is not None})
-    data = read_idx_folder(folder)
-    click.echo(_describe(data), err=True)
+    method = fitting.choose_solver(solver, seed, **{name: flags.pop(name) for name in SOLVER_FLAGS})
+    options.refuse_together({"--label": flags["label"], "--labels": flags["labels"]})
+    options.refuse_together({"--test": flags["test"], "--holdout": flags["holdout"]})
+    if flags["test_labels"] and not flags["test"]:
+        raise click.UsageError("--test-labels needs --test.")
+    check_outputs([output, plot], inputs=[path, start, flags["labels"], flags["test"], flags["test_labels"]])
+    plots.check(plot)
+    first = None if start is None else fastsoftmax.load(start)
+    data = read_dataset(path, seed=seed, start=first, **flags)
+    terminal.say(_describe(data))
 
-    X, y = data.train
-    columns = TRAIN_COLUMNS if data.test is None else TRAIN_COLUMNS | TEST_COLUMNS
-    fastsoftmax.train(
-        X,
-        y,
-        solver=method,
-        C=inverse_penalty,
-        fit_bias=bias,
+    X, y, weights = data.train
+    fit: dict[str, Any] = {
+        "solver": method, "l1_ratio": l1_ratio, "fit_bias": bias, "sample_weight": weights,
+        "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
+    }  # fmt: skip
+    began, by_epoch = time.perf_counter(), not isinstance(method, fastsoftmax.Exact)
+    if C is None:
+        C = _cross_validated_C(data.train, seed, fit)
+    if by_epoch or plot:
         # Any validation set, even one row, makes the training figures whole-set ones, not running ones.
-        validation=data.test or (X[:1], y[:1]),
-        callback=lambda record: _print_epoch(record, columns),
-        threads=threads,
-    )
+        row = 0 if weights is None else int(np.argmax(weights))
+        fit["validation"] = data.test or (X[row : row + 1], y[row : row + 1])
+    if by_epoch and not as_json:
+        fit["callback"] = functools.partial(_print_epoch, TRAIN_COLUMNS | (TEST_COLUMNS if data.test else {}))
+    try:
+        model = fastsoftmax.train(X, y, C=C, start=first, **fit)
+    except KeyboardInterrupt as interrupt:
+        so_far = getattr(interrupt, "_model_so_far", None)
+        if output and so_far and np.isfinite(so_far.weights).all() and np.isfinite(so_far.bias).all():
+            _annotate(so_far, data)
+            so_far.save(output)
+            terminal.say(f"Saved the model so far to {output}. Continue from it with --start.")
+        raise
+    seconds = time.perf_counter() - began
+
+    _annotate(model, data)
+    if output:
+        model.save(output)
+    with using_threads(threads):
+        _report(model, data, seconds, as_json=as_json, by_epoch=by_epoch)
+    terminal.say(f"Saved the model to {output}." if output else "To keep the model, add -o MODEL.")
+    if plot:
+        plots.learning_curves(plot, model.history, "epoch" if by_epoch else "iteration")
 
 
 def _describe(data: Dataset) -> str:
-    rows, features = data.train.X.shape
-    test_rows = "no" if data.test is None else f"{len(data.test.y):,}"
-    classes = len(np.unique(data.train.y))
-    return f"Read {rows:,} training rows and {test_rows} test rows: {features:,} features, {classes} classes."
+    test_rows = "no" if data.test is None else f"{data.test.used:,}"
+    column = "" if data.source.label_name is None else f", label column {data.source.label_name!r}"
+    return (
+        f"Read {data.train.used:,} training rows and {test_rows} test rows: "
+        f"{data.train.X.shape[1]:,} features, {len(data.classes):,} classes{column}."
+    )
 
 
-def _print_epoch(record: Any, columns: dict[str, str]) -> None:
+def _cross_validated_C(rows: Rows, seed: int, fit: dict[str, Any]) -> float:
+    terminal.say("Choosing C by cross-validation.")
+    C = choose_C(rows.X, rows.y, seed=seed, **fit)
+    terminal.say(f"Chose C = {C:g}.")
+    return C
+
+
+def _print_epoch(columns: dict[str, str], record: Record) -> None:
     cells = [f"{getattr(record, field):{len(heading)}.5f}" for heading, field in columns.items()]
-    # The progress bar shares the terminal, and is redrawn below the new line.
-    with tqdm.external_write_mode():
-        if record.step == 1:
-            click.echo("  ".join(["epoch", *columns, "seconds"]))
-        click.echo("  ".join([f"{record.step:5}", *cells, f"{record.seconds:7.2f}"]))
+    if record.step == 1:
+        terminal.print_line("  ".join(["epoch", *columns, "seconds"]))
+    terminal.print_line("  ".join([f"{record.step:5}", *cells, f"{record.seconds:7.2f}"]))
+
+
+def _annotate(model: Model, data: Dataset) -> None:
+    """Add what the other commands need to know of the file, and forget a stand-in validation row."""
+    source = data.source
+    model.feature_names = source.feature_names or model.feature_names
+    model.settings["data"] = {"label": source.label_name, "image_shape": source.image_shape}
+    if data.test is None:
+        model.history = [each._replace(validation_loss=None, validation_error=None) for each in model.history]
+
+
+def _report(model: Model, data: Dataset, seconds: float, *, as_json: bool, by_epoch: bool) -> None:
+    sets = {"train": data.train} | ({"test": data.test} if data.test else {})
+    scores = {name: model.evaluate(X, y, sample_weight=weights) for name, (X, y, weights) in sets.items()}
+    if as_json:
+        results = {
+            name: {"rows": sets[name].used, "loss": loss, "error": error, "accuracy": 1 - error}
+            for name, (loss, error) in scores.items()
+        }
+        terminal.print_json({
+            "features": len(model.weights), "classes": model.classes.tolist(), "settings": model.settings,
+            **results, "seconds": seconds, "converged": model.converged,
+            "history": [record._asdict() for record in model.history],
+        })  # fmt: skip
+        return
+    facts: dict[str, object] = {}
+    for name, (loss, error) in scores.items():
+        facts |= {f"{name} loss": f"{loss:.5f}", f"{name} accuracy": f"{1 - error:.2%}"}
+    facts |= {"epochs" if by_epoch else "iterations": len(model.history), "seconds": f"{seconds:.2f}"}
+    facts["converged"] = "not checked by this solver" if by_epoch else model.converged
+    terminal.print_facts(facts, err=by_epoch)  # the table of epochs has standard output to itself

@@ -1,13 +1,15 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
-from idx_files import MNIST_NAMES, write_idx_files
-from numpy.testing import assert_allclose
+from idx_files import MNIST_NAMES
+from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax
 from fastsoftmax import SGD, Adam
-from fastsoftmax.files.idx import read_idx_folder
+from fastsoftmax.cli import datasets
+from fastsoftmax.files import read_data, read_test_split
 
 # CMU 10-714, homework 0: train loss, train error, test loss and test error after each epoch.
 COURSE_TABLE = np.array(
@@ -26,15 +28,6 @@ COURSE_TABLE = np.array(
 )
 
 
-@pytest.fixture
-def folder(tmp_path):
-    """Noisy 4 × 4 images in which the label picks the brighter row."""
-    labels = np.arange(400, dtype=np.uint8) % 4
-    images = np.random.default_rng(0).integers(200, size=(400, 4, 4), dtype=np.uint8)
-    images[np.arange(400), labels] += 55
-    return write_idx_files(tmp_path, [images[:300], labels[:300], images[300:], labels[300:]])
-
-
 def figures(result):
     """Return the loss and error columns of a successful run, whose output must be the table alone."""
     assert result.exit_code == 0, result.stderr
@@ -46,18 +39,18 @@ def figures(result):
 @pytest.mark.parametrize(
     ("flags", "options"),
     [
-        ("", {"solver": SGD()}),
+        ("--solver sgd", {"solver": SGD()}),
         ("--solver adam", {"solver": Adam()}),
         ("--solver adam --learning-rate 0.05 --epochs 3", {"solver": Adam(0.05, epochs=3)}),
         ("--batch-size 7 --no-shuffle --threads 1", {"solver": SGD(batch_size=7, shuffle=False)}),
-        ("-C 0.01", {"solver": SGD(), "C": 0.01}),
-        ("-C inf --no-bias", {"solver": SGD(), "C": math.inf, "fit_bias": False}),
+        ("--solver sgd -C 0.01", {"solver": SGD(), "C": 0.01}),
+        ("--epochs 10 -C inf --no-bias", {"solver": SGD(), "C": math.inf, "fit_bias": False}),
     ],
 )
 def test_the_last_line_scores_the_model_that_the_flags_describe(run, folder, flags, options):
-    data = read_idx_folder(folder)
-    model = fastsoftmax.train(*data.train, **options)
-    train, test = model.evaluate(*data.train), model.evaluate(*data.test)
+    train_rows, test_rows = read_data(folder)[:2], read_test_split(folder)[:2]
+    model = fastsoftmax.train(*train_rows, **options)
+    train, test = model.evaluate(*train_rows), model.evaluate(*test_rows)
     table = figures(run("train", folder, *flags.split()))
     assert len(table) == len(model.history)
     assert_allclose(table[-1], [train.loss, train.error, test.loss, test.error], rtol=0, atol=1e-5)
@@ -70,14 +63,26 @@ def test_columns_are_named_and_messages_go_to_standard_error(run, folder):
 
 
 def test_training_figures_are_the_same_without_a_test_pair(run, folder):
-    with_test = figures(run("train", folder))
+    with_test = figures(run("train", folder, "--solver", "sgd"))
     for name in MNIST_NAMES[2:]:
         (folder / name).unlink()
-    assert_allclose(figures(run("train", folder)), with_test[:, :2])
+    assert_allclose(figures(run("train", folder, "--solver", "sgd")), with_test[:, :2])
 
 
 @pytest.mark.parametrize(
-    "flags", ["--solver newton", "-C 0", "--learning-rate -1", "--batch-size 0", "--epochs 0", "--threads 0"]
+    "flags",
+    [
+        "--solver newton",
+        "-C 0",
+        "-C nan",
+        "--holdout 1",
+        "--class-weight a",
+        "--class-weight a=-1",
+        "--learning-rate -1",
+        "--batch-size 0",
+        "--epochs 0",
+        "--threads 0",
+    ],
 )
 def test_a_bad_flag_is_named(run, folder, flags):
     flag, value = flags.split()
@@ -120,3 +125,125 @@ def test_fashion_mnist_reaches_the_result_in_dive_into_deep_learning(run, fashio
     train_loss, _, _, test_error = figures(run("train", fashion_folder, *flags.split()))[-1]
     assert train_loss < 0.5
     assert 1 - test_error == pytest.approx(0.83, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("", {}),
+        ("--l1-ratio 1 -C 0.1", {"l1_ratio": 1, "C": 0.1}),
+        ("--class-weight balanced", {"class_weight": "balanced"}),
+        ("--class-weight 007=3 --class-weight NA=0.5", {"class_weight": {"007": 3, "NA": 0.5}}),
+        ("--tol 1e-3 --max-iter 50", {"solver": fastsoftmax.Exact(tol=1e-3, max_iter=50)}),
+    ],
+)
+def test_the_saved_model_is_the_one_that_the_flags_describe(run, table, flags, options):
+    result = run("train", "table.csv", "-o", "model.npz", *flags.split())
+    saved, expected = fastsoftmax.load("model.npz"), fastsoftmax.train(table[[*"abc"]], table.kind, **options)
+    assert_allclose(saved.weights, expected.weights, atol=1e-8)
+    assert (saved.feature_names, saved.classes.tolist()) == (("a", "b", "c"), ["007", "7", "NA"])
+    assert saved.settings.items() >= expected.settings.items()
+    assert "120 training rows and no test rows: 3 features, 3 classes, label column 'kind'" in result.stderr
+    assert result.stdout.splitlines()[-1].split() == ["converged", "yes"]
+
+
+def test_columns_get_their_roles_in_the_training_and_test_files(report, table):
+    table["w"], table["id"] = np.arange(120) % 3, [f"row {i}" for i in range(120)]
+    table.to_csv("train.csv", index=False)
+    table[["id", "w", "kind", "c", "b", "a"]].to_csv("test.csv", index=False)
+    found = report(
+        "train", "train.csv", "--label", "kind", "--drop", "id", "--weight", "w", "--test", "test.csv"
+    )
+    rows = table[[*"abc"]], table.kind
+    expected = fastsoftmax.train(*rows, sample_weight=table.w).evaluate(*rows, sample_weight=table.w)
+    assert found["train"] == found["test"]
+    assert (found["train"]["rows"], found["train"]["loss"]) == (80, pytest.approx(expected.loss))
+
+
+def test_arrays_take_their_labels_from_files(run, report, table):
+    np.save("X.npy", table[[*"abc"]])
+    np.save("y.npy", table.kind.to_numpy(str))
+    np.save("short.npy", np.arange(5))
+    found = report("train", "X.npy", "--labels", "y.npy", "--test", "X.npy", "--test-labels", "y.npy")
+    assert found["test"]["loss"] == pytest.approx(report("train", "table.csv")["train"]["loss"])
+    assert "--labels" in run("train", "X.npy").stderr
+    assert "--test-labels" in run("train", "X.npy", "--labels", "y.npy", "--test", "X.npy").stderr
+    assert "has 5 labels, but X.npy has 120 rows" in run("train", "X.npy", "--labels", "short.npy").stderr
+
+
+def test_a_holdout_is_stratified_and_shares_X(run, table):
+    data = datasets.read_dataset(
+        Path("table.csv"), labels=None, test=None, test_labels=None, holdout=0.25, seed=0, start=None
+    )
+    assert data.train.X is data.test.X
+    assert_array_equal(data.train.weights + data.test.weights, 1)
+    assert table.kind[data.test.weights > 0].value_counts().tolist() == [15, 10, 5]
+
+
+def test_a_holdout_is_scored_after_each_epoch_and_leaves_a_lone_row_to_training(report, table):
+    table.loc[0, "kind"] = "lone"
+    table.to_csv("table.csv", index=False)
+    found = report("train", "table.csv", "--holdout", 0.9, "--epochs", 2, "-C", "inf")
+    assert ("lone" in found["classes"], found["settings"]["C"]) == (True, "inf")
+    assert found["history"][-1]["validation_loss"] == pytest.approx(found["test"]["loss"])
+    assert found["history"][-1]["loss"] == pytest.approx(found["train"]["loss"])
+
+
+def test_C_auto_is_the_cross_validated_choice(report, table):
+    found = report("train", "table.csv", "-C", "auto")
+    assert found["settings"]["C"] == fastsoftmax.selection.choose_C(table[[*"abc"]], table.kind)
+
+
+def test_a_fit_from_its_own_optimum_is_shorter(report, table, model):
+    table[["c", "a", "b", "kind"]].to_csv("other.csv", index=False)
+    found = report("train", "other.csv", "--start", "model.npz")
+    assert len(found["history"]) < len(model.history)
+    assert found["train"]["loss"] == pytest.approx(model.history[-1].loss, rel=1e-3)
+
+
+def test_no_convergence_is_a_plain_message(run, table):
+    result = run("train", "table.csv", "--max-iter", 1)
+    assert "\nWarning: The fit at C=1 has not converged" in result.stderr
+    assert (result.exit_code, result.stdout.split()[-2:]) == (0, ["converged", "no"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--solver exact --epochs 3", "takes no --epochs"),
+        ("--solver exact --no-shuffle", "takes no --no-shuffle"),
+        ("--solver sgd --tol 0.1", "takes no --tol"),
+        ("--tol 0.1 --epochs 3", "--tol, --epochs"),
+        ("--holdout 0.2 --test table.csv", "--test and --holdout"),
+        ("--holdout 0.001", "none to test on"),
+        ("--label a --drop kind", "'a' has 120 different values in 120 rows"),
+        ("--class-weight 07=2", "--class-weight has label '07'"),
+        ("-o table.csv", "is an input"),
+        ("-o absent/model.npz", "Cannot write absent/model.npz"),
+        ("-o both.png --plot both.png", "two outputs"),
+        ("--plot curves.doc", "must end in"),
+        ("--start table.csv", "not an .npz"),
+    ],
+)
+def test_a_mistake_is_named_before_training(run, table, monkeypatch, flags, message):
+    monkeypatch.delattr(fastsoftmax, "train")
+    result = run("train", "table.csv", *flags.split())
+    assert result.exit_code in (1, 2)
+    assert message in result.stderr
+    assert list(Path().iterdir()) == [Path("table.csv")]
+
+
+def test_a_file_of_an_input_folder_is_not_overwritten(run, folder):
+    assert "is an input" in run("train", folder, "-o", MNIST_NAMES[1]).stderr
+
+
+@pytest.mark.parametrize("solver", ["exact", "sgd"])
+def test_ctrl_c_saves_the_model_so_far(run, table, monkeypatch, solver):
+    def interrupt(bar, note):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fastsoftmax.progress.Progress.advance", interrupt)
+    result = run("train", "table.csv", "--solver", solver, "-o", "model.npz")
+    saved = fastsoftmax.load("model.npz")
+    assert (result.exit_code, saved.converged, saved.feature_names) == (130, False, ("a", "b", "c"))
+    assert saved.evaluate(table[[*"abc"]], table.kind).loss == pytest.approx(saved.history[-1].loss)

@@ -1,0 +1,92 @@
+"""`fastsoftmax evaluate`: how well a model labels a file, overall and class by class."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+import fastsoftmax
+from fastsoftmax import files
+from fastsoftmax.cli import options, plots, terminal
+from fastsoftmax.cli.datasets import label_if_present, labels_of, noted, refuse_mismatch
+from fastsoftmax.cli.labels import class_indices, texts
+from fastsoftmax.cli.metrics import Tally
+from fastsoftmax.cli.outputs import check_outputs
+from fastsoftmax.cli.scoring import score_file
+from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.machine.policy import using_threads
+
+
+@click.command()
+@options.model
+@options.data
+@click.option("--label", metavar="COLUMN", help="The column of labels.  [default: as in training]")
+@options.labels
+@options.drop
+@options.weight
+@options.decimal
+@options.test_split
+@options.threads
+@click.option("--plot", type=options.OUTPUT, help="Draw the confusion matrix.")
+@options.as_json
+def evaluate(
+    model_path: Path, path: Path, labels: Path | None, threads: int | None, plot: Path | None, as_json: bool,
+    test_split: bool, **reading: Any,
+) -> None:  # fmt: skip
+    """Measure a model's loss, error, precision and recall on DATA."""
+    options.refuse_together({"--label": reading["label"], "--labels": labels})
+    check_outputs([plot], inputs=[model_path, path, labels])
+    plots.check(plot)
+    model = fastsoftmax.load(model_path)
+    if labels is None and reading["label"] is None:
+        reading["label"] = label_if_present(path, noted(model, "label"), model.feature_names, reading)
+    with using_threads(threads):
+        tally = _tally(model, path, labels, test_split=test_split, **reading)
+    if as_json:
+        terminal.print_json(tally.report())
+    else:
+        _print(tally.report())
+    if plot:
+        plots.confusion_matrix(plot, tally.confusions, texts(model.classes))
+
+
+def _tally(model: fastsoftmax.Model, path: Path, labels: Path | None, **reading: Any) -> Tally:
+    tally, given = Tally(model.classes), None if labels is None else files.read_labels(labels)
+    for first, scores, y, weights in score_file(model, path, labelled=labels is None, **reading):
+        if labels is not None and given is not None:
+            y = given[first : first + len(scores)]
+            if len(y) < len(scores):
+                refuse_mismatch(labels, len(given), path, "more")
+        y = labels_of(y, path)
+        truth = class_indices(y, model.classes, labels or path, first_row=first)
+        weights = checks.sample_weights(weights, len(y))
+        tally.add(scores, truth, np.ones(len(y)) if weights is None else weights.astype(np.float64))
+    if labels is not None and given is not None:
+        refuse_mismatch(labels, len(given), path, tally.rows)
+    return tally
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.2%}"
+
+
+def _print(report: dict[str, Any]) -> None:
+    terminal.print_facts({
+        "rows": f"{report['rows']:,}", "loss": f"{report['loss']:.5f}", "error": _percent(report["error"]),
+        "accuracy": _percent(report["accuracy"]), "top-5 accuracy": _percent(report["top_5_accuracy"]),
+    })  # fmt: skip
+    classes = [
+        (
+            each["label"],
+            _percent(each["precision"]) or "-",
+            _percent(each["recall"]) or "-",
+            f"{each['support']:,.9g}",
+        )
+        for each in report["classes"]
+    ]
+    terminal.print_table(["class", "precision", "recall", "support"], classes, align="<>>>")
+    if confusions := [
+        (each["label"], each["predicted"], f"{each['count']:,.9g}") for each in report["confusions"]
+    ]:
+        terminal.print_table(["class", "taken for", "count"], confusions, align="<<>")

@@ -1,0 +1,73 @@
+"""The flags of `train` that describe the fit, as the library's arguments."""
+
+import dataclasses
+import math
+from typing import Any
+
+import click
+import numpy as np
+
+from fastsoftmax import SGD, Adam, Exact
+from fastsoftmax.cli.labels import class_indices
+from fastsoftmax.data.labels import ClassWeight
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.solvers.base import Solver
+
+SOLVERS: dict[str, Any] = {"exact": Exact, "sgd": SGD, "adam": Adam}
+
+
+def choose_solver(name: str | None, seed: int, **flags: Any) -> Solver:
+    """The named solver; without a name, the first that takes every flag given."""
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    for candidate in [name] if name else SOLVERS:
+        known = {field.name for field in dataclasses.fields(SOLVERS[candidate])}
+        if given.keys() <= known:
+            return SOLVERS[candidate](**given, **{"seed": seed} if "seed" in known else {})
+    spelled = {flag: f"--{'no-' * (value is False)}{flag.replace('_', '-')}" for flag, value in given.items()}
+    if name:
+        raise click.UsageError(
+            f"--solver {name} takes no {', '.join(spelled[f] for f in given if f not in known)}."
+        )
+    raise click.UsageError(f"No one solver takes all of {', '.join(spelled.values())}.")
+
+
+def parse_C(context: click.Context, parameter: click.Parameter, text: str) -> float | None:
+    """None for "auto"."""
+    if text == "auto":
+        return None
+    if not _float(text) > 0:
+        raise click.BadParameter(f"{text!r} is not a number above 0, inf or auto.")
+    return float(text)
+
+
+def parse_class_weight(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> ClassWeight:
+    if given == ("balanced",):
+        return "balanced"
+    weights = {}
+    for text in given:
+        label, equals, weight = text.rpartition("=")
+        if not (equals and 0 <= _float(weight) < math.inf):
+            raise click.BadParameter(
+                f"{text!r} is not LABEL=WEIGHT with a weight of 0 or more, or balanced alone."
+            )
+        weights[label] = float(weight)
+    return weights or None
+
+
+def for_classes(class_weight: ClassWeight, classes: Array) -> ClassWeight:
+    """The same weights, keyed by the classes that the typed labels stand for."""
+    if not isinstance(class_weight, dict):
+        return class_weight
+    return {
+        classes[class_indices(np.array([label]), classes, "--class-weight")].item(): weight
+        for label, weight in class_weight.items()
+    }
+
+
+def _float(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

@@ -1,0 +1,33 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+
+import click
+
+COUNT = click.IntRange(min=1)
+DATA = click.Path(exists=True, path_type=Path)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
+
+model = click.argument("model_path", metavar="MODEL", type=FILE)
+data = click.argument("path", metavar="DATA", type=DATA)
+labels = click.option("--labels", type=FILE, help="A file of labels, one for each row of DATA.")
+drop = click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out. Repeat for more.")
+weight = click.option("--weight", metavar="COLUMN", help="The column of sample weights.")
+decimal = click.option(
+    "--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, if ambiguous."
+)
+test_split = click.option(
+    "--test-split",
+    is_flag=True,
+    help="Read the test rows of an IDX folder or an .npz, not its training rows.",
+)
+threads = click.option("--threads", type=COUNT, help="Threads to use.  [default: every available core]")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+
+
+def refuse_together(given: dict[str, object]) -> None:
+    """Raise if more than one of these flags has a value."""
+    flags = [flag for flag, value in given.items() if value is not None]
+    if len(flags) > 1:
+        raise click.UsageError(f"{' and '.join(flags)} cannot be used together.")

@@ -1,0 +1,29 @@
+import re
+
+import numpy as np
+
+from fastsoftmax import Model
+
+
+def test_settings_convergence_and_strongest_features(run, report, model):
+    found = report("inspect", "model.npz", "--top", 1)
+    assert (found["settings"], found["converged"]) == (model.settings, True)
+    assert [[each["feature"] for each in kind["strongest"]] for kind in found["classes"]] == [
+        ["a"],
+        ["b"],
+        ["c"],
+    ]
+    text = run("inspect", "model.npz").stdout
+    assert re.search(r"^solver +name=Exact, tol=1e-06", text, re.MULTILINE)
+    assert re.search(r"^007 +\S+ +a \(\+", text, re.MULTILINE)
+
+
+def test_control_characters_are_spelled_out(run):
+    classes = np.array(["\x1b]0;title\x07", "[bold]b\n"])
+    Model(np.eye(2), np.zeros(2), classes, feature_names=("\x9b2J", "\u202eb")).save("model.npz")
+    np.savez("data.npz", X=np.eye(2), y=classes[::-1])
+    for arguments in (["inspect", "model.npz"], ["evaluate", "model.npz", "data.npz"]):
+        text = run(*arguments).stdout
+        assert text.replace("\n", "").isprintable()
+        assert r"\x1b]0;title\x07" in text
+        assert r"[bold]b\n" in text

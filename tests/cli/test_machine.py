@@ -1,0 +1,22 @@
+import gc
+from pathlib import Path
+
+from fastsoftmax.kernels.machine import compiler, policy
+
+
+def test_info_describes_the_kernels(run, report):
+    facts = report("info")
+    assert (facts["vector_bits"], facts["threads"]) == (8 * policy.VECTOR_BYTES, policy.thread_count())
+    assert Path(facts["cache_folder"]).is_dir()
+    assert "threading layer" in run("info").stdout
+
+
+def test_warmup_asks_for_every_kernel_in_both_dtypes(run, monkeypatch):
+    asked = set()
+    monkeypatch.setattr(
+        compiler.Entry, "__getitem__", lambda entry, dtype: asked.add((id(entry), dtype.name))
+    )
+    assert run("warmup").exit_code == 0
+    entries = [each for each in gc.get_objects() if type(each) is compiler.Entry]
+    ours = [entry for entry in entries if entry.function.__module__.startswith("fastsoftmax")]
+    assert asked == {(id(entry), dtype) for entry in ours for dtype in ("float32", "float64")}
