@@ -6,7 +6,7 @@ import numpy as np
 
 from fastsoftmax.data import scales
 from fastsoftmax.data.labels import class_totals
-from fastsoftmax.data.sketch import Quota, Sketch, draw_entries
+from fastsoftmax.data.sketch import Quota, Sketch, draw_entries, product_work
 from fastsoftmax.kernels import checks
 from fastsoftmax.kernels.algebra import combine, dot, team_of
 from fastsoftmax.kernels.blocks import Block
@@ -21,6 +21,8 @@ from fastsoftmax.kernels.updates import Rule
 CALL_WORK = 100_000
 # A class without rows gets this bias. Its optimum is minus infinity, and this is as good.
 _ABSENT_BIAS = -60.0
+# A rare word's weight moves its few rows as far as if the word were in this many.
+_COMMON_ROWS = 128
 # Sums of squares must keep clear of float32's ends; other data is computed in float64.
 _FLOAT32_SPREADS = 1e-26, 1e26
 
@@ -37,6 +39,7 @@ class Objective:
     # Known once `survey` has run.
     spreads: Array  # each feature's mean square about its centre
     total_spread: float
+    reaches: Array  # how far a unit of each feature's weight moves the scores, squared
     shares: Array  # each class's share of the targets
 
     def __init__(self, X: Any, targets: Targets, classes: int, fit_bias: bool) -> None:
@@ -54,6 +57,7 @@ class Objective:
         self._block = Block(
             X, self.layout, targets, None if self._center is None else self._padded(self._center)
         )
+        self.stored_per_row = len(X.data) / X.shape[0] if self.layout.sparse else X.shape[1]
         self.vector_work = self.layout.size * policy.MEMORY_WORK + CALL_WORK
         self.pass_work = self._block.count * self._block.row_work + 2 * self.vector_work + 10 * CALL_WORK
 
@@ -124,9 +128,17 @@ class Objective:
             spreads = scales.sum_squares(self._block, self.dtype, 1 / self.total_weight)
         for column in np.flatnonzero(~(spreads < 1e280))[:1]:
             raise ValueError(f"X's column {column} has values whose squares overflow. Scale it down.")
-        self.spreads, self.total_spread = self._padded(spreads), float(spreads.sum())
+        self.spreads, self.total_spread = spreads, float(spreads.sum())
+        if self.layout.sparse:
+            spreads = spreads * np.maximum(min(_COMMON_ROWS, self.rows) / np.maximum(scales.count_stored(block.X), 1), 1)
+        self.reaches = self._padded(spreads)
         totals = class_totals(targets, classes)
         self.shares = (1 - targets.smoothing) * totals / totals.sum() + targets.smoothing / classes
+
+    def sketch_work(self, entries: float) -> float:
+        """About the work of a product with a sketch of this many entries besides the anchors."""
+        rows = min(self.rows, entries)
+        return product_work(self._block, min(rows + entries, self.rows * self.layout.classes), rows)
 
     def sketch(self, parameters: Array, quota: Quota) -> Sketch:
         """Sample the loss's Hessian. Rows count for more the further out they lie."""
@@ -134,9 +146,7 @@ class Objective:
         if self._importance is None:
             self._importance = np.ones(self.rows)
             if self.rows * (self.layout.classes - 1) > quota.entries:
-                spreads = self.spreads[: self.layout.features] + np.float64(
-                    10 * self.l2 * self.layout.classes
-                )
+                spreads = self.spreads + 10 * self.l2 * self.layout.classes
                 self._importance = scales.row_lengths(block, self.dtype, 1 / np.maximum(spreads, 1e-30))
             if (weights := block.targets.weights) is not None:
                 self._importance *= (

@@ -69,6 +69,14 @@ def _runs(block: Block, dtype: np.dtype[Any]) -> Iterator[tuple[int, Rows, Entri
         )
 
 
+def count_stored(X: Any) -> Array:
+    """The values that a CSR matrix stores in each column."""
+    counts, step = np.zeros(X.shape[1], np.intp), max(_SAMPLE_ELEMENTS, X.shape[1])
+    for first in range(0, X.indptr[-1], step):  # bincount copies its input
+        counts += np.bincount(X.indices[first : min(first + step, X.indptr[-1])], minlength=len(counts))
+    return counts
+
+
 def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> Array:
     """scale * Σ weight (x - centre)² for each feature."""
     total, weights = np.zeros(block.layout.features), block.targets.weights

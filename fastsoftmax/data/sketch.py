@@ -1,23 +1,28 @@
 """A sample of the terms of the loss's Hessian, small enough to multiply by many times for one pass."""
 
+import functools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastsoftmax.kernels.blocks import Block
+from fastsoftmax.kernels.curvature.coordinates import Columns, Quadratic, run_columns, run_sweep
 from fastsoftmax.kernels.curvature.correlations import Factors, Terms, run_factorise
 from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
 from fastsoftmax.kernels.curvature.preconditioning import Scaling
 from fastsoftmax.kernels.curvature.sampling import Draw, Kept, run_chances, run_draw
 from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
 from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.compiler import FLOAT64
 from fastsoftmax.kernels.machine.pool import team_for
 from fastsoftmax.kernels.packing import Order
 
 # Probabilities that are held at once while drawing.
 _HELD_PROBABILITIES = 1 << 22
 _CERTAIN_RATE = 1e30
+_SWEEPS_PER_ROUND = 4
 _GOLDEN = (math.sqrt(5) - 1) / 2
 # One entry's multiply-add waits on the cache, and costs about this many of a pass's.
 _ENTRY_WORK = 4
@@ -27,6 +32,12 @@ class Quota(NamedTuple):
     entries: float  # about how many to draw, besides the anchors
     balance: Array  # for each class: those with little curvature are drawn more readily
     first_rate: float  # a guess
+
+
+def product_work(block: Block, entries: float, rows: float) -> float:
+    per_entry = block.row_size * _ENTRY_WORK + 8 * policy.EXP_WORK
+    per_row = block.row_size * policy.MEMORY_WORK + 16 * policy.EXP_WORK
+    return 2 * (entries * per_entry + rows * per_row)
 
 
 class Sketch:
@@ -42,18 +53,15 @@ class Sketch:
         row_numbers: Array,
         importance: Array,
         entries: Entries,
-        curvatures: Array,
-        rate: float,
+        curvatures: Array, rate: float, dtype: np.dtype[Any],
     ) -> None:
         self.block, self.row_numbers, self.entries, self.rate = block, row_numbers, entries, rate
         self.curvatures = curvatures  # each entry's place on the diagonal of its row's Hessian
         self._importance = importance  # for each unit of the row's weight
-        self.size = len(curvatures)
+        self.size, self._dtype = len(curvatures), dtype
         self._rows = block.in_order(Order(row_numbers, len(row_numbers), True))
         self._factors = np.empty(self.size)
-        per_entry = block.row_size * _ENTRY_WORK + 8 * policy.EXP_WORK
-        per_row = block.row_size * policy.MEMORY_WORK + 16 * policy.EXP_WORK
-        self.work = 2 * (self.size * per_entry + len(row_numbers) * per_row)  # of one product
+        self.work = product_work(block, self.size, len(row_numbers))
 
     def add_product(self, vector: Array, out: Array) -> None:
         team = team_for(self.work / 2)
@@ -84,7 +92,7 @@ class Sketch:
             order = np.argsort(classes.astype(np.min_scalar_type(blocks)), kind="stable")
             classes, places, curvatures = classes[order], places[order], curvatures[order]
         owners, curvatures = classes % blocks, curvatures * (blocks / layout.classes)
-        if self.size > rows_each:
+        if self.size > 1.2 * blocks * rows_each or (self.size > rows_each and layout.features > 64):
             chances = _chances(owners, curvatures * self._importance[places], blocks, rows_each)
             kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0))
             owners, classes, places, curvatures = (
@@ -106,6 +114,20 @@ class Sketch:
         )
         run_factorise[dtype](team_for(size**2 * (len(places) / 2 + blocks * size / 6)), rows, terms, factors)
         return factors
+
+    def sweeps(self, listed: Array, model: Quadratic, step: Array) -> Iterator[float]:
+        """Coordinate descent on the listed parameters of sparse rows. Yield each round's fall of the model."""
+        dtype, numbers = self._dtype, np.full(self.block.layout.size, -1, np.int32)
+        numbers[listed] = np.arange(len(listed))
+        counts = np.zeros(len(listed), np.int64)
+        run_columns[dtype](self._rows, self.entries, numbers, Columns(counts))
+        starts = _starts(counts)
+        columns = Columns(starts, *np.empty((2, starts[-1]), np.int32), np.empty(starts[-1]))
+        run_columns[dtype](self._rows, self.entries, numbers, columns._replace(starts=starts.copy()))
+        state = step, np.zeros(self.size), np.zeros(len(self.row_numbers))
+        while True:
+            sweep = functools.partial(run_sweep[FLOAT64], self.entries, self.curvatures, columns, model)
+            yield sum(sweep(number == 0, *state) for number in range(_SWEEPS_PER_ROUND))
 
     def largest_move(self, step: Array) -> float:
         """The most that a step changes any kept score against its row's anchor."""
@@ -172,7 +194,7 @@ def draw_entries(block: Block, parameters: Array, importance: Array, quota: Quot
         parts.append((rows, importance[first + places] / row_weights, curvatures, sizes, *entries[1:]))
     whole = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
     rows, importance, curvatures, sizes, *fields = whole
-    return Sketch(block, rows, importance, Entries(_starts(sizes), *fields), curvatures, rate)
+    return Sketch(block, rows, importance, Entries(_starts(sizes), *fields), curvatures, rate, parameters.dtype)
 
 
 def _starts(sizes: Array) -> Array:

@@ -37,6 +37,8 @@ FACTOR_BYTES = 256 << 20
 ROWS_PER_FEATURE = 5
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}
+# With so few parameters a handful of Newton steps beats any number of cheaper ones.
+FEW_PARAMETERS = 1024
 # A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
 EXTRA_DAMPING = 10
 
@@ -64,6 +66,8 @@ class Curvature:
         self.factors = Factors()
         useful = ENTRIES_PER_PARAMETER * (layout.features + 1) * layout.classes
         cheap = objective.rows * max(SHARE_OF_SCORES * layout.classes, SHARE_OF_ROWS)
+        if objective.l1 and layout.sparse:  # no ridge stands in for what is missed, and columns cost little
+            cheap *= 4
         balance = 1 / np.maximum(objective.shares * layout.classes, 1e-9)
         self._quota = Quota(
             min(max(min(useful, cheap), LEAST_ENTRIES), MOST_ENTRIES), balance.astype(objective.dtype), 1.0
@@ -83,8 +87,8 @@ class Curvature:
         self._quota = self._quota._replace(entries=min(2 * self._quota.entries, MOST_ENTRIES))
 
     @property
-    def exists(self) -> bool:
-        return self.product_work > 0
+    def entries(self) -> float:
+        return self._quota.entries
 
     @property
     def apply_work(self) -> float:
@@ -104,11 +108,32 @@ class Curvature:
             self._objective.pass_work
             + 2 * self.product_work
             + 12 * self._objective.vector_work
-            + 20 * CALL_WORK
+            + 300 * CALL_WORK
         )
         return self._since_sketch >= cost * (1 if value < 0.98 * self._value else 4)
 
-    def refresh(self, parameters: Array, value: float, damping: float) -> None:
+    def guess(self, value: float, damping: float) -> bool:
+        """Scale for zero weights, where no sketch is needed. False if correlations are needed too."""
+        objective, layout = self._objective, self._objective.layout
+        by_class = objective.shares * (1 - objective.shares) if objective.fit_bias else np.full(layout.classes, 1 / layout.classes)
+        self._mean = float(by_class.mean())
+        # With fewer rows than weights, most of this curvature fades as the rows are fitted.
+        lasting = min(1.0, objective.rows / (layout.classes * layout.features + 1))
+        if self._is_ill_conditioned(lasting) and layout.features**2 * objective.dtype.itemsize < FACTOR_BYTES:
+            return False
+        self._scaling.means.fill(0)
+        np.multiply.outer(objective.spreads, by_class, out=layout.weights(self._scaling.roots), casting="same_kind")
+        layout.bias(self._scaling.roots)[:] = by_class
+        self._finish_scaling(damping * (1 if layout.sparse else EXTRA_DAMPING))
+        self.product_work = objective.sketch_work(self._quota.entries)
+        self._since_sketch, self._value = 0.0, value
+        return True
+
+    def _is_ill_conditioned(self, lasting: float = 1.0) -> bool:
+        return self._mean * lasting * self._objective.total_spread > ILL_CONDITIONED * self._objective.l2
+
+    def refresh(self, parameters: Array, value: float, damping: float, *, sparing: bool = False) -> None:
+        """Sketch anew. `sparing` keeps the correlations, unless there are none or they are cheap."""
         objective, classes = self._objective, self._objective.layout.classes
         self.sketch = sketch = objective.sketch(parameters, self._quota)
         self.product_work, self._since_sketch, self._value = sketch.work + 2 * CALL_WORK, 0.0, value
@@ -118,21 +143,26 @@ class Curvature:
         floor = objective.l2 / max(objective.total_spread, 1e-300) + 1e-9 * self._mean + 1e-300
         balance = np.maximum((self._mean + floor) / (by_class + floor), 1).astype(objective.dtype)
         self._quota = Quota(self._quota.entries, balance, sketch.rate)
-        blocks = self._blocks_due()
+        blocks = 0 if sparing and self.factors.blocks > 1 and not self.is_cheap else self._blocks_due()
         if blocks or not self.factors.blocks:
             self._rescale(damping * (0 if blocks else EXTRA_DAMPING if self.repays_solving else 1))
         if blocks:
             self._factorise(blocks)
 
     @property
+    def is_cheap(self) -> bool:
+        """Whether a step on the sketch takes well under a millisecond."""
+        return self.step_work < 300 * CALL_WORK
+
+    @property
     def repays_solving(self) -> bool:
         """Whether steps on the sketch are cheap enough to be worth more than steps on the objective."""
-        return self.step_work < 0.4 * self._objective.pass_work + 300 * CALL_WORK
+        return self.step_work < 0.4 * self._objective.pass_work or (self.is_cheap and (bool(self.factors.blocks) or self._objective.layout.size < FEW_PARAMETERS))
 
     def _blocks_due(self) -> int:
         """Correlation matrices to build now: one for each class once as much work has been done without."""
         objective, (features, classes, *_) = self._objective, self._objective.layout
-        if not self.factors.blocks and self._mean * objective.total_spread <= ILL_CONDITIONED * objective.l2:
+        if not self.factors.blocks and not self._is_ill_conditioned():
             return 0
         fitting = FACTOR_BYTES // ((features + 16) ** 2 * objective.dtype.itemsize)
         terms = min(self._rows_each, self.sketch.size / classes)
@@ -149,14 +179,17 @@ class Curvature:
     def _rows_each(self) -> int:
         return ROWS_PER_FEATURE * self._objective.layout.features + 1000
 
-    def _ridge(self, damping: float) -> Ridge:
-        return Ridge(self._objective.l2, damping * self._mean * self._independence, self._objective.spreads)
+    def ridge(self, damping: float) -> Ridge:
+        return Ridge(self._objective.l2, damping * self._mean * self._independence, self._objective.reaches)
 
     def _rescale(self, damping: float) -> None:
-        objective, ridge = self._objective, self._ridge(damping)
         for squared, sums in enumerate(self._scaling):
             sums.fill(0)
             self.sketch.add_moments(bool(squared), sums)
+        self._finish_scaling(damping)
+
+    def _finish_scaling(self, damping: float) -> None:
+        objective, ridge = self._objective, self.ridge(damping)
         bias = self._scaling.roots[objective.layout.bias_start :]
         totals = objective.layout.bias(self._scaling.roots) + ridge.damping
         bias[:] = 0
@@ -198,7 +231,7 @@ class Curvature:
         self.spend(self.apply_work)
 
     def multiply(self, vector: Array, damping: float, out: Array) -> None:
-        run_ridge[out.dtype](team_of(out), self._objective.layout, self._ridge(damping), vector, out)
+        run_ridge[out.dtype](team_of(out), self._objective.layout, self.ridge(damping), vector, out)
         self.sketch.add_product(vector, out)
         self.spend(self.product_work + 5 * self._objective.vector_work)
 
@@ -223,8 +256,9 @@ class Curvature:
         if not steps:
             out.fill(0)
 
-    def solve(self, target: Array, damping: float, most_steps: int, out: Array) -> None:
+    def solve(self, target: Array, damping: float, out: Array) -> None:
         """out = Hessian⁻¹ target, as well as a sketch deserves."""
+        most_steps = max(20 if self.is_cheap or self._objective.l1 else 3, 3 * self._objective.pass_work / self.step_work)
         for state in self.conjugate_gradients(target, damping, out):
             settled = state.size < 0.06 * state.first_size and state.steps * state.gain < 0.5 * state.energy
             if settled or state.steps >= most_steps or state.size < 1e-8 * state.first_size:

@@ -10,7 +10,7 @@ from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.base import Outcome, Solver, Steps
 from fastsoftmax.solvers.curvature import Curvature
 from fastsoftmax.solvers.memory import Memory
-from fastsoftmax.solvers.orthant import keep_signs
+from fastsoftmax.solvers.orthant import keep_signs, newton_step, suits_coordinates
 from fastsoftmax.solvers.search import Point, Stride, search
 from fastsoftmax.solvers.stopping import examine, penalty_bound
 
@@ -20,6 +20,8 @@ LEAST_TOL = {4: 1e-10, 8: 1e-15}
 PROVED, ESTIMATED, ROUNDED = 6, 2, 3
 # First-order steps go on while each takes this share off the objective. Newton's would be wild so early.
 EARLY_FALL = 0.2
+# After this many first-order steps, Newton's take over where they are cheap, and under L1 at any price.
+PATIENCE = 30
 # Examinations in a row that may fail without halving the gap, or find it small but the step unsteady.
 MOST_STALLS, MOST_DRIFTS = 12, 25
 
@@ -90,7 +92,9 @@ class _Descent:
         self._direction, self._remainder, self._solved = (objective.zeros() for _ in range(3))
         self.here.measure()
         self._values = [self.here.figures.objective]
-        self._early, self._stale = from_scratch, True
+        self._early = from_scratch
+        self._sketched = False
+        self._stale = not (from_scratch and self.curvature.guess(self._values[0], 1.0))
         # A full first step overshoots into confident mistakes, where there is no curvature to steer by.
         self._length = 0.5 if from_scratch else 1.0
         self._caution = 1.0
@@ -128,8 +132,8 @@ class _Descent:
             self._stalls = 0 if gap < self._least_gap / 2 else self._stalls + 1
             self._least_gap = gap if not self._stalls else self._least_gap
             self._examine_below = ESTIMATED * min(1.0, max(self._fall / max(gap, tol), 1e-3))
-        if objective.l1:
-            keep_signs(objective, self.curvature, self.here, self._damping, self._most_steps, self._direction)
+        if objective.l1 and not suits_coordinates(objective, self.curvature):
+            keep_signs(objective, self.curvature, self.here, self._damping, self._direction)
         stride = self._move(1.0, 0.2 if verdict.settled else 0.9)
         if stride is None or stride.length < 0.3:
             self.curvature.enlarge()
@@ -139,32 +143,24 @@ class _Descent:
             return _out_of_digits(objective, "the objective has stopped falling")
         return None
 
-    @property
-    def _most_steps(self) -> int:
-        """Of conjugate gradients for one direction."""
-        return max(
-            3 if self.objective.pass_work > 1e8 else 20,
-            int(3 * self.objective.pass_work / self.curvature.step_work),
-        )
+    def _wants_newton(self) -> bool:
+        objective, curvature = self.objective, self.curvature
+        if objective.l1 and curvature.factors.blocks:  # their steps are of no use unless signs are kept
+            return True
+        if len(self._values) > PATIENCE and (objective.l1 or curvature.is_cheap):
+            return True
+        return not self._early and (curvature.repays_solving or suits_coordinates(objective, curvature))
 
-    def _step(self) -> bool:
-        curvature, here, memory, l1 = self.curvature, self.here, self.memory, self.objective.l1
-        value = here.figures.objective
-        if self._early and len(self._values) > 3:
-            self._early = self._values[-3] - value > 2 * EARLY_FALL * value
-        waiting = self._early and curvature.exists and curvature.repays_solving
-        if self._stale or (curvature.is_due(value) and not waiting):
-            curvature.refresh(here.parameters, value, self._damping)
-            if curvature.repays_solving:  # the pairs tell of curvature that is older than the sketch
-                memory.pairs = 0
-        if l1:
+    def _find_direction(self, newton: bool) -> None:
+        curvature, here, memory, scale = self.curvature, self.here, self.memory, 1.0
+        if self.objective.l1:
+            if newton:
+                newton_step(self.objective, curvature, here, self._damping, self._direction)
+                return
             curvature.hold_still(here.parameters, here.steepest)
-        newton, scale = curvature.repays_solving and not self._early, 1.0
-        if newton and l1:
-            memory.pairs = 0
         memory.unwind(here.steepest, self._remainder)
         if newton:
-            curvature.solve(self._remainder, self._damping, self._most_steps, self._solved)
+            curvature.solve(self._remainder, self._damping, self._solved)
         else:
             if memory.pairs:
                 change, product = memory.latest()
@@ -172,22 +168,33 @@ class _Descent:
                 scale = min(product / max(dot(change, self._solved), 1e-300), 1e6)
             curvature.precondition(self._remainder, self._solved)
         memory.rewind(self._solved, scale, self._direction)
-        if newton and l1:
-            keep_signs(self.objective, curvature, here, self._damping, self._most_steps, self._direction)
 
-        length, self._length, corrected = self._length, 1.0, memory.pairs > 1
+    def _step(self) -> bool:
+        curvature, memory, value = self.curvature, self.memory, self.here.figures.objective
+        if self._early and len(self._values) > 3:
+            self._early = self._values[-3] - value > 2 * EARLY_FALL * value
+        if self._wants_newton():
+            due = curvature.is_due(value) or bool(self.objective.l1) or not self._sketched
+        else:
+            due = curvature.is_due(value) and not (self._early and (curvature.repays_solving or curvature.is_cheap))
+        if self._stale or due:
+            self._sketched = True
+            curvature.refresh(self.here.parameters, value, self._damping)
+            if curvature.repays_solving:  # the pairs tell of curvature that is older than the sketch
+                memory.pairs = 0
+        newton, length, self._length = self._wants_newton(), self._length, 1.0
+        self._find_direction(newton)
         stride = self._move(length, 0.9)
         self._stale = stride is None
         if stride is None:
             memory.pairs = 0
             return False
         ratio = stride.last_slope / stride.first_slope
-        if newton or not curvature.repays_solving:
-            self._caution *= (
-                3 if stride.length < length and self._caution < 1e3 else 0.5 if ratio > 0.05 else 1
-            )
-        if newton and not corrected and not l1 and ratio > 0:  # as curvature fades, Newton's steps fall short
-            self._length = min(max(stride.length / max(1 - ratio, 0.1), 1.0), 2.0)
+        if newton or not (curvature.repays_solving or curvature.is_cheap):
+            if stride.length < length or (newton and ratio < -0.5):
+                self._caution = min(self._caution * min(max(0.7 * length / stride.length, 2), 5), 1e3)
+            elif ratio > 0.05:
+                self._caution /= 2
         return True
 
     def _move(self, length: float, flatness: float) -> Stride | None:

@@ -8,8 +8,9 @@ import numpy as np
 from fastsoftmax.kernels.algebra import combine, dot, team_of
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.orthants import run_steepest
-from fastsoftmax.objective import CALL_WORK, Objective
+from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.curvature import Curvature
+from fastsoftmax.solvers.orthant import descend_coordinates, suits_coordinates
 from fastsoftmax.solvers.search import Point
 
 MOST_STEPS = 400
@@ -46,8 +47,8 @@ def penalty_bound(objective: Objective, gradient: Array) -> float:
 def _least_eigenvalue(objective: Objective, curvature: Curvature) -> float:
     """What the preconditioned Hessian's eigenvalues are taken to exceed. Where steps are cheap, less."""
     if not curvature.factors.blocks:
-        return 1e-5 if objective.l1 and curvature.step_work > 300 * CALL_WORK else 1e-8
-    if curvature.step_work < 300 * CALL_WORK:
+        return 1e-5 if objective.l1 and not curvature.is_cheap else 1e-8
+    if curvature.is_cheap:
         return 1e-6
     return 1e-3 if curvature.factors.blocks > 1 else 1e-4
 
@@ -67,13 +68,25 @@ def _released(objective: Objective, curvature: Curvature, here: Point, step: Arr
     return dot(pull, slopes)
 
 
+def _examine_coordinates(objective: Objective, curvature: Curvature, here: Point, allowed: float, step: Array) -> Verdict:
+    """The fall that coordinate descent finds, once many more rounds like the last could not matter."""
+    for rounds, (gap, last) in enumerate(descend_coordinates(objective, curvature, here, L1_DAMPING, step), 1):
+        if gap <= allowed and gap + MOST_STEPS * last <= 2 * allowed and rounds > 2:
+            return Verdict(gap + MOST_STEPS * last, True, curvature.sketch.largest_move(step) < STEADY_MOVE)
+        if (gap > allowed and rounds * last <= 0.1 * gap) or rounds >= MOST_STEPS:
+            break
+    return Verdict(gap, False, False)
+
+
 def examine(objective: Objective, curvature: Curvature, here: Point, allowed: float, step: Array) -> Verdict:
     """Estimate the gap by Newton's decrement on a fresh sketch, and leave the Newton step in `step`.
 
     Conjugate gradients approach the decrement from below. They run until it exceeds what is allowed, or their
     residual is too small to hide as much again.
     """
-    curvature.refresh(here.parameters, here.figures.objective, 0.0)
+    curvature.refresh(here.parameters, here.figures.objective, 0.0, sparing=True)
+    if suits_coordinates(objective, curvature):
+        return _examine_coordinates(objective, curvature, here, allowed, step)
     if objective.l1:
         curvature.hold_still(here.parameters, here.steepest)
     target, least = objective.zeros(), _least_eigenvalue(objective, curvature)
