@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench bench-solvers lint
+.PHONY: run test bench bench-solvers bench-loading lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -21,6 +21,9 @@ bench: .venv/has-bench
 bench-solvers: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.solvers $(ARGS)
 
+bench-loading: .venv/has-tables
+	$(BIN)/python -m bench.loading $(ARGS)
+
 lint: .venv/has-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -33,6 +36,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/has-dev .venv/has-bench: .venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-dev .venv/has-bench .venv/has-tables: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@ .venv/has-package

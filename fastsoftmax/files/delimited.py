@@ -22,7 +22,11 @@ from fastsoftmax.files.layout import LABEL_NAMES, Row, find_layout, find_separat
 from fastsoftmax.files.records import BLOCK_CELLS, Data, Request, join
 from fastsoftmax.files.text import is_gzipped, label_fault, quote
 
-BLOCK_BYTES = 1 << 22
+# Small blocks stay in the cache, but a wide table needs larger ones to hold a few hundred rows.
+BLOCK_BYTES = 1 << 20
+MAX_BLOCK_BYTES = 1 << 23
+BLOCK_BYTES_PER_COLUMN = 1 << 12
+BLOCKS_PER_RELEASE = 16
 # Arrow spends kilobytes on each column of each block.
 MAX_ARROW_COLUMNS = 20_000
 
@@ -98,9 +102,10 @@ class TextTable:
         types.update((str(column), pa.float64()) for column in self.columns.numeric)
         if self.columns.label is not None:
             types[str(self.columns.label)] = pa.dictionary(pa.int32(), pa.string())
+        block_bytes = min(max(BLOCK_BYTES, width * BLOCK_BYTES_PER_COLUMN), MAX_BLOCK_BYTES)
         options = (
             csv.ReadOptions(
-                column_names=list(types), skip_rows=self.layout.sample[0].line - 1, block_size=BLOCK_BYTES
+                column_names=list(types), skip_rows=self.layout.sample[0].line - 1, block_size=block_bytes
             ),
             csv.ParseOptions(delimiter=self.layout.separator, newlines_in_values=True),
             csv.ConvertOptions(column_types=types, null_values=[], decimal_point=self.mark),
@@ -113,6 +118,9 @@ class TextTable:
                 batches = deque(csv.read_csv(source, *options).to_batches())
                 while batches:
                     yield self._convert(batches.popleft())
+                    # Arrow's allocator otherwise keeps the whole table's memory while the array grows.
+                    if len(batches) % BLOCKS_PER_RELEASE == 0:
+                        pa.default_memory_pool().release_unused()
         except (pa.ArrowException, OSError) as error:
             raise IrregularBlockError from error
 

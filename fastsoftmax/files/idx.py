@@ -55,8 +55,8 @@ def read_idx_folder(folder: Path) -> Dataset:
     types keep their values.
     """
     pairs = _find_pairs(folder)
-    train = Samples(*_read_pair(pairs["train"])[:2])
-    test = Samples(*_read_pair(pairs["test"])[:2]) if "test" in pairs else None
+    train = _samples(pairs["train"])
+    test = _samples(pairs["test"]) if "test" in pairs else None
     if test is not None and test.X.shape[1] != train.X.shape[1]:
         raise ValueError(
             f"{pairs['test']['images']} has {test.X.shape[1]:,} pixels per image, but the training images "
@@ -147,6 +147,12 @@ def _find_pairs(folder: Path) -> dict[str, dict[str, Path]]:
             if role not in pair:
                 raise ValueError(f"{folder} has {pair[partner].name}, but no {split} {role} to go with it.")
     return pairs
+
+
+def _samples(pair: dict[str, Path]) -> Samples:
+    data = _read_pair(pair)
+    assert data.y is not None
+    return Samples(data.X, data.y)
 
 
 def _read_pair(pair: dict[str, Path]) -> Data:

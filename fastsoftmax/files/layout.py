@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from fastsoftmax.files.numerals import is_numeral
+from fastsoftmax.files.numerals import is_numeral, parse
 from fastsoftmax.files.text import quote, read_lines
 
 # In order of preference: a comma or a space may also be part of a cell.
@@ -17,6 +17,8 @@ SAMPLE_ROWS = 200
 SAMPLE_CHARACTERS = 1 << 16
 # However wide the rows are, the sample reaches past a title and a header.
 MIN_SAMPLE_ROWS = 12
+# Eight random numbers are in order once in 20,000 times.
+MIN_AXIS_LENGTH = 8
 LABEL_NAMES = {"category", "class", "classes", "label", "labels", "target", "y"}
 
 
@@ -89,18 +91,17 @@ def find_layout(path: Path, known_names: Collection[str]) -> Layout:
 
 
 def find_separator(path: Path, candidates: str = SEPARATORS) -> str:
-    """Return the separator that splits most rows and leaves the largest share of numbers."""
-    shares = {}
+    """Return the separator that splits most rows and finds the most numbers in one."""
+    numbers = {}
     for separator in candidates:
         rows = _sample(_until_error(read_rows(path, separator)))
         if rows and (width := _usual_width(rows)) > 1:
             last_rows = [row for row in rows if len(row.cells) == width][-5:]
-            cells = [cell for row in last_rows for cell in row.cells if cell]
-            shares[separator] = sum(map(is_numeral, cells)) / len(cells)
-    # Numbers in a text cell would otherwise speak for spaces.
-    if shares.get(" ", 1) < 0.5:
-        del shares[" "]
-    return max(shares, key=shares.__getitem__, default=",")
+            found = max(sum(map(is_numeral, row.cells)) for row in last_rows)
+            # A sentence with a few numbers in it is no row.
+            if separator != " " or 2 * found >= width:
+                numbers[separator] = found
+    return max(numbers, key=numbers.__getitem__, default=",")
 
 
 def wrong_width(path: Path, row: Row, width: int) -> str:
@@ -146,10 +147,15 @@ def _filled(row: Row) -> int:
 def _is_title(row: Row, width: int, below: Sequence[Row]) -> bool:
     if not below:
         return False
-    if not any(map(is_numeral, below[0].cells)) and _filled(below[0]) >= max(width, _filled(row)):
-        # A title may split into as many cells as the header that follows it.
-        return not is_numeral(row.cells[0]) and len(below) > 1 and any(map(is_numeral, below[1].cells))
+    # A comment may split into any number of cells. The last one before the data may be the header.
+    if row.cells[0].startswith("#") and not any(map(is_numeral, below[0].cells)):
+        return True
     return len(row.cells) < width and not is_numeral(next(filter(None, row.cells)))
+
+
+def _is_axis(row: Row) -> bool:
+    values = [value for cell in row.cells if (value := parse(cell.replace(",", "."), ".", False)) is not None]
+    return len(values) >= MIN_AXIS_LENGTH and sorted(set(values)) in (values, values[::-1])
 
 
 def _is_header(path: Path, first: Row, rest: Sequence[Row], known_names: Collection[str]) -> bool:
@@ -171,6 +177,10 @@ def _is_header(path: Path, first: Row, rest: Sequence[Row], known_names: Collect
         fractions = any(not cell.lstrip("-").isdigit() for cell in below(min(numerals)))
         if above_numbers or fractions or len(numerals) > 4:
             return True
+    # A spectrum is saved under its wavelengths: they rise or fall steadily, as no row of data does.
+    stand_out = words and not any(word in below(column) for column, word in words.items())
+    if stand_out and _is_axis(first) and rest and not any(map(_is_axis, rest)):
+        return True
     if not above_numbers or len(above_numbers) > len(numerals):
         return bool(above_numbers)
     column = above_numbers[0]

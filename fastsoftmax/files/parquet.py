@@ -1,5 +1,6 @@
 """Read Parquet. A column of lists, such as embeddings, gives the features name[0], name[1] and so on."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -113,7 +114,7 @@ class ParquetTable:
             encoded = array.dictionary_encode()
             values = [v if isinstance(v, int | float) else str(v) for v in encoded.dictionary.to_pylist()]
         for index, value in enumerate(values):
-            if fault := label_fault(str(value)):
+            if fault := label_fault("" if isinstance(value, float) and math.isnan(value) else str(value)):
                 raise self._fault(encoded.indices.to_pylist().index(index), column, fault)
         return arrow.labels(values, encoded)
 

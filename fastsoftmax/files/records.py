@@ -54,7 +54,8 @@ def join(blocks: Iterable[Data]) -> Data:
     """Stack one or more dense blocks."""
     # A bytearray grows in place, where concatenating would hold every row twice.
     cells = bytearray()
-    labels, weights = [], []
+    labels: list[Any] = []
+    weights: list[Any] = []
     for block in blocks:
         cells.extend(np.ascontiguousarray(block.X).data)
         labels.append(block.y)

@@ -1,0 +1,97 @@
+"""Measure the way from a CSV file to a model: `python -m bench.loading`.
+
+Every measurement has a process of its own, and finds its file in the page cache.
+"""
+
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+from pyarrow import csv, table
+
+from fastsoftmax.files import read_data
+
+from .machine import CORES, cpu_name
+
+FEATURES = 50
+CLASSES = 10
+ROWS_PER_WRITE = 10_000
+MAX_TRAIN_SECONDS = 3.0
+MAX_TIME_RATIO = 1.5
+MAX_MEMORY_RATIO = 2.5
+
+
+def write_table(path: Path, megabytes: int) -> None:
+    """Write normal features at full precision, as a data frame is saved, and a text label."""
+    random = np.random.default_rng(0)
+    with path.open("wb") as file:
+        while file.tell() < megabytes * 1e6:
+            columns = {f"x{i}": random.standard_normal(ROWS_PER_WRITE) for i in range(FEATURES)}
+            columns["label"] = [f"class {k}" for k in random.integers(CLASSES, size=ROWS_PER_WRITE)]
+            csv.write_csv(table(columns), file, csv.WriteOptions(include_header=file.tell() == 0))
+
+
+def load(reader: str, path: str) -> None:
+    """Print one load's seconds, the size of its result, and the process's peak memory, imports included."""
+    start = time.perf_counter()
+    result = read_data(path).X if reader == "fastsoftmax" else csv.read_csv(path)
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(json.dumps({"seconds": seconds, "bytes": result.nbytes, "peak": peak}))
+
+
+def load_in_subprocess(reader: str, path: Path) -> dict[str, float]:
+    code = f"from bench.loading import load; load({reader!r}, {str(path)!r})"
+    return json.loads(subprocess.check_output([sys.executable, "-c", code]))
+
+
+def time_training(path: Path, folder: Path) -> float:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "fastsoftmax", "train", str(path.resolve())]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        raise click.ClickException(f"Training failed:\n{result.stderr}")
+    return time.perf_counter() - start
+
+
+def report(work: str, value: float, target: float, unit: str) -> None:
+    print(f"| {work} | {value:.2f}{unit} | {target}{unit} | {'met' if value <= target else 'missed'} |")
+
+
+@click.command(help=__doc__)
+@click.option("--megabytes", default=1000, show_default=True, type=click.IntRange(1), help="The CSV's size.")
+@click.option("--repeats", default=5, show_default=True, type=click.IntRange(1), help="Runs of each.")
+def main(megabytes: int, repeats: int) -> None:
+    print(f"{cpu_name()}, {CORES} cores. Times are medians of {repeats}; memory is the highest.\n")
+    print("| work | measured | target | |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch) / "table.csv"
+        write_table(path, megabytes)
+        # Taking turns spreads a busy spell over both readers.
+        turns = [[load_in_subprocess(r, path) for r in ("fastsoftmax", "pyarrow")] for _ in range(repeats)]
+        ours, arrow = (statistics.median(turn[side]["seconds"] for turn in turns) for side in (0, 1))
+        peak, size = max(turn[0]["peak"] for turn in turns), turns[0][0]["bytes"]
+        work = f"load {path.stat().st_size / 1e6:,.0f} MB: {ours:.2f} s over pyarrow's {arrow:.2f} s"
+        report(work, ours / arrow, MAX_TIME_RATIO, "×")
+        work = f"peak memory: {peak / 1e6:,.0f} MB over the array's {size / 1e6:,.0f} MB"
+        report(work, peak / size, MAX_MEMORY_RATIO, "×")
+
+        beans = Path(os.environ.get("FASTSOFTMAX_DATA", "")) / "dry_bean" / "dry_bean.csv"
+        if not beans.is_file():
+            print("\nTraining is skipped: FASTSOFTMAX_DATA has no dry_bean/dry_bean.csv.")
+            return
+        # The first run fills the cache of compiled kernels.
+        times = [time_training(beans, Path(scratch)) for _ in range(repeats + 1)][1:]
+        report("train dry_bean.csv, whole warm process", statistics.median(times), MAX_TRAIN_SECONDS, " s")
+
+
+if __name__ == "__main__":
+    main()
