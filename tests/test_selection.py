@@ -1,0 +1,74 @@
+"""Cross-validation without scikit-learn."""
+
+import numpy as np
+import problems
+import pytest
+from reference import learnable, peak_memory
+from scipy import sparse
+
+import fastsoftmax as fs
+from fastsoftmax.selection import Path, choose_C, fit_folds
+
+CS = [1e3, 1e-3, 1.0]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csc_array])
+def test_noise_gets_the_strongest_penalty_and_a_clean_rule_the_weakest(form):
+    generator = np.random.default_rng(0)
+    X = generator.standard_normal((300, 10))
+    assert choose_C(form(X), generator.integers(3, size=300), Cs=CS) == 1e-3
+    assert choose_C(form(X), np.array(["a", "b"])[(X[:, 0] > 0) * 1], Cs=[1e-3, 10.0, 0.1]) == 10.0
+
+
+def test_a_fold_gives_the_model_of_its_rows_alone():
+    X, y = learnable()
+    folds, weights = [np.arange(60), np.r_[40:103, 40:50]], np.linspace(0.5, 2, len(y))
+    options = {"classes": np.arange(3), "solver": fs.Exact(tol=1e-12), "progress": False}
+    fits = dict(fit_folds(X, y, folds, [Path([1.0, 0.1], 0.0)], sample_weight=weights, **options))
+    assert len(fits) == 4
+    for (fold, _, place), model in fits.items():
+        rows = folds[fold]
+        alone = fs.train(X[rows], y[rows], C=[1.0, 0.1][place], sample_weight=weights[rows], **options)
+        np.testing.assert_allclose(model.weights, alone.weights, atol=1e-4)
+
+
+def test_rows_of_weight_zero_and_a_class_of_one_row_do_not_disturb_the_choice():
+    X, y = learnable()
+    expected = choose_C(X, y, Cs=CS)
+    X, y = np.vstack([X, X[:1], np.full((1, 7), np.nan)]), np.r_[y, 7, 8]
+    assert choose_C(X, y, Cs=CS, sample_weight=y != 8) == expected
+
+
+def test_soft_targets_choose_as_their_labels_do():
+    X, y = learnable()
+    assert choose_C(X, np.eye(3)[y]) == choose_C(X, y)
+
+
+def test_the_search_does_not_copy_X():
+    X, y, *_ = problems.generate(40_000, 100, 3)
+    options = {"Cs": [1.0], "folds": 2, "solver": fs.SGD(0.01, epochs=1)}
+    choose_C(X[:100], y[:100], **options)
+    with peak_memory() as peak:
+        choose_C(X, y, **options)
+    assert peak[0] < X.nbytes / 3
+
+
+def test_one_bar_counts_every_fit(capsys):
+    choose_C(*learnable(), Cs=CS, folds=2, progress=True)
+    shown = capsys.readouterr().err
+    assert "/6" in shown
+    assert "iteration" not in shown
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"Cs": []}, "Cs is empty"),
+        ({"Cs": [0]}, "Cs"),
+        ({"folds": 1}, "folds"),
+        ({"folds": 200}, "200 folds"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        choose_C(*learnable(), **options)
