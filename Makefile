@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench bench-solvers lint
+.PHONY: run test bench bench-solvers bench-sweeps lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -20,6 +20,9 @@ bench: .venv/has-bench
 
 bench-solvers: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.solvers $(ARGS)
+
+bench-sweeps: .venv/has-bench
+	$(FAIR_BLAS) $(BIN)/python -m bench.sweeps $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

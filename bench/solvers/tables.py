@@ -24,16 +24,22 @@ its own vectors in float64.
 """
 
 
-def header(full: bool) -> str:
-    """Return what a reader needs to repeat the run."""
-    pruning = "" if full else f", or at {PRUNING} times the fastest peer's time"
+def conditions(*notes: str) -> str:
+    """Return what a reader needs to repeat a run, as a list."""
     lines = [
         f"{machine.cpu_name()}, {machine.THREADS} threads, {platform.system()} {platform.machine()}",
         f"Python {platform.python_version()}, {', '.join(map(_release, PACKAGES))}",
         f"OPENBLAS_THREAD_TIMEOUT: {os.environ.get('OPENBLAS_THREAD_TIMEOUT', 'not set')}",
-        f"A peer is stopped at its problem's cap{pruning}",
+        *notes,
     ]
-    return "# Time to the optimum\n\n" + "".join(f"- {line}\n" for line in lines) + f"\n{LEGEND}"
+    return "".join(f"- {line}\n" for line in lines)
+
+
+def header(full: bool) -> str:
+    """Return the report's title, conditions and legend."""
+    pruning = "" if full else f", or at {PRUNING} times the fastest peer's time"
+    listed = conditions(f"A peer is stopped at its problem's cap{pruning}")
+    return f"# Time to the optimum\n\n{listed}\n{LEGEND}"
 
 
 def overview(races: list[Race]) -> str:
@@ -45,7 +51,7 @@ def overview(races: list[Race]) -> str:
         rivals = [peer, _time(race, peer), ratio(race, peer)] if peer else ["", "", ""]
         named = [ratio(race, name) if name in race.curves else "" for name in (CHOLESKY, DEFAULT)]
         rows.append([race.name, _time(race, OURS), _time(race, OUR_DEFAULT), *rivals, *named])
-    return _table(headings, rows)
+    return table(headings, rows)
 
 
 def details(race: Race) -> str:
@@ -58,17 +64,17 @@ def details(race: Race) -> str:
         accuracy = f"{point.accuracy:.2%}" if point and point.accuracy is not None else ""
         note = result.setting if result else curve.note
         rows.append([name, _time(race, name), ratio(race, name), gap, accuracy, note])
-    table = _table(["solver", "time", "ratio", "gap", "test accuracy", "setting or outcome"], rows)
+    body = table(["solver", "time", "ratio", "gap", "test accuracy", "setting or outcome"], rows)
     memory = f"Our default call allocates at most {race.peak_bytes / 2**20:,.1f} MiB beyond X."
-    return f"## {race.name}\n\n{race.description} The cap is {race.cap:g} s.\n{memory}\n\n{table}"
+    return f"## {race.name}\n\n{race.description} The cap is {race.cap:g} s.\n{memory}\n\n{body}"
 
 
 def scaling(sizes: list[tuple[int, float, int]]) -> str:
     """Return time and memory by rows, and their growth."""
     rows = [[f"{count:,}", _duration(seconds), f"{peak / 2**20:,.1f} MiB"] for count, seconds, peak in sizes]
     growth = [f"{last / first:.1f}×" for first, last in zip(sizes[0], sizes[-1], strict=True)]
-    table = _table(["rows", "time", "memory beyond X"], [*rows, growth])
-    return f"## scaling\n\nDefault calls, {SCALING_FEATURES} features, {SCALING_CLASSES} classes.\n\n{table}"
+    body = table(["rows", "time", "memory beyond X"], [*rows, growth])
+    return f"## scaling\n\nDefault calls, {SCALING_FEATURES} features, {SCALING_CLASSES} classes.\n\n{body}"
 
 
 def ratio(race: Race, name: str) -> str:
@@ -101,7 +107,7 @@ def _release(package: str) -> str:
         return f"no {package}"
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> str:
+def table(headings: list[str], rows: list[list[str]]) -> str:
     rows = [headings, ["---"] * len(headings), *rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
