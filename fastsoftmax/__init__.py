@@ -1,5 +1,7 @@
 """Softmax regression on Numba kernels, for multi-core CPUs."""
 
+from typing import TYPE_CHECKING
+
 from fastsoftmax.kernels import (
     accumulate_gradient,
     cross_entropy,
@@ -15,6 +17,10 @@ from fastsoftmax.solvers.base import ConvergenceWarning
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import SGD, Adam
 from fastsoftmax.training import train, train_path
+
+if TYPE_CHECKING:
+    from fastsoftmax.estimator import SoftmaxRegression as SoftmaxRegression
+    from fastsoftmax.estimator import SoftmaxRegressionCV as SoftmaxRegressionCV
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,3 +40,12 @@ __all__ = [
     "train",
     "train_path",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """The estimators load on first use, and stay out of `__all__`, because they need scikit-learn."""
+    if name not in ("SoftmaxRegression", "SoftmaxRegressionCV"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from fastsoftmax import estimator
+
+    return getattr(estimator, name)

@@ -1,0 +1,140 @@
+"""The counterpart of LogisticRegression."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastsoftmax.data.labels import ClassWeight, encode_targets
+from fastsoftmax.estimator import arguments
+from fastsoftmax.estimator.linear import LinearClassifier, coefficients
+from fastsoftmax.estimator.stream import NextEpoch, Stream
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.model import Model
+from fastsoftmax.solvers.base import Solver
+from fastsoftmax.solvers.exact import Exact
+from fastsoftmax.solvers.minibatch import Adam
+from fastsoftmax.training import train
+
+# For `partial_fit` when the solver is exact. Adam's steps stay bounded whatever the features' scale.
+_STREAM_SOLVER = Adam(0.01)
+
+
+class SoftmaxRegression(LinearClassifier):
+    """Multinomial logistic regression, with the arguments and attributes of LogisticRegression.
+
+    Args:
+        penalty: "l2", "l1", "elasticnet" or None. By default C and l1_ratio decide.
+        C: The inverse strength of the penalty; `math.inf` for none.
+        l1_ratio: 0 for an L2 penalty, 1 for L1, and between for the elastic net.
+        tol: The relative gap (f - f*) / f* to stop at, not a gradient's size. By default 1e-6.
+        fit_intercept: If false, the intercept stays zero.
+        class_weight: A dict from label to weight, or "balanced".
+        random_state: Seeds the shuffles of SGD and Adam. The exact solver's result does not depend on it.
+        solver: "exact", which all of scikit-learn's names also mean, "sgd", "adam", or a solver object.
+        max_iter: The most iterations, by default 1000; for SGD and Adam the epochs, by default 10.
+        verbose: Always show a progress bar.
+        warm_start: Start `fit` from the current coefficients.
+        n_jobs: The most threads to use; by default all.
+        dual, intercept_scaling, multi_class: Accepted where they ask for this model, and otherwise refused.
+
+    Attributes:
+        coef_: (classes, features), or (1, features) for two classes.
+        intercept_: (classes,), or (1,) for two classes.
+        classes_: The sorted labels.
+        n_iter_: (1,), the iterations or epochs of the last call.
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "auto",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float | None = None,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: ClassWeight = None,
+        random_state: int | np.random.RandomState | None = None,
+        solver: str | Solver = "exact",
+        max_iter: int | None = None,
+        multi_class: str = "auto",
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.multi_class = multi_class
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y."""
+        options = arguments.train_options(self)
+        X, y = self._training_data(X, y)
+        classes = np.unique(y)
+        start = self._model() if self.warm_start and hasattr(self, "coef_") else None
+        if start is not None and not (
+            np.array_equal(classes, start.classes) and len(start.weights) == X.shape[1]
+        ):
+            raise ValueError("warm_start=True needs the classes and the number of features of the last fit.")
+        return self._learn(X, y, sample_weight, classes, start, Stream(), options)
+
+    def partial_fit(
+        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Take one epoch of mini-batch steps over these rows. The first call needs all the `classes`.
+
+        The penalty is that of `fit` on all the rows given so far, so it does not depend on how they are cut
+        into calls. Momentum carries over. An exact solver is replaced by Adam(0.01).
+        """
+        options, start = arguments.train_options(self), self._model() if hasattr(self, "coef_") else None
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                f"class_weight={self.class_weight!r} needs all the labels at once. For partial_fit pass a "
+                "dict, such as one from sklearn.utils.class_weight.compute_class_weight."
+            )
+        if start is None and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        known = self.classes_ if classes is None else np.unique(classes)
+        if start is not None and not np.array_equal(known, self.classes_):
+            raise ValueError(f"classes is {known}, but the earlier calls had {self.classes_}.")
+        X, y = self._training_data(X, y, reset=start is None)
+        # A call that fails leaves the stream as it was.
+        stream, solver = replace(getattr(self, "_stream", Stream())), options["solver"]
+        if isinstance(solver, Exact):
+            solver = arguments.seeded(_STREAM_SOLVER, self.random_state)
+        options["solver"] = NextEpoch(solver, stream)
+        return self._learn(X, y, sample_weight, known, start, stream, options)
+
+    def _learn(
+        self, X: Any, y: Array, sample_weight: ArrayLike | None, classes: Array, start: Model | None,
+        stream: Stream, options: dict[str, Any],
+    ) -> Self:  # fmt: skip
+        (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
+        C = arguments.inverse_strength(self.penalty, self.C)
+        C, l1_ratio = arguments.softmax_penalty(C, l1_ratio, len(classes))
+        weights = encode_targets(y, len(y), classes, sample_weight, self.class_weight)[1].weights
+        weight = len(y) if weights is None else float(weights.sum())
+        stream.weight, stream.calls = stream.weight + weight, stream.calls + 1
+        # These rows bear only their share of the penalty.
+        C *= stream.weight / weight
+        model = train(
+            X, y, C=C, l1_ratio=l1_ratio, sample_weight=weights, classes=classes, start=start, **options
+        )
+        self.coef_, self.intercept_ = coefficients(model)
+        self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream
+        return self

@@ -1,0 +1,195 @@
+"""The counterpart of LogisticRegressionCV."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn import get_config
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+
+from fastsoftmax.data.labels import ClassWeight, encode_targets
+from fastsoftmax.estimator import arguments
+from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
+from fastsoftmax.estimator.scoring import held_out_score
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.selection import Path, fit_folds, grid
+from fastsoftmax.solvers.base import Solver
+from fastsoftmax.training import train
+
+Metadata = dict[str, Any]
+
+
+class SoftmaxRegressionCV(LinearClassifier):
+    """SoftmaxRegression with C and l1_ratio chosen by cross-validation, along warm-started paths.
+
+    Args:
+        Cs: The values of C, or how many to take from 1e-4 to 1e4.
+        l1_ratios: The values of l1_ratio; by default only 0.
+        cv: A number of stratified folds (by default 5), a splitter, or pairs of row indices.
+        scoring: A scikit-learn scorer or its name; by default accuracy.
+        refit: Fit all the rows at the best mean score. If false, average each fold's best model.
+        use_legacy_attributes: Give the attributes below the layout of LogisticRegressionCV up to 1.9.
+
+    The other arguments are those of SoftmaxRegression.
+
+    Attributes:
+        C_, l1_ratio_: The chosen values.
+        Cs_, l1_ratios_: The values tried.
+        scores_, n_iter_: (folds, l1_ratios, Cs).
+        coefs_paths_: (folds, l1_ratios, Cs, lines of coef_, features), then a column for any intercept.
+    """
+
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is the scorer's to request
+
+    def __init__(
+        self,
+        *,
+        Cs: int | Iterable[float] = 10,
+        l1_ratios: Iterable[float] | None = None,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        penalty: str = "auto",
+        scoring: Any = None,
+        solver: str | Solver = "exact",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        class_weight: ClassWeight = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        multi_class: str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+        use_legacy_attributes: bool = False,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.dual = dual
+        self.penalty = penalty
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.multi_class = multi_class
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **metadata: Any) -> Self:
+        """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
+        options, Cs, ratios = arguments.train_options(self), grid(self.Cs), self._ratios()
+        for_splitter, for_scorer = self._route("fit", sample_weight, metadata)
+        X, y = self._training_data(X, y)
+        classes, targets = encode_targets(y, len(y), np.unique(y), sample_weight, self.class_weight)
+        options |= {"classes": classes, "sample_weight": targets.weights}
+        rows, splits = np.arange(len(y)), check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter)
+        folds = [(rows[training], rows[held_out]) for training, held_out in splits]
+        if not folds:
+            raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
+        self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
+        self._search(X, y, folds, for_scorer, options)
+        self._choose(X, y, options)
+        if self.use_legacy_attributes:
+            self._use_legacy_layout()
+        return self
+
+    def _ratios(self) -> list[float]:
+        if self.penalty in (None, "none"):
+            raise ValueError(f"penalty={self.penalty!r} leaves no C to choose. Use SoftmaxRegression.")
+        if self.l1_ratios is None:
+            return arguments.l1_ratios(self.penalty, None)
+        if not (isinstance(self.l1_ratios, Iterable) and (ratios := list(self.l1_ratios))):
+            raise ValueError(f"l1_ratios must be a list of numbers from 0 to 1, but is {self.l1_ratios!r}.")
+        return arguments.l1_ratios(self.penalty, ratios)
+
+    def _search(
+        self, X: Any, y: Array, folds: list[tuple[Array, Array]], metadata: Metadata, options: dict[str, Any]
+    ) -> None:
+        paths, shape = [], (len(folds), len(self.l1_ratios_), len(self.Cs_))
+        for ratio in self.l1_ratios_:
+            penalties = [arguments.softmax_penalty(C, ratio, len(self.classes_)) for C in self.Cs_]
+            paths.append(Path([C for C, _ in penalties], penalties[0][1]))
+        self.scores_: Any = np.empty(shape)
+        self.n_iter_: Array = np.empty(shape, np.int32)
+        self.coefs_paths_: Any = None
+        for index, model in fit_folds(X, y, [training for training, _ in folds], paths, **options):
+            coef, intercept = coefficients(model)
+            lines = np.column_stack([coef, intercept]) if self.fit_intercept else coef
+            if self.coefs_paths_ is None:
+                self.coefs_paths_ = np.empty(shape + lines.shape, lines.dtype)
+            self.coefs_paths_[index], self.n_iter_[index] = lines, len(model.history)
+            with using_threads(options["threads"]):
+                self.scores_[index] = held_out_score(self._scoring, model, X, y, folds[index[0]][1], metadata)
+
+    def _choose(self, X: Any, y: Array, options: dict[str, Any]) -> None:
+        scored = np.flatnonzero(~np.isnan(self.scores_).all(axis=(1, 2)))
+        if not len(scored):
+            raise ValueError(f"scoring={self.scoring!r} is NaN on every fold, so no C can be chosen.")
+        # Of equal scores the first C wins, and then the first l1_ratio.
+        scores = np.nan_to_num(self.scores_[scored], nan=-np.inf).swapaxes(1, 2).reshape(len(scored), -1)
+        best = np.full(len(scored), scores.sum(axis=0).argmax()) if self.refit else scores.argmax(axis=1)
+        places, ratios = np.divmod(best, len(self.l1_ratios_))
+        lines = self.coefs_paths_[scored, ratios, places].mean(axis=0)
+        coef, intercept = lines[:, : X.shape[1]], lines[:, -1] if self.fit_intercept else 0 * lines[:, -1]
+        chosen = np.s_[:1] if self.refit else np.s_[:]
+        self.C_: Any = float(self.Cs_[places[chosen]].mean())
+        self.l1_ratio_: Any = float(self.l1_ratios_[ratios[chosen]].mean())
+        if self.refit:
+            C, l1_ratio = arguments.softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
+            start = model_of(coef, intercept, self.classes_)
+            coef, intercept = coefficients(train(X, y, C=C, l1_ratio=l1_ratio, start=start, **options))
+        self.coef_, self.intercept_ = coef, intercept
+
+    def _use_legacy_layout(self) -> None:
+        labels = self.classes_[-len(self.coef_) :]
+
+        def by_C(values: Array) -> Array:
+            return values[:, 0] if self.l1_ratios is None else values.swapaxes(1, 2)
+
+        self.C_, self.l1_ratio_ = np.full(len(labels), self.C_), np.full(len(labels), self.l1_ratio_)
+        self.scores_, self.n_iter_ = dict.fromkeys(labels, by_C(self.scores_)), by_C(self.n_iter_)[None]
+        self.coefs_paths_ = {label: by_C(self.coefs_paths_[..., k, :]) for k, label in enumerate(labels)}
+
+    @property
+    def _scoring(self) -> Any:
+        return "accuracy" if self.scoring is None else self.scoring
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **metadata: Any) -> float:
+        """The score that `scoring` names."""
+        return get_scorer(self._scoring)(self, X, y, **self._route("score", sample_weight, metadata)[1])
+
+    def _route(
+        self, method: str, sample_weight: ArrayLike | None, metadata: Metadata
+    ) -> tuple[Metadata, Metadata]:
+        """What goes to the splitter, and what to the scorer."""
+        weighting = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **weighting, **metadata)
+            return routed.splitter.get("split", {}), routed.scorer.score
+        if metadata:
+            raise ValueError(
+                f"{method} takes {', '.join(metadata)} only after "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        return {}, weighting
+
+    def get_metadata_routing(self) -> Any:
+        """`fit` routes to the splitter and the scorer, and `score` to the scorer."""
+        scoring = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        return (
+            MetadataRouter(owner=type(self).__name__)
+            .add_self_request(self)
+            .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+            .add(scorer=get_scorer(self._scoring), method_mapping=scoring)
+        )

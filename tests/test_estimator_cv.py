@@ -1,0 +1,104 @@
+"""SoftmaxRegressionCV beside a plain loop over folds."""
+
+import numpy as np
+import problems
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+from reference import learnable, peak_memory
+from scipy import sparse
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import f1_score, get_scorer, make_scorer
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+
+from fastsoftmax import SoftmaxRegression, SoftmaxRegressionCV
+
+X, y = learnable()
+CS = [1.0, 0.02, 30.0]
+
+
+def margin(estimator, X, y, sample_weight=None):
+    return np.average((X @ estimator.coef_.T).max(axis=1), weights=sample_weight)
+
+
+@pytest.mark.parametrize(("classes", "form"), [(2, np.asarray), (3, sparse.csr_array)])
+@pytest.mark.parametrize(
+    "scoring",
+    [
+        None,
+        "neg_log_loss",
+        "balanced_accuracy",
+        make_scorer(f1_score, average="macro", pos_label=None),
+        margin,
+    ],
+)
+def test_scores_are_those_of_separate_fits(scoring, classes, form):
+    data, labels, weights = form(X), np.array(["a", "b", "c"])[y % classes], np.linspace(0.5, 2, len(y))
+    search = SoftmaxRegressionCV(Cs=CS, cv=3, scoring=scoring, tol=1e-12).fit(data, labels, weights)
+    scorer, expected = get_scorer(scoring or "accuracy"), np.empty((3, 1, 3))
+    for fold, (seen, held) in enumerate(StratifiedKFold(3).split(X, labels)):
+        for place, C in enumerate(CS):
+            model = SoftmaxRegression(C=C, tol=1e-12).fit(data[seen], labels[seen], weights[seen])
+            expected[fold, 0, place] = scorer(model, data[held], labels[held], sample_weight=weights[held])
+    assert_allclose(search.scores_, expected, atol=1e-4)
+    assert CS[expected.sum(axis=0).argmax()] == search.C_
+    best = SoftmaxRegression(C=search.C_, tol=1e-12).fit(data, labels, weights)
+    assert_allclose(search.coef_, best.coef_, atol=1e-4)
+    assert search.score(data, labels) == pytest.approx(scorer(best, data, labels), abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("refit", [True, False])
+@pytest.mark.parametrize("penalty", [{}, {"penalty": "elasticnet", "l1_ratios": np.array([0.2, 0.8])}])
+def test_the_legacy_layout_is_scikit_learns(refit, penalty):
+    options = {"Cs": [0.1, 1.0], "cv": 3, "scoring": "neg_log_loss", "refit": refit, "tol": 1e-10, **penalty}
+    if "use_legacy_attributes" in LogisticRegressionCV().get_params():
+        options["use_legacy_attributes"] = True
+    theirs = LogisticRegressionCV(solver="saga", max_iter=5000, random_state=0, **options).fit(X, y == 0)
+    ours = SoftmaxRegressionCV(**options | {"use_legacy_attributes": True}).fit(X, y == 0)
+    assert ours.n_iter_.shape == theirs.n_iter_.shape
+    for name in "C_", "Cs_", "coef_", "intercept_":
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-3, strict=True)
+    for name in "scores_", "coefs_paths_":
+        assert_allclose(getattr(ours, name)[True], getattr(theirs, name)[True], atol=1e-3, strict=True)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_log_loss", "top_k_accuracy"])
+def test_a_class_may_be_missing_from_either_side_of_a_fold(scoring):
+    labels = np.r_[3, y[1:]]
+    search = SoftmaxRegressionCV(Cs=CS, cv=KFold(3), scoring=scoring).fit(X, labels)
+    assert np.isfinite(search.scores_).all()
+    assert_allclose(
+        search.predict_proba(X), SoftmaxRegression(C=search.C_).fit(X, labels).predict_proba(X), atol=0.01
+    )
+
+
+def test_groups_are_routed_to_the_splitter():
+    groups = np.arange(len(y)) % 4
+    search = SoftmaxRegressionCV(Cs=CS, cv=GroupKFold(2))
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        search.fit(X, y, groups=groups)
+    with sklearn.config_context(enable_metadata_routing=True):
+        accuracy = search.fit(X, y, groups=groups).score(X, y)
+    listed = SoftmaxRegressionCV(Cs=CS, cv=list(GroupKFold(2).split(X, y, groups))).fit(X, y)
+    assert_allclose(search.scores_, listed.scores_)
+    assert accuracy == listed.score(X, y)
+
+
+@pytest.mark.parametrize("scoring", [None, "f1_macro"])
+def test_no_fold_copies_X(scoring):
+    big, labels, *_ = problems.generate(20_000, 300, 3)
+    search = SoftmaxRegressionCV(Cs=[1.0], cv=2, scoring=scoring, solver="adam", max_iter=1)
+    search.fit(big[:99], labels[:99])
+    with peak_memory() as peak:
+        search.fit(big, labels)
+    assert peak[0] < big.nbytes / 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"Cs": 0}, {"Cs": [-1]}, {"l1_ratios": 0.5}, {"penalty": None}, {"cv": []}, {"scoring": "best"}],
+)
+def test_bad_options_are_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        SoftmaxRegressionCV(**options).fit(X, y)
