@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench bench-solvers bench-loading lint
+.PHONY: run test bench bench-solvers bench-sweeps bench-loading lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -23,6 +23,9 @@ bench-solvers: .venv/has-bench
 
 bench-loading: .venv/has-tables
 	$(BIN)/python -m bench.loading $(ARGS)
+
+bench-sweeps: .venv/has-bench
+	$(FAIR_BLAS) $(BIN)/python -m bench.sweeps $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check
