@@ -1,5 +1,6 @@
 """A trained model, and what it predicts."""
 
+import functools
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
@@ -7,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax import model_file
+from fastsoftmax.data.dataset import dataset_of
 from fastsoftmax.data.labels import encode_targets
-from fastsoftmax.data.matrices import column_names
+from fastsoftmax.data.matrices import column_names, is_sparse, open_rows
+from fastsoftmax.data.sources import Source
 from fastsoftmax.kernels import checks, predictions
 from fastsoftmax.kernels.blocks import Block
-from fastsoftmax.kernels.layout import Array, lay_out
-from fastsoftmax.kernels.targets import Targets
+from fastsoftmax.kernels.layout import Array, Layout, lay_out
 from fastsoftmax.storage import PathLike
 
 
@@ -33,6 +35,13 @@ class Evaluation(NamedTuple):
     error: float
 
 
+def _predict_rows(
+    layout: Layout, parameters: Array, form: int | None, classes: Array, X: Any, first_row: int
+) -> Array:
+    result = Block(X, layout, origin=first_row).predict(parameters, form)
+    return classes[result] if form is None else result
+
+
 @dataclass(eq=False, repr=False)
 class Model:
     """Softmax regression: weights (features, classes), bias (classes,), and each column's label."""
@@ -51,7 +60,7 @@ class Model:
         return f"<Model: {features} features, {classes} classes, converged={self.converged}>"
 
     def _check_columns(self, X: Any) -> Any:
-        names, X = column_names(X), checks.features(X)
+        names, X = column_names(X), open_rows(X)
         if X.shape[1] != len(self.weights):
             raise ValueError(f"X has {X.shape[1]} features, but the model has {len(self.weights)}.")
         if names and self.feature_names and names != self.feature_names:
@@ -63,17 +72,25 @@ class Model:
             )
         return X
 
-    def _prepare(self, X: Any, targets: Targets | None = None) -> tuple[Block, Array]:
+    def _packed(self, X: Any) -> tuple[Layout, Array]:
+        """The parameters as kernels take them for this X."""
         weights, classes = checks.numbers("weights", self.weights), len(self.classes)
         checks.shaped("weights", weights, (X.shape[1], max(classes, 1)), "(features, classes)")
         checks.shaped("bias", np.asarray(self.bias), (classes,), "one entry for each class")
         dtype = np.promote_types(checks.working_dtype(X.dtype), checks.working_dtype(weights.dtype))
-        layout = lay_out(*weights.shape, checks.is_sparse(X), dtype.itemsize)
-        return Block(X, layout, targets), layout.pack(weights, self.bias, dtype)
+        layout = lay_out(X.shape[1], classes, is_sparse(X), dtype.itemsize)
+        return layout, layout.pack(weights, self.bias, dtype)
 
-    def _predict(self, X: Any, form: int | None) -> Array:
-        block, parameters = self._prepare(self._check_columns(X))
-        return block.predict(parameters, form)
+    def _predict(self, X: Any, form: int | None) -> Any:
+        X = self._check_columns(X)
+        layout, parameters = self._packed(X)
+        classes = np.asarray(self.classes)
+        predict = functools.partial(_predict_rows, layout, parameters, form, classes)
+        if isinstance(X, Source):
+            return X.collect(
+                predict, classes[:0] if form is None else np.empty((0, len(classes)), parameters.dtype)
+            )
+        return predict(X, 0)
 
     def decision_function(self, X: Any) -> Array:
         """The scores X @ weights + bias, as (rows, classes)."""
@@ -89,7 +106,7 @@ class Model:
 
     def predict(self, X: Any) -> Array:
         """Each row's likeliest label."""
-        return np.asarray(self.classes)[self._predict(X, None)]
+        return self._predict(X, None)
 
     def evaluate(self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Evaluation:
         """The mean cross-entropy, and the share of rows whose likeliest class is wrong."""
@@ -97,12 +114,8 @@ class Model:
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
         _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight)
-        block, parameters = self._prepare(X, targets)
-        sums, total = (
-            block.sums(parameters),
-            block.count if targets.weights is None else targets.weights.sum(),
-        )
-        return Evaluation(float(sums.loss / total), float(sums.errors / total))
+        layout, parameters = self._packed(X)
+        return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
 
     def save(self, path: PathLike) -> None:
         """Write the model to one .npz file, for `load`. A write that fails leaves the old file whole."""

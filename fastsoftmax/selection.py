@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.data.labels import as_labels, encode_targets
+from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels import checks
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.machine.policy import using_threads
@@ -83,7 +84,9 @@ def choose_C(
     class weights count in the held-out loss as they do in training.
     """
     path = Path(sorted(grid(10 if Cs is None else Cs)), train_options.pop("l1_ratio", 0.0))
-    X, progress = checks.features(X), train_options.pop("progress", None)
+    X, progress = open_rows(X), train_options.pop("progress", None)
+    if train_options.get("checkpoint") is not None:
+        raise ValueError("A search over C cannot keep a checkpoint.")
     y = as_labels(y, X.shape[0])
     weighting = {name: train_options.pop(name, None) for name in ("classes", "sample_weight", "class_weight")}
     classes, targets = encode_targets(y, len(y), **weighting)

@@ -3,25 +3,29 @@
 import contextlib
 import functools
 import math
+import os
 import time
 import warnings
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastsoftmax.checkpoint import Checkpoint, Snapshot
 from fastsoftmax.data.labels import ClassWeight, encode_targets
-from fastsoftmax.data.matrices import column_names
+from fastsoftmax.data.matrices import column_names, open_rows
 from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.layout import Array, aligned_copy
 from fastsoftmax.kernels.machine.policy import using_threads
 from fastsoftmax.model import Model, Record
 from fastsoftmax.objective import Objective
 from fastsoftmax.progress import Progress
-from fastsoftmax.solvers.base import ConvergenceWarning, Outcome, Solver
+from fastsoftmax.solvers.base import ConvergenceWarning, Outcome, Solver, State
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import MiniBatchSolver
+from fastsoftmax.storage import PathLike
 
 Callback = Callable[[Record], bool | None]
 Validation = tuple[Any, ArrayLike] | tuple[Any, ArrayLike, ArrayLike | None]
@@ -44,6 +48,7 @@ def train(
     callback: Callback | None = None,
     progress: bool | None = None,
     threads: int | None = None,
+    checkpoint: PathLike | None = None,
 ) -> Model:
     """Fit softmax regression. By default it returns the optimum, with no tuning or scaling.
 
@@ -51,7 +56,8 @@ def train(
     the sample weights and S is their sum.
 
     Args:
-        X: (rows, features), dense or sparse. It is not copied.
+        X: (rows, features), dense or sparse, which is not copied; or a memory map, an h5py, Zarr or Dask
+            array, or a list of shards, which is read a block at a time.
         y: (rows,) labels of any type, or (rows, classes) target probabilities.
         solver: `Exact()`, `SGD(...)` or `Adam(...)`.
         C: The inverse strength of the penalty; `math.inf` for none.
@@ -66,13 +72,14 @@ def train(
         callback: Gets each history record, and stops the fit by returning true.
         progress: Show a bar. By default: on a terminal or in a notebook, once the fit is slow.
         threads: The most threads to use.
+        checkpoint: A file to save the fit in as it goes, and to resume from if it exists.
     """
     trainer = _Trainer(
         X, y, solver=solver, l1_ratio=l1_ratio, fit_bias=fit_bias, sample_weight=sample_weight,
         class_weight=class_weight, label_smoothing=label_smoothing, classes=classes, start=start,
         validation=validation, callback=callback, progress=progress, threads=threads,
     )  # fmt: skip
-    return trainer.fit(_checked_C(C))
+    return trainer.fit(_checked_C(C), checkpoint)
 
 
 def train_path(X: Any, y: ArrayLike, Cs: Iterable[float], **options: Any) -> list[Model]:
@@ -92,9 +99,11 @@ def iterate_path(X: Any, y: ArrayLike, Cs: list[float], **options: Any) -> Itera
     for name in options.keys() - defaults.keys():
         raise TypeError(f"train_path() has no option {name!r}.")
     ordered = sorted((_checked_C(C), place) for place, C in enumerate(Cs))
-    trainer = _Trainer(X, y, **defaults | options)
+    options = defaults | options
+    checkpoint = options.pop("checkpoint")
+    trainer = _Trainer(X, y, **options)
     for C, place in ordered:
-        yield place, trainer.fit(C)
+        yield place, trainer.fit(C, checkpoint and f"{os.fspath(checkpoint)}.{place}")
 
 
 def _checked_C(C: float) -> float:
@@ -151,7 +160,7 @@ class _Trainer:
         self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
         self._names, self._start = column_names(X), start
         with contextlib.nullcontext() if start is None else _blaming("start"):
-            X = checks.features(X) if start is None else start._check_columns(X)
+            X = open_rows(X) if start is None else start._check_columns(X)
             if not X.shape[0]:
                 raise ValueError("X has no rows to train on.")
             if start is not None:
@@ -171,6 +180,10 @@ class _Trainer:
         with using_threads(self._threads):
             if validation is not None:
                 with _blaming("validation"):
+                    self._validation = validation = (
+                        self._model(objective.zeros())._check_columns(validation[0]),
+                        *validation[1:],
+                    )
                     self._validate(objective.zeros(), *validation)
             if isinstance(solver, Exact):
                 objective.survey()
@@ -217,29 +230,64 @@ class _Trainer:
                 figures = self._objective.measure(parameters)
         return Record(step, time.perf_counter() - self._began, *figures, *scores)
 
-    def fit(self, C: float) -> Model:
-        objective, solver, history = self._objective, self._solver, list[Record]()
-        objective.penalise(C, self._l1_ratio)
-        count = (solver.epochs, "epoch") if isinstance(solver, MiniBatchSolver) else (None, "iteration")
-        with using_threads(self._threads), Progress(self._progress, *count) as bar:
-            steps, outcome = solver._minimise(objective, self._starting_point(C)), Outcome(False)
-            try:
+    @functools.cached_property
+    def _origin(self) -> dict[str, Any]:
+        """What a checkpoint must have in common with this trainer, besides the settings."""
+        objective, start = self._objective, self._start
+        return {
+            "data": [*objective.data.X.shape, str(objective.data.X.dtype), objective.data.checksum()],
+            "classes": zlib.crc32(repr(self._classes.tolist()).encode()),
+            "start": start and zlib.crc32(objective.parameters_of(start.weights, start.bias).data),
+            "vector width": list(objective.layout),
+        }
+
+    def _checkpoint(self, path: PathLike) -> Checkpoint:
+        settings = self._settings()
+        settings["solver"].pop("max_iter", None)  # a fit that ran out of them may go on with more
+        return Checkpoint(path, {"C": self._objective.C, **settings, **self._origin})
+
+    def _run(self, now: Snapshot, checkpoint: Checkpoint | None) -> tuple[Snapshot, Outcome]:
+        solver, history = self._solver, now.history
+        steps, outcome = solver._minimise(self._objective, now.parameters, now.state), Outcome(False)
+        count = (
+            (solver.epochs - len(history), "epoch")
+            if isinstance(solver, MiniBatchSolver)
+            else (None, "iteration")
+        )
+        try:
+            with Progress(self._progress, *count) as bar:
                 while True:
                     try:
                         figures, parameters = next(steps)
                     except StopIteration as end:
                         outcome = end.value
                         break
+                    now = now._replace(parameters=parameters)
                     history.append(self._record(len(history) + 1, figures, parameters))
+                    if checkpoint is not None:
+                        checkpoint.save(now)
                     bar.advance(f"objective {history[-1].objective:.6g}")
                     if self._callback is not None and self._callback(history[-1]):
                         break
-            except KeyboardInterrupt as interrupt:
-                if history:  # the command line saves it
-                    vars(interrupt)["_model_so_far"] = self._result(parameters, history, False)
-                raise
-            model = self._result(parameters, history, outcome.converged)
-        self._path, self._began = [*self._path[-1:], (C, parameters)], time.perf_counter()
+        except KeyboardInterrupt as interrupt:
+            if history:  # the command line saves it
+                vars(interrupt)["_model_so_far"] = self._result(now.parameters, history, False)
+            raise
+        if checkpoint is not None:
+            checkpoint.save(now, last=True)
+        return now, outcome
+
+    def fit(self, C: float, checkpoint_path: PathLike | None) -> Model:
+        self._objective.penalise(C, self._l1_ratio)
+        with using_threads(self._threads):
+            checkpoint = None if checkpoint_path is None else self._checkpoint(checkpoint_path)
+            now = Snapshot(self._starting_point(C), State(), [])
+            if saved := checkpoint and checkpoint.load(now.parameters):
+                now = saved._replace(parameters=aligned_copy(saved.parameters))
+                self._began -= saved.history[-1].seconds
+            now, outcome = self._run(now, checkpoint)
+            model = self._result(now.parameters, now.history, outcome.converged)
+        self._path, self._began = [*self._path[-1:], (C, now.parameters)], time.perf_counter()
         if outcome.warning:
             warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=3)
         return model

@@ -1,7 +1,61 @@
-"""What can be read off a user's X besides its numbers."""
+"""The kinds of X that users pass."""
+
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from fastsoftmax.data import sources
+from fastsoftmax.kernels import checks
 
 
 def column_names(X: object) -> tuple[str, ...] | None:
     """A data frame's column names, if they are all text."""
     names = tuple(getattr(X, "columns", ()))
     return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def open_rows(X: Any) -> Any:
+    """X as a checked matrix in memory, or as a `Source` if it is read a block at a time."""
+    if type(X) is not np.ndarray:
+        library = type(X).__module__.partition(".")[0]
+        if isinstance(X, sources.Source):
+            return X
+        if hasattr(X, "dask") and hasattr(X, "chunks"):
+            from fastsoftmax.data.cluster import DaskRows
+
+            return DaskRows(X)
+        if library in ("h5py", "zarr") and hasattr(X, "dtype"):
+            return sources.Sliced(X)
+        if isinstance(X, np.memmap) and X.nbytes > sources.BLOCK_BYTES:
+            return sources.Sliced(X)
+        if isinstance(X, list | tuple) and X and all(map(_is_shard, X)):
+            return sources.Shards(X)
+    return checks.features(X)
+
+
+def _is_shard(item: object) -> bool:
+    return (
+        isinstance(item, str | os.PathLike)
+        or checks.is_sparse(item)
+        or (isinstance(item, np.ndarray) and item.ndim == 2)
+    )
+
+
+def is_sparse(X: Any) -> bool:
+    """For what `open_rows` returns."""
+    return X.sparse if isinstance(X, sources.Source) else type(X) is not np.ndarray
+
+
+def stack(matrices: list[Any]) -> Any:
+    """Checked matrices, one below another."""
+    if len(matrices) == 1:
+        return matrices[0]
+    if not is_sparse(matrices[0]):
+        return np.concatenate(matrices)
+    return checks.features(sys.modules["scipy.sparse"].vstack(matrices, format="csr"))
+
+
+def size_in_bytes(X: Any) -> int:
+    return X.data.nbytes + X.indices.nbytes if is_sparse(X) else X.nbytes

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.blocks import Block
 from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
 from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
@@ -19,8 +20,15 @@ _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22
 _RUN_ROWS = 1 << 16
 
 
-def find_center(block: Block) -> Array:
+def find_center(data: Dataset) -> Array:
     """A typical row, in float64. In sparse X it is zero but in the columns that every row stores once."""
+    centers = np.array(list(data.each(_center_of)))
+    if len(centers) == 1:
+        return centers[0]
+    return np.median(centers, axis=0) * (centers.all(axis=0) if data.layout.sparse else 1)
+
+
+def _center_of(block: Block) -> Array:
     X, count = block.X, min(block.count, _SAMPLE_ROWS, max(8, int(_SAMPLE_ELEMENTS / (block.row_size + 1))))
     rows = block.row_numbers(np.arange(count) * block.count // count)
     center, columns = np.zeros(X.shape[1]), np.s_[:]
@@ -73,7 +81,7 @@ def _runs(block: Block, dtype: np.dtype[Any]) -> Iterator[tuple[int, Rows, Entri
         )
 
 
-def count_stored(X: Any) -> Array:
+def _count_stored(X: Any) -> Array:
     """The values that a CSR matrix stores in each column."""
     counts, step = np.zeros(X.shape[1], np.intp), max(_SAMPLE_ELEMENTS, X.shape[1])
     for first in range(0, X.indptr[-1], step):  # bincount copies its input
@@ -81,15 +89,17 @@ def count_stored(X: Any) -> Array:
     return counts
 
 
-def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> Array:
-    """scale * Σ weight (x - centre)² for each feature."""
+def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> tuple[Array, Any]:
+    """For each feature, scale * Σ weight (x - centre)², and how many rows store it."""
     total, weights = np.zeros(block.layout.features), block.targets.weights
     for team, rows, entries in _runs(block, dtype):
         sums = aligned_zeros(rows.layout.size, dtype)
         factors = np.ones(rows.order.length) if weights is None else weights[rows.order.rows]
         run_scatter[dtype](team, rows, entries, factors * scale, True, sums)
         total += rows.layout.weights(sums)[:, 0]
-    return total
+    if not np.isfinite(total).all():
+        block.refuse_non_finite()
+    return total, _count_stored(block.X) if block.layout.sparse else block.X.shape[0]
 
 
 def row_lengths(block: Block, dtype: np.dtype[Any], metric: Array) -> Array:

@@ -1,7 +1,6 @@
 """A sample of the terms of the loss's Hessian, small enough to multiply by many times for one pass."""
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,31 +11,32 @@ from fastsoftmax.kernels.curvature.coordinates import Columns, Quadratic, run_co
 from fastsoftmax.kernels.curvature.correlations import Factors, Terms, run_factorise
 from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
 from fastsoftmax.kernels.curvature.preconditioning import Ridge, Scaling
-from fastsoftmax.kernels.curvature.sampling import Draw, Kept, run_chances, run_draw
 from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
 from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.compiler import FLOAT64
 from fastsoftmax.kernels.machine.pool import team_for
 from fastsoftmax.kernels.packing import Order
 
-# Probabilities that are held at once while drawing.
-_HELD_PROBABILITIES = 1 << 22
-_CERTAIN_RATE = 1e30
 _SWEEPS_PER_ROUND = 4
-_GOLDEN = (math.sqrt(5) - 1) / 2
 # One entry's multiply-add waits on the cache, and costs about this many of a pass's.
 _ENTRY_WORK = 4
 
 
-class Quota(NamedTuple):
-    entries: float  # about how many to draw, besides the anchors
-    balance: Array  # for each class: those with little curvature are drawn more readily
-    first_rate: float  # a guess
+class Drawn(NamedTuple):
+    """Kept rows, and their entries."""
+
+    rows: Array
+    importance: Array  # for each unit of the row's weight
+    sizes: Array
+    weights: Array
+    classes: Array
+    probabilities: Array
+    curvatures: Array
 
 
-def product_work(block: Block, entries: float, rows: float) -> float:
-    per_entry = block.row_size * _ENTRY_WORK + 8 * policy.EXP_WORK
-    per_row = block.row_size * policy.MEMORY_WORK + 16 * policy.EXP_WORK
+def product_work(row_size: float, entries: float, rows: float) -> float:
+    per_entry = row_size * _ENTRY_WORK + 8 * policy.EXP_WORK
+    per_row = row_size * policy.MEMORY_WORK + 16 * policy.EXP_WORK
     return 2 * (entries * per_entry + rows * per_row)
 
 
@@ -47,23 +47,14 @@ class Sketch:
     With everything kept, it is the exact Hessian.
     """
 
-    def __init__(
-        self,
-        block: Block,
-        row_numbers: Array,
-        importance: Array,
-        entries: Entries,
-        curvatures: Array,
-        rate: float,
-        dtype: np.dtype[Any],
-    ) -> None:
-        self.block, self.row_numbers, self.entries, self.rate = block, row_numbers, entries, rate
-        self.curvatures = curvatures  # each entry's place on the diagonal of its row's Hessian
-        self._importance = importance  # for each unit of the row's weight
-        self.size, self._dtype = len(curvatures), dtype
-        self._rows = block.in_order(Order(row_numbers, len(row_numbers), True))
+    def __init__(self, block: Block, drawn: Drawn, rate: float, dtype: np.dtype[Any]) -> None:
+        self.block, self.row_numbers, self.rate = block, drawn.rows, rate
+        self.entries = Entries(starts_of(drawn.sizes), drawn.classes, drawn.probabilities, drawn.weights)
+        self.curvatures = drawn.curvatures  # each entry's place on the diagonal of its row's Hessian
+        self.size, self._dtype, self._importance = len(drawn.curvatures), dtype, drawn.importance
+        self._rows = block.in_order(Order(drawn.rows, len(drawn.rows), True))
         self._factors = np.empty(self.size)
-        self.work = product_work(block, self.size, len(row_numbers))
+        self.work = product_work(block.row_size, self.size, len(drawn.rows))
 
     def add_product(self, vector: Array, out: Array) -> None:
         team = team_for(self.work / 2)
@@ -118,13 +109,13 @@ class Sketch:
         return factors
 
     def sweeps(self, listed: Array, model: Quadratic, step: Array) -> Iterator[float]:
-        """Coordinate descent on the listed parameters of sparse rows. Yield each round's fall of the model."""
+        """Coordinate descent on the listed parameters of sparse rows. Yield the model's fall each round."""
         dtype, numbers = self._dtype, np.full(self.block.layout.size, -1, np.int32)
         numbers[listed] = np.arange(len(listed))
         counts = np.zeros(len(listed), np.int64)
         run_columns[dtype](self._rows, self.entries, numbers, Columns(counts))
-        starts = _starts(counts)
-        columns = Columns(starts, *np.empty((2, starts[-1]), np.int32), np.empty(starts[-1]))
+        starts, total = starts_of(counts), counts.sum()
+        columns = Columns(starts, np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total))
         run_columns[dtype](self._rows, self.entries, numbers, columns._replace(starts=starts.copy()))
         state = step, np.zeros(self.size), np.zeros(len(self.row_numbers))
         while True:
@@ -151,63 +142,7 @@ def _chances(owners: Array, sizes: Array, blocks: int, each: int) -> Array:
     return np.where(counts[owners] > each, chances, 1)
 
 
-def _find_rate(team: int, draw: Draw, wanted: float) -> tuple[Draw, Array, Array]:
-    """A rate that draws about the wanted number of entries, and what `run_chances` finds at that rate."""
-    expected, staying, power, last = np.empty(draw.rows), np.empty(draw.rows), 0.7, None
-    rate = _CERTAIN_RATE if draw.rows * (draw.classes - 1) <= wanted else draw.rate
-    for _ in range(8):
-        draw = draw._replace(rate=rate)
-        run_chances[draw.balance.dtype](team, draw, expected, staying)
-        count = float(expected.sum())
-        if not count or 0.85 < count / wanted < 1.15 or (count < wanted and rate == _CERTAIN_RATE):
-            break
-        if last is not None:  # the count grows as a power of the rate
-            power = min(1.0, max(0.05, math.log(count / last[1]) / math.log(rate / last[0])))
-        last = rate, count
-        rate = min(rate * math.exp(min(math.log(wanted / count) / power, 30)), _CERTAIN_RATE)
-    return draw, expected, staying
-
-
-def draw_entries(block: Block, parameters: Array, importance: Array, quota: Quota, scale: float) -> Sketch:
-    """Sketch the block's Hessian, times `scale`. `importance` has a number for each position."""
-    classes, rate = block.layout.classes, quota.first_rate
-    step = math.ceil(block.count / math.ceil(block.count * max(classes, 16) / _HELD_PROBABILITIES))
-    parts: list[tuple[Any, ...]] = []
-    for first in range(0, block.count, step):
-        probabilities = block.probabilities(parameters, first, min(first + step, block.count))
-        count, team = len(probabilities), team_for(probabilities.size * policy.EXP_WORK)
-        anchors, share = np.full(count, -1, np.int32), count / block.count
-        draw = Draw(count, classes, probabilities, importance[first:], quota.balance, anchors, rate)
-        draw, expected, staying = _find_rate(team, draw, quota.entries * share)
-        offsets, rate = _offsets(first, count), draw.rate
-        places = np.flatnonzero(offsets < staying)
-        staying, rows = staying[places], block.row_numbers(first + places)
-        kept = Kept(len(places), places, staying, offsets[places] / staying)
-        sizes = 1 + np.maximum(expected[places] / staying + kept.offsets, 1).astype(np.int64)
-        starts, row_weights = (
-            _starts(sizes),
-            1.0 if block.targets.weights is None else block.targets.weights[rows],
-        )
-        entries = Entries(
-            starts, np.empty(starts[-1], np.int32), np.empty(starts[-1]), scale * row_weights / staying
-        )
-        curvatures = np.empty(starts[-1])
-        run_draw[parameters.dtype](team, draw, kept, entries, curvatures)
-        parts.append((rows, importance[first + places] / row_weights, curvatures, sizes, *entries[1:]))
-    whole = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-    rows, importance, curvatures, sizes, *fields = whole
-    return Sketch(
-        block, rows, importance, Entries(_starts(sizes), *fields), curvatures, rate, parameters.dtype
-    )
-
-
-def _starts(sizes: Array) -> Array:
+def starts_of(sizes: Array) -> Array:
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=starts[1:])
     return starts
-
-
-def _offsets(first: int, count: int) -> Array:
-    """Evenly spread numbers between 0 and 1 that have no short period."""
-    spread = np.arange(first + 1, first + count + 1) * _GOLDEN
-    return spread - np.floor(spread)

@@ -54,13 +54,13 @@ class _Exact(Exact):
 
     polish: bool = False
 
-    def _minimise(self, objective: Objective, parameters: Array) -> base.Steps:
-        outcome, parameters = yield from _with_last(super()._minimise(objective, parameters))
+    def _minimise(self, objective: Objective, parameters: Array, state: base.State) -> base.Steps:
+        outcome, parameters = yield from _with_last(super()._minimise(objective, parameters, state))
         layout = objective.layout
         small = objective.rows * layout.features * layout.classes <= _POLISHED_SIZE
         if self.polish and outcome.converged and small and objective.model_dtype.itemsize == 8:
             for _ in range(_POLISH_ROUNDS):
-                parameters = (yield from _with_last(_POLISH._minimise(objective, parameters)))[1]
+                parameters = (yield from _with_last(_POLISH._minimise(objective, parameters, state)))[1]
         if outcome.warning:
             warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=5)
         return outcome._replace(warning=None)

@@ -1,12 +1,10 @@
 """What `partial_fit` carries from one call to the next."""
 
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import dataclass, field, replace
 
 from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.updates import Rule
-from fastsoftmax.objective import Figures, Objective
-from fastsoftmax.solvers.base import Solver, Steps
+from fastsoftmax.objective import Objective
+from fastsoftmax.solvers.base import Solver, State, Steps
 from fastsoftmax.solvers.minibatch import MiniBatchSolver
 
 
@@ -14,8 +12,7 @@ from fastsoftmax.solvers.minibatch import MiniBatchSolver
 class Stream:
     weight: float = 0.0  # of all the rows so far
     calls: int = 0
-    steps: int = 0  # those behind the rule's running averages
-    rule: Rule | None = None
+    averages: State = field(default_factory=dict)  # the solver's, and the steps behind them
     form: object = None  # what the averages were made for
 
 
@@ -31,27 +28,12 @@ class NextEpoch(Solver):
         seed = None if solver.seed is None else solver.seed + stream.calls
         self._solver, self._stream = replace(solver, epochs=1, seed=seed), stream
 
-    def _minimise(self, objective: Objective, parameters: Array) -> Steps:
-        return self._solver._minimise(cast(Objective, _Resumed(objective, self._stream)), parameters)
-
-
-class _Resumed:
-    """An objective whose epoch starts from the stream's running averages."""
-
-    def __init__(self, objective: Objective, stream: Stream) -> None:
-        self._objective, self._stream = objective, stream
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._objective, name)
-
-    def descend(
-        self, parameters: Array, batch_size: int, rates: Array, steps_before: int, rule: Rule, random: Any
-    ) -> Figures:
-        stream, form = self._stream, (self._objective.layout, parameters.dtype, rule.squares is None)
-        if stream.rule is not None and stream.form == form:
-            steps_before = stream.steps
-            for fresh, kept in (rule.velocity, stream.rule.velocity), (rule.squares, stream.rule.squares):
-                if fresh is not None and kept is not None:
-                    fresh[:] = kept
-        stream.rule, stream.form, stream.steps = rule, form, steps_before + len(rates)
-        return self._objective.descend(parameters, batch_size, rates, steps_before, rule, random)
+    def _minimise(self, objective: Objective, parameters: Array, state: State) -> Steps:
+        stream, form = self._stream, (objective.layout, parameters.dtype, type(self._solver))
+        state.update(stream.averages if stream.form == form else {})
+        outcome = yield from self._solver._minimise(objective, parameters, state)
+        stream.averages, stream.form = (
+            {name: state[name] for name in state.keys() - {"epoch", "random"}},
+            form,
+        )
+        return outcome

@@ -31,22 +31,29 @@ class Sums(NamedTuple):
     errors: float
 
 
+def row_costs(layout: Layout, stored: float) -> tuple[float, float]:
+    """For a row of this many stored values: the work of one class's score, and of its whole gradient."""
+    size = _SPARSE_WORK * stored if layout.sparse else stored
+    return size, size * (2 * layout.classes + policy.MEMORY_WORK) + layout.classes * policy.EXP_WORK
+
+
 class Block:
     """Checked X with its targets, and which of its rows count. Rows of weight 0 are never read."""
 
     def __init__(
-        self, X: Any, layout: Layout, targets: Targets | None = None, center: Array | None = None
-    ) -> None:
+        self, X: Any, layout: Layout, targets: Targets | None = None, center: Array | None = None,
+        origin: int | Array = 0,
+    ) -> None:  # fmt: skip
         self.X, self.layout, self.center = X, layout, center
+        self.origin = origin  # the number in the whole data of the first row, or of each row
+        self.importance: Array | None = None  # for each position, once a sketch has worked it out
         self.targets = Targets() if targets is None else targets
         weights = self.targets.weights
         self.used = None if weights is None or weights.all() else np.flatnonzero(weights)
         self.count: int = X.shape[0] if self.used is None else len(self.used)
         self.rows = self.in_order(Order(self.used, self.count))
-        self.row_size = _SPARSE_WORK * len(X.data) / max(X.shape[0], 1) if layout.sparse else layout.features
-        self.row_work = (
-            self.row_size * (2 * layout.classes + policy.MEMORY_WORK) + layout.classes * policy.EXP_WORK
-        )
+        stored = len(X.data) / max(X.shape[0], 1) if layout.sparse else layout.features
+        self.row_size, self.row_work = row_costs(layout, stored)
 
     def row_numbers(self, positions: Array) -> Array:
         return positions if self.used is None else self.used[positions]
@@ -54,14 +61,17 @@ class Block:
     def in_order(self, order: Order) -> Rows:
         return rows_of(self.X, self.layout, order, self.center)
 
-    def spans(self, multiple: int = 1, extra_work: float = 0) -> Iterator[tuple[int, int]]:
-        """Ranges of positions, each short enough for Ctrl-C to be noticed soon."""
+    def spans(self, count: int, multiple: int, extra_work: float = 0) -> Iterator[tuple[int, int]]:
+        """Ranges of positions up to `count`, each short enough for Ctrl-C to be noticed soon."""
         step = max(1, int(policy.CALL_WORK / (self.row_work * multiple + extra_work))) * multiple
-        return ((first, min(first + step, self.count)) for first in range(0, self.count, step))
+        return ((first, min(first + step, count)) for first in range(0, count, step))
+
+    def refuse_non_finite(self) -> None:
+        checks.refuse_non_finite(self.X, self.used, self.origin)
 
     def _check_scores(self, flaws: float) -> None:
         if flaws != 0:
-            checks.refuse_non_finite(self.X, self.used)
+            self.refuse_non_finite()
 
     def _read(self, tally: Array) -> Sums:
         self._check_scores(tally[FLAWS])
@@ -74,7 +84,7 @@ class Block:
         """Loss and errors. If there are rows, `gradient` is overwritten with theirs, times `scale`."""
         tally, scales = np.zeros(TALLY_SIZE), Scales(1.0, scale * self.targets.weight_unit, float(fit_bias))
         earlier = None
-        for first, end in self.spans(_SPAN_ROWS):
+        for first, end in self.spans(self.count, _SPAN_ROWS):
             if gradient is not None and first:
                 earlier = (
                     gradient.astype(np.float64) if earlier is None else np.add(earlier, gradient, out=earlier)
@@ -106,7 +116,7 @@ class Block:
         """(rows, classes) numbers in one of the forms of `predictions`, or for None each row's best class."""
         shape, flaws = (self.count, self.layout.classes), 0.0
         result = np.empty(self.count, np.int32) if form is None else np.empty(shape, parameters.dtype)
-        for first, end in self.spans(_SPAN_ROWS):
+        for first, end in self.spans(self.count, _SPAN_ROWS):
             outputs = (None, result[first:]) if form is None else (result[first:], None)
             job = Request(first, end, parameters, form or 0, *outputs)
             flaws += run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
@@ -120,18 +130,15 @@ class Block:
         run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
         return out
 
-    def descend(self, parameters: Array, batches: Batches, rule: Rule, shuffle: Array | None) -> Sums:
-        """Step through all the rows in batches, and return the running sums.
-
-        `shuffle` is a permutation of the positions, or None.
-        """
+    def descend(self, parameters: Array, batches: Batches, rule: Rule, positions: Array | None) -> Sums:
+        """Step in batches through the given positions, or all in turn, and return the running sums."""
         rows, tally = self.rows, np.zeros(TALLY_SIZE)
-        if shuffle is not None:
-            rows = self.in_order(Order(self.row_numbers(shuffle), self.count, True))
+        if positions is not None:
+            rows = self.in_order(Order(self.row_numbers(positions), len(positions), True))
         gradient, size = aligned_zeros(self.layout.size, parameters.dtype), batches.size
         update_work = self.layout.size * policy.MEMORY_WORK
         team = team_for(size * self.row_work + (update_work if rule.velocity is not None or rule.l1 else 0))
-        for first, end in self.spans(size, update_work):
+        for first, end in self.spans(rows.order.length, size, update_work):
             done = first // size
             span = batches._replace(
                 first=first, end=end, learning_rates=batches.learning_rates[done:],

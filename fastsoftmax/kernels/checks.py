@@ -160,8 +160,11 @@ def features(X: Any, name: str = "X") -> Any:
     return _checked_csr(name, X) if sparse else X
 
 
-def refuse_non_finite(X: Any, rows: Array | None = None, name: str = "X") -> None:
-    """Raise if one of the given rows holds NaN or infinity. It is slow: call it on suspicion."""
+def refuse_non_finite(X: Any, rows: Array | None, origin: int | Array) -> None:
+    """Raise if one of the given rows holds NaN or infinity. It is slow: call it on suspicion.
+
+    `origin` is the number to report for the first row, or for each.
+    """
     count = X.shape[0] if rows is None else len(rows)
     step = max(1, _SCAN_ELEMENTS * X.shape[0] // max(X.size, 1))
     for first in range(0, count, step):
@@ -170,10 +173,9 @@ def refuse_non_finite(X: Any, rows: Array | None = None, name: str = "X") -> Non
         values = block.data if is_sparse(X) else block.ravel()
         for i in np.flatnonzero(~np.isfinite(values))[:1]:
             row, column = (block.row[i], block.col[i]) if is_sparse(X) else divmod(i, X.shape[1])
+            number = origin + chosen[row] if isinstance(origin, int) else origin[chosen[row]]
             found = "NaN" if np.isnan(values[i]) else "infinity"
-            raise ValueError(
-                f"{name} has {found} in row {chosen[row]}, column {column}. Fill it in or drop the row."
-            )
+            raise ValueError(f"X has {found} in row {number}, column {column}. Fill it in or drop the row.")
 
 
 def sample_weights(sample_weight: ArrayLike | None, rows: int) -> Array | None:

@@ -71,6 +71,12 @@ def aligned_zeros(size: int, dtype: DTypeLike) -> Array:
     return padded[start : start + size]
 
 
+def aligned_copy(vector: Array) -> Array:
+    copy = aligned_zeros(len(vector), vector.dtype)
+    copy[:] = vector
+    return copy
+
+
 @entry
 def _copy(
     source: Floats, source_down: int, source_across: int,

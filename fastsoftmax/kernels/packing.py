@@ -36,6 +36,10 @@ class Source(NamedTuple):
     row_step: int
     column_step: int
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickling can change the strides, so they are read anew."""
+        return (Source, tuple(self)) if self.data is None else (source_of, (self.data,))
+
 
 NO_SOURCE = Source(None, 0, 0, 0, 0, 0, 0)
 

@@ -18,6 +18,12 @@ class Targets(NamedTuple):
     smoothing: float = 0.0
     weight_unit: float = 1.0  # kernels count weights in this unit, which keeps them in float32's range
 
+    def of_rows(self, rows: slice | Array) -> "Targets":
+        labels, soft, weights = (
+            None if each is None else each[rows] for each in (self.labels, self.soft.data, self.weights)
+        )
+        return targets_of(labels, soft, weights, self.smoothing)
+
 
 def targets_of(labels: Array | None, soft: Array | None, weights: Array | None, smoothing: float) -> Targets:
     unit = 1.0 if weights is None else 2.0 ** (math.frexp(weights.max(initial=0.0))[1] - 1)

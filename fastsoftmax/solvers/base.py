@@ -1,7 +1,7 @@
 """What the trainer asks of a solver."""
 
 from collections.abc import Generator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.objective import Figures, Objective
@@ -17,9 +17,14 @@ class Outcome(NamedTuple):
 
 
 Steps = Generator[tuple[Figures, Array], None, Outcome]
+# What a solver needs, besides the parameters, to take up a run: vectors of parameters, and JSON's values.
+State = dict[str, Any]
 
 
 class Solver:
-    def _minimise(self, objective: Objective, parameters: Array) -> Steps:
-        """Yield the figures and parameters after each step, from a start that may be overwritten."""
+    def _minimise(self, objective: Objective, parameters: Array, state: State) -> Steps:
+        """Yield the figures and parameters after each step, from a start that may be overwritten.
+
+        The solver continues from `state` unless that is empty, and has it up to date at every yield.
+        """
         raise NotImplementedError

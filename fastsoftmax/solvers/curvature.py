@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.data.sketch import Quota, Sketch
+from fastsoftmax.data.drawing import Quota
+from fastsoftmax.data.sketch import Sketch
 from fastsoftmax.kernels.algebra import combine, dot, team_of
 from fastsoftmax.kernels.curvature.correlations import Factors, run_decorrelate
 from fastsoftmax.kernels.curvature.preconditioning import (
@@ -141,6 +142,7 @@ class Curvature:
     def refresh(self, parameters: Array, value: float, damping: float, *, sparing: bool = False) -> None:
         """Sketch anew. `sparing` keeps the correlations, unless there are none or they are cheap."""
         objective, classes = self._objective, self._objective.layout.classes
+        vars(self).pop("sketch", None)  # its copied rows must go before the next come
         self.sketch = sketch = objective.sketch(parameters, self._quota)
         self.product_work, self._since_sketch, self._value = sketch.work + 2 * CALL_WORK, 0.0, value
         by_class = np.bincount(sketch.entries.classes, sketch.curvatures, classes)

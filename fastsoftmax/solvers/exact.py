@@ -7,7 +7,7 @@ from fastsoftmax.kernels import checks
 from fastsoftmax.kernels.algebra import dot
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.objective import Objective
-from fastsoftmax.solvers.base import Outcome, Solver, Steps
+from fastsoftmax.solvers.base import Outcome, Solver, State, Steps
 from fastsoftmax.solvers.curvature import Curvature
 from fastsoftmax.solvers.memory import Memory
 from fastsoftmax.solvers.orthant import keep_signs, newton_step, suits_coordinates
@@ -39,7 +39,7 @@ class Exact(Solver):
         checks.in_range("tol", self.tol, 0, 1)
         checks.whole_number("max_iter", self.max_iter, 1)
 
-    def _minimise(self, objective: Objective, parameters: Array) -> Steps:
+    def _minimise(self, objective: Objective, parameters: Array, state: State) -> Steps:
         from_scratch = not parameters.any()
         descent = _Descent(objective, objective.prepare_start(parameters), from_scratch)
         tol = max(self.tol, LEAST_TOL[objective.dtype.itemsize])
@@ -105,7 +105,7 @@ class _Descent:
 
     @property
     def _damping(self) -> float:
-        """As a share of the curvature. It keeps early steps where the sketch holds, and fades with the gap."""
+        """As a share of the curvature. It keeps steps to where the sketch holds, and fades with the gap."""
         return self._caution * math.sqrt(min(self._fall, 1.0))
 
     def iterate(self, tol: float) -> Outcome | None:

@@ -9,10 +9,10 @@ from fastsoftmax.kernels import checks
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.updates import ADAM_MOMENTUM, Rule
 from fastsoftmax.objective import Objective
-from fastsoftmax.solvers.base import Outcome, Solver, Steps
+from fastsoftmax.solvers.base import Outcome, Solver, State, Steps
 
 SCHEDULES = ("constant", "cosine", "step")
-# A loss this many times the start's is divergence: at the end of a run, and before it, when it may yet recover.
+# A loss this many times the start's is divergence: at a run's end, and earlier, when it may recover.
 _LOST, _HOPELESS = 200, 1e5
 
 
@@ -47,10 +47,15 @@ class MiniBatchSolver(Solver):
     def _rule(self, objective: Objective) -> Rule:
         raise NotImplementedError
 
-    def _minimise(self, objective: Objective, parameters: Array) -> Steps:
+    def _minimise(self, objective: Objective, parameters: Array, state: State) -> Steps:
         size = int(min(self.batch_size or objective.rows, objective.rows))
         steps, rule = math.ceil(objective.rows / size), self._rule(objective)
         random = np.random.default_rng(self.seed) if self.shuffle and steps > 1 else None
+        averages = {name: each for name, each in rule._asdict().items() if isinstance(each, np.ndarray)}
+        for name in averages.keys() & state.keys():
+            averages[name][:] = state[name]
+        if random is not None and "random" in state:
+            random.bit_generator.state = state["random"]
         if rule.squares is None and self.learning_rate * objective.l2 >= 2 * (1 + rule.momentum):
             raise FloatingPointError(
                 f"The fit would diverge: learning_rate={self.learning_rate:g} overshoots the penalty of "
@@ -59,10 +64,10 @@ class MiniBatchSolver(Solver):
         start = max(
             math.log(objective.layout.classes), objective.glance(parameters) if parameters.any() else 0
         )
-        for epoch in range(1, self.epochs + 1):
+        for epoch in range(state.get("epoch", 0) + 1, self.epochs + 1):
             done = np.arange((epoch - 1) * steps, epoch * steps) / (self.epochs * steps)
             rates = self.learning_rate * _schedule(self.schedule, done)
-            figures = objective.descend(parameters, size, rates, (epoch - 1) * steps, rule, random)
+            figures = objective.descend(parameters, size, rates, state.get("steps", 0), rule, random)
             # The running figures come before their steps, so the last steps need a look of their own.
             last = epoch == self.epochs and math.isfinite(figures.objective)
             loss, limit = (objective.glance(parameters), _LOST) if last else (figures.loss, _HOPELESS)
@@ -73,6 +78,9 @@ class MiniBatchSolver(Solver):
                     f"The fit diverged in epoch {epoch}: the loss reached {loss:.3g}. "
                     f"Lower learning_rate (now {self.learning_rate:g}), scale the features, or use Exact()."
                 )
+            state.update(averages, epoch=epoch, steps=state.get("steps", 0) + steps)
+            if random is not None:
+                state["random"] = random.bit_generator.state
             yield figures, parameters
         return Outcome(False)
 

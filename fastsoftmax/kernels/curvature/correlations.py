@@ -34,7 +34,7 @@ class Factors(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """Block b is Σ root² (x - mean)(x - mean)ᵀ + ridge, over the positions from starts[b] up to starts[b + 1]."""
+    """Block b is Σ root² (x - mean)(x - mean)ᵀ + ridge, over positions starts[b] up to starts[b + 1]."""
 
     starts: Indices
     classes: Labels  # whose mean each position takes

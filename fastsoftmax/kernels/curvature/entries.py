@@ -59,7 +59,7 @@ def _square(x: Floats, size: int) -> None:
 
 @inlined
 def _bend(entries: Entries, first: int, end: int, weight: float, scores: Doubles) -> None:
-    """Multiply one row's scores by weight * (diag(p) - p pᵀ), without cancellation when the first p is near 1."""
+    """Multiply a row's scores by weight * (diag(p) - p pᵀ). Nothing cancels if the first p is near 1."""
     anchor, mean = scores[first], 0.0
     for e in range(first + 1, end):
         mean += entries.probabilities[e] * (scores[e] - anchor)

@@ -114,7 +114,7 @@ def _prepare_piece(
 
 @entry
 def run_prepare(team: int, layout: Layout, ridge: Ridge, inverse: Floats, scaling: Scaling) -> None:
-    """Turn the weights' Σ h x and Σ h x² into a scaling. `inverse` is 1 / Σ h by class, or 0 not to centre."""
+    """Turn the weights' Σ h x and Σ h x² into a scaling. `inverse` is each class's 1 / Σ h, or 0."""
     _prepare_piece(
         team, ceil_div(layout.features, _features_per_task(layout)), layout, ridge, inverse, scaling
     )

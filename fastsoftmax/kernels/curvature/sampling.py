@@ -41,6 +41,7 @@ class Draw(NamedTuple):
     balance: Floats  # for each class
     anchors: Labels  # for each row; `run_chances` fills it where it is negative
     rate: float
+    least_drawn: float  # by a row that stays, on average
 
 
 @inlined
@@ -78,7 +79,7 @@ def _sum_chances(
             total += _chances(draw, row, v * width)
         expected[row] = lane_sum(total)
         # Where no class dominates, most of the curvature lies between the others, so several must be drawn.
-        enough = minimum(maximum(0.5 / line[draw.anchors[row]], 1.0), 4.0)
+        enough = maximum(minimum(0.5 / line[draw.anchors[row]], 4.0), draw.least_drawn)
         staying[row] = minimum(expected[row] / enough, 1.0)
 
 
@@ -133,7 +134,8 @@ def _draw_rows(
 def run_draw(team: int, draw: Draw, kept: Kept, entries: Entries, curvatures: Doubles) -> None:
     """Fill the classes and probabilities of the places that entries.starts gives each row, anchor first.
 
-    A probability is divided by its chance, and a row's are scaled to sum to 1. A curvature is weight * p (1 - p).
+    A probability is divided by its chance, and a row's are scaled to sum to 1.
+    A curvature is weight * p (1 - p).
     """
     task_rows, scratch = ceil_div(TASK_ELEMENTS, draw.classes), allocate(draw.balance, 32 * team_size(team))
     _draw_rows(team, ceil_div(kept.length, task_rows), task_rows, draw, kept, entries, curvatures, scratch)

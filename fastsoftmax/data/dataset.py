@@ -1,0 +1,162 @@
+"""X with its targets, as something to sum over: one block in memory, or the many of a source."""
+
+import functools
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastsoftmax.data import sources
+from fastsoftmax.data.matrices import size_in_bytes, stack
+from fastsoftmax.data.sources import Item, Source, ahead
+from fastsoftmax.kernels.blocks import Block, Sums
+from fastsoftmax.kernels.layout import Array, Layout, aligned_copy, aligned_zeros
+from fastsoftmax.kernels.targets import Targets
+
+_CHECKSUM_BYTES = 1 << 22
+
+
+def dataset_of(X: Any, targets: Targets, layout: Layout) -> "Dataset":
+    return (StreamedDataset if isinstance(X, Source) else Dataset)(X, targets, layout)
+
+
+class Dataset:
+    """Rows in memory."""
+
+    in_memory = True
+
+    def __init__(self, X: Any, targets: Targets, layout: Layout) -> None:
+        self.X, self.targets = X, targets
+        self.count = X.shape[0] if targets.weights is None else int(np.count_nonzero(targets.weights))
+        self.total_weight = self.count if targets.weights is None else float(targets.weights.sum())
+        self.arrange(layout, None)
+
+    def arrange(self, layout: Layout, center: Array | None) -> None:
+        """Set how parameters are laid out, and what is taken from each row."""
+        self.layout, self.center = layout, center
+        self._block = Block(self.X, layout, self.targets, center)
+
+    def sample(self) -> Block:
+        """One block, to judge the others by."""
+        return self._block
+
+    def each(self, function: Callable[..., Item], *arguments: Any) -> Iterable[Item]:
+        """function(block, *arguments) for every block that has a row of weight above 0."""
+        return [function(self._block, *arguments)]
+
+    def total(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> tuple[Any, ...]:
+        """The results of `each`, added field by field in a fixed order."""
+        return function(self._block, *arguments)
+
+    def sums(self, parameters: Array, gradient: Array | None = None, fit_bias: bool = True) -> Sums:
+        """Mean loss and error. `gradient` is overwritten with the mean loss's."""
+        loss, errors = self._block.sums(parameters, gradient, 1 / self.total_weight, fit_bias)
+        return Sums(loss / self.total_weight, errors / self.total_weight)
+
+    def buffers(
+        self, batch_size: int, random: np.random.Generator | None
+    ) -> Iterator[tuple[Block, Array | None]]:
+        """An epoch's rows: blocks, each with the positions to take. Only the last has a short batch."""
+        yield self._block, None if random is None else random.permutation(self.count)
+
+    def checksum(self) -> int:
+        """Of the rows and their targets."""
+        return zlib.crc32(np.array(list(self.each(_checksum)), np.uint32).tobytes())
+
+
+def _checksum(block: Block) -> int:
+    X, targets, checksum = block.X, block.targets, 0
+    parts = [X.data, X.indices, X.indptr] if block.layout.sparse else [X]
+    for part in (*parts, targets.labels, targets.weights, targets.soft.data):
+        if part is not None and part.size:
+            step = max(1, _CHECKSUM_BYTES * len(part) // part.nbytes)
+            for first in range(0, len(part), step):
+                checksum = zlib.crc32(np.ascontiguousarray(part[first : first + step]).data, checksum)
+    return checksum
+
+
+def _on_block(
+    function: Callable[..., Item], arguments: tuple[Any, ...], layout: Layout, center: Array | None, X: Any,
+    companion: tuple[Targets, int],
+) -> Item:  # fmt: skip
+    targets, first_row = companion
+    return function(Block(X, layout, targets, center, first_row), *arguments)
+
+
+def _block_sums(
+    block: Block, parameters: Array, backward: bool, scale: float, fit_bias: bool
+) -> tuple[Any, ...]:
+    gradient = aligned_zeros(len(parameters), parameters.dtype) if backward else None
+    sums = block.sums(aligned_copy(parameters), gradient, scale, fit_bias)
+    return (*sums, gradient) if backward else sums
+
+
+class StreamedDataset(Dataset):
+    """Rows that a source reads, here or on a cluster. The targets are in memory."""
+
+    in_memory = False
+
+    def arrange(self, layout: Layout, center: Array | None) -> None:
+        self.layout, self.center = layout, center
+
+    def _used(self, spans: list[sources.Span]) -> list[sources.Span]:
+        weights = self.targets.weights
+        return [(first, end) for first, end in spans if weights is None or weights[first:end].any()]
+
+    @functools.cached_property
+    def _held(self) -> list[Any]:
+        spans = self._used(self.X.spans())
+        return self.X.hold(spans, [(self.targets.of_rows(slice(*span)), span[0]) for span in spans])
+
+    def _read(self, span: sources.Span) -> Block:
+        return Block(
+            self.X.read(*span), self.layout, self.targets.of_rows(slice(*span)), self.center, span[0]
+        )
+
+    def sample(self) -> Block:
+        return self._read(self._used(self.X.spans())[0])
+
+    def _task(self, function: Callable[..., Item], arguments: tuple[Any, ...]) -> Callable[[Any, Any], Item]:
+        return functools.partial(_on_block, function, arguments, self.layout, self.center)
+
+    def each(self, function: Callable[..., Item], *arguments: Any) -> Iterable[Item]:
+        return self.X.apply(self._task(function, arguments), self._held)
+
+    def total(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> tuple[Any, ...]:
+        return self.X.total(self._task(function, arguments), self._held)
+
+    def sums(self, parameters: Array, gradient: Array | None = None, fit_bias: bool = True) -> Sums:
+        scale = 1 / self.total_weight
+        loss, errors, *total = self.total(_block_sums, parameters, gradient is not None, scale, fit_bias)
+        if gradient is not None:
+            gradient[:] = total[0]
+        return Sums(float(loss) * scale, float(errors) * scale)
+
+    def buffers(
+        self, batch_size: int, random: np.random.Generator | None
+    ) -> Iterator[tuple[Block, Array | None]]:
+        return ahead(self._fill_buffers(batch_size, random))
+
+    def _fill_buffers(
+        self, batch_size: int, random: np.random.Generator | None
+    ) -> Iterator[tuple[Block, Array]]:
+        """Gather runs from all over the data, so that a file sorted by class still gives mixed batches."""
+        spans = self._used(self.X.spans(max(sources.BUFFER_BYTES // sources.BUFFER_PIECES, 1)))
+        if random is not None:
+            spans = [spans[i] for i in random.permutation(len(spans))]
+        matrices, numbers, size, rows = [], [], 0, 0
+        for left, span in zip(reversed(range(len(spans))), spans, strict=True):
+            matrices.append(self.X.read(*span))
+            numbers.append(np.arange(*span))
+            size, rows = size + size_in_bytes(matrices[-1]), rows + len(numbers[-1])
+            if left and (size < sources.BUFFER_BYTES or rows < batch_size or len(matrices) < 3):
+                continue
+            X, row_numbers = stack(matrices), np.concatenate(numbers)
+            block = Block(X, self.layout, self.targets.of_rows(row_numbers), self.center, row_numbers)
+            order = np.arange(block.count) if random is None else random.permutation(block.count)
+            whole = block.count // batch_size * batch_size if left else block.count
+            rest = block.row_numbers(order[whole:])
+            matrices, numbers, size, rows = [X[rest]], [row_numbers[rest]], 0, len(rest)
+            if whole:
+                yield block, order[:whole]

@@ -1,0 +1,142 @@
+"""Drawing a sketch of the Hessian from a data set."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsoftmax.data import scales
+from fastsoftmax.data.dataset import Dataset
+from fastsoftmax.data.matrices import stack
+from fastsoftmax.data.sketch import Drawn, Sketch, starts_of
+from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.blocks import Block
+from fastsoftmax.kernels.curvature.entries import Entries
+from fastsoftmax.kernels.curvature.sampling import Draw, Kept, run_chances, run_draw
+from fastsoftmax.kernels.layout import Array, aligned_copy
+from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.pool import team_for
+
+# A sketch points into X if that is in memory, and otherwise copies rows, up to this much.
+COPIED_BYTES = 192 << 20
+# Probabilities that are held at once while drawing.
+_HELD_PROBABILITIES = 1 << 22
+_CERTAIN_RATE = 1e30
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Quota(NamedTuple):
+    entries: float  # about how many to draw, besides the anchors
+    balance: Array  # for each class: those with little curvature are drawn more readily
+    first_rate: float  # a guess
+
+
+class _Request(NamedTuple):
+    parameters: Array
+    quota: Quota  # its entries are for one row
+    least_drawn: float  # by a row that stays
+    metric: Array  # for the rows' lengths
+    scale: float
+
+
+def draw_sketch(data: Dataset, parameters: Array, quota: Quota, metric: Array, row_bytes: float) -> Sketch:
+    """Sketch the mean loss's Hessian. Rows count for more the longer they are under the metric."""
+    entries, least_drawn = quota.entries, 1.0
+    if not data.in_memory and min(entries, data.count) * row_bytes > COPIED_BYTES:
+        rows = max(COPIED_BYTES / row_bytes, 1)
+        least_drawn = min(entries / rows, (data.layout.classes + 1) // 2)
+        entries = rows * least_drawn
+    request = _Request(
+        parameters, quota._replace(entries=entries / data.count), least_drawn, metric, 1 / data.total_weight
+    )
+    if data.in_memory:
+        return Sketch(data.sample(), *_draw_block(data.sample(), request), parameters.dtype)
+    matrices, parts, rates = zip(*data.each(_draw_copies, request), strict=True)
+    block = Block(stack(list(matrices)), data.layout, None, data.center)
+    return Sketch(block, _join(parts)._replace(rows=np.arange(block.count)), rates[0], parameters.dtype)
+
+
+def _join(parts: Sequence[Drawn]) -> Drawn:
+    return parts[0] if len(parts) == 1 else Drawn(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _draw_copies(block: Block, request: _Request) -> tuple[Any, Drawn, float]:
+    drawn, rate = _draw_block(block, request._replace(parameters=aligned_copy(request.parameters)))
+    return checks.features(block.X[drawn.rows]), drawn, rate
+
+
+def _importance(block: Block, request: _Request) -> Array:
+    if block.importance is None:
+        everything = request.quota.entries >= block.layout.classes - 1
+        lengths = (
+            np.ones(block.count)
+            if everything
+            else scales.row_lengths(block, request.parameters.dtype, request.metric)
+        )
+        if (weights := block.targets.weights) is not None:
+            lengths *= weights[block.row_numbers(np.arange(block.count))] / block.targets.weight_unit
+        block.importance = lengths / lengths.mean()
+    return block.importance
+
+
+def _draw_block(block: Block, request: _Request) -> tuple[Drawn, float]:
+    """What is drawn, and the rate that it took."""
+    classes, quota, importance = block.layout.classes, request.quota, _importance(block, request)
+    step = math.ceil(block.count / math.ceil(block.count * max(classes, 16) / _HELD_PROBABILITIES))
+    parts, rate = [], quota.first_rate
+    for first in range(0, block.count, step):
+        probabilities = block.probabilities(request.parameters, first, min(first + step, block.count))
+        count, team = len(probabilities), team_for(probabilities.size * policy.EXP_WORK)
+        anchors = np.full(count, -1, np.int32)
+        draw = Draw(
+            count,
+            classes,
+            probabilities,
+            importance[first:],
+            quota.balance,
+            anchors,
+            rate,
+            request.least_drawn,
+        )
+        draw, expected, staying = _find_rate(team, draw, quota.entries * count)
+        offsets, rate = _offsets(int(block.origin) + first, count), draw.rate
+        places = np.flatnonzero(offsets < staying)
+        staying, rows = staying[places], block.row_numbers(first + places)
+        kept = Kept(len(places), places, staying, offsets[places] / staying)
+        sizes = 1 + np.maximum(expected[places] / staying + kept.offsets, 1).astype(np.int64)
+        starts, weights = (
+            starts_of(sizes),
+            np.ones(len(rows)) if block.targets.weights is None else block.targets.weights[rows],
+        )
+        drawn = Drawn(
+            rows, importance[first + places] / weights, sizes, request.scale * weights / staying,
+            np.empty(starts[-1], np.int32), *np.empty((2, starts[-1])),
+        )  # fmt: skip
+        entries = Entries(starts, drawn.classes, drawn.probabilities, drawn.weights)
+        run_draw[probabilities.dtype](team, draw, kept, entries, drawn.curvatures)
+        parts.append(drawn)
+    return _join(parts), rate
+
+
+def _find_rate(team: int, draw: Draw, wanted: float) -> tuple[Draw, Array, Array]:
+    """A rate that draws about the wanted number of entries, and what `run_chances` finds at that rate."""
+    expected, staying, power, last = np.empty(draw.rows), np.empty(draw.rows), 0.7, None
+    rate = _CERTAIN_RATE if draw.rows * (draw.classes - 1) <= wanted else draw.rate
+    for _ in range(8):
+        draw = draw._replace(rate=rate)
+        run_chances[draw.balance.dtype](team, draw, expected, staying)
+        count = float(expected.sum())
+        if not count or 0.85 < count / wanted < 1.15 or (count < wanted and rate == _CERTAIN_RATE):
+            break
+        if last is not None:  # the count grows as a power of the rate
+            power = min(1.0, max(0.05, math.log(count / last[1]) / math.log(rate / last[0])))
+        last = rate, count
+        rate = min(rate * math.exp(min(math.log(wanted / count) / power, 30)), _CERTAIN_RATE)
+    return draw, expected, staying
+
+
+def _offsets(first: int, count: int) -> Array:
+    """Evenly spread numbers between 0 and 1 that have no short period."""
+    spread = np.arange(first + 1, first + count + 1) * _GOLDEN
+    return spread - np.floor(spread)

@@ -1,0 +1,194 @@
+"""X that is not in memory: where its blocks of rows lie, and how one is read."""
+
+import bisect
+import functools
+import itertools
+import mmap
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastsoftmax.kernels import checks
+
+BLOCK_BYTES = 64 << 20
+# Mini-batch solvers shuffle this much at a time, made of about this many runs from all over the data.
+BUFFER_BYTES, BUFFER_PIECES = 64 << 20, 256
+# Mapping a file anew costs a fault for every few pages, but each map holds a file descriptor.
+_KEPT_MAPS = 128
+
+Item = TypeVar("Item")
+Span = tuple[int, int]
+
+
+def ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, each made on another thread while the one before is in use."""
+    remaining, end = iter(items), object()
+    reader = ThreadPoolExecutor(1, "fastsoftmax-reader")
+    try:
+        coming: Any = reader.submit(next, remaining, end)
+        while (item := coming.result()) is not end:
+            coming = reader.submit(next, remaining, end)
+            yield item
+    finally:
+        reader.shutdown(cancel_futures=True)
+
+
+def add_up(*parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Add tuples of numbers and arrays field by field, in order and in float64."""
+    return tuple(
+        functools.reduce(functools.partial(np.add, dtype=np.float64), field)
+        for field in zip(*parts, strict=True)
+    )
+
+
+class Source:
+    """Rows that are read a block at a time. A block never crosses one of `seams`."""
+
+    ndim = 2
+
+    def __init__(
+        self, seams: Sequence[int], features: int, dtype: np.dtype[Any], sparse: bool, grain: int
+    ) -> None:
+        self.seams, self.shape, self.dtype, self.sparse = list(seams), (seams[-1], features), dtype, sparse
+        self._grain = grain  # reading fewer rows than this saves nothing
+        if dtype.kind not in "biuf":
+            raise TypeError(f"X must hold real numbers, but its dtype is {dtype}.")
+
+    def read(self, first: int, end: int) -> Any:
+        """A checked matrix of the rows in a span."""
+        raise NotImplementedError
+
+    def spans(self, size: int | None = None) -> list[Span]:
+        """The rows in runs of about `size` bytes, by default a block's."""
+        rows = (size or BLOCK_BYTES) // max(self.shape[1] * self.dtype.itemsize, 1)
+        step = max(rows // self._grain, 1) * self._grain
+        return [
+            (first, min(first + step, end))
+            for start, end in itertools.pairwise(self.seams)
+            for first in range(start, end, step)
+        ]
+
+    def hold(self, spans: list[Span], companions: list[Any]) -> list[Any]:
+        """Pair each span with what goes with it, for many calls of `apply`."""
+        return list(zip(spans, companions, strict=True))
+
+    def apply(self, task: Callable[[Any, Any], Item], held: list[Any]) -> Iterable[Item]:
+        """task(rows, companion) for each pair, in order."""
+        return itertools.starmap(task, ahead((self.read(*span), companion) for span, companion in held))
+
+    def total(self, task: Callable[[Any, Any], tuple[Any, ...]], held: list[Any]) -> tuple[Any, ...]:
+        return functools.reduce(add_up, self.apply(task, held))
+
+    def collect(self, task: Callable[[Any, int], Any], empty: Any) -> Any:
+        """task(rows, their first row's number) for all rows, joined into one array like `empty`."""
+        spans, out = self.spans(), np.empty((self.shape[0], *empty.shape[1:]), empty.dtype)
+        results = self.apply(task, self.hold(spans, [first for first, _ in spans]))
+        for (first, end), result in zip(spans, results, strict=True):
+            out[first:end] = result
+        return out
+
+
+def _fetched(rows: Any) -> Any:
+    """Checked rows. Those of a mapped file are brought in by touching each page."""
+    if isinstance(rows, np.memmap) and rows.flags.c_contiguous and rows.size:
+        np.asarray(rows).reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max()
+    return checks.features(rows)
+
+
+def _check_matrix(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"{name} must be 2-D (rows, features), but has shape {shape}.")
+
+
+class Sliced(Source):
+    """A memory map, or an h5py or Zarr array."""
+
+    def __init__(self, array: Any) -> None:
+        _check_matrix("X", array.shape)
+        chunks = getattr(array, "chunks", None)
+        super().__init__([0, array.shape[0]], array.shape[1], array.dtype, False, chunks[0] if chunks else 1)
+        self._array = array
+
+    def read(self, first: int, end: int) -> Any:
+        return _fetched(self._array[first:end])
+
+
+class Shards(Source):
+    """Matrices one below another: in .npy files, in SciPy's sparse .npz files, or in memory."""
+
+    def __init__(self, shards: Sequence[Any]) -> None:
+        self._shards, self._maps = list(shards), dict[int, tuple[Any, Any]]()
+        self._forms = [self._guarded(number, self._describe) for number in range(len(shards))]
+        (_, features), _, sparse = self._forms[0]
+        for number, (shape, _, other) in enumerate(self._forms):
+            if shape[1] != features or other != sparse:
+                found, wanted = (
+                    f"{'sparse' if kind else 'dense'} with {width} features"
+                    for kind, width in ((other, shape[1]), (sparse, features))
+                )
+                raise ValueError(f"{self._name(number)} is {found}, but {self._name(0)} is {wanted}.")
+        dtypes = {dtype for _, dtype, _ in self._forms}
+        dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*map(checks.working_dtype, dtypes))
+        seams = [0, *itertools.accumulate(shape[0] for shape, _, _ in self._forms)]
+        super().__init__(seams, features, dtype, sparse, max(seams[-1], 1) if sparse else 1)
+
+    def _name(self, number: int) -> str:
+        shard = self._shards[number]
+        return f"Shard {os.fspath(shard) if isinstance(shard, str | os.PathLike) else number}"
+
+    def _guarded(self, number: int, action: Callable[[int], Item]) -> Item:
+        try:
+            return action(number)
+        except (MemoryError, FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:  # NumPy, zipfile and zlib raise a dozen types for a damaged file
+            raise ValueError(f"{self._name(number)} cannot be read: {error}") from error
+
+    def _describe(self, number: int) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
+        shard = self._shards[number]
+        if isinstance(shard, str | os.PathLike) and Path(shard).suffix == ".npz":
+            with Path(shard).open("rb") as file, np.load(file) as archive:
+                if "format" not in archive:
+                    raise ValueError("it is not a matrix from scipy.sparse.save_npz")
+                with archive.zip.open("data.npy") as values:  # its header alone gives the dtype
+                    np.lib.format.read_magic(values)
+                    dtype = np.lib.format.read_array_header_1_0(values)[2]
+                shape, sparse = tuple(archive["shape"].tolist()), True
+        else:
+            matrix = self._open(number)
+            shape, dtype, sparse = matrix.shape, matrix.dtype, checks.is_sparse(matrix)
+        _check_matrix("it", shape)
+        if dtype.kind not in "biuf":
+            raise ValueError(f"its dtype is {dtype}, not one of real numbers")
+        return shape, dtype, sparse
+
+    def _open(self, number: int) -> Any:
+        shard = self._shards[number]
+        if not isinstance(shard, str | os.PathLike):
+            return shard
+        if Path(shard).suffix == ".npz":
+            from scipy import sparse
+
+            with Path(shard).open("rb") as file:
+                return sparse.load_npz(file)
+        status = Path(shard).stat()  # reading a map of a file that has shrunk would kill the process
+        stamp = status.st_ino, status.st_size, status.st_mtime_ns
+        if number in self._maps and self._maps[number][0] == stamp:
+            return self._maps[number][1]
+        matrix = np.lib.format.open_memmap(shard, "r")
+        if number < _KEPT_MAPS:
+            self._maps[number] = stamp, matrix
+        return matrix
+
+    def read(self, first: int, end: int) -> Any:
+        def rows(number: int) -> Any:
+            matrix, start = self._open(number), self.seams[number]
+            if (matrix.shape, matrix.dtype) != self._forms[number][:2]:
+                raise ValueError("it has changed since the call began")
+            return _fetched(matrix if self.sparse else matrix[first - start : end - start])
+
+        return self._guarded(bisect.bisect_right(self.seams, first) - 1, rows)
