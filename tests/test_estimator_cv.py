@@ -102,3 +102,11 @@ def test_no_fold_copies_X(scoring):
 def test_bad_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         SoftmaxRegressionCV(**options).fit(X, y)
+
+
+@pytest.mark.parametrize("common", [1, 3])
+def test_averaging_keeps_a_class_that_one_fold_lacks(common):
+    rows, labels = X.copy(), y % common
+    rows[0], labels[0] = 10, common
+    search = SoftmaxRegressionCV(Cs=[10.0], cv=KFold(3), refit=False).fit(rows, labels)
+    assert search.predict(rows[:1]) == common

@@ -23,6 +23,19 @@ from fastsoftmax.training import train
 Metadata = dict[str, Any]
 
 
+def _average(models: Array, seen: Array, has_intercept: bool) -> Array:
+    """The mean of the folds' (lines, columns), where `seen` has the classes that each fold trained on.
+
+    A fold gives a class that it lacks an intercept that stands for minus infinity, which must not count.
+    """
+    if models.shape[1] == 1:
+        seen = seen[:, :1] & seen[:, 1:]
+    elif has_intercept:
+        models = models.copy()
+        models[..., -1] -= models[..., -1].mean(axis=1, where=seen, keepdims=True)
+    return models.mean(axis=0, where=(seen | ~seen.any(axis=0))[..., None])
+
+
 class SoftmaxRegressionCV(LinearClassifier):
     """SoftmaxRegression with C and l1_ratio chosen by cross-validation, along warm-started paths.
 
@@ -99,7 +112,9 @@ class SoftmaxRegressionCV(LinearClassifier):
             raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
         self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
         self._search(X, y, folds, for_scorer, options)
-        self._choose(X, y, options)
+        counted = np.ones(len(y)) if targets.weights is None else targets.weights
+        totals = [np.bincount(targets.labels[rows], counted[rows], len(classes)) for rows, _ in folds]
+        self._choose(X, y, np.array(totals) > 0, options)
         if self.use_legacy_attributes:
             self._use_legacy_layout()
         return self
@@ -132,7 +147,7 @@ class SoftmaxRegressionCV(LinearClassifier):
             with using_threads(options["threads"]):
                 self.scores_[index] = held_out_score(self._scoring, model, X, y, folds[index[0]][1], metadata)
 
-    def _choose(self, X: Any, y: Array, options: dict[str, Any]) -> None:
+    def _choose(self, X: Any, y: Array, seen: Array, options: dict[str, Any]) -> None:
         scored = np.flatnonzero(~np.isnan(self.scores_).all(axis=(1, 2)))
         if not len(scored):
             raise ValueError(f"scoring={self.scoring!r} is NaN on every fold, so no C can be chosen.")
@@ -140,7 +155,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         scores = np.nan_to_num(self.scores_[scored], nan=-np.inf).swapaxes(1, 2).reshape(len(scored), -1)
         best = np.full(len(scored), scores.sum(axis=0).argmax()) if self.refit else scores.argmax(axis=1)
         places, ratios = np.divmod(best, len(self.l1_ratios_))
-        lines = self.coefs_paths_[scored, ratios, places].mean(axis=0)
+        lines = _average(self.coefs_paths_[scored, ratios, places], seen[scored], self.fit_intercept)
         coef, intercept = lines[:, : X.shape[1]], lines[:, -1] if self.fit_intercept else 0 * lines[:, -1]
         chosen = np.s_[:1] if self.refit else np.s_[:]
         self.C_: Any = float(self.Cs_[places[chosen]].mean())
