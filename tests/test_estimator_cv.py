@@ -110,3 +110,9 @@ def test_averaging_keeps_a_class_that_one_fold_lacks(common):
     rows[0], labels[0] = 10, common
     search = SoftmaxRegressionCV(Cs=[10.0], cv=KFold(3), refit=False).fit(rows, labels)
     assert search.predict(rows[:1]) == common
+
+
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6"), reason="its Brier score takes no labels")
+def test_the_brier_score_takes_two_named_classes():
+    search = SoftmaxRegressionCV(Cs=CS, cv=2, scoring="neg_brier_score")
+    assert_allclose(search.fit(X, np.array(["no", "yes"])[y % 2]).scores_, search.fit(X, y % 2).scores_)

@@ -20,13 +20,14 @@ _MetricScorer: Any = type(get_scorer("accuracy"))
 
 def _knowing(classes: Array, scorer: Any) -> Any:
     """A metric's scorer that can match columns of probabilities to labels, though y lacks some."""
-    if (
-        scorer._response_method == "predict"
-        or "labels" not in inspect.signature(scorer._score_func).parameters
-    ):
+    parameters = inspect.signature(scorer._score_func).parameters
+    if scorer._response_method == "predict" or "labels" not in parameters:
         return scorer
+    known: dict[str, Any] = {"labels": classes}
+    if len(classes) == 2 and "pos_label" in parameters:
+        known["pos_label"] = classes[1]
     scorer = copy.copy(scorer)
-    scorer._kwargs = {"labels": classes} | scorer._kwargs
+    scorer._kwargs = known | scorer._kwargs
     return scorer
 
 
