@@ -131,6 +131,9 @@ def test_a_warm_start_has_less_to_do():
     assert model.fit(X, y).n_iter_ > model.fit(X, y).n_iter_
     with pytest.raises(ValueError, match="warm_start"):
         model.fit(X, y % 2)
+    with pytest.raises(ValueError, match="warm_start"):
+        model.fit(X[:, 1:], y)
+    assert model.n_features_in_ == X.shape[1]
 
 
 def test_random_state_and_max_iter_steer_sgd():

@@ -84,12 +84,14 @@ class SoftmaxRegression(LinearClassifier):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y."""
         options = arguments.train_options(self)
+        before = dict(vars(self))
         X, y = self._training_data(X, y)
         classes = np.unique(y)
         start = self._model() if self.warm_start and hasattr(self, "coef_") else None
         if start is not None and not (
             np.array_equal(classes, start.classes) and len(start.weights) == X.shape[1]
         ):
+            self.__dict__ = before  # checking X has recorded its features
             raise ValueError("warm_start=True needs the classes and the number of features of the last fit.")
         return self._learn(X, y, sample_weight, classes, start, Stream(), options)
 
