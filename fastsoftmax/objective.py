@@ -127,7 +127,10 @@ class Objective:
             self._compute_in(self.dtype)
         spreads, stored = data.total(scales.sum_squares, self.dtype, 1 / self.total_weight)
         least, most = _FLOAT32_SPREADS
-        if self.dtype == np.float32 and not ((spreads == 0) | ((spreads > least) & (spreads < most))).all():
+        in_range = ((spreads == 0) | ((spreads > least) & (spreads < most))).all()
+        if self.dtype == np.float32 and not (
+            in_range and (self.fit_bias or not scales.lie_far_out(data.sample()))
+        ):
             self._compute_in(np.dtype(np.float64))
             spreads, stored = data.total(scales.sum_squares, self.dtype, 1 / self.total_weight)
         for column in np.flatnonzero(~(spreads < 1e280))[:1]:
@@ -175,13 +178,18 @@ class Objective:
             self.model_dtype
         )
 
-    def rounding_loss(self, parameters: Array) -> float:
-        """The most that rounding the model's bias to its dtype adds to the objective, at the optimum."""
+    def survives_rounding(self, parameters: Array, allowed: float) -> bool:
+        """Whether the model made from an optimum's parameters has at most this much more objective."""
         bias = self._exact_bias(parameters)
         errors = bias.astype(self.model_dtype) - bias
-        return float((self.shares * (errors - (self.shares * errors).sum()) ** 2).sum()) / 2
+        # A class's share bounds the curvature in its bias.
+        bound = float((self.shares * (errors - (self.shares * errors).sum()) ** 2).sum()) / 2
+        if self.dtype == self.model_dtype and bound <= allowed:
+            return True
+        rounded = self.parameters_of(*self.model_of(parameters))
+        return self.measure(rounded).objective - self.measure(parameters).objective <= allowed
 
-    def prepare_start(self, parameters: Array) -> Array:
+    def prepare_start(self, parameters: Array) -> None:
         """Mend in a start what needs no pass to mend."""
         weights, bias, absent = (
             self.layout.weights(parameters),
@@ -196,4 +204,3 @@ class Objective:
         if self.fit_bias:
             bias -= bias[~absent].mean()
             bias[absent] = bias[~absent].min() + _ABSENT_BIAS
-        return parameters

@@ -5,7 +5,6 @@ import functools
 import math
 import os
 import time
-import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -22,7 +21,7 @@ from fastsoftmax.kernels.machine.policy import using_threads
 from fastsoftmax.model import Model, Record
 from fastsoftmax.objective import Objective
 from fastsoftmax.progress import Progress
-from fastsoftmax.solvers.base import ConvergenceWarning, Outcome, Solver, State
+from fastsoftmax.solvers.base import ConvergenceWarning, Outcome, Solver, State, warn_caller
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import MiniBatchSolver
 from fastsoftmax.storage import PathLike
@@ -87,6 +86,8 @@ def train_path(X: Any, y: ArrayLike, Cs: Iterable[float], **options: Any) -> lis
 
     The fits run from the strongest penalty to the weakest, each starting from those before.
     """
+    if not isinstance(Cs, Iterable):
+        raise TypeError(f"Cs must be a list of values of C, but is {Cs!r}.")
     Cs = list(Cs)
     models = dict(iterate_path(X, y, Cs, **options))
     return [models[place] for place in range(len(Cs))]
@@ -289,5 +290,5 @@ class _Trainer:
             model = self._result(now.parameters, now.history, outcome.converged)
         self._path, self._began = [*self._path[-1:], (C, now.parameters)], time.perf_counter()
         if outcome.warning:
-            warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=3)
+            warn_caller(outcome.warning, ConvergenceWarning)
         return model

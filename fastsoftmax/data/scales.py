@@ -16,6 +16,7 @@ from fastsoftmax.kernels.rows import Rows
 
 # Any point among the rows will do as a centre, so a sample's mean serves.
 _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22
+_NEARLY_CONSTANT = 0.01
 # Rows whose squares are summed in the working precision.
 _RUN_ROWS = 1 << 16
 
@@ -45,6 +46,15 @@ def _center_of(block: Block) -> Array:
             sample.mean(axis=0, dtype=np.float64), few[len(few) // 8], few[-1 - len(few) // 8]
         )
     return center
+
+
+def lie_far_out(block: Block) -> bool:
+    """Whether two columns are nearly constant, so that without centring float32 cannot tell them apart."""
+    sample = block.X[block.row_numbers(np.arange(0, block.count, -(-block.count // 16)))]
+    if block.layout.sparse:
+        sample = sample[:, np.unique(sample[[0]].indices)].toarray()
+    low, middle, high = np.quantile(sample.astype(np.float64), [0.25, 0.5, 0.75], axis=0)
+    return np.count_nonzero((high > low) & (high - low < _NEARLY_CONSTANT * abs(middle))) > 1
 
 
 def _stored_once_in_every_row(X: Any, sample: Array) -> Any:

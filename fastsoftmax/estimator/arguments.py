@@ -62,7 +62,7 @@ class _Exact(Exact):
             for _ in range(_POLISH_ROUNDS):
                 parameters = (yield from _with_last(_POLISH._minimise(objective, parameters, state)))[1]
         if outcome.warning:
-            warnings.warn(outcome.warning, ConvergenceWarning, stacklevel=5)
+            base.warn_caller(outcome.warning, ConvergenceWarning)
         return outcome._replace(warning=None)
 
 

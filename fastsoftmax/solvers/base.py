@@ -1,5 +1,9 @@
 """What the trainer asks of a solver."""
 
+import itertools
+import sys
+import traceback
+import warnings
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
@@ -9,6 +13,15 @@ from fastsoftmax.objective import Figures, Objective
 
 class ConvergenceWarning(UserWarning):
     """A fit ended before it reached the optimum. The message says what to change."""
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Warn at the first line outside this package."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = itertools.takewhile(
+        lambda frame: frame.f_globals.get("__name__", "").startswith("fastsoftmax."), frames
+    )
+    warnings.warn(message, category, stacklevel=len(list(inside)) + 1)
 
 
 class Outcome(NamedTuple):

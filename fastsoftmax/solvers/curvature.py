@@ -38,6 +38,8 @@ FACTOR_BYTES = 256 << 20
 ROWS_PER_FEATURE = 5
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}
+# Where every probability is 0 or 1 a sketch is empty, and a slope there must still count.
+LEAST_CURVATURE = 1e-18
 # With so few parameters a handful of Newton steps beats any number of cheaper ones.
 FEW_PARAMETERS = 1024
 # A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
@@ -194,7 +196,11 @@ class Curvature:
         return ROWS_PER_FEATURE * self._objective.layout.features + 1000
 
     def ridge(self, damping: float) -> Ridge:
-        return Ridge(self._objective.l2, damping * self._mean * self._independence, self._objective.reaches)
+        return Ridge(
+            self._objective.l2,
+            damping * self._mean * self._independence + LEAST_CURVATURE,
+            self._objective.reaches,
+        )
 
     def _rescale(self, damping: float) -> None:
         for squared, sums in enumerate(self._scaling):
@@ -209,7 +215,7 @@ class Curvature:
         totals = objective.layout.bias(self._scaling.roots) + ridge.damping
         bias[:] = 0
         if objective.fit_bias:
-            np.divide(1, totals, out=bias[: len(totals)], where=totals > 1e-30)
+            np.divide(1, totals, out=bias[: len(totals)], where=totals > 0)
         run_prepare[bias.dtype](team_of(self._scaling.roots), objective.layout, ridge, bias, self._scaling)
         np.sqrt(bias, out=bias)
         self._in_use = self._scaling
@@ -266,10 +272,11 @@ class Curvature:
             self.precondition(residual, preconditioned)
             steps, energy, gain = steps + 1, energy + length * size, length * size
             size, last_size = dot(residual, preconditioned), size
-            yield Progress(steps, energy, gain, first_size, max(size, 0.0), residual)
+            yield Progress(steps, energy, gain, first_size, abs(size), residual)
             combine(direction, size / last_size, direction, 1.0, preconditioned)
-        if not steps:
+        if not steps:  # the target is zero, or rounding has turned the preconditioner against it
             out.fill(0)
+            yield Progress(0, 0.0, 0.0, abs(size), abs(size), residual)
 
     def solve(self, target: Array, damping: float, out: Array, *, closely: bool = False) -> None:
         """out = Hessian⁻¹ target, as well as a sketch deserves."""

@@ -40,9 +40,8 @@ class Exact(Solver):
         checks.whole_number("max_iter", self.max_iter, 1)
 
     def _minimise(self, objective: Objective, parameters: Array, state: State) -> Steps:
-        from_scratch = not parameters.any()
-        descent = _Descent(objective, objective.prepare_start(parameters), from_scratch)
-        tol = max(self.tol, LEAST_TOL[objective.dtype.itemsize])
+        descent = _Descent(objective, parameters)
+        tol = max(self.tol, LEAST_TOL[objective.model_dtype.itemsize])
         for _ in range(self.max_iter):
             outcome = descent.iterate(tol)
             yield descent.here.figures, descent.here.parameters
@@ -56,10 +55,10 @@ class Exact(Solver):
         if outcome.converged and tol > self.tol:
             return _out_of_digits(objective, f"tol={self.tol:g} is too small to check")
         allowed = ROUNDED * tol * descent.here.figures.objective
-        if outcome.converged and objective.rounding_loss(descent.here.parameters) > allowed:
+        if outcome.converged and not objective.survives_rounding(descent.here.parameters, allowed):
             return _failure(
                 objective,
-                "the features lie so far from zero that a float32 bias cannot hold the optimum. "
+                "float32 weights and bias cannot hold the optimum, as when the features lie far from zero. "
                 "Subtract their means, or pass X as float64.",
             )
         return outcome
@@ -70,8 +69,8 @@ def _failure(objective: Objective, reason: str) -> Outcome:
 
 
 def _out_of_digits(objective: Objective, symptom: str) -> Outcome:
-    remedy = "Pass X as float64, raise tol" if objective.dtype.itemsize == 4 else "Raise tol"
-    return _failure(objective, f"{symptom} in {objective.dtype}. {remedy}, or lower C.")
+    remedy = "Pass X as float64, raise tol" if objective.model_dtype.itemsize == 4 else "Raise tol"
+    return _failure(objective, f"{symptom} in {objective.model_dtype}. {remedy}, or lower C.")
 
 
 def _separable(objective: Objective) -> Outcome:
@@ -84,14 +83,19 @@ def _separable(objective: Objective) -> Outcome:
 class _Descent:
     """L-BFGS around a sketch of the Hessian. Where the sketch is cheap to solve, that is a Newton method."""
 
-    def __init__(self, objective: Objective, parameters: Array, from_scratch: bool) -> None:
+    def __init__(self, objective: Objective, parameters: Array) -> None:
         self.objective, self.memory = objective, Memory(objective)
         if objective.curvature is None:
             objective.curvature = Curvature(objective)
         self.curvature: Curvature = objective.curvature
         self.here, self._there = Point(objective, parameters), Point(objective, objective.zeros())
         self._direction, self._remainder, self._solved = (objective.zeros() for _ in range(3))
-        self.here.measure()
+        from_scratch = not parameters.any()
+        self._begin()
+        if not from_scratch and not self.here.figures.objective <= math.log(objective.layout.classes):
+            parameters.fill(0)  # a start that is worse than none is saturated, and slow to leave
+            from_scratch = True
+            self._begin()
         self._values = [self.here.figures.objective]
         self._early, self._careful = from_scratch, False
         self._sketched, self._examined_value = False, math.inf
@@ -102,6 +106,10 @@ class _Descent:
         self._fall = 1.0 if from_scratch else 0.01  # the last step's predicted decrease, over the objective
         self._examine_below = ESTIMATED if from_scratch else math.inf  # in units of tol
         self._least_gap, self._stalls, self._drifts = math.inf, 0, 0
+
+    def _begin(self) -> None:
+        self.objective.prepare_start(self.here.parameters)
+        self.here.measure()
 
     @property
     def _damping(self) -> float:
