@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import ArrayLike, NDArray
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -63,31 +64,40 @@ def load_arrays(path: PathLike) -> dict[str, NDArray[Any]]:
             raise ValueError(f"{path} is not an .npz archive.")
         try:
             with zipfile.ZipFile(file) as archive:
-                members, size = archive.infolist(), os.fstat(file.fileno()).st_size
-                claimed = sum(member.file_size for member in members)
-                if claimed > _MOST_GROWTH * size + _SPARE_BYTES:
-                    raise ValueError(f"its {size:,} bytes claim to hold {claimed:,}")
-                return {each.filename.removesuffix(".npy"): _read_array(archive, each) for each in members}
+                check_claims(archive, _MOST_GROWTH * os.fstat(file.fileno()).st_size + _SPARE_BYTES)
+                return {
+                    each.filename.removesuffix(".npy"): _read_array(archive, each)
+                    for each in archive.infolist()
+                }
         except MemoryError:
             raise
         except Exception as error:  # zipfile, its decompressors and NumPy's parser raise a dozen types
             raise ValueError(f"{path} is truncated, damaged or not an archive of arrays: {error}") from error
 
 
-def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
-    npy = np.lib.format
-    with archive.open(member) as file:
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        )
-        shape, _, dtype = read_header(file)
-        if dtype.hasobject:
-            raise ValueError(f"{member.filename} holds pickled objects")
+def check_claims(archive: zipfile.ZipFile, most_bytes: int) -> int:
+    """The bytes that the arrays unpack to, once it is clear that no header claims another size than it has."""
+    members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    claimed = sum(member.file_size for member in members)
+    if claimed > most_bytes:
+        raise ValueError(f"its arrays claim to hold {claimed:,} bytes, more than the file can hold")
+    for member in members:
+        with archive.open(member) as file:
+            old = npy.read_magic(file) == (1, 0)
+            shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+            size = member.file_size - file.tell()
         # NumPy allocates what the header claims, and zipfile checks the CRC only at a member's last byte.
-        if math.prod(shape) * max(dtype.itemsize, 1) != member.file_size - file.tell():
-            raise ValueError(f"{member.filename} claims shape {shape}, but has {member.file_size:,} bytes")
-        file.seek(0)
+        # A pickle has no fixed size, and is never read.
+        if not dtype.hasobject and math.prod(shape) * max(dtype.itemsize, 1) != size:
+            raise ValueError(f"{member.filename} claims shape {shape}, but has {size:,} bytes")
+    return claimed
+
+
+def _read_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> NDArray[Any]:
+    if not member.filename.endswith(".npy"):
+        raise ValueError(f"{member.filename} is not an array")
+    with archive.open(member) as file:
         array = npy.read_array(file, allow_pickle=False)
-    if dtype.kind == "U" and (array.ravel().view(f"{dtype.byteorder}u4") > sys.maxunicode).any():
+    if array.dtype.kind == "U" and (array.ravel().view(f"{array.dtype.byteorder}u4") > sys.maxunicode).any():
         raise ValueError(f"{member.filename} holds text that is not Unicode")
     return array

@@ -56,7 +56,7 @@ def test_pickle_is_neither_written_nor_read(tmp_path):
     with pytest.raises(TypeError, match="pickle"):
         save_arrays(tmp_path / "a.npz", {"a": objects})
     np.savez(tmp_path / "a.npz", a=objects)
-    with pytest.raises(ValueError, match="pickled"):
+    with pytest.raises(ValueError, match="pickle"):
         load_arrays(tmp_path / "a.npz")
 
 

@@ -1,6 +1,5 @@
 """Read NumPy's .npy and .npz, and SciPy's sparse .npz."""
 
-import math
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from fastsoftmax.files.columns import listing
 from fastsoftmax.files.limits import MAX_GZIP_RATIO, check_fits_in_memory, check_sparse_extent, decoding
 from fastsoftmax.files.records import Data
+from fastsoftmax.storage import check_claims
 
 
 def map_npy(path: Path) -> NDArray[Any]:
@@ -64,24 +64,14 @@ def as_labels(path: Path, y: NDArray[Any]) -> NDArray[Any]:
 def _check_archive(path: Path) -> list[str]:
     """Return the arrays' names, once it is clear that the file can hold what their headers claim."""
     with decoding(path, "a .npz file"), zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        claimed = 0
-        for member in members:
-            with archive.open(member) as file:
-                old = npy.read_magic(file) == (1, 0)
-                shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
-            size = math.prod(map(abs, shape)) * max(1, dtype.itemsize)
-            claimed += size
-            if claimed > path.stat().st_size * MAX_GZIP_RATIO or (
-                size > member.file_size and not dtype.hasobject
-            ):
-                raise ValueError(f"{member.filename} claims shape {shape}, more than the file can hold")
-    if not members:
+        claimed = check_claims(archive, path.stat().st_size * MAX_GZIP_RATIO)
+        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    if not names:
         raise ValueError(
             f"{path} is a zip file with no arrays. Unpack it, or save a workbook as 'CSV UTF-8'."
         )
     check_fits_in_memory(path, claimed)
-    return [member.filename.removesuffix(".npy") for member in members]
+    return names
 
 
 def _read_pair(path: Path, X_key: str, y_key: str | None) -> Data:

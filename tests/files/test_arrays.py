@@ -75,7 +75,7 @@ def test_a_header_that_claims_more_than_the_file_holds_is_refused(tmp_path, rows
         archive.writestr("X.npy", header.getvalue())
     with pytest.raises(ValueError, match="truncated"):
         read_data(tmp_path / "x.npy")
-    with pytest.raises(ValueError, match="more than the file can hold"):
+    with pytest.raises(ValueError, match="claims shape"):
         read_data(tmp_path / "x.npz")
 
 
