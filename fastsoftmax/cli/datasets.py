@@ -76,10 +76,10 @@ def labels_of(y: Array | None, source: object, flag: str = "--labels") -> Array:
 def label_if_present(
     path: Path, name: str | None, features: tuple[str, ...] | None, columns: dict[str, Any]
 ) -> str | None:
-    """The name of training's label column, if this file has one of that name. Any other fault shows later."""
+    """The name of training's label column, if this file has one of that name."""
     if name is not None:
         request: dict[str, Any] = {**columns, "label": name, "features": features}
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(files.NoSuchColumnError):
             next(files.stream_data(path, **request), None)
             return name
     return None

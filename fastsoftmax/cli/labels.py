@@ -4,6 +4,7 @@ from decimal import Decimal, InvalidOperation
 
 import numpy as np
 
+from fastsoftmax.cli.terminal import as_text
 from fastsoftmax.kernels.layout import Array
 
 # Labels this varied are measurements or identifiers. Fewer rows than this prove nothing.
@@ -12,7 +13,7 @@ _TRUTH = {"true": "1", "false": "0"}
 
 
 def texts(labels: Array) -> list[str]:
-    return [label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels]
+    return list(map(as_text, labels))
 
 
 def _number(text: str) -> Decimal | None:

@@ -66,7 +66,8 @@ def predict(
             rows = _rows(batch.log_probabilities, np.array(labels, object), probabilities, top)
             if as_json:
                 text = "".join(
-                    json.dumps(dict(zip(header, row, strict=True)), default=str) + "\n" for row in rows
+                    json.dumps(dict(zip(header, row, strict=True)), default=terminal.as_text) + "\n"
+                    for row in rows
                 )
             else:
                 text = _csv(rows if count else [header, *rows], quote_text)

@@ -24,6 +24,8 @@ def score_file(model: Model, path: Path, *, test_split: bool, **columns: Any) ->
     """`columns` are the readers' options."""
     if not test_split:
         parts = files.stream_data(path, features=features_of(model), **columns)
+    elif any(columns.get(name) for name in ("label", "drop", "weight")):
+        raise ValueError("A test split is not a table, so --label, --drop and --weight do not apply to it.")
     elif (split := files.read_test_split(path)) is not None:
         parts = iter([split])
     else:

@@ -19,6 +19,10 @@ def plain(text: object) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
+def as_text(label: object) -> str:
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
 def say(message: str) -> None:
     print_line(message, err=True)
 
@@ -54,7 +58,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, al
 
 
 def print_json(report: Mapping[str, Any]) -> None:
-    click.echo(json.dumps(_standard(report), indent=2, default=str))
+    click.echo(json.dumps(_standard(report), indent=2, default=as_text))
 
 
 def _standard(value: Any) -> Any:

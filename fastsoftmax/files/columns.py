@@ -9,6 +9,10 @@ from fastsoftmax.files.records import Request
 from fastsoftmax.files.text import quote
 
 
+class NoSuchColumnError(ValueError):
+    """An option names a column that the file does not have, or that another option has taken."""
+
+
 class Columns(NamedTuple):
     """Positions in the file, counted from 0. `names` has every position, or is None without a header."""
 
@@ -105,7 +109,7 @@ class _Table:
             raise ValueError(f"{self.path} has several columns named {quote(key)}. Give {option} a number.")
         if not columns:
             known = f"Its columns are {listing(list(self.named))}" if self.named else "It has no header"
-            raise ValueError(
+            raise NoSuchColumnError(
                 f"{self.path} has no column {quote(key)} for {option}. {known}; numbers from 1 to "
                 f"{max(map(int, self.numbered), default=0)} select columns by position."
             )
@@ -114,7 +118,9 @@ class _Table:
     def claim(self, key: str, option: str, taken: set[int]) -> int:
         column = self.find(key, option)
         if column in taken:
-            raise ValueError(f"{self.path}: column {quote(key)} is given to {option} and to another option.")
+            raise NoSuchColumnError(
+                f"{self.path}: column {quote(key)} is given to {option} and to another option."
+            )
         taken.add(column)
         return column
 

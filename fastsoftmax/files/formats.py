@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from fastsoftmax.files import arrays, delimited, idx, libsvm, parquet
-from fastsoftmax.files.columns import check_feature_count
+from fastsoftmax.files.columns import NoSuchColumnError, check_feature_count
 from fastsoftmax.files.records import Data, Request, split
 from fastsoftmax.files.text import first_bytes, is_gzipped
 
@@ -96,7 +96,9 @@ def _format(path: Path, request: Request | None = None) -> str:
         if kind not in ("CSV", "Parquet") and (
             request.drop or request.weight or (request.label and request.labelled)
         ):
-            raise ValueError(f"{path} is not a table, so --label, --drop and --weight do not apply to it.")
+            raise NoSuchColumnError(
+                f"{path} is not a table, so --label, --drop and --weight do not apply to it."
+            )
     return kind
 
 

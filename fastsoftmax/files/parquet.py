@@ -111,7 +111,9 @@ class ParquetTable:
         if array.null_count:
             raise self._fault(array.to_pylist().index(None), column, str(label_fault("")))
         with decoding(self.path, "Parquet"):
-            encoded = array.dictionary_encode()
+            # Some writers do not mark their text as text.
+            text = array.cast(self.pa.large_string()) if "binary" in str(array.type) else array
+            encoded = text.dictionary_encode()
             values = [v if isinstance(v, int | float) else str(v) for v in encoded.dictionary.to_pylist()]
         for index, value in enumerate(values):
             if fault := label_fault("" if isinstance(value, float) and math.isnan(value) else str(value)):

@@ -74,3 +74,15 @@ def test_numbers_match_their_text(labels, classes):
 def test_other_text_or_an_ambiguous_number_matches_nothing(label, classes):
     with pytest.raises(ValueError, match="not among the model's classes"):
         class_indices(np.array([label]), np.array(classes), "y")
+
+
+def test_a_faulty_label_column_is_not_passed_over_for_another(run, table, model):
+    table["guess"] = table["kind"]
+    table.loc[5, "kind"] = ""
+    table.to_csv("new.csv", index=False)
+    assert "line 7, column 4 ('kind'): the label is empty" in run("evaluate", "model.npz", "new.csv").stderr
+
+
+def test_a_weight_column_is_not_ignored_on_a_test_split(run, folder):
+    run("train", folder, "-o", "model.npz")
+    assert "not a table" in run("evaluate", "model.npz", folder, "--test-split", "--weight", "w").stderr

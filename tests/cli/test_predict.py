@@ -60,3 +60,9 @@ def test_a_bad_row_is_named_and_leaves_the_old_output(run, model, monkeypatch):
 def test_an_input_is_never_overwritten(run, model, output):
     Path("link.csv").symlink_to("table.csv")
     assert "is an input" in run("predict", "model.npz", "table.csv", "-o", output).stderr
+
+
+def test_classes_of_bytes_are_text_in_json(run, model):
+    model.classes = model.classes.astype("S")
+    model.save("model.npz")
+    assert '{"label": "007"}' in run("predict", "model.npz", "table.csv", "--json").stdout

@@ -66,3 +66,8 @@ def test_a_fault_is_named(write, a, y, message):
 
 def test_one_column_is_a_file_of_labels(write):
     assert read_labels(write(y=LABELS)).tolist() == LABELS
+
+
+def test_binary_labels_are_text(tmp_path):
+    pq.write_table(pa.table({"a": [1.0, 2.0], "kind": [b"007", "é".encode()]}), tmp_path / "x.parquet")
+    assert read_data(tmp_path / "x.parquet").y.tolist() == ["007", "é"]
