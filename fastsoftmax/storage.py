@@ -76,7 +76,7 @@ def load_arrays(path: PathLike) -> dict[str, NDArray[Any]]:
 
 
 def check_claims(archive: zipfile.ZipFile, most_bytes: int) -> int:
-    """The bytes that the arrays unpack to, once it is clear that no header claims another size than it has."""
+    """The bytes that the arrays unpack to, once each header is found to match its array's size."""
     members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
     claimed = sum(member.file_size for member in members)
     if claimed > most_bytes:

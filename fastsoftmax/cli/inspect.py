@@ -62,11 +62,14 @@ def _setting(value: Any) -> Any:
 
 def _print(report: dict[str, Any]) -> None:
     last = report["history"][-1] if report["history"] else {}
+    solver = report["settings"].get("solver")
+    by_epoch = isinstance(solver, dict) and "epochs" in solver
     terminal.print_facts({
         "features": f"{report['features']:,}", "classes": f"{len(report['classes']):,}",
         "weights": f"{report['dtype']}, {report['nonzero_weights']:,} not zero",
         **{name: _setting(value) for name, value in report["settings"].items()},
-        "converged": report["converged"], "steps": last.get("step"),
+        "converged": "not checked by this solver" if by_epoch else report["converged"],
+        "steps": last.get("step"),
         **{name: f"{value:.6g}" for name, value in last.items() if name != "step" and value is not None},
     })  # fmt: skip
     rows = [

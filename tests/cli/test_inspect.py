@@ -27,3 +27,8 @@ def test_control_characters_are_spelled_out(run):
         assert text.replace("\n", "").isprintable()
         assert r"\x1b]0;title\x07" in text
         assert r"[bold]b\n" in text
+
+
+def test_a_solver_that_does_not_check_convergence_is_not_said_to_have_failed(run, table):
+    run("train", "table.csv", "--epochs", 1, "-o", "model.npz")
+    assert "not checked by this solver" in run("inspect", "model.npz").stdout
