@@ -8,6 +8,9 @@ import numpy as np
 
 from fastsoftmax import Model, files
 from fastsoftmax.cli import labels as labelling
+from fastsoftmax.data.sources import open_rows
+from fastsoftmax.files.columns import check_feature_count
+from fastsoftmax.files.records import Request
 from fastsoftmax.kernels.layout import Array
 
 
@@ -28,6 +31,7 @@ class Dataset(NamedTuple):
     test: Rows | None
     classes: Array
     source: files.Data
+    width: int
 
 
 def read_dataset(
@@ -35,7 +39,7 @@ def read_dataset(
     seed: int, start: Model | None, **columns: Any,
 ) -> Dataset:  # fmt: skip
     """`columns` are the readers' options. The test rows are `test`, a holdout, or those that `path` has."""
-    data = _read(path, labels, features=None if start is None else features_of(start), **columns)
+    data, width = _read(path, labels, features=None if start is None else features_of(start), **columns)
     y = labels_of(data.y, path)
     if start is None:
         classes = np.unique(y if data.weights is None else y[data.weights != 0])
@@ -46,20 +50,22 @@ def read_dataset(
     if holdout is not None:
         weights = np.ones(len(y)) if data.weights is None else data.weights
         held = labelling.hold_out(np.searchsorted(np.sort(classes), y), weights, holdout, seed)
-        return Dataset(Rows(data.X, y, weights * ~held), Rows(data.X, y, weights * held), classes, data)
+        return Dataset(
+            Rows(data.X, y, weights * ~held), Rows(data.X, y, weights * held), classes, data, width
+        )
 
     if test is None:
         other = files.read_test_split(path)
     else:
         if test_labels is None and columns["label"] is None:
             columns["label"] = label_if_present(test, data.label_name, data.feature_names, columns)
-        other = _read(test, test_labels, features=data.feature_names or data.X.shape[1], **columns)
+        other, _ = _read(test, test_labels, features=data.feature_names or width, **columns)
     test_rows = None
     if other is not None:
         source = test_labels or test or f"The test split of {path}"
         indices = labelling.class_indices(labels_of(other.y, source, "--test-labels"), classes, source)
         test_rows = Rows(other.X, classes[indices], other.weights)
-    return Dataset(Rows(data.X, y, data.weights), test_rows, classes, data)
+    return Dataset(Rows(data.X, y, data.weights), test_rows, classes, data, width)
 
 
 def features_of(model: Model) -> tuple[str, ...] | int:
@@ -90,13 +96,18 @@ def refuse_mismatch(labels: Path, count: int, path: Path, rows: int | str) -> No
         raise ValueError(f"{labels} has {count} labels, but {path} has {rows} rows.")
 
 
-def _read(path: Path, labels: Path | None, **columns: Any) -> files.Data:
-    data = files.read_data(path, labelled=labels is None, **columns)
-    if labels is None:
-        return data
-    y = files.read_labels(labels)
-    refuse_mismatch(labels, len(y), path, data.X.shape[0])
-    return data._replace(y=y)
+def _read(
+    path: Path, labels: Path | None, *, features: tuple[str, ...] | int | None, **columns: Any
+) -> tuple[files.Data, int]:
+    """The rows, and how many features they have."""
+    data = files.read_data(path, labelled=labels is None, features=features, **columns)
+    rows, width = (open_rows(data.X) if isinstance(data.X, list) else data.X).shape
+    check_feature_count(path, width, Request(features=features))
+    if labels is not None:
+        y = files.read_labels(labels)
+        refuse_mismatch(labels, len(y), path, rows)
+        data = data._replace(y=y)
+    return data, width
 
 
 def noted(model: Model, name: str) -> Any:

@@ -1,17 +1,34 @@
 """Arguments and options that several commands share."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
+from fastsoftmax.files.shards import files_of, is_glob
+
+
+class PathOrGlob(click.Path):
+    """A path that exists, or a glob that matches a file."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not is_glob(Path(value)):
+            return super().convert(value, param, ctx)
+        if not files_of(Path(value)):
+            self.fail(f"No file matches {value!r}.", param, ctx)
+        return Path(value)
+
+
 COUNT = click.IntRange(min=1)
-DATA = click.Path(exists=True, path_type=Path)
+DATA = PathOrGlob(exists=True, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OUTPUT = click.Path(dir_okay=False, readable=False, writable=True, path_type=Path)
 
 model = click.argument("model_path", metavar="MODEL", type=FILE)
 data = click.argument("path", metavar="DATA", type=DATA)
-labels = click.option("--labels", type=FILE, help="A file of labels, one for each row of DATA.")
+labels = click.option(
+    "--labels", type=DATA, help="A label for each row of DATA: a file, or a folder or glob of them."
+)
 drop = click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out. Repeat for more.")
 weight = click.option("--weight", metavar="COLUMN", help="The column of sample weights.")
 decimal = click.option(

@@ -5,15 +5,23 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from fastsoftmax.files import idx, shards
+
 
 def check_outputs(outputs: Iterable[Path | None], *, inputs: Iterable[Path | None]) -> None:
-    sources = [file for path in inputs if path is not None for file in _files(path)]
+    given = list(filter(None, inputs))
+    sources = [file for path in given for file in _files(path) if file.exists()]
     targets: set[Path] = set()
     for path in filter(None, outputs):
         if path.exists() and not path.is_file():  # a pipe or a device
             continue
         if path.exists() and any(map(path.samefile, sources)):
             raise ValueError(f"{path} is an input of this command. Write to another file.")
+        for source in given:
+            if _would_join(path, source):
+                raise ValueError(
+                    f"{path} would be read as a shard of {source} next time. Write it elsewhere."
+                )
         if (target := Path(os.path.realpath(path))) in targets:
             raise ValueError(f"{path} is given for two outputs. Give each a file of its own.")
         targets.add(target)
@@ -25,5 +33,15 @@ def check_outputs(outputs: Iterable[Path | None], *, inputs: Iterable[Path | Non
 
 
 def _files(path: Path) -> list[Path]:
-    """The file itself, or a folder's IDX files."""
-    return [file for file in path.glob("*[-.]idx[0-9]*") if file.exists()] if path.is_dir() else [path]
+    """The files that an input stands for."""
+    found = shards.files_of(path)
+    if not path.is_dir():
+        return found
+    return idx.files_in(path) or [file for file in found if file.suffix in shards.SUFFIXES] or found
+
+
+def _would_join(output: Path, source: Path) -> bool:
+    if shards.is_glob(source):
+        return not output.name.startswith(".") and output.absolute().match(str(source.absolute()))
+    beside = source.is_dir() and source.resolve() == output.parent.resolve()
+    return beside and output.suffix in shards.SUFFIXES and not idx.files_in(source)

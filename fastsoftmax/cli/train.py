@@ -1,7 +1,7 @@
 """`fastsoftmax train`: fit a model to a file, report on it and save it."""
 
-import functools
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @options.weight
 @options.decimal
 @click.option("--test", type=options.DATA, metavar="DATA", help="Rows to test on.")
-@click.option("--test-labels", type=options.FILE, help="A file of labels, one for each row of --test.")
+@click.option("--test-labels", type=options.DATA, help="As --labels, for the rows of --test.")
 @click.option("--holdout", type=SHARE, metavar="FRACTION", help="Test on this share of each class.")
 @click.option(
     "-C", "C", default="1", callback=fitting.parse_C, metavar="NUMBER|auto", show_default=True,
@@ -50,6 +50,7 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 )  # fmt: skip
 @click.option("--bias/--no-bias", default=True, show_default=True, help="Fit a bias for each class.")
 @click.option("--start", type=options.FILE, metavar="MODEL", help="Continue from this model.")
+@click.option("--checkpoint", type=options.OUTPUT, help="Save the fit here as it goes, and resume from it.")
 @click.option(
     "--solver",
     type=click.Choice(list(fitting.SOLVERS)),
@@ -70,19 +71,21 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 def train(
     path: Path, *, output: Path | None, C: float | None, l1_ratio: float, class_weight: ClassWeight,
     bias: bool, start: Path | None, solver: str | None, seed: int, threads: int | None, plot: Path | None,
-    as_json: bool, **flags: Any,
+    checkpoint: Path | None, as_json: bool, **flags: Any,
 ) -> None:  # fmt: skip
     """Fit a model to DATA.
 
-    DATA is a table (CSV, TSV, Parquet), an array (.npy, .npz, sparse .npz), LIBSVM text, or a folder of
-    MNIST-style IDX files.
+    DATA is a table (CSV, TSV, Parquet), an array (.npy, .npz, sparse .npz), LIBSVM text, a folder of
+    MNIST-style IDX files, or a folder or quoted glob of shards (.npy or sparse .npz).
     """
     method = fitting.choose_solver(solver, seed, **{name: flags.pop(name) for name in SOLVER_FLAGS})
     options.refuse_together({"--label": flags["label"], "--labels": flags["labels"]})
     options.refuse_together({"--test": flags["test"], "--holdout": flags["holdout"]})
     if flags["test_labels"] and not flags["test"]:
         raise click.UsageError("--test-labels needs --test.")
-    check_outputs([output, plot], inputs=[path, start, flags["labels"], flags["test"], flags["test_labels"]])
+    check_outputs(
+        [output, plot, checkpoint], inputs=[path, start, flags["labels"], flags["test"], flags["test_labels"]]
+    )
     plots.check(plot)
     first = None if start is None else fastsoftmax.load(start)
     data = read_dataset(path, seed=seed, start=first, **flags)
@@ -98,10 +101,11 @@ def train(
         C = _cross_validated_C(data.train, seed, fit)
     if by_epoch or plot:
         # Any validation set, even one row, makes the training figures whole-set ones, not running ones.
-        row = 0 if weights is None else int(np.argmax(weights))
-        fit["validation"] = data.test or (X[row : row + 1], y[row : row + 1])
+        fit["validation"] = data.test or (np.zeros((1, data.width), np.float32), data.classes[:1])
     if by_epoch and not as_json:
-        fit["callback"] = functools.partial(_print_epoch, TRAIN_COLUMNS | (TEST_COLUMNS if data.test else {}))
+        fit["callback"] = _epoch_printer(TRAIN_COLUMNS | (TEST_COLUMNS if data.test else {}))
+    if checkpoint:
+        fit["checkpoint"] = checkpoint
     try:
         model = fastsoftmax.train(X, y, C=C, start=first, **fit)
     except KeyboardInterrupt as interrupt:
@@ -128,7 +132,7 @@ def _describe(data: Dataset) -> str:
     column = "" if data.source.label_name is None else f", label column {data.source.label_name!r}"
     return (
         f"Read {data.train.used:,} training rows and {test_rows} test rows: "
-        f"{data.train.X.shape[1]:,} features, {len(data.classes):,} classes{column}."
+        f"{data.width:,} features, {len(data.classes):,} classes{column}."
     )
 
 
@@ -139,11 +143,17 @@ def _cross_validated_C(rows: Rows, seed: int, fit: dict[str, Any]) -> float:
     return C
 
 
-def _print_epoch(columns: dict[str, str], record: Record) -> None:
-    cells = [f"{getattr(record, field):{len(heading)}.5f}" for heading, field in columns.items()]
-    if record.step == 1:
-        terminal.print_line("  ".join(["epoch", *columns, "seconds"]))
-    terminal.print_line("  ".join([f"{record.step:5}", *cells, f"{record.seconds:7.2f}"]))
+def _epoch_printer(columns: dict[str, str]) -> Callable[[Record], None]:
+    """The headings come with the first epoch, which is not number 1 in a resumed fit."""
+    headings = ["  ".join(["epoch", *columns, "seconds"])]
+
+    def print_epoch(record: Record) -> None:
+        if headings:
+            terminal.print_line(headings.pop())
+        cells = [f"{getattr(record, field):{len(heading)}.5f}" for heading, field in columns.items()]
+        terminal.print_line("  ".join([f"{record.step:5}", *cells, f"{record.seconds:7.2f}"]))
+
+    return print_epoch
 
 
 def _annotate(model: Model, data: Dataset) -> None:

@@ -65,6 +65,11 @@ def read_idx_folder(folder: Path) -> Dataset:
     return Dataset(train, test)
 
 
+def files_in(folder: Path) -> list[Path]:
+    """Return the folder's files that are named like MNIST's."""
+    return [path for path in folder.iterdir() if FILE_NAME.fullmatch(path.name)]
+
+
 def read_split(folder: Path, split: str) -> Data | None:
     """Read a folder's "train" or "test" pair, if it has that one."""
     pair = _find_pairs(folder).get(split)

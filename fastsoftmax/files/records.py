@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
 
 class Data(NamedTuple):
-    """Rows from a file. X is (rows, features): an array, a memory map or a SciPy CSR array."""
+    """Rows read. X is (rows, features): an array, a memory map, a CSR array or a list of shards."""
 
     X: Any
     y: NDArray[Any] | None = None
