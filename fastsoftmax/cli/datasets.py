@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsoftmax import Model, files
 from fastsoftmax.cli import labels as labelling
-from fastsoftmax.data.sources import open_rows
+from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.files.columns import check_feature_count
 from fastsoftmax.files.records import Request
 from fastsoftmax.kernels.layout import Array
