@@ -10,6 +10,7 @@ import numpy as np
 
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.model import Record
+from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.base import State
 from fastsoftmax.storage import PathLike, load_arrays, save_arrays
 
@@ -28,7 +29,8 @@ class Snapshot(NamedTuple):
 class Checkpoint:
     """`identity` names everything that a resumed fit must have in common with the one that was saved."""
 
-    def __init__(self, path: PathLike, identity: dict[str, Any]) -> None:
+    def __init__(self, path: PathLike, objective: Objective, identity: dict[str, Any]) -> None:
+        self._objective = objective
         self._path, self._identity = path, json.loads(json.dumps({"version": VERSION, **identity}))
         self._due = -math.inf
         if not Path(path).absolute().parent.is_dir():
@@ -37,8 +39,8 @@ class Checkpoint:
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(f"The checkpoint {self._path} {reason}. Delete it, or choose another path.")
 
-    def load(self, like: Array) -> Snapshot | None:
-        """What was saved, if anything. Its vectors of parameters have the shape and dtype of `like`."""
+    def load(self) -> Snapshot | None:
+        """What was saved, if anything."""
         if not Path(self._path).exists():
             return None
         try:
@@ -46,18 +48,17 @@ class Checkpoint:
             saved = json.loads(str(arrays["checkpoint"]))
             identity, history = dict(saved["identity"]), [Record(*row) for row in saved["history"]]
             state = {name.removeprefix(_STATE): arrays[name] for name in arrays if name.startswith(_STATE)}
-            snapshot = Snapshot(arrays["parameters"], {**saved["state"], **state}, history)
+            weights, bias, rest = arrays["weights"], arrays["bias"], dict(saved["state"])
         except (ValueError, KeyError, TypeError) as error:
             raise self._refusal(f"is damaged, or is no checkpoint ({error})") from error
         for name, wanted in self._identity.items():
             if identity.get(name) != wanted:
                 raise self._refusal(f"is from a fit with other {name}: {identity.get(name)}, not {wanted}")
-        if any(
-            (each.shape, each.dtype) != (like.shape, like.dtype)
-            for each in (snapshot.parameters, *state.values())
-        ):
-            raise self._refusal("holds parameters of another shape")
-        return snapshot
+        layout = self._objective.layout
+        shapes = [weights.shape, bias.shape, *(each.shape for each in state.values())]
+        if not history or shapes != [layout[:2], (layout.classes,), *[(layout.size,)] * len(state)]:
+            raise self._refusal("is damaged: its arrays have the wrong shapes")
+        return Snapshot(layout.pack(weights, bias, self._objective.dtype), rest | state, history)
 
     def save(self, snapshot: Snapshot, *, last: bool = False) -> None:
         """Save, unless that was done too recently."""
@@ -68,6 +69,7 @@ class Checkpoint:
             _STATE + name: each for name, each in snapshot.state.items() if isinstance(each, np.ndarray)
         }
         rest = {name: each for name, each in snapshot.state.items() if not isinstance(each, np.ndarray)}
+        weights, bias = self._objective.layout.unpack(snapshot.parameters)
         text = json.dumps({"identity": self._identity, "history": snapshot.history, "state": rest})
-        save_arrays(self._path, {"checkpoint": text, "parameters": snapshot.parameters, **arrays})
+        save_arrays(self._path, {"checkpoint": text, "weights": weights, "bias": bias, **arrays})
         self._due = began + (time.perf_counter() - began) / MOST_TIME

@@ -55,12 +55,20 @@ class Objective:
         self.data = dataset_of(X, targets, self.layout)
         self.rows, self.total_weight = self.data.count, self.data.total_weight
         self._center: Array | None = None
+        self._absent: Array | None = None  # classes without rows, whose bias is left where it starts
         self.curvature: Any = None  # what a solver keeps from one fit of a path to the next
         self.penalise(1.0, 0.0)
 
     def _compute_in(self, dtype: np.dtype[Any]) -> None:
         self.dtype, self.layout = dtype, lay_out(*self.layout[:3], dtype.itemsize)
         self.data.arrange(self.layout, None if self._center is None else self._padded(self._center))
+
+    def widen(self, parameters: Array) -> Array:
+        """Compute in float64 from now on, and return the parameters in that form. X stays as it is."""
+        weights, bias = self.layout.unpack(parameters)
+        self._compute_in(np.dtype(np.float64))
+        self.reaches, self.curvature = self._padded(self.reaches), None
+        return self.layout.pack(weights, bias, self.dtype)
 
     def _padded(self, by_feature: Array) -> Array:
         padded = aligned_zeros(len(by_feature) + 32, self.dtype)
@@ -90,6 +98,8 @@ class Objective:
     def measure(self, parameters: Array, gradient: Array | None = None) -> Figures:
         """The figures at a point. `gradient` is overwritten with that of all but the L1 penalty."""
         means = self.data.sums(parameters, gradient, self.fit_bias)
+        if gradient is not None and self._absent is not None:
+            self.layout.bias(gradient)[self._absent] = 0
         if gradient is not None and self.l2:
             combine(gradient, self.l2, parameters[: self.layout.bias_start], 1.0, gradient)
         return self._figures(parameters, *means)
@@ -141,6 +151,7 @@ class Objective:
         )
         totals, smoothing = class_totals(data.targets, classes), data.targets.smoothing
         self.shares = (1 - smoothing) * totals / totals.sum() + smoothing / classes
+        self._absent = None if self.shares.all() else np.flatnonzero(self.shares == 0)
         self.stored_per_row = float(stored.sum()) / data.X.shape[0] if self.layout.sparse else features
         self._row_size, row_work = row_costs(self.layout, self.stored_per_row)
         self.vector_work = self.layout.size * policy.MEMORY_WORK + CALL_WORK

@@ -16,7 +16,7 @@ from fastsoftmax.checkpoint import Checkpoint, Snapshot
 from fastsoftmax.data.labels import ClassWeight, encode_targets
 from fastsoftmax.data.matrices import column_names, open_rows
 from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array, aligned_copy
+from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.machine.policy import using_threads
 from fastsoftmax.model import Model, Record
 from fastsoftmax.objective import Objective
@@ -177,7 +177,7 @@ class _Trainer:
             )
         self._objective = objective = Objective(X, targets, len(self._classes), bool(fit_bias))
         self._settings = functools.partial(_settings, solver, self._l1_ratio, fit_bias, **weighting)
-        self._path: list[tuple[float, Array]] = []  # the last two fits: C, and the parameters
+        self._path: list[tuple[float, tuple[Array, Array]]] = []  # the last two fits' C and parameters
         with using_threads(self._threads):
             if validation is not None:
                 with _blaming("validation"):
@@ -202,26 +202,20 @@ class _Trainer:
         return model
 
     def _starting_point(self, C: float) -> Array:
-        objective = self._objective
+        objective, start = self._objective, self._start
         if not self._path:
-            return (
-                objective.zeros()
-                if self._start is None
-                else objective.parameters_of(self._start.weights, self._start.bias)
-            )
-        parameters, (last_C, last) = objective.zeros(), self._path[-1]
-        parameters[:] = last
-        if (
-            len(self._path) > 1
-            and isinstance(self._solver, Exact)
-            and self._path[0][0] < last_C < C < math.inf
-        ):
+            return objective.zeros() if start is None else objective.parameters_of(start.weights, start.bias)
+        (first_C, first), (last_C, last) = (
+            (each, objective.layout.pack(*parts, objective.dtype))
+            for each, parts in (self._path[0], self._path[-1])
+        )
+        if isinstance(self._solver, Exact) and first_C < last_C < C < math.inf:
             # Weights grow about linearly in log C.
-            (first_C, first), kept = self._path[0], last != 0
-            parameters += (last - first) * min(math.log(C / last_C) / math.log(last_C / first_C), 2.0)
+            signs = np.sign(last)
+            last += (last - first) * min(math.log(C / last_C) / math.log(last_C / first_C), 2.0)
             if objective.l1:
-                parameters[~kept | (np.signbit(parameters) != np.signbit(last))] = 0
-        return parameters
+                last[np.sign(last) != signs] = 0
+        return last
 
     def _record(self, step: int, figures: Any, parameters: Array) -> Record:
         scores: tuple[float, ...] = ()
@@ -245,7 +239,7 @@ class _Trainer:
     def _checkpoint(self, path: PathLike) -> Checkpoint:
         settings = self._settings()
         settings["solver"].pop("max_iter", None)  # a fit that ran out of them may go on with more
-        return Checkpoint(path, {"C": self._objective.C, **settings, **self._origin})
+        return Checkpoint(path, self._objective, {"C": self._objective.C, **settings, **self._origin})
 
     def _run(self, now: Snapshot, checkpoint: Checkpoint | None) -> tuple[Snapshot, Outcome]:
         solver, history = self._solver, now.history
@@ -283,12 +277,16 @@ class _Trainer:
         with using_threads(self._threads):
             checkpoint = None if checkpoint_path is None else self._checkpoint(checkpoint_path)
             now = Snapshot(self._starting_point(C), State(), [])
-            if saved := checkpoint and checkpoint.load(now.parameters):
-                now = saved._replace(parameters=aligned_copy(saved.parameters))
+            if saved := checkpoint and checkpoint.load():
+                now = saved
                 self._began -= saved.history[-1].seconds
             now, outcome = self._run(now, checkpoint)
             model = self._result(now.parameters, now.history, outcome.converged)
-        self._path, self._began = [*self._path[-1:], (C, now.parameters)], time.perf_counter()
+        layout = self._objective.layout
+        self._path, self._began = (
+            [*self._path[-1:], (C, (layout.weights(now.parameters), layout.bias(now.parameters)))],
+            time.perf_counter(),
+        )
         if outcome.warning:
             warn_caller(outcome.warning, ConvergenceWarning)
         return model

@@ -39,7 +39,7 @@ ROWS_PER_FEATURE = 5
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}
 # Where every probability is 0 or 1 a sketch is empty, and a slope there must still count.
-LEAST_CURVATURE = 1e-18
+LEAST_CURVATURE = 1e-30
 # With so few parameters a handful of Newton steps beats any number of cheaper ones.
 FEW_PARAMETERS = 1024
 # A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.

@@ -25,6 +25,8 @@ EARLY_FALL = 0.2
 PATIENCE, LONG_PATIENCE = 30, 80
 # Examinations in a row that may fail without halving the gap, or find it small but the step unsteady.
 MOST_STALLS, MOST_DRIFTS = 12, 25
+# After this many such failures, float32 data is computed in float64.
+STALLS_IN_FLOAT32 = 2
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Exact(Solver):
             yield descent.here.figures, descent.here.parameters
             if outcome is not None:
                 break
+            if descent.stalls >= STALLS_IN_FLOAT32 and objective.dtype.itemsize == 4:
+                descent = _Descent(objective, objective.widen(descent.here.parameters))
         else:
             return _failure(
                 objective,
@@ -105,7 +109,7 @@ class _Descent:
         self._caution = 1.0
         self._fall = 1.0 if from_scratch else 0.01  # the last step's predicted decrease, over the objective
         self._examine_below = ESTIMATED if from_scratch else math.inf  # in units of tol
-        self._least_gap, self._stalls, self._drifts = math.inf, 0, 0
+        self._least_gap, self.stalls, self._drifts = math.inf, 0, 0
 
     def _begin(self) -> None:
         self.objective.prepare_start(self.here.parameters)
@@ -139,9 +143,9 @@ class _Descent:
         else:
             gap = verdict.gap / figures.objective
             falling = figures.objective < (1 - 10 * tol) * self._examined_value
-            self._stalls = 0 if falling or gap < self._least_gap / 2 else self._stalls + 1
+            self.stalls = 0 if falling or gap < self._least_gap / 2 else self.stalls + 1
             self._examined_value = figures.objective
-            self._least_gap = gap if not self._stalls else self._least_gap
+            self._least_gap = gap if not self.stalls else self._least_gap
             self._examine_below = ESTIMATED * min(1.0, max(self._fall / max(gap, tol), 1e-3))
         if objective.l1 and not suits_coordinates(objective, self.curvature):
             keep_signs(objective, self.curvature, self.here, self._damping, self._direction)
@@ -150,7 +154,7 @@ class _Descent:
             self.curvature.enlarge()
         if verdict.settled and (stride is None or self._drifts > MOST_DRIFTS):
             return _separable(objective) if unpenalised else Outcome(True)
-        if self._stalls > MOST_STALLS:
+        if self.stalls > MOST_STALLS:
             return _out_of_digits(objective, "the objective has stopped falling")
         return None
 

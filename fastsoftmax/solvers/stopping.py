@@ -16,8 +16,6 @@ from fastsoftmax.solvers.search import Point
 MOST_STEPS = 400
 # Curvature changes by at most e to the power of a score's move, so below this a quadratic model holds.
 STEADY_MOVE = 0.7
-# Just enough to bound a step along a direction that only the L1 penalty curves.
-L1_DAMPING = 1e-9
 
 
 class Verdict(NamedTuple):
@@ -46,17 +44,17 @@ def penalty_bound(objective: Objective, gradient: Array) -> float:
 
 def _least_eigenvalue(objective: Objective, curvature: Curvature) -> float:
     """What the preconditioned Hessian's eigenvalues are taken to exceed. Where steps are cheap, less."""
-    if not curvature.factors.blocks:
-        return 1e-5 if objective.l1 and not curvature.is_cheap else 1e-8
     if curvature.is_cheap:
-        return 1e-6
+        return 1e-10
+    if not curvature.factors.blocks:
+        return 1e-5 if objective.l1 else 1e-8
     return 1e-3 if curvature.factors.blocks > 1 else 1e-4
 
 
-def _released(objective: Objective, curvature: Curvature, here: Point, step: Array, damping: float) -> float:
+def _released(objective: Objective, curvature: Curvature, here: Point, step: Array) -> float:
     """How far the step would put weights that are held at zero out of balance, sized like a residual."""
     slopes, pull, x = objective.zeros(), objective.zeros(), here.parameters
-    curvature.multiply(step, damping, slopes)
+    curvature.multiply(step, 0.0, slopes)
     combine(slopes, 1.0, slopes, 1.0, here.gradient)
     run_steepest[x.dtype](team_of(x), objective.layout, objective.l1, x, slopes, pull)
     pull[(x != 0) | (here.steepest != 0)] = 0
@@ -72,9 +70,7 @@ def _examine_coordinates(
     objective: Objective, curvature: Curvature, here: Point, allowed: float, step: Array
 ) -> Verdict:
     """The fall that coordinate descent finds, once many more rounds like the last could not matter."""
-    for rounds, (gap, last) in enumerate(
-        descend_coordinates(objective, curvature, here, L1_DAMPING, step), 1
-    ):
+    for rounds, (gap, last) in enumerate(descend_coordinates(objective, curvature, here, 0.0, step), 1):
         if gap <= allowed and gap + MOST_STEPS * last <= 2 * allowed and rounds > 2:
             return Verdict(gap + MOST_STEPS * last, True, curvature.sketch.largest_move(step) < STEADY_MOVE)
         if (gap > allowed and rounds * last <= 0.1 * gap) or rounds >= MOST_STEPS:
@@ -95,8 +91,8 @@ def examine(objective: Objective, curvature: Curvature, here: Point, allowed: fl
         curvature.hold_still(here.parameters, here.steepest)
     target, least = objective.zeros(), _least_eigenvalue(objective, curvature)
     combine(target, -1.0, here.steepest)
-    gap, hidden, damping = 0.0, 0.0, L1_DAMPING if objective.l1 else 0.0
-    for state in curvature.conjugate_gradients(target, damping, step):
+    gap = hidden = 0.0
+    for state in curvature.conjugate_gradients(target, 0.0, step):
         gap, hidden = state.energy / 2, state.size / (2 * least)
         if not objective.l1:
             hidden = min(hidden, penalty_bound(objective, state.residual))
@@ -105,6 +101,6 @@ def examine(objective: Objective, curvature: Curvature, here: Point, allowed: fl
             break
     if not (gap <= allowed and gap + hidden <= 2 * allowed):
         return Verdict(gap, False, False)
-    if objective.l1 and _released(objective, curvature, here, step, damping) / (2 * least) > allowed:
+    if objective.l1 and _released(objective, curvature, here, step) / (2 * least) > allowed:
         return Verdict(gap, False, False)
     return Verdict(gap + hidden, True, curvature.sketch.largest_move(step) < STEADY_MOVE)
