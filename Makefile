@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench bench-solvers bench-sweeps bench-loading lint
+.PHONY: run test bench bench-solvers bench-sweeps bench-loading bench-large lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -24,6 +24,9 @@ bench-solvers: .venv/has-bench
 bench-loading: .venv/has-tables
 	$(BIN)/python -m bench.loading $(ARGS)
 
+bench-large: .venv/has-dask
+	$(FAIR_BLAS) $(BIN)/python -m bench.large $(ARGS)
+
 bench-sweeps: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.sweeps $(ARGS)
 
@@ -39,6 +42,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/has-dev .venv/has-bench .venv/has-tables: .venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-dev .venv/has-bench .venv/has-dask .venv/has-tables: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@ .venv/has-package

@@ -1,0 +1,23 @@
+"""What the measurements share: their sizes, and the rows of their table."""
+
+HEADINGS = ["work", "shape", "measured", "baseline", "result", "target", ""]
+LEAST_ROWS = 2000
+
+
+def scaled(rows: int, scale: float) -> int:
+    """Return a number of rows that is still enough to fit."""
+    return max(round(rows * scale), LEAST_ROWS)
+
+
+def shape(*sizes: int) -> str:
+    """Return rows, features and classes as one cell."""
+    return " × ".join(f"{size:,}" for size in sizes)
+
+
+def ratio_row(
+    work: str, size: str, seconds: float, baseline: float, most: float, void: str = ""
+) -> list[str]:
+    """Compare two times. `void` is a reason why the comparison proves nothing."""
+    ratio = seconds / baseline
+    verdict = void or ("met" if ratio <= most else "missed")
+    return [work, size, f"{seconds:.3g} s", f"{baseline:.3g} s", f"{ratio:.2f}×", f"{most:g}×", verdict]
