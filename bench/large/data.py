@@ -9,6 +9,8 @@ from tests.problems import generate
 
 POOL_ROWS = 20_000
 SEGMENTS = 4
+# Close enough that the classes overlap, even with the pool's own chance differences between them.
+SEPARATION = 2.0
 ROWS_PER_BLOCK = 8192
 
 
@@ -24,7 +26,7 @@ def blocks(y: np.ndarray, features: int, dtype: type) -> Iterator[np.ndarray]:
     """
     classes, random = int(y.max()) + 1, np.random.default_rng(1)
     each = min(POOL_ROWS, len(y)) // classes
-    pool = generate(each * classes, features, classes)
+    pool = generate(each * classes, features, classes, separation=SEPARATION)
     segments = pool.X[np.argsort(pool.y)].astype(dtype).reshape(classes, each, SEGMENTS, -1)
     for first in range(0, len(y), ROWS_PER_BLOCK):
         wanted = y[first : first + ROWS_PER_BLOCK, None]

@@ -122,5 +122,5 @@ def test_a_fit_outlives_a_killed_worker(client, tmp_path):
 
     model = fs.train(chunked, y, callback=kill)
     assert len(model.history) > 2
-    assert process not in client.run(os.getpid).values()
+    assert victim not in client.nthreads()
     assert_optimal(model, X, y)
