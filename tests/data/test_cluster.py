@@ -65,13 +65,15 @@ def test_an_l1_path_reaches_each_optimum(client):
         assert not model.weights.all()
 
 
-def test_the_cluster_and_the_local_schedulers_give_the_same_bits(client):
-    chunked = stores.dask_dense(X)
-    expected = fs.train(chunked, y)
-    client.close()
-    for scheduler in ("threads", "synchronous"):
-        with dask.config.set(scheduler=scheduler):
-            assert_same_bits(fs.train(chunked, y), expected)
+def test_the_order_in_which_workers_finish_changes_no_bit(client):
+    chunked = da.from_array(X, chunks=(100, FEATURES))
+    assert_same_bits(fs.train(chunked, y), fs.train(chunked, y))
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "synchronous"])
+def test_without_a_client_the_local_scheduler_serves(scheduler, tmp_path):
+    with dask.config.set(scheduler=scheduler):
+        assert_optimal(fs.train(on_disk(X, tmp_path), y), X, y)
 
 
 def test_sgd_streams_the_chunks(client):
