@@ -111,8 +111,16 @@ def test_saving_changes_nothing_and_leaves_one_file(name, path):
     assert list(path.parent.iterdir()) == [path]
 
 
-@each_solver
-def test_a_finished_fit_is_not_done_again(name, path):
+def test_a_converged_fit_needs_one_iteration_at_most_to_confirm_it(path):
+    first, new = fs.train(X, y, checkpoint=path), []
+    again = fs.train(X, y, checkpoint=path, callback=new.append)
+    assert len(new) <= 1
+    assert again.history == first.history + new
+    assert_optimal(again, X, y)
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam"])
+def test_finished_epochs_are_not_done_again(name, path):
     first, new = fs.train(X, y, solver=SOLVERS[name], checkpoint=path), []
     again = fs.train(X, y, solver=SOLVERS[name], checkpoint=path, callback=new.append)
     assert new == []
