@@ -12,8 +12,9 @@ from fastsoftmax.data.dataset import dataset_of
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.matrices import column_names, is_sparse, open_rows
 from fastsoftmax.data.sources import Source
-from fastsoftmax.kernels import checks, predictions
+from fastsoftmax.kernels import checks, log_softmax, predictions, softmax
 from fastsoftmax.kernels.blocks import Block
+from fastsoftmax.kernels.few_rows import few_scores
 from fastsoftmax.kernels.layout import Array, Layout, lay_out
 from fastsoftmax.storage import PathLike
 
@@ -33,13 +34,6 @@ class Record(NamedTuple):
 class Evaluation(NamedTuple):
     loss: float
     error: float
-
-
-def _predict_rows(
-    layout: Layout, parameters: Array, form: int | None, classes: Array, X: Any, first_row: int
-) -> Array:
-    result = Block(X, layout, origin=first_row).predict(parameters, form)
-    return classes[result] if form is None else result
 
 
 @dataclass(eq=False, repr=False)
@@ -72,25 +66,39 @@ class Model:
             )
         return X
 
+    def _checked(self, X: Any) -> tuple[Array, Array, np.dtype[Any]]:
+        """Weights and bias, which users may have replaced, and the precision to use on X."""
+        weights, bias = checks.numbers("weights", self.weights), np.asarray(self.bias)
+        classes = max(len(self.classes), 1)
+        checks.shaped("weights", weights, (X.shape[1], classes), "(features, classes)")
+        checks.shaped("bias", bias, (classes,), "one entry for each class")
+        return weights, bias, checks.common_dtype(X.dtype, weights.dtype)
+
     def _packed(self, X: Any) -> tuple[Layout, Array]:
-        """The parameters as kernels take them for this X."""
-        weights, classes = checks.numbers("weights", self.weights), len(self.classes)
-        checks.shaped("weights", weights, (X.shape[1], max(classes, 1)), "(features, classes)")
-        checks.shaped("bias", np.asarray(self.bias), (classes,), "one entry for each class")
-        dtype = np.promote_types(checks.working_dtype(X.dtype), checks.working_dtype(weights.dtype))
-        layout = lay_out(X.shape[1], classes, is_sparse(X), dtype.itemsize)
-        return layout, layout.pack(weights, self.bias, dtype)
+        weights, bias, dtype = self._checked(X)
+        layout = lay_out(X.shape[1], len(bias), is_sparse(X), dtype.itemsize)
+        return layout, layout.pack(weights, bias, dtype)
+
+    def _predict_rows(self, form: int | None, X: Any, first_row: int) -> Array:
+        weights, bias, dtype = self._checked(X)
+        result = few_scores(X, weights, bias) if weights.dtype == dtype else None
+        if result is None:
+            layout, parameters = self._packed(X)
+            result = Block(X, layout, origin=first_row).predict(parameters, form)
+        elif form is None:
+            result = result.argmax(axis=1)
+        elif form != predictions.SCORES:
+            (softmax if form == predictions.PROBABILITIES else log_softmax)(result, out=result)
+        return np.asarray(self.classes)[result] if form is None else result
 
     def _predict(self, X: Any, form: int | None) -> Any:
         X = self._check_columns(X)
-        layout, parameters = self._packed(X)
-        classes = np.asarray(self.classes)
-        predict = functools.partial(_predict_rows, layout, parameters, form, classes)
-        if isinstance(X, Source):
-            return X.collect(
-                predict, classes[:0] if form is None else np.empty((0, len(classes)), parameters.dtype)
-            )
-        return predict(X, 0)
+        if not isinstance(X, Source):
+            return self._predict_rows(form, X, 0)
+        weights, bias, dtype = self._checked(X)
+        frozen = Model(weights.copy(), bias.copy(), np.array(self.classes))  # the result may be lazy
+        empty = frozen.classes[:0] if form is None else np.empty((0, len(bias)), dtype)
+        return X.collect(functools.partial(frozen._predict_rows, form), empty)
 
     def decision_function(self, X: Any) -> Array:
         """The scores X @ weights + bias, as (rows, classes)."""

@@ -1,6 +1,7 @@
 """A Dask array as a source. With a dask.distributed client, tasks go to the workers that hold the chunks."""
 
 import bisect
+import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterable
@@ -75,8 +76,12 @@ class DaskRows(Source):
         self._chunks = list(self._array.to_delayed()[:, 0])
         self._persisted = False
         seams = [0, *itertools.accumulate(self._array.chunks[0])]
-        sparse = dask.delayed(_is_sparse)(self._chunks[0]).compute()  # an array's meta may not say
-        super().__init__(seams, array.shape[1], array.dtype, sparse, max(seams[-1], 1))
+        super().__init__(seams, array.shape[1], array.dtype, max(seams[-1], 1))
+
+    @functools.cached_property
+    def sparse(self) -> bool:  # type: ignore[override]
+        """Judged by a chunk, because an array's meta may not say."""
+        return dask.delayed(_is_sparse)(self._chunks[0]).compute()
 
     def _chunk(self, first: int) -> Any:
         return self._chunks[bisect.bisect_right(self.seams, first) - 1]

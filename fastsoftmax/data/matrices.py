@@ -12,7 +12,9 @@ from fastsoftmax.kernels import checks
 
 def column_names(X: object) -> tuple[str, ...] | None:
     """A data frame's column names, if they are all text."""
-    names = tuple(getattr(X, "columns", ()))
+    if not hasattr(X, "columns"):
+        return None
+    names = tuple(X.columns)
     return names if names and all(isinstance(name, str) for name in names) else None
 
 

@@ -54,7 +54,7 @@ def lie_far_out(block: Block) -> bool:
     if block.layout.sparse:
         sample = sample[:, np.unique(sample[[0]].indices)].toarray()
     low, middle, high = np.quantile(sample.astype(np.float64), [0.25, 0.5, 0.75], axis=0)
-    return np.count_nonzero((high > low) & (high - low < _NEARLY_CONSTANT * abs(middle))) > 1
+    return int(np.count_nonzero((high > low) & (high - low < _NEARLY_CONSTANT * abs(middle)))) > 1
 
 
 def _stored_once_in_every_row(X: Any, sample: Array) -> Any:

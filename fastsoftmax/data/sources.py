@@ -49,11 +49,10 @@ class Source:
     """Rows that are read a block at a time. A block never crosses one of `seams`."""
 
     ndim = 2
+    sparse = False
 
-    def __init__(
-        self, seams: Sequence[int], features: int, dtype: np.dtype[Any], sparse: bool, grain: int
-    ) -> None:
-        self.seams, self.shape, self.dtype, self.sparse = list(seams), (seams[-1], features), dtype, sparse
+    def __init__(self, seams: Sequence[int], features: int, dtype: np.dtype[Any], grain: int) -> None:
+        self.seams, self.shape, self.dtype = list(seams), (seams[-1], features), dtype
         self._grain = grain  # reading fewer rows than this saves nothing
         if dtype.kind not in "biuf":
             raise TypeError(f"X must hold real numbers, but its dtype is {dtype}.")
@@ -110,7 +109,7 @@ class Sliced(Source):
     def __init__(self, array: Any) -> None:
         _check_matrix("X", array.shape)
         chunks = getattr(array, "chunks", None)
-        super().__init__([0, array.shape[0]], array.shape[1], array.dtype, False, chunks[0] if chunks else 1)
+        super().__init__([0, array.shape[0]], array.shape[1], array.dtype, chunks[0] if chunks else 1)
         self._array = array
 
     def read(self, first: int, end: int) -> Any:
@@ -134,7 +133,8 @@ class Shards(Source):
         dtypes = {dtype for _, dtype, _ in self._forms}
         dtype = dtypes.pop() if len(dtypes) == 1 else np.result_type(*map(checks.working_dtype, dtypes))
         seams = [0, *itertools.accumulate(shape[0] for shape, _, _ in self._forms)]
-        super().__init__(seams, features, dtype, sparse, max(seams[-1], 1) if sparse else 1)
+        self.sparse = sparse
+        super().__init__(seams, features, dtype, max(seams[-1], 1) if sparse else 1)
 
     def _name(self, number: int) -> str:
         shard = self._shards[number]

@@ -122,7 +122,7 @@ class SoftmaxRegressionCV(LinearClassifier):
     def _ratios(self) -> list[float]:
         if self.penalty in (None, "none"):
             raise ValueError(f"penalty={self.penalty!r} leaves no C to choose. Use SoftmaxRegression.")
-        if self.l1_ratios is None or isinstance(self.l1_ratios, str) and self.l1_ratios == "warn":
+        if self.l1_ratios is None or (isinstance(self.l1_ratios, str) and self.l1_ratios == "warn"):
             return arguments.l1_ratios(self.penalty, None)
         if not (isinstance(self.l1_ratios, Iterable) and (ratios := list(self.l1_ratios))):
             raise ValueError(f"l1_ratios must be a list of numbers from 0 to 1, but is {self.l1_ratios!r}.")

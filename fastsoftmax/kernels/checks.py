@@ -1,6 +1,7 @@
 """Input checks. Compiled kernels check nothing, so whatever reaches one has come through here."""
 
 import copy
+import functools
 import math
 import sys
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ _SCAN_ELEMENTS = 1 << 20
 
 
 def is_sparse(X: object) -> bool:
+    if type(X) is np.ndarray:
+        return False
     sparse = sys.modules.get("scipy.sparse")  # slow to import, and whoever has such a matrix has done so
     return sparse is not None and bool(sparse.issparse(X))
 
@@ -28,6 +31,11 @@ def is_sparse(X: object) -> bool:
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The precision in which data of a dtype is computed."""
     return FLOAT32 if dtype.itemsize == 1 or (dtype.kind == "f" and dtype.itemsize <= 4) else FLOAT64
+
+
+@functools.cache
+def common_dtype(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+    return np.promote_types(working_dtype(first), working_dtype(second))
 
 
 def unmasked(name: str, value: ArrayLike) -> Array:
@@ -38,6 +46,8 @@ def unmasked(name: str, value: ArrayLike) -> Array:
 
 def numbers(name: str, value: ArrayLike) -> Array:
     """The value as an array of a dtype that kernels read. Such an array is not copied."""
+    if type(value) is np.ndarray and value.dtype in KINDS:
+        return value
     if is_sparse(value):
         raise TypeError(f"{name} is a sparse matrix, but must be dense. Pass {name}.toarray().")
     array = unmasked(name, value)

@@ -31,7 +31,7 @@ def _prepare(
     if bias is not None:
         bias = checks.shaped("bias", checks.numbers("bias", bias), (classes,), "one entry for each class")
     targets = checks.targets(y, rows, classes, "weights", sample_weight, label_smoothing)
-    dtype = np.promote_types(checks.working_dtype(X.dtype), checks.working_dtype(weights.dtype))
+    dtype = checks.common_dtype(X.dtype, weights.dtype)
     layout = lay_out(features, classes, checks.is_sparse(X), dtype.itemsize)
     return Block(X, layout, targets), layout.pack(weights, bias, dtype)
 

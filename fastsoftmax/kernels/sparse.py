@@ -2,7 +2,17 @@
 
 from fastsoftmax.kernels.machine.compiler import Floats, inlined, serial
 from fastsoftmax.kernels.machine.storage import read_element, read_index
-from fastsoftmax.kernels.machine.vectors import ceil_div, fma, lanes, load, prefetch, present, splat, store
+from fastsoftmax.kernels.machine.vectors import (
+    ceil_div,
+    fma,
+    lanes,
+    load,
+    minimum,
+    prefetch,
+    present,
+    splat,
+    store,
+)
 from fastsoftmax.kernels.packing import row_number
 from fastsoftmax.kernels.rows import Rows
 
@@ -45,12 +55,14 @@ def sparse_scores(
     layout, width = rows.layout, lanes(scores)
     for r in range(count):
         start, end = entries_of(rows, first + r)
+        next_start, next_end = entries_of(rows, minimum(first + r + 1, rows.order.length - 1))
         for v in range(ceil_div(layout.classes, width)):
             c, total = v * width, splat(scores, 0.0)
+            for entry in range(next_start, next_end):
+                prefetch(parameters + column_at(rows, entry) * layout.pitch + c)
             for entry in range(start, end):
                 column = column_at(rows, entry)
                 line = parameters + column * layout.pitch + c
-                prefetch(line + width)
                 total = fma(load(line, layout.pitch - c), value_at(rows, entry, column), total)
             store(scores + r * pitch + c, fma(total, scale, load(parameters + layout.bias_start + c)))
 

@@ -56,8 +56,8 @@ def run_columns(rows: Rows, entries: Entries, numbers: Labels, columns: Columns)
 
 @entry
 def run_sweep(
-    entries: Entries, curvatures: Doubles, columns: Columns, model: Quadratic, everything: bool, step: Doubles,
-    moves: Doubles, means: Doubles,
+    entries: Entries, curvatures: Doubles, columns: Columns, model: Quadratic, everything: bool,
+    step: Doubles, moves: Doubles, means: Doubles,
 ) -> float:  # fmt: skip
     """Minimise the model along each coordinate in turn, and return how far it fell.
 

@@ -1,0 +1,90 @@
+"""Scores for so few rows that packing the weights would take longer than using them where they lie."""
+
+from typing import Any
+
+import numpy as np
+
+from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.machine.compiler import Floats, Indices, entry, inlined
+from fastsoftmax.kernels.machine.vectors import (
+    ceil_div,
+    doubled,
+    fma,
+    lane_sum,
+    lanes,
+    load,
+    present,
+    splat,
+    store,
+)
+
+FEW_ROWS = 3
+
+
+@inlined
+def _add_lines(x: Floats, features: int, weights: Floats, step: int, classes: int, out: Floats) -> None:
+    """For weights with a line for each feature. Four at a time, so that fewer sums wait on a store."""
+    for group in range(ceil_div(features, 4)):
+        j = 4 * group
+        for v in range(ceil_div(classes, lanes(out))):
+            c, total = v * lanes(out), splat(out, 0.0)
+            for i in range(j, j + 4 if j + 4 < features else features):
+                total = fma(load(weights + i * step + c, classes - c), x[i], total)
+            store(out + c, load(out + c, classes - c) + total, classes - c)
+
+
+@inlined
+def _dot(x: Floats, line: Floats, size: int) -> float:
+    total = splat(x, 0.0)
+    for v in range(ceil_div(size, lanes(x))):
+        j = v * lanes(x)
+        total = fma(load(x + j, size - j), load(line + j, size - j), total)
+    return lane_sum(total)
+
+
+@entry
+def _run_few_rows(
+    rows: int, values: Floats, starts: Indices, columns: Indices, features: int, weights: Floats,
+    feature_step: int, class_step: int, bias: Floats, classes: int, out: Floats,
+) -> bool:  # fmt: skip
+    """out = x weights + bias, for dense rows if `starts` is null. Return whether all is finite."""
+    flaws = 0.0
+    for r in range(rows):
+        scores, x = out + r * classes, values + r * features
+        for c in range(classes):
+            scores[c] = bias[c]
+        if present(starts):
+            for stored in range(starts[r], starts[r + 1]):
+                line = weights + columns[stored] * feature_step
+                if class_step == 1:
+                    _add_lines(values + stored, 1, line, 0, classes, scores)
+                for c in range(0 if class_step == 1 else classes):
+                    scores[c] += values[stored] * line[c * class_step]
+        elif feature_step == 1:
+            for c in range(classes):
+                scores[c] += _dot(doubled(x), doubled(weights + c * class_step), features)
+        else:
+            _add_lines(x, features, weights, feature_step, classes, scores)
+        flaws += scores[0] * 0.0
+    return flaws == 0
+
+
+def few_scores(X: Any, weights: Array, bias: Array) -> Array | None:
+    """X @ weights + bias, for checked X of the weights' width. None if the tiled pass should do it."""
+    dtype, flags, (rows, features), classes = weights.dtype, weights.flags, X.shape, len(bias)
+    dense = type(X) is np.ndarray
+    if (rows > FEW_ROWS if dense else len(X.data) > features) or not (flags.forc and flags.aligned):
+        return None
+    # Copies this small cost less than finding out whether they are needed.
+    values, bias, out = (
+        (X if dense else X.data).astype(dtype, "C"),
+        bias.astype(dtype),
+        np.empty((rows, classes), dtype),
+    )
+    indices = (None, None) if dense else (X.indptr.astype(np.int64), X.indices.astype(np.int64))
+    steps = (classes, 1) if flags.c_contiguous else (1, features)
+    return (
+        out
+        if _run_few_rows[dtype](rows, values, *indices, features, weights, *steps, bias, classes, out)
+        else None
+    )
