@@ -13,7 +13,7 @@ from llvmlite import binding
 import fastsoftmax
 from fastsoftmax import kernels
 from fastsoftmax.cli import options, terminal
-from fastsoftmax.kernels.machine import compiler, policy
+from fastsoftmax.kernels.machine import cache, compiler, policy
 from fastsoftmax.progress import Progress
 
 
@@ -61,4 +61,4 @@ def _entries() -> list[compiler.Entry]:
 
 def _cache_folder() -> str | None:
     """That of the public kernels. Numba gives each folder of sources a cache folder of its own."""
-    return policy.cache_for(kernels.softmax, "", None).cache_path
+    return cache.cache_for(kernels.softmax, "", None).cache_path

@@ -1,6 +1,7 @@
 """How a Python function becomes a kernel: `serial` inside compiled code, `entry` as a way in from Python."""
 
 import functools
+import os
 import typing
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
@@ -14,7 +15,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import NativeValue, unbox
 
-from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine import cache, policy, waiting
 from fastsoftmax.kernels.machine.values import Function, PointerType, builtin
 
 # In Python each of these is an array or None. Compiled code gets the address of its first element, or null.
@@ -26,6 +27,14 @@ Bytes: TypeAlias = Annotated[Any, "uint8"]  # an array of any dtype
 Vector: TypeAlias = Any
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+# A child forked in the middle of another thread's compile would inherit a lock that nobody releases.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 @unbox(PointerType)
@@ -44,11 +53,14 @@ class _EntryLibrary(codegen.JITCodeLibrary):
     """An entry point with everything that it calls, optimised once as a whole."""
 
     def _optimize_functions(self, module: Any) -> None:
+        waiting.pause()
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
+        waiting.pause()
         passes = binding.create_pass_builder(self._codegen._tm, policy.tuning())
         passes.getModulePassManager().run(self._final_module, passes)
+        waiting.pause()
 
 
 class _LinkOnlyLibrary(_EntryLibrary):
@@ -65,12 +77,14 @@ class _EntryCompiler(compiler.Compiler):
     def compile_extra(self, function: Callable[..., Any]) -> Any:
         self.state.library = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
-        return super().compile_extra(function)
+        with waiting.compiling():
+            return super().compile_extra(function)
 
 
 @functools.cache
 def compile_serial(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool = False) -> Any:
     """Numba's compile result for a function that only compiled code calls."""
+    waiting.pause()
     flags = compiler.Flags()
     options = {**policy.FLAGS, "nopython": True, "no_cpython_wrapper": True, "forceinline": inline}
     cpu_target.options.parse_as_flags(flags, options)
@@ -124,13 +138,17 @@ class Entry(dict[np.dtype[Any], Callable[..., Any]]):
     @global_compiler_lock
     def __missing__(self, dtype: np.dtype[Any]) -> Callable[..., Any]:
         if dtype not in self:
-            hints = {name: hint for name, hint in self.function.__annotations__.items() if name != "return"}
-            dispatcher = numba.njit(self.function, nogil=True, pipeline_class=_EntryCompiler, **policy.FLAGS)
-            target = cpu_target.target_context.codegen().magic_tuple()
-            dispatcher._cache = policy.cache_for(self.function, dtype.name, target)
-            self._dispatchers.append(dispatcher)
-            self[dtype] = dispatcher.compile(tuple(_numba_type(hint, dtype) for hint in hints.values()))
+            with waiting.holding_interrupts():
+                self[dtype] = self._load_or_compile(dtype)
         return self[dtype]
+
+    def _load_or_compile(self, dtype: np.dtype[Any]) -> Callable[..., Any]:
+        hints = {name: hint for name, hint in self.function.__annotations__.items() if name != "return"}
+        dispatcher = numba.njit(self.function, nogil=True, pipeline_class=_EntryCompiler, **policy.FLAGS)
+        target = cpu_target.target_context.codegen().magic_tuple()
+        dispatcher._cache = cache.cache_for(self.function, dtype.name, target)
+        self._dispatchers.append(dispatcher)
+        return dispatcher.compile(tuple(_numba_type(hint, dtype) for hint in hints.values()))
 
 
 entry = Entry

@@ -1,19 +1,18 @@
-"""The JIT and threading policy: compiler flags, vector width, the cache, and when to stay serial."""
+"""The JIT and threading policy: compiler flags, vector width, and when to stay serial."""
 
 import contextlib
 import functools
-import hashlib
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core import caching, codegen
+from numba.core import codegen
 
 # No fastmath: it would delete the tests for NaN and infinity, and undo the compensated sums.
 # Kernels work on pointers, so they need no reference counts.
@@ -35,6 +34,8 @@ CALL_WORK = 20_000_000_000
 # An idle worker polls this often (0.1 to 0.3 ms) before it sleeps and leaves its core to others.
 IDLE_POLLS = 8192
 MOST_THREADS = 1024
+
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def tuning() -> Any:
@@ -63,47 +64,31 @@ def lanes_of(itemsize: int) -> int:
     return max(4, VECTOR_BYTES // itemsize)
 
 
-@functools.cache
-def _source_digest() -> bytes:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
-
-
-class Cache(caching.FunctionCache):
-    """Numba's disk cache, with one file name per signature, CPU and state of all the kernels' sources.
-
-    Numba alone would miss an edit to a callee in another file, and two processes that add different
-    signatures to one index can pair a signature with the other's machine code.
-    """
-
-    def __init__(self, function: Callable[..., Any], variant: str, target: object) -> None:
-        super().__init__(function)
-        key = hashlib.sha256(_source_digest() + repr((target, numba.__version__)).encode()).hexdigest()
-        name = f"{self._impl.filename_base}.{variant}.{key[:16]}"
-        self._cache_file = caching.IndexDataCacheFile(self.cache_path, name, key)
-
-    def save_overload(self, signature: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):  # a full disk costs only the next start-up
-            super().save_overload(signature, data)
-
-
-def cache_for(function: Callable[..., Any], variant: str, target: object) -> Any:
-    """The cache for one compiled variant of a function; none if no folder can be written."""
-    try:
-        return Cache(function, variant, target)
-    except RuntimeError:
-        return caching.NullCache()
+def _quota(*files: Path) -> float:
+    with contextlib.suppress(OSError, ValueError):  # "max" means no quota, as does -1
+        quota, period = map(int, " ".join(file.read_text() for file in files).split())
+        if quota > 0:
+            return math.ceil(quota / period)
+    return math.inf
 
 
 def _container_cores() -> float:
-    """The cores' worth of CPU time that the container may use, under cgroups 2 or 1."""
-    root = Path("/sys/fs/cgroup")
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with contextlib.suppress(OSError, ValueError):  # "max" means no quota, as does -1
-            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
-            if quota > 0:
-                return math.ceil(quota / period)
-    return math.inf
+    """The cores' worth of CPU time that this process's cgroup and those above it allow, in version 2 or 1."""
+    groups = {PurePosixPath()}
+    with contextlib.suppress(OSError, ValueError):
+        for line in OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                group = PurePosixPath(path.lstrip("/"))
+                groups |= {group, *group.parents}
+    version_1 = ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+    return min(
+        min(
+            _quota(CGROUPS / group / "cpu.max"),
+            _quota(*(CGROUPS / "cpu" / group / name for name in version_1)),
+        )
+        for group in groups
+    )
 
 
 @functools.cache
@@ -115,6 +100,9 @@ def default_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "")
     return int(min(cores, _container_cores(), int(asked) if asked.isdecimal() else math.inf)) or 1
 
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=default_threads.cache_clear)  # a pool may pin its workers to cores
 
 _limit: ContextVar[int | None] = ContextVar("fastsoftmax_threads", default=None)
 
@@ -134,9 +122,10 @@ def thread_count() -> int:
     threads = _limit.get()
     if threads is None:
         threads = default_threads()
-        # Asking Numba starts its own pool, so ask only if the program already has.
-        if getattr(sys.modules.get("numba.np.ufunc.parallel"), "_is_initialized", False):
-            threads = min(threads, numba.get_num_threads())
+        # numba.get_num_threads() starts Numba's pool, and takes locks that a fork can leave held for ever.
+        numbas_pool: Any = sys.modules.get("numba.np.ufunc.parallel")
+        if getattr(numbas_pool, "_is_initialized", False):
+            threads = min(threads, max(1, numbas_pool._get_num_threads()))
     return min(threads, MOST_THREADS)
 
 
