@@ -77,6 +77,35 @@ def test_the_gradient_and_the_trainer_stay_inside(fenced, dtype, matrix):
         assert_close(model.decision_function(X), ref.dense(X) @ model.weights + model.bias, np.float32)
 
 
+@pytest.mark.filterwarnings("ignore::fastsoftmax.ConvergenceWarning")
+@pytest.mark.parametrize("matrix", ["contiguous", "fortran", "csr"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"solver": fs.Exact(max_iter=12)},
+        {"solver": fs.Exact(max_iter=12), "l1_ratio": 1.0},
+        {"solver": fs.SGD(batch_size=6, epochs=2, momentum=0.5)},
+    ],
+    ids=["L2", "L1", "SGD"],
+)
+def test_fits_and_predictions_stay_inside(fenced, dtype, matrix, options):
+    shapes = [(37, width, 3) for width in (1, 3, 8, 15, 16, 17, 33)]
+    for shape in [*shapes, (41, 5, 2), (67, 7, 17), (1031, 65, 10)]:
+        values, y, *_ = ref.problem(*shape, dtype)
+        plain = ref.MATRICES[matrix](values)
+        if matrix == "csr":
+            X = plain.copy()
+            X.data, X.indices, X.indptr = map(fenced, (X.data, X.indices, X.indptr))
+        else:
+            X = fenced(plain)
+        settings = {**options, "C": 10.0, "classes": np.arange(shape[2])}
+        model = fs.train(X, fenced(y), **settings)
+        np.testing.assert_array_equal(model.weights, fs.train(plain, y, **settings).weights)
+        for method in (model.predict, model.predict_proba, model.predict_log_proba, model.decision_function):
+            np.testing.assert_array_equal(method(X), method(plain))
+        assert model.evaluate(X, fenced(y)) == model.evaluate(plain, y)
+
+
 def test_sgd_update_stays_inside(fenced, dtype):
     for length in ref.WIDTHS:
         parameters, gradient, velocity = map(fenced, normal((3, length), dtype))
