@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench bench-solvers bench-sweeps bench-loading lint
+.PHONY: run test bench bench-solvers bench-sweeps bench-loading bench-page lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -26,6 +26,9 @@ bench-loading: .venv/has-tables
 
 bench-sweeps: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.sweeps $(ARGS)
+
+bench-page: .venv/has-bench
+	$(FAIR_BLAS) $(BIN)/python -m bench.page $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,23 +12,25 @@ LEARNING_RATE = 0.01
 MOMENTUM = 0.9
 MNIST_SHAPE = (60_000, 784, 10)
 
-# Shapes are (rows, classes), (rows, features, classes) or (parameters,). The odd ones fit no vector or
-# tile evenly, so they show a kernel that is fast only on round numbers.
-SHAPES = {
-    "softmax": [
-        *[(1_000_000, 10), (65_536, 100), (4_096, 1_000), (128, 50_257), (32, 10)],
-        *[(1_000_003, 3), (250_007, 17), (4_099, 997)],
-    ],
-    "log_softmax": [(1_000_000, 10), (4_096, 1_000)],
+# Shapes are (rows, classes), (rows, features, classes) or (parameters,). These are timed in both dtypes.
+MAIN_SHAPES = {
+    "softmax": [(1_000_000, 10), (65_536, 100), (4_096, 1_000), (128, 50_257), (32, 10)],
+    "loss_and_gradient": [MNIST_SHAPE, (600_000, 48, 7), (48_000, 384, 100), (24_000, 768, 1_000)],
+    "sgd_update": [(10_000_000,)],
+}
+# These are timed in float32. The odd ones fit no vector or tile evenly, so they show a kernel that is fast
+# only on round numbers.
+MORE_SHAPES = {
+    "softmax": [(1_000_000, 2), (1_000_003, 3), (1_000_000, 4), (500_000, 16), (250_007, 17), (4_099, 997)],
+    "log_softmax": [(1_000_000, 10), (65_536, 100), (4_096, 1_000), (128, 50_257)],
     "logsumexp": [(250_007, 10), (4_096, 1_000)],
     "cross_entropy": [(1_000_000, 10), (4_096, 1_000)],
     "cross_entropy_gradient": [(1_000_000, 10), (4_096, 1_000)],
+    "cross_entropy_with_gradient": [(4_096, 32_000)],
     "accumulate_gradient": [(10_000, 784, 10)],
-    "loss_and_gradient": [
-        *[MNIST_SHAPE, (600_000, 48, 7), (48_000, 384, 100), (24_000, 768, 1_000)],
-        *[(100_003, 51, 3), (20_011, 389, 17), (10_007, 383, 101)],
-    ],
-    "sgd_update": [(10_000_000,), (1_000_003,)],
+    "loss_and_gradient": [(600_000, 48, 2), (100_003, 51, 3), (20_011, 389, 17), (10_007, 383, 101)],
+    "predict_proba": [(1, 784, 10), (100_000, 784, 10)],
+    "estimator_predict_proba": [(1, 784, 10), (100_000, 784, 10)],
 }
 EPOCH_BATCH_SIZES = [1, 32, 256]
 
@@ -48,14 +50,20 @@ class Case(NamedTuple):
         return f"{self.kernel}-{'x'.join(map(str, self.shape))}{batch}-{self.dtype}"
 
 
-CASES = [
-    case
-    for dtype in ("float32", "float64")
-    for case in [
-        *(Case(kernel, shape, dtype) for kernel, shapes in SHAPES.items() for shape in shapes),
+def _cases(dtype: str, *tables: dict[str, list]) -> list[Case]:
+    kernels = dict.fromkeys(kernel for table in tables for kernel in table)
+    return [
+        *(
+            Case(kernel, shape, dtype)
+            for kernel in kernels
+            for table in tables
+            for shape in table.get(kernel, [])
+        ),
         *(Case("sgd_epoch", MNIST_SHAPE, dtype, batch_size) for batch_size in EPOCH_BATCH_SIZES),
     ]
-]
+
+
+CASES = [*_cases("float32", MAIN_SHAPES, MORE_SHAPES), *_cases("float64", MAIN_SHAPES)]
 
 
 def mnist_folder() -> Path | None:
@@ -76,12 +84,13 @@ def make_inputs(case: Case) -> tuple:
     match case.kernel:
         case "softmax" | "log_softmax" | "logsumexp":
             return (3 * normal(rows, classes),)
-        case "cross_entropy" | "cross_entropy_gradient":
+        case "cross_entropy" | "cross_entropy_gradient" | "cross_entropy_with_gradient":
             return 3 * normal(rows, classes), y
-        case "accumulate_gradient" | "loss_and_gradient":
+        case "accumulate_gradient" | "loss_and_gradient" | "predict_proba" | "estimator_predict_proba":
             features = case.shape[1]
             X = random.random((rows, features), case.dtype)
-            return X, y, normal(features, classes) / features**0.5, normal(classes)
+            parameters = normal(features, classes) / features**0.5, normal(classes)
+            return (X, *parameters) if case.kernel.endswith("predict_proba") else (X, y, *parameters)
         case "sgd_update":
             return normal(rows), normal(rows), normal(rows)
         case "sgd_epoch":
@@ -92,3 +101,10 @@ def make_inputs(case: Case) -> tuple:
                 X = random.random(case.shape[:2], case.dtype) - 0.5
             return X.astype(case.dtype, copy=False), y.astype(np.int64), classes, case.batch_size
     raise ValueError(f"No inputs are defined for {case.kernel}.")
+
+
+def with_parameters(estimator: Any, weights: np.ndarray, bias: np.ndarray) -> Any:
+    """Fit a scikit-learn estimator to one row of each class, then give it these parameters."""
+    estimator.fit(np.eye(len(bias), len(weights), dtype=weights.dtype), np.arange(len(bias)))
+    estimator.coef_[...], estimator.intercept_[...] = weights.T, bias
+    return estimator

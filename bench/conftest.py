@@ -3,10 +3,10 @@
 import pytest
 from threadpoolctl import threadpool_limits
 
-from . import report
+from . import ratios, report
 from .machine import THREADS
 
-TIMINGS = pytest.StashKey[report.Timings]()
+TIMINGS = pytest.StashKey[ratios.Timings]()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,5 +23,5 @@ def timings(pytestconfig):
 @pytest.hookimpl(trylast=True)
 def pytest_terminal_summary(terminalreporter, config):
     if timings := config.stash.get(TIMINGS, None):
-        text = report.markdown(timings)
+        text = ratios.markdown(timings)
         terminalreporter.write_line(f"\n{text}\nSaved as {report.save(text)}")

@@ -19,7 +19,7 @@ from pyarrow import csv, table
 
 from fastsoftmax.files import read_data
 
-from .machine import CORES, cpu_name
+from . import report
 
 FEATURES = 50
 CLASSES = 10
@@ -62,16 +62,15 @@ def time_training(path: Path, folder: Path) -> float:
     return time.perf_counter() - start
 
 
-def report(work: str, value: float, target: float, unit: str) -> None:
-    print(f"| {work} | {value:.2f}{unit} | {target}{unit} | {'met' if value <= target else 'missed'} |")
+def row(work: str, value: float, target: float, unit: str) -> list[str]:
+    return [work, f"{value:.2f}{unit}", f"{target}{unit}", report.verdict(value <= target)]
 
 
 @click.command(help=__doc__)
 @click.option("--megabytes", default=1000, show_default=True, type=click.IntRange(1), help="The CSV's size.")
 @click.option("--repeats", default=5, show_default=True, type=click.IntRange(1), help="Runs of each.")
 def main(megabytes: int, repeats: int) -> None:
-    print(f"{cpu_name()}, {CORES} cores. Times are medians of {repeats}; memory is the highest.\n")
-    print("| work | measured | target | |\n|---|---|---|---|")
+    rows, notes = [], []
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "table.csv"
         write_table(path, megabytes)
@@ -80,17 +79,21 @@ def main(megabytes: int, repeats: int) -> None:
         ours, arrow = (statistics.median(turn[side]["seconds"] for turn in turns) for side in (0, 1))
         peak, size = max(turn[0]["peak"] for turn in turns), turns[0][0]["bytes"]
         work = f"load {path.stat().st_size / 1e6:,.0f} MB: {ours:.2f} s over pyarrow's {arrow:.2f} s"
-        report(work, ours / arrow, MAX_TIME_RATIO, "×")
+        rows.append(row(work, ours / arrow, MAX_TIME_RATIO, "×"))
         work = f"peak memory: {peak / 1e6:,.0f} MB over the array's {size / 1e6:,.0f} MB"
-        report(work, peak / size, MAX_MEMORY_RATIO, "×")
+        rows.append(row(work, peak / size, MAX_MEMORY_RATIO, "×"))
 
         beans = Path(os.environ.get("FASTSOFTMAX_DATA", "")) / "dry_bean" / "dry_bean.csv"
-        if not beans.is_file():
-            print("\nTraining is skipped: FASTSOFTMAX_DATA has no dry_bean/dry_bean.csv.")
-            return
-        # The first run fills the cache of compiled kernels.
-        times = [time_training(beans, Path(scratch)) for _ in range(repeats + 1)][1:]
-        report("train dry_bean.csv, whole warm process", statistics.median(times), MAX_TRAIN_SECONDS, " s")
+        if beans.is_file():
+            # The first run fills the cache of compiled kernels.
+            times = [time_training(beans, Path(scratch)) for _ in range(repeats + 1)][1:]
+            work = "train dry_bean.csv, whole warm process"
+            rows.append(row(work, statistics.median(times), MAX_TRAIN_SECONDS, " s"))
+        else:
+            notes.append("Training is skipped: FASTSOFTMAX_DATA has no dry_bean/dry_bean.csv")
+    legend = f"Each run is a process of its own. Times are medians of {repeats}; memory is the highest.\n"
+    body = report.table(["work", "measured", "target", ""], rows)
+    report.publish(report.compose("loading", legend, body, *notes))
 
 
 if __name__ == "__main__":

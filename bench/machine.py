@@ -16,14 +16,17 @@ from .cases import Case
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 THREADS = min(CORES, numba.config.NUMBA_NUM_THREADS)
 
-# How many arrays of the case's shape a memory-bound kernel reads plus writes. The rest are bound by
-# their two matrix products.
+# How many arrays the size of its first input a memory-bound kernel reads plus writes. The rest are bound
+# by their two matrix products.
 ARRAYS_MOVED = {
     "softmax": 2,
     "log_softmax": 2,
     "logsumexp": 1,
     "cross_entropy": 1,
     "cross_entropy_gradient": 2,
+    "cross_entropy_with_gradient": 2,
+    "predict_proba": 1,
+    "estimator_predict_proba": 1,
     "sgd_update": 5,
 }
 # Below this a copy is over before a second thread wakes.
@@ -48,7 +51,7 @@ def limit(case: Case) -> Callable[[], object]:
     """Return a call that moves as many bytes, or does as many multiplications, as the case must."""
     size = math.prod(case.shape)
     if case.kernel in ARRAYS_MOVED:
-        return _copy(np.ones(size * ARRAYS_MOVED[case.kernel] // 2, case.dtype))
+        return _copy(np.ones(math.prod(case.shape[:2]) * ARRAYS_MOVED[case.kernel] // 2, case.dtype))
     left = np.ones((2 * size // GEMM_WIDTH**2, GEMM_WIDTH), case.dtype)
     right, out = np.ones((GEMM_WIDTH, GEMM_WIDTH), case.dtype), np.empty_like(left)
     return lambda: np.matmul(left, right, out=out)

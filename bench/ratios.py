@@ -1,19 +1,12 @@
-"""Turn timings into a Markdown table of ratios, with what a reader needs to repeat them."""
+"""Turn the kernels' timings into a report of ratios."""
 
-import os
-import platform
-from datetime import datetime
-from importlib import import_module
-from pathlib import Path
-
-from . import machine
+from . import machine, report
 from .cases import Case, mnist_folder
 from .contenders import CONTENDERS
 
 # The fastest call in seconds, by case and then by contender.
 Timings = dict[Case, dict[str, float]]
 
-RESULTS = Path(__file__).parent / "results"
 RIVALS = [name for name in CONTENDERS if name != "ours"]
 LEGEND = """\
 Times are the fastest warm call. A ratio is the other's time over fastsoftmax's, so above 1× fastsoftmax is
@@ -26,19 +19,8 @@ def markdown(timings: Timings) -> str:
     """Return the whole report."""
     titles = [CONTENDERS[name].title for name in RIVALS]
     headings = ["work", "shape", "dtype", "fastsoftmax, ms", *titles, "fastest peer", "of the limit"]
-    rows = [headings, ["---"] * len(headings), *(_row(case, times) for case, times in timings.items())]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
-    conditions = "".join(f"- {line}\n" for line in _conditions(timings))
-    return f"# Benchmarks\n\n{conditions}\n{LEGEND}\n{table}"
-
-
-def save(text: str) -> Path:
-    """Write a report under a new name, and return its path."""
-    RESULTS.mkdir(exist_ok=True)
-    path = RESULTS / f"{datetime.now():%Y-%m-%d-%H%M%S}.md"
-    path.write_text(text, encoding="utf-8")
-    return path
+    rows = [_row(case, times) for case, times in timings.items()]
+    return report.compose("kernels", LEGEND, report.table(headings, rows), *_notes(timings))
 
 
 def _row(case: Case, times: dict[str, float]) -> list[str]:
@@ -48,7 +30,7 @@ def _row(case: Case, times: dict[str, float]) -> list[str]:
     fastest = min((name for name in RIVALS if name in ratios), key=ratios.__getitem__, default=None)
     return [
         work,
-        " × ".join(f"{size:,}" for size in case.shape),
+        report.dimensions(case.shape),
         case.dtype,
         f"{ours * 1e3:.4g}" if ours else "",
         *(f"{ratios[name]:.2f}×" if name in ratios else "" for name in RIVALS),
@@ -57,14 +39,8 @@ def _row(case: Case, times: dict[str, float]) -> list[str]:
     ]
 
 
-def _conditions(timings: Timings) -> list[str]:
-    packages = [name for each in CONTENDERS.values() if each.installed for name in each.packages]
-    versions = ", ".join(f"{name} {import_module(name).__version__}" for name in packages)
-    lines = [
-        f"{machine.cpu_name()}, {machine.THREADS} threads, {platform.system()} {platform.machine()}",
-        f"Python {platform.python_version()}, {versions}",
-        f"OPENBLAS_THREAD_TIMEOUT: {os.environ.get('OPENBLAS_THREAD_TIMEOUT', 'not set')}",
-    ]
+def _notes(timings: Timings) -> list[str]:
+    lines = []
     if any(case.kernel == "sgd_epoch" for case in timings):
         data = "MNIST" if mnist_folder() else "generated data of MNIST's shape (no MNIST in FASTSOFTMAX_DATA)"
         lines.append(f"SGD epochs run on {data}")

@@ -16,7 +16,6 @@ import fastsoftmax as fs
 from tests.problems import REFERENCE, objective
 
 from . import machine, report
-from .solvers import tables
 from .solvers.race import PAUSE_SECONDS
 
 CS = np.logspace(-4, 4, 10)
@@ -167,11 +166,8 @@ def main() -> None:
             notes.append(f"Skipped {name}: {error}")
         else:
             rows += (new := _rows(WORK[name], sweep))
-            print(tables.table(headings, new), flush=True)
-    text = (
-        f"# L1 and searches over C\n\n{tables.conditions(*notes)}\n{LEGEND}\n{tables.table(headings, rows)}"
-    )
-    print(f"{text}\nSaved as {report.save(text)}")
+            print(report.table(headings, new), flush=True)
+    report.publish(report.compose("sweeps", LEGEND, report.table(headings, rows), *notes))
 
 
 if __name__ == "__main__":

@@ -5,29 +5,22 @@ import time
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 
-import numpy as np
 import pytest
 
 from . import machine
+from .answers import arrays, check
 from .cases import CASES, Case, make_inputs
 from .contenders import CONTENDERS, load
 
 TURNS = 3
 # Cases with a call of about a second get fewer turns, to keep the whole run within minutes.
 SLOW_TURNS = 2
-SLOW_SIZE = 10**10
+SLOW_SIZE, SLOW_SCORES = 10**10, 10**8
 TURN_SECONDS = 0.04
 # A round repeats a quick call for this long, to hide the timer's own cost.
 ROUND_SECONDS = 0.001
 # Thread pools spin for some tens of milliseconds after their last call.
 PAUSE_SECONDS = 0.05
-# As a fraction of an array's largest entry. Peers' float32 sums over a million rows lose this much.
-TOLERANCE = {"float32": 1e-3, "float64": 1e-9}
-
-
-def arrays(answer: object) -> list[np.ndarray]:
-    """Copy a call's answer, whose memory the next call reuses."""
-    return [np.asarray(part).copy() for part in (answer if isinstance(answer, tuple) else [answer])]
 
 
 class Contest:
@@ -44,10 +37,7 @@ class Contest:
         """Return a contender's call, warm. Its first answer is the one that is checked."""
         if contender not in self.calls:
             call = self._prepare(contender)
-            for found, expected in zip(arrays(call()), self.expected, strict=True):
-                assert found.shape == expected.shape
-                assert found.ndim == 0 or found.dtype == self.case.dtype
-                assert np.abs(found - expected).max() <= TOLERANCE[self.case.dtype] * np.abs(expected).max()
+            check(call(), self.expected, self.case.dtype)
             self.calls[contender] = call
         return self.calls[contender]
 
@@ -67,7 +57,10 @@ def entries() -> Iterator[object]:
             yield pytest.param(None, name, id=name, marks=pytest.mark.skip(f"{contender.title} is missing"))
     for case in CASES:
         names = [name for name, kernels in offers.items() if case.kernel in kernels]
-        slow = math.prod(case.shape) > SLOW_SIZE or case.batch_size == 1
+        slow = (
+            math.prod(case.shape) > (SLOW_SIZE if len(case.shape) == 3 else SLOW_SCORES)
+            or case.batch_size == 1
+        )
         for turn in range(1, 1 + (SLOW_TURNS if slow else TURNS)):
             for name in [*names, "limit"]:
                 yield pytest.param(case, name, id=f"{case.name}-{name}-turn{turn}")

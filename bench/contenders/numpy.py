@@ -1,6 +1,7 @@
 """Vectorized NumPy, in place: one `exp` per score, and no temporary the size of the scores."""
 
 import numpy as np
+from scipy import sparse
 
 from fastsoftmax.cli.baseline import numpy_sgd
 
@@ -51,12 +52,30 @@ def cross_entropy_gradient(z, y):
     return call
 
 
-def _summed_gradient(X, y, weights, bias):
-    buffer, rows = np.empty((len(X), len(bias)), X.dtype), np.arange(len(X))
-    grad_weights, ones = np.empty_like(weights), np.ones(len(X), X.dtype)
+def cross_entropy_with_gradient(z, y):
+    out, rows = np.empty_like(z), np.arange(len(z))
 
     def call():
-        scores = np.matmul(X, weights, out=buffer)
+        target_scores = _shift(z, out)[rows, y]
+        totals = _exp_and_sum(out, out)
+        np.divide(out, totals * len(z), out=out)
+        out[rows, y] -= 1 / len(z)
+        return np.mean(np.log(totals[:, 0]) - target_scores), out
+
+    return call
+
+
+def _product_for(X):
+    """SciPy's sparse product takes no output array."""
+    return (lambda left, right, out: left @ right) if sparse.issparse(X) else np.matmul
+
+
+def _summed_gradient(X, y, weights, bias):
+    buffer, rows = np.empty((X.shape[0], len(bias)), X.dtype), np.arange(X.shape[0])
+    grad_weights, ones, product = np.empty_like(weights), np.ones(len(rows), X.dtype), _product_for(X)
+
+    def call():
+        scores = product(X, weights, out=buffer)
         scores += bias
         target_scores = _shift(scores, scores)[rows, y]
         totals = _exp_and_sum(scores, scores)
@@ -64,7 +83,7 @@ def _summed_gradient(X, y, weights, bias):
         residuals[rows, y] -= 1
         loss = np.sum(np.log(totals[:, 0]) - target_scores)
         # A product with ones sums the columns faster than sum(axis=0), and loses fewer digits.
-        return loss, np.matmul(X.T, residuals, out=grad_weights), ones @ residuals
+        return loss, product(X.T, residuals, out=grad_weights), ones @ residuals
 
     return call
 
@@ -82,7 +101,21 @@ def accumulate_gradient(X, y, weights, bias):
 
 def loss_and_gradient(X, y, weights, bias):
     summed = _summed_gradient(X, y, weights, bias)
-    return lambda: tuple(part / len(X) for part in summed())
+    return lambda: tuple(part / len(y) for part in summed())
+
+
+def predict_proba(X, weights, bias):
+    buffer, product = np.empty((X.shape[0], len(bias)), X.dtype), _product_for(X)
+
+    def call():
+        scores = product(X, weights, out=buffer)
+        scores += bias
+        return np.divide(scores, _exp_and_sum(_shift(scores, scores), scores), out=scores)
+
+    return call
+
+
+estimator_predict_proba = predict_proba
 
 
 def sgd_update(parameters, gradient, velocity):

@@ -6,7 +6,7 @@ import numpy as np
 
 import fastsoftmax
 
-from ..cases import LEARNING_RATE, MOMENTUM
+from ..cases import LEARNING_RATE, MOMENTUM, with_parameters
 
 
 def softmax(z):
@@ -32,6 +32,11 @@ def cross_entropy_gradient(z, y):
     return lambda: fastsoftmax.cross_entropy_gradient(z, y, out=out)
 
 
+def cross_entropy_with_gradient(z, y):
+    loss, gradient = cross_entropy(z, y), cross_entropy_gradient(z, y)
+    return lambda: (loss(), gradient())
+
+
 def accumulate_gradient(X, y, weights, bias):
     gradients = np.zeros_like(weights), np.zeros_like(bias)
     return lambda: (fastsoftmax.accumulate_gradient(X, y, weights, bias, *gradients), *gradients)
@@ -39,6 +44,16 @@ def accumulate_gradient(X, y, weights, bias):
 
 def loss_and_gradient(X, y, weights, bias):
     return lambda: fastsoftmax.loss_and_gradient(X, y, weights, bias)
+
+
+def predict_proba(X, weights, bias):
+    model = fastsoftmax.Model(weights, bias, np.arange(len(bias)))
+    return lambda: model.predict_proba(X)
+
+
+def estimator_predict_proba(X, weights, bias):
+    estimator = with_parameters(fastsoftmax.SoftmaxRegression(), weights, bias)
+    return lambda: estimator.predict_proba(X)
 
 
 def sgd_update(parameters, gradient, velocity):

@@ -1,9 +1,11 @@
-"""The loss and gradient that scikit-learn's LogisticRegression hands to L-BFGS."""
+"""The loss and gradient that scikit-learn's LogisticRegression hands to L-BFGS, and its predictions."""
 
 import numpy as np
 from sklearn._loss import HalfMultinomialLoss
+from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model._linear_loss import LinearModelLoss
 
+from ..cases import with_parameters
 from ..machine import THREADS
 
 
@@ -16,3 +18,11 @@ def loss_and_gradient(X, y, weights, bias):
         return loss, gradient[:, :-1].T, gradient[:, -1]
 
     return call
+
+
+def predict_proba(X, weights, bias):
+    estimator = with_parameters(LogisticRegression(), weights, bias)
+    return lambda: estimator.predict_proba(X)
+
+
+estimator_predict_proba = predict_proba

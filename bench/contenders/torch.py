@@ -43,6 +43,18 @@ def cross_entropy_gradient(z, y):
     return lambda: probabilities().scatter_add_(1, y, minus_ones).mul_(1 / len(z))
 
 
+def cross_entropy_with_gradient(z, y):
+    log_probabilities, y = log_softmax(z), torch.from_numpy(y)
+    minus_ones = torch.from_numpy(z).new_full((len(y), 1), -1)
+
+    def call():
+        out = log_probabilities()
+        loss = functional.nll_loss(out, y)
+        return loss, out.exp_().scatter_add_(1, y[:, None], minus_ones).mul_(1 / len(y))
+
+    return call
+
+
 def _gradient(X, y, weights, bias, *, scale, keep):
     """Each call sets the gradients to keep × their old value + scale × the sum over the rows."""
     X, y, weights, bias = _tensors(X, y, weights, bias)

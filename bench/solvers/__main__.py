@@ -75,6 +75,8 @@ def main() -> None:
     summary = "\n".join([tables.header(arguments.full), tables.overview(races)])
     path = report.save("\n".join([summary, *sections]))
     print(f"{summary}\nSaved as {path}")
+    for outdated in path.parent.glob(f"{path.stem}-*.png"):
+        outdated.unlink()
     if not find_spec("matplotlib"):
         print("No plots: matplotlib is not installed.")
     elif races:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tests.problems import Problem
 
+from ..report import dimensions
 from . import ours, peers
 from .curves import OUR_DEFAULT, OURS, Curve
 from .tracing import Trace, pruned
@@ -63,7 +64,7 @@ def run(name: str, problem: Problem, rivals: list[str], cap: float, full: bool) 
 
     if problem.optimum is None:
         optimum = min(optimum, *(point.objective for curve in curves.values() for point in curve.points))
-    shape = " × ".join(f"{size:,}" for size in (*problem.X.shape, problem.y.max() + 1))
+    shape = dimensions((*problem.X.shape, problem.y.max() + 1))
     source = (
         "known" if problem.optimum else "the best that any solver reached, our tight float64 fit included"
     )

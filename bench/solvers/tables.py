@@ -1,17 +1,12 @@
 """Turn races into Markdown."""
 
-import os
-import platform
-from importlib.metadata import PackageNotFoundError, version
-
-from .. import machine
+from ..report import compose, duration, table
 from .curves import OUR_DEFAULT, OURS, Point
 from .ours import SCALING_CLASSES, SCALING_FEATURES
 from .peers import CHOLESKY, DEFAULT
 from .race import Race
 from .tracing import PRUNING
 
-PACKAGES = ("numba", "numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "torch")
 LEGEND = """\
 Times are those of a warm fit to a gap (f − f*)/f* of 1e-4, measured in float64 on the weights. Default calls
 are timed to their own end, whatever their gap. A ratio is the other's time over fastsoftmax's, and ">" marks
@@ -24,22 +19,12 @@ its own vectors in float64.
 """
 
 
-def conditions(*notes: str) -> str:
-    """Return what a reader needs to repeat a run, as a list."""
-    lines = [
-        f"{machine.cpu_name()}, {machine.THREADS} threads, {platform.system()} {platform.machine()}",
-        f"Python {platform.python_version()}, {', '.join(map(_release, PACKAGES))}",
-        f"OPENBLAS_THREAD_TIMEOUT: {os.environ.get('OPENBLAS_THREAD_TIMEOUT', 'not set')}",
-        *notes,
-    ]
-    return "".join(f"- {line}\n" for line in lines)
-
-
 def header(full: bool) -> str:
     """Return the report's title, conditions and legend."""
     pruning = "" if full else f", or at {PRUNING} times the fastest peer's time"
-    listed = conditions(f"A peer is stopped at its problem's cap{pruning}")
-    return f"# Time to the optimum\n\n{listed}\n{LEGEND}"
+    return compose("solvers", LEGEND, "", f"A peer is stopped at its problem's cap{pruning}").removesuffix(
+        "\n"
+    )
 
 
 def overview(races: list[Race]) -> str:
@@ -71,7 +56,7 @@ def details(race: Race) -> str:
 
 def scaling(sizes: list[tuple[int, float, int]]) -> str:
     """Return time and memory by rows, and their growth."""
-    rows = [[f"{count:,}", _duration(seconds), f"{peak / 2**20:,.1f} MiB"] for count, seconds, peak in sizes]
+    rows = [[f"{count:,}", duration(seconds), f"{peak / 2**20:,.1f} MiB"] for count, seconds, peak in sizes]
     growth = [f"{last / first:.1f}×" for first, last in zip(sizes[0], sizes[-1], strict=True)]
     body = table(["rows", "time", "memory beyond X"], [*rows, growth])
     return f"## scaling\n\nDefault calls, {SCALING_FEATURES} features, {SCALING_CLASSES} classes.\n\n{body}"
@@ -92,22 +77,5 @@ def _result(race: Race, name: str) -> Point | None:
 
 def _time(race: Race, name: str) -> str:
     if point := _result(race, name):
-        return _duration(point.seconds)
-    return f"> {_duration(spent)}" if (spent := race.curves[name].spent) else ""
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
-
-
-def _release(package: str) -> str:
-    try:
-        return f"{package} {version(package)}"
-    except PackageNotFoundError:
-        return f"no {package}"
-
-
-def table(headings: list[str], rows: list[list[str]]) -> str:
-    rows = [headings, ["---"] * len(headings), *rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
+        return duration(point.seconds)
+    return f"> {duration(spent)}" if (spent := race.curves[name].spent) else ""

@@ -1,0 +1,93 @@
+"""What every benchmark's report shares: tables, the conditions of a run, and where the latest is kept."""
+
+import os
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+from . import machine
+
+RESULTS = Path(__file__).parent / "results"
+# In the page's order. A report opens with its section's title.
+SECTIONS = {
+    "kernels": "Kernels",
+    "solvers": "Time to the optimum",
+    "sweeps": "L1 and searches over C",
+    "loading": "Loading a table",
+    "large": "Large data",
+    "startup": "Start-up and Ctrl-C",
+    "threads": "Threads",
+    "cliffs": "Worst cases",
+}
+PACKAGES = (
+    "numba",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "torch",
+    "onnxruntime",
+    "pyarrow",
+)
+
+
+def table(headings: list[str], rows: list[list[str]]) -> str:
+    """Return a Markdown table whose columns line up in a terminal too."""
+    rows = [headings, ["---"] * len(headings), *rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
+
+
+def dimensions(shape: tuple[int, ...]) -> str:
+    return " × ".join(f"{size:,}" for size in shape)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "missed"
+
+
+def hardware() -> list[str]:
+    """Return the conditions that all benchmarks have in common."""
+    return [
+        f"{machine.cpu_name()}, {machine.THREADS} threads, {platform.system()} {platform.machine()}",
+        f"Python {platform.python_version()}, {', '.join(map(_release, PACKAGES))}",
+        f"OPENBLAS_THREAD_TIMEOUT: {os.environ.get('OPENBLAS_THREAD_TIMEOUT', 'not set')}",
+    ]
+
+
+def conditions(*notes: str) -> str:
+    """Return what a reader needs to repeat a run, as a list."""
+    return "".join(f"- {line}\n" for line in [*hardware(), *notes])
+
+
+def compose(section: str, legend: str, body: str, *notes: str) -> str:
+    """Return a section's whole report."""
+    return f"# {SECTIONS[section]}\n\n{conditions(*notes)}\n{legend}\n{body}"
+
+
+def latest(section: str) -> Path:
+    return RESULTS / f"{section}.md"
+
+
+def save(text: str) -> Path:
+    """Keep a report as the latest of the section whose title it bears, and return its path."""
+    (section,) = [name for name, title in SECTIONS.items() if text.startswith(f"# {title}\n")]
+    RESULTS.mkdir(exist_ok=True)
+    latest(section).write_text(text, encoding="utf-8")
+    return latest(section)
+
+
+def publish(text: str) -> None:
+    """Print a report and keep it."""
+    print(f"{text}\nSaved as {save(text)}")
+
+
+def _release(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return f"no {package}"
