@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.blocks import Block
 from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
 from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
@@ -15,12 +16,20 @@ from fastsoftmax.kernels.rows import Rows
 
 # Any point among the rows will do as a centre, so a sample's mean serves.
 _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22
+_NEARLY_CONSTANT = 0.01
 # Rows whose squares are summed in the working precision.
 _RUN_ROWS = 1 << 16
 
 
-def find_center(block: Block) -> Array:
+def find_center(data: Dataset) -> Array:
     """A typical row, in float64. In sparse X it is zero but in the columns that every row stores once."""
+    centers = np.array(list(data.each(_center_of)))
+    if len(centers) == 1:
+        return centers[0]
+    return np.median(centers, axis=0) * (centers.all(axis=0) if data.layout.sparse else 1)
+
+
+def _center_of(block: Block) -> Array:
     X, count = block.X, min(block.count, _SAMPLE_ROWS, max(8, int(_SAMPLE_ELEMENTS / (block.row_size + 1))))
     rows = block.row_numbers(np.arange(count) * block.count // count)
     center, columns = np.zeros(X.shape[1]), np.s_[:]
@@ -37,6 +46,15 @@ def find_center(block: Block) -> Array:
             sample.mean(axis=0, dtype=np.float64), few[len(few) // 8], few[-1 - len(few) // 8]
         )
     return center
+
+
+def lie_far_out(block: Block) -> bool:
+    """Whether two columns are nearly constant, so that without centring float32 cannot tell them apart."""
+    sample = block.X[block.row_numbers(np.arange(0, block.count, -(-block.count // 16)))]
+    if block.layout.sparse:
+        sample = sample[:, np.unique(sample[[0]].indices)].toarray()
+    low, middle, high = np.quantile(sample.astype(np.float64), [0.25, 0.5, 0.75], axis=0)
+    return np.count_nonzero((high > low) & (high - low < _NEARLY_CONSTANT * abs(middle))) > 1
 
 
 def _stored_once_in_every_row(X: Any, sample: Array) -> Any:
@@ -73,7 +91,7 @@ def _runs(block: Block, dtype: np.dtype[Any]) -> Iterator[tuple[int, Rows, Entri
         )
 
 
-def count_stored(X: Any) -> Array:
+def _count_stored(X: Any) -> Array:
     """The values that a CSR matrix stores in each column."""
     counts, step = np.zeros(X.shape[1], np.intp), max(_SAMPLE_ELEMENTS, X.shape[1])
     for first in range(0, X.indptr[-1], step):  # bincount copies its input
@@ -81,15 +99,17 @@ def count_stored(X: Any) -> Array:
     return counts
 
 
-def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> Array:
-    """scale * Σ weight (x - centre)² for each feature."""
+def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> tuple[Array, Any]:
+    """For each feature, scale * Σ weight (x - centre)², and how many rows store it."""
     total, weights = np.zeros(block.layout.features), block.targets.weights
     for team, rows, entries in _runs(block, dtype):
         sums = aligned_zeros(rows.layout.size, dtype)
         factors = np.ones(rows.order.length) if weights is None else weights[rows.order.rows]
         run_scatter[dtype](team, rows, entries, factors * scale, True, sums)
         total += rows.layout.weights(sums)[:, 0]
-    return total
+    if not np.isfinite(total).all():
+        block.refuse_non_finite()
+    return total, _count_stored(block.X) if block.layout.sparse else block.X.shape[0]
 
 
 def row_lengths(block: Block, dtype: np.dtype[Any], metric: Array) -> Array:
