@@ -1,73 +1,93 @@
-"""Turn timings into a Markdown table of ratios, with what a reader needs to repeat them."""
+"""What every benchmark's report shares: tables, the conditions of a run, and where the latest is kept."""
 
 import os
 import platform
-from datetime import datetime
-from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from . import machine
-from .cases import Case, mnist_folder
-from .contenders import CONTENDERS
-
-# The fastest call in seconds, by case and then by contender.
-Timings = dict[Case, dict[str, float]]
 
 RESULTS = Path(__file__).parent / "results"
-RIVALS = [name for name in CONTENDERS if name != "ours"]
-LEGEND = """\
-Times are the fastest warm call. A ratio is the other's time over fastsoftmax's, so above 1× fastsoftmax is
-faster. The fastest peer may be NumPy. The limit is a threaded copy of as many bytes, or a large matrix
-product of as many operations; its column gives fastsoftmax's speed as a share of that.
-"""
+# In the page's order. A report opens with its section's title.
+SECTIONS = {
+    "kernels": "Kernels",
+    "solvers": "Time to the optimum",
+    "sweeps": "L1 and searches over C",
+    "loading": "Loading a table",
+    "large": "Large data",
+    "startup": "Start-up and Ctrl-C",
+    "threads": "Threads",
+    "cliffs": "Worst cases",
+}
+PACKAGES = (
+    "numba",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "torch",
+    "onnxruntime",
+    "pyarrow",
+)
 
 
-def markdown(timings: Timings) -> str:
-    """Return the whole report."""
-    titles = [CONTENDERS[name].title for name in RIVALS]
-    headings = ["work", "shape", "dtype", "fastsoftmax, ms", *titles, "fastest peer", "of the limit"]
-    rows = [headings, ["---"] * len(headings), *(_row(case, times) for case, times in timings.items())]
+def table(headings: list[str], rows: list[list[str]]) -> str:
+    """Return a Markdown table whose columns line up in a terminal too."""
+    rows = [headings, ["---"] * len(headings), *rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
-    conditions = "".join(f"- {line}\n" for line in _conditions(timings))
-    return f"# Benchmarks\n\n{conditions}\n{LEGEND}\n{table}"
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
+
+
+def dimensions(shape: tuple[int, ...]) -> str:
+    return " × ".join(f"{size:,}" for size in shape)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "missed"
+
+
+def hardware() -> list[str]:
+    """Return the conditions that all benchmarks have in common."""
+    return [
+        f"{machine.cpu_name()}, {machine.THREADS} threads, {platform.system()} {platform.machine()}",
+        f"Python {platform.python_version()}, {', '.join(map(_release, PACKAGES))}",
+        f"OPENBLAS_THREAD_TIMEOUT: {os.environ.get('OPENBLAS_THREAD_TIMEOUT', 'not set')}",
+    ]
+
+
+def conditions(*notes: str) -> str:
+    """Return what a reader needs to repeat a run, as a list."""
+    return "".join(f"- {line}\n" for line in [*hardware(), *notes])
+
+
+def compose(section: str, legend: str, body: str, *notes: str) -> str:
+    """Return a section's whole report."""
+    return f"# {SECTIONS[section]}\n\n{conditions(*notes)}\n{legend}\n{body}"
+
+
+def latest(section: str) -> Path:
+    return RESULTS / f"{section}.md"
 
 
 def save(text: str) -> Path:
-    """Write a report under a new name, and return its path."""
+    """Keep a report as the latest of the section whose title it bears, and return its path."""
+    (section,) = [name for name, title in SECTIONS.items() if text.startswith(f"# {title}\n")]
     RESULTS.mkdir(exist_ok=True)
-    path = RESULTS / f"{datetime.now():%Y-%m-%d-%H%M%S}.md"
-    path.write_text(text, encoding="utf-8")
-    return path
+    latest(section).write_text(text, encoding="utf-8")
+    return latest(section)
 
 
-def _row(case: Case, times: dict[str, float]) -> list[str]:
-    work = f"{case.kernel}, batch {case.batch_size}" if case.batch_size else case.kernel
-    ours = times.get("ours")
-    ratios = {name: seconds / ours for name, seconds in times.items()} if ours else {}
-    fastest = min((name for name in RIVALS if name in ratios), key=ratios.__getitem__, default=None)
-    return [
-        work,
-        " × ".join(f"{size:,}" for size in case.shape),
-        case.dtype,
-        f"{ours * 1e3:.4g}" if ours else "",
-        *(f"{ratios[name]:.2f}×" if name in ratios else "" for name in RIVALS),
-        f"{ratios[fastest]:.2f}× {CONTENDERS[fastest].title}" if fastest else "",
-        f"{ratios['limit']:.0%} of {machine.limit_name(case)}" if "limit" in ratios else "",
-    ]
+def publish(text: str) -> None:
+    """Print a report and keep it."""
+    print(f"{text}\nSaved as {save(text)}")
 
 
-def _conditions(timings: Timings) -> list[str]:
-    packages = [name for each in CONTENDERS.values() if each.installed for name in each.packages]
-    versions = ", ".join(f"{name} {import_module(name).__version__}" for name in packages)
-    lines = [
-        f"{machine.cpu_name()}, {machine.THREADS} threads, {platform.system()} {platform.machine()}",
-        f"Python {platform.python_version()}, {versions}",
-        f"OPENBLAS_THREAD_TIMEOUT: {os.environ.get('OPENBLAS_THREAD_TIMEOUT', 'not set')}",
-    ]
-    if any(case.kernel == "sgd_epoch" for case in timings):
-        data = "MNIST" if mnist_folder() else "generated data of MNIST's shape (no MNIST in FASTSOFTMAX_DATA)"
-        lines.append(f"SGD epochs run on {data}")
-    if missing := [each.title for each in CONTENDERS.values() if not each.installed]:
-        lines.append(f"Skipped, not installed: {', '.join(missing)}")
-    return lines
+def _release(package: str) -> str:
+    try:
+        return f"{package} {version(package)}"
+    except PackageNotFoundError:
+        return f"no {package}"

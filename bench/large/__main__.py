@@ -9,7 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 from .. import report
-from ..solvers import tables
 from . import cluster, memory, passes
 from .rows import HEADINGS
 
@@ -46,8 +45,8 @@ def main() -> None:
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder:
             rows += (new := list(WORK[name](arguments.scale, Path(folder))))
-        print(tables.table(HEADINGS, new), flush=True)
-    text = f"# Large data\n\n{tables.conditions(*notes)}\n{LEGEND}\n{tables.table(HEADINGS, rows)}"
+        print(report.table(HEADINGS, new), flush=True)
+    text = f"# Large data\n\n{report.conditions(*notes)}\n{LEGEND}\n{report.table(HEADINGS, rows)}"
     print(f"{text}\nSaved as {report.save(text)}")
 
 

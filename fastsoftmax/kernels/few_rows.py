@@ -76,15 +76,8 @@ def few_scores(X: Any, weights: Array, bias: Array) -> Array | None:
     if (rows > FEW_ROWS if dense else len(X.data) > features) or not (flags.forc and flags.aligned):
         return None
     # Copies this small cost less than finding out whether they are needed.
-    values, bias, out = (
-        (X if dense else X.data).astype(dtype, "C"),
-        bias.astype(dtype),
-        np.empty((rows, classes), dtype),
-    )
+    values, bias = (X if dense else X.data).astype(dtype, "C"), bias.astype(dtype)
     indices = (None, None) if dense else (X.indptr.astype(np.int64), X.indices.astype(np.int64))
-    steps = (classes, 1) if flags.c_contiguous else (1, features)
-    return (
-        out
-        if _run_few_rows[dtype](rows, values, *indices, features, weights, *steps, bias, classes, out)
-        else None
-    )
+    steps, out = (classes, 1) if flags.c_contiguous else (1, features), np.empty((rows, classes), dtype)
+    finite = _run_few_rows[dtype](rows, values, *indices, features, weights, *steps, bias, classes, out)
+    return out if finite else None
