@@ -173,7 +173,7 @@ class Objective:
         """A model's weights and bias as parameters, whose bias is for centred features."""
         if self._center is not None:
             bias = bias + np.einsum("j,jc->c", self._center, weights)
-        return self.layout.pack(weights, bias if self.fit_bias else None, self.dtype)
+        return self.layout.pack(np.asarray(weights), bias if self.fit_bias else None, self.dtype)
 
     def _exact_bias(self, parameters: Array) -> Array:
         bias = self.layout.bias(parameters).astype(np.float64)

@@ -13,22 +13,25 @@ from fastsoftmax.kernels.machine.vectors import (
     lane_sum,
     lanes,
     load,
+    minimum,
     present,
     splat,
     store,
 )
 
-FEW_ROWS = 3
+# Packing costs about as much as this many rows, and setting up a tiled pass as this many multiply-adds.
+FEW_ROWS, FEW_PRODUCTS = 4, 100_000
+GROUP = 12
 
 
 @inlined
 def _add_lines(x: Floats, features: int, weights: Floats, step: int, classes: int, out: Floats) -> None:
-    """For weights with a line for each feature. Four at a time, so that fewer sums wait on a store."""
-    for group in range(ceil_div(features, 4)):
-        j = 4 * group
+    """For weights with a line for each feature. A group at a time, so that few sums wait on a store."""
+    for group in range(ceil_div(features, GROUP)):
+        j = GROUP * group
         for v in range(ceil_div(classes, lanes(out))):
             c, total = v * lanes(out), splat(out, 0.0)
-            for i in range(j, j + 4 if j + 4 < features else features):
+            for i in range(j, minimum(j + GROUP, features)):
                 total = fma(load(weights + i * step + c, classes - c), x[i], total)
             store(out + c, load(out + c, classes - c) + total, classes - c)
 
@@ -48,7 +51,7 @@ def _run_few_rows(
     feature_step: int, class_step: int, bias: Floats, classes: int, out: Floats,
 ) -> bool:  # fmt: skip
     """out = x weights + bias, for dense rows if `starts` is null. Return whether all is finite."""
-    flaws = 0.0
+    flaws, by_vectors = 0.0, class_step == 1 and classes > 8
     for r in range(rows):
         scores, x = out + r * classes, values + r * features
         for c in range(classes):
@@ -56,9 +59,9 @@ def _run_few_rows(
         if present(starts):
             for stored in range(starts[r], starts[r + 1]):
                 line = weights + columns[stored] * feature_step
-                if class_step == 1:
+                if by_vectors:
                     _add_lines(values + stored, 1, line, 0, classes, scores)
-                for c in range(0 if class_step == 1 else classes):
+                for c in range(0 if by_vectors else classes):
                     scores[c] += values[stored] * line[c * class_step]
         elif feature_step == 1:
             for c in range(classes):
@@ -73,7 +76,9 @@ def few_scores(X: Any, weights: Array, bias: Array) -> Array | None:
     """X @ weights + bias, for checked X of the weights' width. None if the tiled pass should do it."""
     dtype, flags, (rows, features), classes = weights.dtype, weights.flags, X.shape, len(bias)
     dense = type(X) is np.ndarray
-    if (rows > FEW_ROWS if dense else len(X.data) > features) or not (flags.forc and flags.aligned):
+    stored = X.size if dense else len(X.data)
+    few = stored <= FEW_ROWS * features or (stored + 8 * rows) * max(classes, 16) <= FEW_PRODUCTS
+    if not (few and flags.forc and flags.aligned):
         return None
     # Copies this small cost less than finding out whether they are needed.
     values, bias = (X if dense else X.data).astype(dtype, "C"), bias.astype(dtype)

@@ -8,10 +8,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.compiler import Floats, entry
-from fastsoftmax.kernels.machine.vectors import LINE_BYTES
+from fastsoftmax.kernels.machine.pool import parallel, team_for
+from fastsoftmax.kernels.machine.vectors import LINE_BYTES, ceil_div, minimum
 from fastsoftmax.kernels.packing import copy_block
 
 Array = NDArray[Any]
+# A matrix is copied in squares of this side.
+_PIECE = 128
 
 
 class Layout(NamedTuple):
@@ -38,7 +41,7 @@ class Layout(NamedTuple):
 
     def pack(self, weights: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array:
         parameters = aligned_zeros(self.size, dtype)
-        copy_matrix(np.require(weights, dtype, "A"), self.weights(parameters))
+        copy_matrix(weights.astype(dtype, copy=not weights.flags.aligned), self.weights(parameters))
         if bias is not None:
             self.bias(parameters)[:] = bias
         return parameters
@@ -77,13 +80,26 @@ def aligned_copy(vector: Array) -> Array:
     return copy
 
 
+class _Strided(NamedTuple):
+    data: Floats
+    down: int
+    across: int
+
+
+@parallel
+def _copy_piece(task: int, worker: int, source: _Strided, target: _Strided, rows: int, columns: int) -> None:
+    across = ceil_div(columns, _PIECE)
+    r, c = task // across * _PIECE, task % across * _PIECE
+    copy_block(
+        source.data + r * source.down + c * source.across, source.down, source.across,
+        target.data + r * target.down + c * target.across, target.down, target.across,
+        minimum(_PIECE, rows - r), minimum(_PIECE, columns - c),
+    )  # fmt: skip
+
+
 @entry
-def _copy(
-    source: Floats, source_down: int, source_across: int,
-    target: Floats, target_down: int, target_across: int,
-    rows: int, columns: int,
-) -> None:  # fmt: skip
-    copy_block(source, source_down, source_across, target, target_down, target_across, rows, columns)
+def _copy(team: int, source: _Strided, target: _Strided, rows: int, columns: int) -> None:
+    _copy_piece(team, ceil_div(rows, _PIECE) * ceil_div(columns, _PIECE), source, target, rows, columns)
 
 
 def copy_matrix(source: Array, target: Array) -> None:
@@ -91,14 +107,5 @@ def copy_matrix(source: Array, target: Array) -> None:
     if source.size < 2048:
         target[:] = source
         return
-    size = source.itemsize
-    (down, across), (target_down, target_across) = source.strides, target.strides
-    _copy[source.dtype](
-        source,
-        down // size,
-        across // size,
-        target,
-        target_down // size,
-        target_across // size,
-        *source.shape,
-    )
+    sides = [(each, *(step // each.itemsize for step in each.strides)) for each in (source, target)]
+    _copy[source.dtype](team_for(2 * source.size * policy.MEMORY_WORK), *sides, *source.shape)

@@ -18,7 +18,7 @@ from fastsoftmax.kernels.rowwise import run_cross_entropy, run_softmax
 _REDUCTIONS = ("mean", "sum", "none")
 _NO_STACK = (None, 0, 0, 0)
 # With fewer strided rows than this, a tile would be mostly padding, so they are copied instead.
-_FEW_ROWS = 4
+_FEW_ROWS = 24
 
 
 def _axis(axis: int, z: Array) -> int:
@@ -48,7 +48,7 @@ def _as_stacks(z: Array, out: Array | None, axis: int) -> tuple[Array, Array | N
             view = array.reshape(1, before, classes)
         else:
             view = array.reshape(before, classes, after).transpose(0, 2, 1)
-        awkward = view.shape[1] < _FEW_ROWS <= classes // 1024 and view.strides[2] != view.itemsize
+        awkward = view.shape[1] < min(_FEW_ROWS, classes // 256) and view.strides[2] != view.itemsize
         return view.copy() if awkward or not view.flags.aligned else view
 
     return stack(z), None if out is None else stack(out)

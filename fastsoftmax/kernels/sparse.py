@@ -1,13 +1,23 @@
 """Scores and gradient for one tile of CSR rows. Scores and residuals have one line for each row."""
 
-from fastsoftmax.kernels.machine.compiler import Floats, inlined, serial
-from fastsoftmax.kernels.machine.storage import read_element, read_index
+from typing import NamedTuple
+
+from fastsoftmax.kernels.layout import Layout
+from fastsoftmax.kernels.machine.compiler import Floats, Indices, inlined, serial
+from fastsoftmax.kernels.machine.storage import kind_of, read_element, read_index
 from fastsoftmax.kernels.machine.vectors import (
+    STACK_LENGTH,
+    as_indices,
+    as_labels,
     ceil_div,
     fma,
+    itemsize,
     lanes,
     load,
+    maximum,
     minimum,
+    on_stack,
+    pointer_like,
     prefetch,
     present,
     splat,
@@ -18,6 +28,8 @@ from fastsoftmax.kernels.rows import Rows
 
 # Threads own the gradient's lines in runs of 2**4 features, dealt round, which spreads the common words.
 OWNED_RUN_BITS = 4
+# Up to this many classes are added one by one, because masked stores to neighbouring lines stall each other.
+FEW_CLASSES = 4
 
 
 @inlined
@@ -47,24 +59,76 @@ def value_at(rows: Rows, entry: int, column: int) -> float:
     return value - rows.center[column] if present(rows.center) else value
 
 
+class Run(NamedTuple):
+    """Some of a row's stored values, and where their lines start among the parameters."""
+
+    length: int
+    lines: Indices
+    values: Floats
+
+
+@inlined
+def read_run(rows: Rows, start: int, end: int, owner: int, owners: int, room: Run) -> Run:
+    """Decode up to STACK_LENGTH entries, and keep an owner's. `owners` is a power of two.
+
+    Keeping is done without a branch, which would be mispredicted half the time.
+    """
+    kept, pitch, plain = 0, rows.layout.pitch, pointer_like(room.values, rows.values.data)
+    end, usual = (
+        minimum(end, start + STACK_LENGTH),
+        rows.values.kind == kind_of(plain) and not rows.wide_indices,
+    )
+    if usual and rows.values.row_step == itemsize(plain) and not present(rows.center):
+        for entry in range(start, end):
+            column = as_labels(rows.columns)[entry]
+            room.lines[kept], room.values[kept] = column * pitch, plain[entry]
+            kept += (column >> OWNED_RUN_BITS) & (owners - 1) == owner
+    else:
+        for entry in range(start, end):
+            column = column_at(rows, entry)
+            room.lines[kept], room.values[kept] = column * pitch, value_at(rows, entry, column)
+            kept += (column >> OWNED_RUN_BITS) & (owners - 1) == owner
+    return Run(kept, room.lines, room.values)
+
+
 @serial
 def sparse_scores(
     rows: Rows, parameters: Floats, scale: float, first: int, count: int, scores: Floats, pitch: int
 ) -> None:
     """scores = scale * x weights + bias"""
-    layout, width = rows.layout, lanes(scores)
+    layout, width, room = rows.layout, lanes(scores), Run(0, on_stack(as_indices(scores)), on_stack(scores))
+    vectors = ceil_div(layout.classes, width)
     for r in range(count):
-        start, end = entries_of(rows, first + r)
-        next_start, next_end = entries_of(rows, minimum(first + r + 1, rows.order.length - 1))
-        for v in range(ceil_div(layout.classes, width)):
-            c, total = v * width, splat(scores, 0.0)
-            for entry in range(next_start, next_end):
-                prefetch(parameters + column_at(rows, entry) * layout.pitch + c)
-            for entry in range(start, end):
-                column = column_at(rows, entry)
-                line = parameters + column * layout.pitch + c
-                total = fma(load(line, layout.pitch - c), value_at(rows, entry, column), total)
-            store(scores + r * pitch + c, fma(total, scale, load(parameters + layout.bias_start + c)))
+        (start, end), out, so_far = (
+            entries_of(rows, first + r),
+            scores + r * pitch,
+            parameters + layout.bias_start,
+        )
+        for piece in range(maximum(ceil_div(end - start, STACK_LENGTH), 1)):
+            run = read_run(rows, start + piece * STACK_LENGTH, end, 0, 1, room)
+            for v in range(vectors):
+                c, total = v * width, splat(scores, 0.0)
+                for i in range(run.length):  # a whole vector may run into the next line, or the bias
+                    line = parameters + run.lines[i] + c
+                    prefetch(line + 2 * width)
+                    total = fma(load(line), run.values[i], total)
+                store(out + c, fma(total, scale, load(so_far + c)))
+            so_far = out
+
+
+@inlined
+def _add_run(layout: Layout, run: Run, residuals: Floats, gradient: Floats) -> None:
+    if layout.classes <= FEW_CLASSES:
+        for c in range(layout.classes):
+            for i in range(run.length):
+                gradient[run.lines[i] + c] += run.values[i] * residuals[c]
+        return
+    for v in range(ceil_div(layout.classes, lanes(gradient))):
+        c = v * lanes(gradient)
+        residual, left = load(residuals + c, layout.classes - c), layout.pitch - c
+        for i in range(run.length):
+            line = gradient + run.lines[i] + c
+            store(line, fma(residual, run.values[i], load(line, left)), left)
 
 
 @serial
@@ -72,13 +136,16 @@ def sparse_gradient(
     rows: Rows, owner: int, owners: int, first: int, count: int, residuals: Floats, pitch: int,
     bias_scale: float, gradient: Floats,
 ) -> None:  # fmt: skip
-    """Add one owner's lines of xᵀ residuals to the gradient. `owners` is a power of two.
+    """Add one owner's lines of xᵀ residuals to the gradient.
 
     Each line gets its rows in order, however many owners there are. Owner 0 has the bias too.
     """
-    layout, width = rows.layout, lanes(gradient)
-    vectors = ceil_div(layout.classes, width)
-    for v in range(vectors if owner == 0 and bias_scale else 0):
+    layout, width, room = (
+        rows.layout,
+        lanes(gradient),
+        Run(0, on_stack(as_indices(gradient)), on_stack(gradient)),
+    )
+    for v in range(ceil_div(layout.classes, width) if owner == 0 and bias_scale else 0):
         c, total = v * width, splat(gradient, 0.0)
         for r in range(count):
             total += load(residuals + r * pitch + c, layout.classes - c)
@@ -86,11 +153,6 @@ def sparse_gradient(
         store(bias, fma(total, bias_scale, load(bias)))
     for r in range(count):
         start, end = entries_of(rows, first + r)
-        for entry in range(start, end):
-            column = column_at(rows, entry)
-            if (column >> OWNED_RUN_BITS) & (owners - 1) == owner:
-                value, line = value_at(rows, entry, column), gradient + column * layout.pitch
-                for v in range(vectors):
-                    c = v * width
-                    residual = load(residuals + r * pitch + c, layout.classes - c)
-                    store(line + c, fma(residual, value, load(line + c, layout.pitch - c)), layout.pitch - c)
+        for piece in range(ceil_div(end - start, STACK_LENGTH)):
+            run = read_run(rows, start + piece * STACK_LENGTH, end, owner, owners, room)
+            _add_run(layout, run, residuals + r * pitch, gradient)

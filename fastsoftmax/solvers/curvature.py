@@ -113,6 +113,8 @@ class Curvature:
             + 12 * self._objective.vector_work
             + 300 * CALL_WORK
         )
+        if not self.repays_solving:  # it would serve only the preconditioner
+            cost *= 1.5
         return self._since_sketch >= cost * (1 if value < 0.98 * self._value else 4)
 
     def guess(self, value: float, damping: float) -> bool:

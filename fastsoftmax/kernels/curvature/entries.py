@@ -6,6 +6,7 @@ from fastsoftmax.kernels.algebra import add_multiple
 from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Indices, Labels, entry, inlined
 from fastsoftmax.kernels.machine.pool import parallel, team_size
 from fastsoftmax.kernels.machine.vectors import (
+    STACK_LENGTH,
     allocate,
     ceil_div,
     clear,
@@ -16,6 +17,7 @@ from fastsoftmax.kernels.machine.vectors import (
     load,
     maximum,
     minimum,
+    on_stack,
     present,
     release,
     splat,
@@ -23,7 +25,7 @@ from fastsoftmax.kernels.machine.vectors import (
 )
 from fastsoftmax.kernels.packing import Source, pack_rows
 from fastsoftmax.kernels.rows import Rows
-from fastsoftmax.kernels.sparse import OWNED_RUN_BITS, column_at, count_owners, entries_of, value_at
+from fastsoftmax.kernels.sparse import Run, column_at, count_owners, entries_of, read_run, value_at
 
 # Rows that are packed together: few enough to stay in the first-level cache.
 GROUP_ROWS = 4
@@ -126,15 +128,17 @@ def _scatter_sparse(
     squared: bool,
     out: Floats,
 ) -> None:
+    room = Run(0, on_stack(entries.starts), on_stack(out))
     for i in range(rows.order.length):
-        first_value, end_value = entries_of(rows, i)
-        for stored in range(first_value, end_value):
-            column = column_at(rows, stored)
-            if (column >> OWNED_RUN_BITS) & (owners - 1) == owner:
-                value, line = value_at(rows, stored, column), out + column * rows.layout.pitch
-                value = value * value if squared else value
-                for e in range(entries.starts[i], entries.starts[i + 1]):
-                    line[entries.classes[e]] += value * factors[e]
+        start, end = entries_of(rows, i)
+        for piece in range(ceil_div(end - start, STACK_LENGTH)):
+            run = read_run(rows, start + piece * STACK_LENGTH, end, owner, owners, room)
+            for j in range(run.length if squared else 0):
+                run.values[j] *= run.values[j]
+            for e in range(entries.starts[i], entries.starts[i + 1]):
+                column, factor = out + entries.classes[e], factors[e]
+                for j in range(run.length):
+                    column[run.lines[j]] += run.values[j] * factor
 
 
 @parallel

@@ -20,6 +20,7 @@ from fastsoftmax.kernels.machine.values import (
 )
 
 LINE_BYTES = 64
+STACK_LENGTH = 128
 
 
 def vector_type(like: Any) -> VectorType:
@@ -345,6 +346,13 @@ def allocate(like: Any, count: Any) -> Any:
     gap = LINE_BYTES - (address(block) & (LINE_BYTES - 1))
     builder.store(gap.astype(types.uint8).ir, (block + (gap - 1)).ir)  # for `release`
     return (block + gap).view(like.dtype)
+
+
+@primitive
+def on_stack(like: Any) -> Any:
+    """Room for STACK_LENGTH elements of like's dtype, until the calling function returns."""
+    with like.builder.goto_entry_block():
+        return like.like(like.builder.alloca(llvm_type(like.dtype), STACK_LENGTH))
 
 
 @primitive
