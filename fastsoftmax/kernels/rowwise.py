@@ -12,6 +12,7 @@ from fastsoftmax.kernels.machine.vectors import (
     as_labels,
     ceil_div,
     clear,
+    distance,
     doubled,
     itemsize,
     lane_numbers,
@@ -32,7 +33,7 @@ from fastsoftmax.kernels.strips import Strip, StripTargets, across_rows, along_r
 from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_targets
 
 # Rows shorter than this many vectors go through a transposed tile, one row in each lane.
-WIDE_VECTORS = 2
+WIDE_VECTORS = 4
 # A transposed tile stays in the first-level cache, unless its rows lie across memory and need long runs.
 TILE_BYTES, STRIDED_TILE_BYTES = 12 << 10, 256 << 10
 MOST_TILE_ROWS = 256
@@ -120,7 +121,11 @@ def _open_tile(job: Job, plan: Plan, number: int, buffer: Floats) -> Tile:
     if count % width:  # stale lanes could hold subnormal numbers, which are slow
         clear(buffer, job.classes * plan.tile_rows)
     copy_block(scores, z.row_step, z.class_step, buffer, 1, plan.tile_rows, count, job.classes)
-    strip = across_rows(job.classes, plan.tile_rows)
+    # The strips walk the buffer once. At fixed distances they walk the next tile, and this one's result.
+    ahead = distance(buffer, scores + plan.tile_rows * z.row_step) if z.class_step == 1 else 0
+    strip = across_rows(
+        job.classes, plan.tile_rows, ahead, distance(buffer, destination) if out.class_step == 1 else 0
+    )
     if present(destination):
         return Tile(first, count, strip, width, buffer, 1, buffer, 1, per_row, destination)
     return Tile(first, count, strip, width, buffer, 1, destination, 0, per_row, destination)

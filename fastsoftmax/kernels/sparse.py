@@ -29,7 +29,7 @@ from fastsoftmax.kernels.rows import Rows
 # Threads own the gradient's lines in runs of 2**4 features, dealt round, which spreads the common words.
 OWNED_RUN_BITS = 4
 # Up to this many classes are added one by one, because masked stores to neighbouring lines stall each other.
-FEW_CLASSES = 4
+FEW_CLASSES = 8
 
 
 @inlined

@@ -39,7 +39,8 @@ class Strip(NamedTuple):
     step: int  # elements from one vector to the next
     end: int  # elements from the strip's start to its end
     along: bool  # whether the lanes run along one row
-    ahead: int  # elements from this strip to one that is worth prefetching
+    ahead: int  # elements from the scores, and from the output, to memory that is worth prefetching
+    out_ahead: int
 
 
 class Mass(NamedTuple):
@@ -58,12 +59,12 @@ class StripTargets(NamedTuple):
 
 @inlined
 def along_row(like: Floats, classes: int, ahead: int) -> Strip:
-    return Strip(classes, ceil_div(classes, lanes(like)), lanes(like), classes, True, ahead)
+    return Strip(classes, ceil_div(classes, lanes(like)), lanes(like), classes, True, ahead, 0)
 
 
 @inlined
-def across_rows(classes: int, pitch: int) -> Strip:
-    return Strip(classes, classes, pitch, classes * pitch, False, 0)
+def across_rows(classes: int, pitch: int, ahead: int, out_ahead: int) -> Strip:
+    return Strip(classes, classes, pitch, classes * pitch, False, ahead, out_ahead)
 
 
 @inlined
@@ -116,6 +117,7 @@ def _exponentiate(strip: Strip, scores: Floats, peak: Vector, coldness: float, o
             term, at_peak = scaled_exp(x, error), score == peak
             part, ties = where(at_peak, part, part + term), where(at_peak, ties + 1.0, ties)
             if present(out):
+                prefetch_vector(out + j + strip.out_ahead)
                 store(out + j, where(at_peak, UNIT, term), strip.end - j)
         rest, lost = _add_block(rest, lost, part)
     rest, ties = _row_sum(strip, rest) * (1 / UNIT), _row_sum(strip, ties)

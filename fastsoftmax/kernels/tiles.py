@@ -124,7 +124,7 @@ def judge_tile(
 ) -> None:
     """Tally the weighted loss and errors. If `backward`, turn the scores into residuals times `scale`."""
     like, classes, pitch = tile.by_class, rows.layout.classes, tiling.class_pitch
-    strip, soft = across_rows(classes, pitch), present(targets.soft.data)
+    strip, soft = across_rows(classes, pitch, 0, 0), present(targets.soft.data)
     gather_targets(targets, rows.order, tile.first, tile.rows, tile.labels, tile.weights)
     if soft:
         gather_soft_targets(

@@ -304,6 +304,12 @@ def address(pointer: Any) -> Any:
 
 
 @primitive
+def distance(start: Any, end: Any) -> Any:
+    """In elements."""
+    return (address(end) - address(start)) / itemsize(start)
+
+
+@primitive
 def present(pointer: Any) -> Any:
     """False for a null pointer, which is how None arrives."""
     return pointer.like(cgutils.is_not_null(pointer.builder, pointer.ir), types.boolean)
