@@ -14,16 +14,15 @@ PROBLEMS = {
     **REFERENCE,
     "text": lambda: generate_text(30_000, 50_000, 20),
     "correlated": lambda: generate(30_000, 256, 30, decay=1.0),
-    "probe": lambda: generate(100_000, 768, 1000, separation=4.0),
 }
-USUAL = ["small", *REFERENCE]
+USUAL = ["small", *REFERENCE, "probe", "scaling"]
 CAP_SECONDS = 300
 # Peers stall on bean, so none cuts the others short. A lower cap only weakens the bound on our lead.
 LOWER_CAPS = {"bean": 10}
 
 
 def _arguments() -> argparse.Namespace:
-    names = [*PROBLEMS, "scaling"]
+    names = [*PROBLEMS, "probe", "scaling"]
     parser = argparse.ArgumentParser(prog="python -m bench.solvers", description=__doc__)
     choice = f"any of {', '.join(names)} (default: {' '.join(USUAL)})"
     parser.add_argument("problems", nargs="*", default=USUAL, metavar="problem", help=choice)
@@ -38,8 +37,6 @@ def _arguments() -> argparse.Namespace:
 
 
 def _rivals(problem: str, full: bool) -> list[str]:
-    if problem == "probe":
-        return ["lbfgs"]
     return [name for name in PEERS if name != DEFAULT or full or problem in ("iris", "small")]
 
 
@@ -48,7 +45,7 @@ def main() -> None:
     from threadpoolctl import threadpool_limits
 
     from .. import machine, report
-    from . import ours, race, tables
+    from . import ours, probe, race, tables
 
     # The peers' processes inherit these.
     for library in ("OMP", "OPENBLAS", "MKL"):
@@ -58,6 +55,8 @@ def main() -> None:
     for name in arguments.problems:
         if name == "scaling":
             sections.append(tables.scaling(ours.scaling()))
+        elif name == "probe":
+            sections.append(probe.section())
         else:
             try:
                 problem = PROBLEMS[name]()
