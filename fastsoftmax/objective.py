@@ -1,13 +1,14 @@
 """The function that solvers minimise: mean loss plus penalty, of one flat vector of parameters."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastsoftmax.data import scales
 from fastsoftmax.data.dataset import dataset_of
-from fastsoftmax.data.drawing import Quota, draw_sketch
+from fastsoftmax.data.drawing import COPIED_BYTES, Quota, draw_sketch
 from fastsoftmax.data.labels import class_totals
 from fastsoftmax.data.matrices import is_sparse
 from fastsoftmax.data.sketch import Sketch, product_work
@@ -157,6 +158,12 @@ class Objective:
         self.vector_work = self.layout.size * policy.MEMORY_WORK + CALL_WORK
         self.pass_work = self.rows * row_work + 2 * self.vector_work + 10 * CALL_WORK
 
+    @property
+    def sketch_rows(self) -> float:
+        """The most rows that a sketch can have."""
+        row_bytes = self.stored_per_row * (self.data.X.dtype.itemsize + 4 * self.layout.sparse) + 8
+        return math.inf if self.data.in_memory else max(COPIED_BYTES / row_bytes, 1)
+
     def sketch_work(self, entries: float) -> float:
         """About the work of a product with a sketch of this many entries besides the anchors."""
         rows = min(self.rows, entries)
@@ -166,8 +173,7 @@ class Objective:
         """Sample the loss's Hessian."""
         # A feature counts by its spread, down to where the penalty outweighs its curvature.
         metric = 1 / np.maximum(self.spreads + 10 * self.l2 * self.layout.classes, 1e-30)
-        row_bytes = self.stored_per_row * (self.data.X.dtype.itemsize + 4 * self.layout.sparse) + 8
-        return draw_sketch(self.data, parameters, quota, metric, row_bytes)
+        return draw_sketch(self.data, parameters, quota, metric, self.sketch_rows)
 
     def parameters_of(self, weights: Array, bias: Array) -> Array:
         """A model's weights and bias as parameters, whose bias is for centred features."""

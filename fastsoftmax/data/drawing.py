@@ -40,13 +40,12 @@ class _Request(NamedTuple):
     scale: float
 
 
-def draw_sketch(data: Dataset, parameters: Array, quota: Quota, metric: Array, row_bytes: float) -> Sketch:
+def draw_sketch(data: Dataset, parameters: Array, quota: Quota, metric: Array, most_rows: float) -> Sketch:
     """Sketch the mean loss's Hessian. Rows count for more the longer they are under the metric."""
     entries, least_drawn = quota.entries, 1.0
-    if not data.in_memory and min(entries, data.count) * row_bytes > COPIED_BYTES:
-        rows = max(COPIED_BYTES / row_bytes, 1)
-        least_drawn = min(entries / rows, (data.layout.classes + 1) // 2)
-        entries = rows * least_drawn
+    if min(entries, data.count) > most_rows:
+        least_drawn = min(entries / most_rows, (data.layout.classes + 1) // 2)
+        entries = most_rows * least_drawn
     request = _Request(
         parameters, quota._replace(entries=entries / data.count), least_drawn, metric, 1 / data.total_weight
     )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from fastsoftmax.kernels.machine.compiler import Bytes, Floats, Indices, inlined, serial
-from fastsoftmax.kernels.machine.storage import KINDS, kind_of, read_element, read_vector
+from fastsoftmax.kernels.machine.storage import KINDS, kind_of, read_element, read_vectors
 from fastsoftmax.kernels.machine.vectors import (
     LINE_BYTES,
     as_bytes,
@@ -121,18 +121,15 @@ def pack_rows(
     overrun = (vectors * width - columns) * source.itemsize
     for r in range(count):
         row, out = row_number(order, first + r), tile + r * pitch
-        start, kind, step = source.data + row * source.row_step, source.kind, width * source.itemsize
+        start, kind = source.data + row * source.row_step, source.kind
         room = maximum((source.rows - 1 - row) * source.row_step, -row * source.row_step)
         if not contiguous or overrun > room:
             for c in range(0 if copied else columns):
                 out[c] = read_element(tile, kind, start + c * source.column_step)
-            start, kind, step = as_bytes(out), kind_of(tile), width * size
+            start, kind = as_bytes(out), kind_of(tile)
         elif order.scattered and first + r + 2 < order.length:
             _prefetch_row(source, order.rows[first + r + 2])
-        for v in range(vectors):
-            values, c = read_vector(tile, kind, start + v * step), v * width
-            if present(center):
-                values -= load(center + c)
-            if c + width > columns:
-                values = where(first_lanes(tile, columns - c), values, 0.0)
-            store(out + c, values)
+        read_vectors(kind, start, vectors, center, out)
+        if columns % width:
+            last = out + (vectors - 1) * width
+            store(last, where(first_lanes(tile, columns % width), load(last), 0.0))

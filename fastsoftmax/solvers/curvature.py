@@ -79,6 +79,10 @@ class Curvature:
         self._value = math.inf
         self._mean = 0.0  # curvature of one class's bias
         self._independence = 1.0  # the share of a feature's spread that the others do not explain
+        # With too few rows for its parameters a sketch misleads Newton, and so do factors for each class.
+        self._thin = min(objective.rows, self._quota.entries) > objective.sketch_rows < 2 * layout.size
+        fitting = FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
+        self._most_blocks = min(fitting, 1) if self._thin else fitting
         self.product_work = 0.0
 
     def spend(self, work: float) -> None:
@@ -173,6 +177,8 @@ class Curvature:
     @property
     def repays_solving(self) -> bool:
         """Whether steps on the sketch are cheap enough to be worth more than steps on the objective."""
+        if self._thin:
+            return False
         return self.step_work < 0.4 * self._objective.pass_work or (
             self.is_cheap and (bool(self.factors.blocks) or self._objective.layout.size < FEW_PARAMETERS)
         )
@@ -182,7 +188,7 @@ class Curvature:
         objective, (features, classes, *_) = self._objective, self._objective.layout
         if not self.factors.blocks and not self._is_ill_conditioned():
             return 0
-        fitting = FACTOR_BYTES // ((features + 16) ** 2 * objective.dtype.itemsize)
+        fitting = self._most_blocks
         terms = min(self._rows_each, self.sketch.size / classes)
         work, allowed = features**2 * (terms / 2 + features / 3), objective.pass_work + 1000 * CALL_WORK
         if objective.l1:  # they are built anew whenever a weight reaches or leaves zero
@@ -230,10 +236,7 @@ class Curvature:
         )
         inverses = self.factors.matrices.reshape(blocks, features + 1, -1)[:, features, :features]
         self._independence = 1 / max(float(np.square(inverses).mean()), 1.0) if features else 1.0
-        if (
-            blocks > 1
-            or self._objective.layout.classes * (features + 16) ** 2 * objective.dtype.itemsize > FACTOR_BYTES
-        ):
+        if blocks > 1 or objective.layout.classes > self._most_blocks:
             self._since_factors = 0.0
 
     def hold_still(self, a: Array, b: Array) -> None:
