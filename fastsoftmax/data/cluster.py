@@ -27,11 +27,17 @@ def _has_client() -> bool:
     return True
 
 
-def _matrix(chunk: Any) -> Any:
+def _matrix(chunk: Any, shape: tuple[int, int]) -> Any:
     """A chunk as a checked matrix. Those of pydata/sparse are no SciPy matrices, but can become one."""
-    return checks.features(
+    matrix = checks.features(
         chunk.tocsr() if hasattr(chunk, "tocsr") and not checks.is_sparse(chunk) else chunk
     )
+    if matrix.shape != shape:  # Dask takes the declared shape on trust, and kernels have no bounds checks
+        raise ValueError(
+            f"A chunk of X has shape {matrix.shape}, but the Dask array declares {shape}. "
+            "If map_blocks changes the shape, give it chunks=."
+        )
+    return matrix
 
 
 def _is_sparse(chunk: Any) -> bool:
@@ -47,18 +53,20 @@ class _OnChunk:
     def __init__(self, task: Callable[[Any, Any], Any]) -> None:
         self.task = task
 
-    def __call__(self, chunk: Any, companion: Any) -> Any:
+    def __call__(self, chunk: Any, parcel: "_Parcel") -> Any:
         with using_threads(1):
-            return self.task(_matrix(chunk), companion)
+            return self.task(_matrix(chunk, parcel.shape), parcel.contents)
 
 
-def _run(task: _OnChunk, chunk: Any, companion: "_Parcel") -> Any:
-    return task(chunk, companion.contents)
+def _run(task: _OnChunk, chunk: Any, parcel: "_Parcel") -> Any:
+    return task(chunk, parcel)
 
 
 class _Parcel:
-    def __init__(self, contents: Any) -> None:
-        self.contents = contents
+    """What goes with a chunk, and the shape that the chunk should have."""
+
+    def __init__(self, contents: Any, rows: int, features: int) -> None:
+        self.contents, self.shape = contents, (rows, features)
 
 
 def _node(value: object) -> Any:
@@ -87,7 +95,7 @@ class DaskRows(Source):
         return self._chunks[bisect.bisect_right(self.seams, first) - 1]
 
     def read(self, first: int, end: int) -> Any:
-        return _matrix(self._chunk(first).compute())
+        return _matrix(self._chunk(first).compute(), (end - first, self.shape[1]))
 
     def hold(self, spans: list[Span], companions: list[Any]) -> list[Any]:
         """On a cluster, both stay in the workers' memory. Nothing is scattered, so a lost part is remade."""
@@ -96,7 +104,10 @@ class DaskRows(Source):
         if not self._persisted:
             self._array = self._array.persist()
             self._chunks, self._persisted = list(self._array.to_delayed()[:, 0]), True
-        parcels = dask.persist(*(dask.delayed(_Parcel, pure=False)(_node(each)) for each in companions))
+        wrap, pairs = dask.delayed(_Parcel, pure=False), zip(spans, companions, strict=True)
+        parcels = dask.persist(
+            *(wrap(_node(each), end - first, self.shape[1]) for (first, end), each in pairs)
+        )
         return [(self._chunk(first), parcel) for (first, _), parcel in zip(spans, parcels, strict=True)]
 
     def _tasks(self, task: Callable[[Any, Any], Any], held: list[Any]) -> list[Any]:
@@ -123,7 +134,9 @@ class DaskRows(Source):
         shared, run = _node(_OnChunk(task)), dask.delayed(_run, pure=False)
         parts = [
             dask.array.from_delayed(
-                run(shared, chunk, _Parcel(first)), (end - first, *empty.shape[1:]), meta=empty
+                run(shared, chunk, _Parcel(first, end - first, self.shape[1])),
+                (end - first, *empty.shape[1:]),
+                meta=empty,
             )
             for chunk, (first, end) in zip(self._chunks, itertools.pairwise(self.seams), strict=True)
         ]

@@ -126,3 +126,18 @@ def test_a_fit_outlives_a_killed_worker(client, tmp_path):
     assert len(model.history) > 2
     assert victim not in client.nthreads()
     assert_optimal(model, X, y)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("repeats", [(2, 1), (1, 2)])
+def test_a_chunk_of_another_shape_than_declared_is_refused(request, on_cluster, repeats):
+    if on_cluster:
+        request.getfixturevalue("client")
+    rows = da.from_array(X, chunks=(ROWS // 2, -1)).map_blocks(np.tile, repeats, dtype=X.dtype)
+    model = fs.train(X, y)
+    with pytest.raises(ValueError, match="the Dask array declares"):
+        fs.train(rows, y)
+    with pytest.raises(ValueError, match="the Dask array declares"):
+        model.evaluate(rows, y)
+    with pytest.raises(ValueError, match="the Dask array declares"):
+        model.predict(rows).compute()
