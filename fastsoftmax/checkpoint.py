@@ -17,6 +17,7 @@ from fastsoftmax.storage import PathLike, load_arrays, save_arrays
 VERSION = 1
 # Saving takes at most about this share of a fit's time.
 MOST_TIME = 0.1
+_CHECKSUMS = ("data", "classes", "start")
 _STATE = "state/"
 
 
@@ -37,7 +38,7 @@ class Checkpoint:
             raise FileNotFoundError(f"The checkpoint {path} is in a folder that does not exist.")
 
     def _refusal(self, reason: str) -> ValueError:
-        return ValueError(f"The checkpoint {self._path} {reason}. Delete it, or choose another path.")
+        return ValueError(f"The checkpoint {self._path} {reason}. Choose another path, or move it away.")
 
     def load(self) -> Snapshot | None:
         """What was saved, if anything."""
@@ -53,7 +54,8 @@ class Checkpoint:
             raise self._refusal(f"is damaged, or is no checkpoint ({error})") from error
         for name, wanted in self._identity.items():
             if identity.get(name) != wanted:
-                raise self._refusal(f"is from a fit with other {name}: {identity.get(name)}, not {wanted}")
+                detail = "" if name in _CHECKSUMS else f": {identity.get(name)}, not {wanted}"
+                raise self._refusal(f"is from a fit with other {name}{detail}")
         layout = self._objective.layout
         shapes = [weights.shape, bias.shape, *(each.shape for each in state.values())]
         if not history or shapes != [layout[:2], (layout.classes,), *[(layout.size,)] * len(state)]:

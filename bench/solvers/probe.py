@@ -41,7 +41,7 @@ def section() -> str:
     ]
     return (
         f"## probe\n\n{report.dimensions(SHAPE)}, float32, C = 1, generated with correlated features and "
-        f"overlapping classes.\nThe peer stops within {TARGET_GAP:.0e} of our objective, or after {PATIENCE} times "
-        f"our time. Our fit's arrays peak at {peak[0] / 2**20:.0f} MiB beyond X.\n\n"
+        f"overlapping classes.\nThe peer stops within {TARGET_GAP:.0e} of our objective, or after "
+        f"{PATIENCE} times our time. Our fit's arrays peak at {peak[0] / 2**20:.0f} MiB beyond X.\n\n"
         + report.table(["solver", "setting", "time", "above our objective", "test accuracy"], rows)
     )

@@ -32,6 +32,8 @@ def open_rows(X: Any) -> Any:
             return sources.Sliced(X)
         if isinstance(X, np.memmap) and X.nbytes > sources.BLOCK_BYTES:
             return sources.Sliced(X)
+        if isinstance(X, str | os.PathLike):
+            raise TypeError(f"X is a path. To read it as a shard, pass a list: [{os.fspath(X)!r}].")
         if isinstance(X, list | tuple) and X and all(map(_is_shard, X)):
             return sources.Shards(X)
     return checks.features(X)

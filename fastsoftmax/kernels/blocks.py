@@ -49,6 +49,10 @@ class Block:
         self.importance: Array | None = None  # for each position, once a sketch has worked it out
         self.targets = Targets() if targets is None else targets
         weights = self.targets.weights
+        by_row = (self.targets.labels, self.targets.soft.data, weights)
+        aligned = all(each is None or len(each) == X.shape[0] for each in by_row)
+        if not aligned or X.shape[1] != layout.features or checks.is_sparse(X) != layout.sparse:
+            raise ValueError(f"A block of X, of shape {X.shape}, is not of the size or kind that X declared.")
         self.used = None if weights is None or weights.all() else np.flatnonzero(weights)
         self.count: int = X.shape[0] if self.used is None else len(self.used)
         self.rows = self.in_order(Order(self.used, self.count))

@@ -50,7 +50,7 @@ def _run_few_rows(
     rows: int, values: Floats, starts: Indices, columns: Indices, features: int, weights: Floats,
     feature_step: int, class_step: int, bias: Floats, classes: int, out: Floats,
 ) -> bool:  # fmt: skip
-    """out = x weights + bias, for dense rows if `starts` is null. Return whether all is finite."""
+    """out = x weights + bias, for dense rows if `starts` is null. Return whether x is finite."""
     flaws, by_vectors = 0.0, class_step == 1 and classes > 8
     for r in range(rows):
         scores, x = out + r * classes, values + r * features
@@ -77,7 +77,8 @@ def few_scores(X: Any, weights: Array, bias: Array) -> Array | None:
     dtype, flags, (rows, features), classes = weights.dtype, weights.flags, X.shape, len(bias)
     dense = type(X) is np.ndarray
     stored = X.size if dense else len(X.data)
-    few = stored <= FEW_ROWS * features or (stored + 8 * rows) * max(classes, 16) <= FEW_PRODUCTS
+    short = stored <= FEW_ROWS * features and rows <= max(FEW_ROWS, FEW_PRODUCTS // classes)
+    few = short or (stored + 8 * rows) * max(classes, 16) <= FEW_PRODUCTS
     if not (few and flags.forc and flags.aligned):
         return None
     # Copies this small cost less than finding out whether they are needed.

@@ -74,6 +74,10 @@ class _Cache(caching.FunctionCache):
         kernel = f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{variant}.{platform}"
         self._cache_file = _File(self.cache_path, kernel, function.__code__.co_firstlineno)
 
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        # Numba would first import every implementation it has, for half a second. Only compiling needs them.
+        return self._load_overload(signature, target_context)
+
     def save_overload(self, signature: Any, data: Any) -> None:
         with contextlib.suppress(OSError):  # a full disk costs only the next start-up
             super().save_overload(signature, data)

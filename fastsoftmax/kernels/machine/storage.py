@@ -1,5 +1,6 @@
 """Reading arrays whose dtype is known only at run time, so that one compiled kernel serves them all."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,16 @@ from numba.core import cgutils
 
 from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.values import Value, VectorType, llvm_type, primitive
-from fastsoftmax.kernels.machine.vectors import choose, each_case, load, load_as, present, store, vector_type, where
+from fastsoftmax.kernels.machine.vectors import (
+    choose,
+    each_case,
+    load,
+    load_as,
+    present,
+    store,
+    vector_type,
+    where,
+)
 
 STORED_DTYPES = tuple(map(np.dtype, ["f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"]))
 KINDS = {dtype: kind for kind, dtype in enumerate(STORED_DTYPES)} | {np.dtype(bool): 3}
@@ -28,7 +38,7 @@ def _from_half(bits: Value) -> Any:
     return (unsigned | (wide & 0x8000) << 16).view(types.float32)
 
 
-def _convert(like: Value, case: int, pointer: Value, lanes: int) -> Any:
+def _convert(like: Value, pointer: Value, lanes: int, case: int) -> Any:
     half = STORED_DTYPES[case] == np.float16
     stored = types.uint16 if half else from_dtype(STORED_DTYPES[case])
     value = load_as(pointer, VectorType(stored, lanes) if lanes else stored)
@@ -38,7 +48,7 @@ def _convert(like: Value, case: int, pointer: Value, lanes: int) -> Any:
 @primitive
 def read_element(like: Any, kind: Any, pointer: Any) -> Any:
     """The element of dtype STORED_DTYPES[kind] at a byte pointer, in like's dtype."""
-    usual, convert = KINDS[np.dtype(like.dtype.name)], lambda case: _convert(like, case, pointer, 0)
+    usual, convert = KINDS[np.dtype(like.dtype.name)], functools.partial(_convert, like, pointer, 0)
     others = [case for case in range(len(STORED_DTYPES)) if case != usual]
     return choose(kind == usual, lambda: convert(usual), lambda: each_case(kind, others, convert))
 
@@ -51,7 +61,7 @@ def read_vectors(kind: Any, source: Any, count: Any, center: Any, out: Any) -> N
     def copy(case: int) -> None:
         with cgutils.for_range(out.builder, count.ir) as loop:
             j = count.like(loop.index) * width
-            values = _convert(out, case, source + j * STORED_DTYPES[case].itemsize, width)
+            values = _convert(out, source + j * STORED_DTYPES[case].itemsize, width, case)
             store(out + j, choose(present(center), lambda: values - load(center + j), lambda: values))
 
     each_case(kind, range(len(STORED_DTYPES)), copy)
