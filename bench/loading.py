@@ -39,13 +39,19 @@ def write_table(path: Path, megabytes: int) -> None:
             csv.write_csv(table(columns), file, csv.WriteOptions(include_header=file.tell() == 0))
 
 
+def _peak_bytes() -> int:
+    if sys.platform == "darwin":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's ru_maxrss starts from the parent's peak, which here is that of writing the file.
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def load(reader: str, path: str) -> None:
     """Print one load's seconds, the size of its result, and the process's peak memory, imports included."""
     start = time.perf_counter()
     result = read_data(path).X if reader == "fastsoftmax" else csv.read_csv(path)
     seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"seconds": seconds, "bytes": result.nbytes, "peak": peak}))
+    print(json.dumps({"seconds": seconds, "bytes": result.nbytes, "peak": _peak_bytes()}))
 
 
 def load_in_subprocess(reader: str, path: Path) -> dict[str, float]:
