@@ -208,11 +208,9 @@ class Objective:
 
     def prepare_start(self, parameters: Array) -> None:
         """Mend in a start what needs no pass to mend."""
-        weights, bias, absent = (
-            self.layout.weights(parameters),
-            self.layout.bias(parameters),
-            self.shares == 0,
-        )
+        weights = self.layout.weights(parameters)
+        bias = self.layout.bias(parameters)
+        absent = self.shares == 0
         if not parameters.any():
             if self.fit_bias:
                 bias[~absent] = np.log(self.shares[~absent])

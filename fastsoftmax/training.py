@@ -151,12 +151,10 @@ class _Trainer:
             raise TypeError(f"start must be a Model, but is a {type(start).__name__}.")
         if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3))):
             raise TypeError("validation must be a pair (X, y), or (X, y, sample_weight).")
-        self._solver, self._validation, self._callback, self._progress = (
-            solver,
-            validation,
-            callback,
-            progress,
-        )
+        self._solver = solver
+        self._validation = validation
+        self._callback = callback
+        self._progress = progress
         self._l1_ratio = checks.in_range("l1_ratio", l1_ratio, 0, 1, ends="[]")
         self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
         self._names, self._start = column_names(X), start
@@ -265,7 +263,8 @@ class _Trainer:
                     if self._callback is not None and self._callback(history[-1]):
                         break
         except KeyboardInterrupt as interrupt:
-            if history:  # the command line saves it
+            # The command line saves this. A solver that is changing precision has no whole point to give.
+            if history and now.parameters.dtype == self._objective.dtype:
                 vars(interrupt)["_model_so_far"] = self._result(now.parameters, history, False)
             raise
         if checkpoint is not None:
@@ -283,10 +282,8 @@ class _Trainer:
             now, outcome = self._run(now, checkpoint)
             model = self._result(now.parameters, now.history, outcome.converged)
         layout = self._objective.layout
-        self._path, self._began = (
-            [*self._path[-1:], (C, (layout.weights(now.parameters), layout.bias(now.parameters)))],
-            time.perf_counter(),
-        )
+        self._path = [*self._path[-1:], (C, (layout.weights(now.parameters), layout.bias(now.parameters)))]
+        self._began = time.perf_counter()
         if outcome.warning:
             warn_caller(outcome.warning, ConvergenceWarning)
         return model

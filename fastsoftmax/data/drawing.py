@@ -104,10 +104,8 @@ def _draw_block(block: Block, request: _Request) -> tuple[Drawn, float]:
         staying, rows = staying[places], block.row_numbers(first + places)
         kept = Kept(len(places), places, staying, offsets[places] / staying)
         sizes = 1 + np.maximum(expected[places] / staying + kept.offsets, 1).astype(np.int64)
-        starts, weights = (
-            starts_of(sizes),
-            np.ones(len(rows)) if block.targets.weights is None else block.targets.weights[rows],
-        )
+        starts = starts_of(sizes)
+        weights = np.ones(len(rows)) if block.targets.weights is None else block.targets.weights[rows]
         drawn = Drawn(
             rows, importance[first + places] / weights, sizes, request.scale * weights / staying,
             np.empty(starts[-1], np.int32), *np.empty((2, starts[-1])),

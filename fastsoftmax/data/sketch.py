@@ -74,12 +74,10 @@ class Sketch:
 
         A block is built from at most about `rows_each` entries, drawn by their curvature.
         """
-        layout, dtype, classes, curvatures = (
-            self.block.layout,
-            scaling.means.dtype,
-            self.entries.classes,
-            self.curvatures,
-        )
+        layout = self.block.layout
+        dtype = scaling.means.dtype
+        classes = self.entries.classes
+        curvatures = self.curvatures
         places = np.repeat(np.arange(len(self.row_numbers)), np.diff(self.entries.starts))
         if blocks > 1:
             order = np.argsort(classes.astype(np.min_scalar_type(blocks)), kind="stable")
@@ -88,12 +86,10 @@ class Sketch:
         if self.size > 1.2 * blocks * rows_each or (self.size > rows_each and layout.features > 64):
             chances = _chances(owners, curvatures * self._importance[places], blocks, rows_each)
             kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0))
-            owners, classes, places, curvatures = (
-                owners[kept],
-                classes[kept],
-                places[kept],
-                curvatures[kept] / chances[kept],
-            )
+            owners = owners[kept]
+            classes = classes[kept]
+            places = places[kept]
+            curvatures = curvatures[kept] / chances[kept]
         size, pitch = layout.features, lay_out(layout.features, 1, False, dtype.itemsize).pitch
         factors = Factors(aligned_zeros(blocks * (size + 1) * pitch, dtype), blocks, pitch)
         rows = self.block.in_order(Order(self.row_numbers[places], len(places), True))

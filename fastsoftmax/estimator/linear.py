@@ -45,10 +45,8 @@ def model_of(coef: Any, intercept: ArrayLike, classes: Array) -> Model:
     if not intercept.ndim:
         intercept = np.full(len(coef), intercept)
     if len(coef) == 1:
-        coef, intercept = (
-            np.concatenate([coef / -2, coef / 2]),
-            np.concatenate([intercept / -2, intercept / 2]),
-        )
+        coef = np.concatenate([coef / -2, coef / 2])
+        intercept = np.concatenate([intercept / -2, intercept / 2])
     return Model(coef.T, intercept, classes)
 
 

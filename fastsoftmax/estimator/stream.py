@@ -32,8 +32,6 @@ class NextEpoch(Solver):
         stream, form = self._stream, (objective.layout, parameters.dtype, type(self._solver))
         state.update(stream.averages if stream.form == form else {})
         outcome = yield from self._solver._minimise(objective, parameters, state)
-        stream.averages, stream.form = (
-            {name: state[name] for name in state.keys() - {"epoch", "random"}},
-            form,
-        )
+        stream.averages = {name: state[name] for name in state.keys() - {"epoch", "random"}}
+        stream.form = form
         return outcome

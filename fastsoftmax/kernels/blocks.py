@@ -103,14 +103,10 @@ class Block:
 
     def sample_loss(self, parameters: Array) -> float:
         """The mean loss of a few evenly spaced rows, unweighted."""
-        numbers, tally = (
-            self.row_numbers(np.arange(0, self.count, -(-self.count // _SPAN_ROWS))),
-            np.zeros(TALLY_SIZE),
-        )
-        job, rows = (
-            Round(0, len(numbers), parameters, Scales(1.0, 1.0, 1.0), None),
-            self.in_order(Order(numbers, len(numbers), True)),
-        )
+        numbers = self.row_numbers(np.arange(0, self.count, -(-self.count // _SPAN_ROWS)))
+        tally = np.zeros(TALLY_SIZE)
+        job = Round(0, len(numbers), parameters, Scales(1.0, 1.0, 1.0), None)
+        rows = self.in_order(Order(numbers, len(numbers), True))
         run_pass[parameters.dtype](
             team_for(len(numbers) * self.row_work), rows, self.targets._replace(weights=None), job, tally
         )

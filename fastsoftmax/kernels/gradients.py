@@ -114,10 +114,8 @@ def sgd_update(
     if np.may_share_memory(parameters, gradient):
         gradient = gradient.copy()
     rate = checks.in_range("learning_rate", learning_rate, 0)
-    decay, momentum = (
-        checks.in_range("weight_decay", weight_decay, 0),
-        checks.in_range("momentum", momentum, 0, 1),
-    )
+    decay = checks.in_range("weight_decay", weight_decay, 0)
+    momentum = checks.in_range("momentum", momentum, 0, 1)
     if velocity is not None:
         checks.writable("velocity", velocity, shape, dtype, {"parameters": parameters, "gradient": gradient})
     elif momentum:

@@ -43,11 +43,9 @@ def _predict_tiles(
 ) -> None:
     classes, pitch, width = rows.layout.classes, tiling.class_pitch, lanes(scratch)
     own = scratch + worker * (_TALLY_ROOM + tiling.kept_size + tiling.work_size)
-    kept, strip, first = (
-        own + _TALLY_ROOM,
-        strips.across_rows(classes, pitch, 0, 0),
-        job.first + task * task_rows,
-    )
+    kept = own + _TALLY_ROOM
+    strip = strips.across_rows(classes, pitch, 0, 0)
+    first = job.first + task * task_rows
     end = minimum(first + task_rows, job.end)
     while first < end:
         tile = tile_at(rows.layout, tiling, first, end, kept, kept + tiling.kept_size)

@@ -74,10 +74,8 @@ def read_run(rows: Rows, start: int, end: int, owner: int, owners: int, room: Ru
     Keeping is done without a branch, which would be mispredicted half the time.
     """
     kept, pitch, plain = 0, rows.layout.pitch, pointer_like(room.values, rows.values.data)
-    end, usual = (
-        minimum(end, start + STACK_LENGTH),
-        rows.values.kind == kind_of(plain) and not rows.wide_indices,
-    )
+    end = minimum(end, start + STACK_LENGTH)
+    usual = rows.values.kind == kind_of(plain) and not rows.wide_indices
     if usual and rows.values.row_step == itemsize(plain) and not present(rows.center):
         for entry in range(start, end):
             column = as_labels(rows.columns)[entry]
@@ -140,11 +138,9 @@ def sparse_gradient(
 
     Each line gets its rows in order, however many owners there are. Owner 0 has the bias too.
     """
-    layout, width, room = (
-        rows.layout,
-        lanes(gradient),
-        Run(0, on_stack(as_indices(gradient)), on_stack(gradient)),
-    )
+    layout = rows.layout
+    width = lanes(gradient)
+    room = Run(0, on_stack(as_indices(gradient)), on_stack(gradient))
     for v in range(ceil_div(layout.classes, width) if owner == 0 and bias_scale else 0):
         c, total = v * width, splat(gradient, 0.0)
         for r in range(count):

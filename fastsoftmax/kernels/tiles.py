@@ -86,11 +86,9 @@ def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
 
 @inlined
 def tile_at(layout: Layout, tiling: Tiling, first: int, end: int, kept: Floats, work: Floats) -> Tile:
-    count, labels, rest = (
-        minimum(tiling.rows, end - first),
-        as_labels(work + tiling.rows),
-        work + 2 * tiling.rows,
-    )
+    count = minimum(tiling.rows, end - first)
+    labels = as_labels(work + tiling.rows)
+    rest = work + 2 * tiling.rows
     by_class = layout.classes * tiling.class_pitch
     if layout.sparse:
         return Tile(first, count, null(kept), rest, kept, rest + by_class, work, labels)

@@ -27,6 +27,7 @@ PATIENCE, LONG_PATIENCE = 30, 80
 MOST_STALLS, MOST_DRIFTS = 12, 25
 # After this many such failures, float32 data is computed in float64.
 STALLS_IN_FLOAT32 = 2
+MOST_CAUTION = 1e3
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ class Exact(Solver):
         descent = _Descent(objective, parameters)
         tol = max(self.tol, LEAST_TOL[objective.model_dtype.itemsize])
         for _ in range(self.max_iter):
+            if descent.stalls >= STALLS_IN_FLOAT32 and objective.dtype.itemsize == 4:
+                descent = _Descent(objective, objective.widen(descent.here.parameters))
             outcome = descent.iterate(tol)
             yield descent.here.figures, descent.here.parameters
             if outcome is not None:
                 break
-            if descent.stalls >= STALLS_IN_FLOAT32 and objective.dtype.itemsize == 4:
-                descent = _Descent(objective, objective.widen(descent.here.parameters))
         else:
             return _failure(
                 objective,
@@ -108,7 +109,7 @@ class _Descent:
         self._length = 0.5 if from_scratch else 1.0
         self._caution = 1.0
         self._fall = 1.0 if from_scratch else 0.01  # the last step's predicted decrease, over the objective
-        self._examine_below = ESTIMATED if from_scratch else math.inf  # in units of tol
+        self._examine_below = float(ESTIMATED)  # in units of tol
         self._least_gap, self.stalls, self._drifts = math.inf, 0, 0
 
     def _begin(self) -> None:
@@ -131,7 +132,7 @@ class _Descent:
             and penalty_bound(objective, self.here.steepest) <= PROVED * tol * figures.objective
         ):
             return Outcome(True)
-        if moved and self._fall > min(self._examine_below, ESTIMATED) * tol:
+        if moved and self._fall > self._examine_below * tol:
             return None
         verdict = examine(
             objective, self.curvature, self.here, ESTIMATED * tol * figures.objective, self._direction
@@ -200,24 +201,26 @@ class _Descent:
         if self._stale or due:
             self._sketched = True
             curvature.refresh(self.here.parameters, value, self._damping)
-            if (
-                curvature.repays_solving or self._careful
-            ):  # the pairs tell of curvature that is older than the sketch
-                memory.pairs = 0
+            if curvature.repays_solving or self._careful:
+                memory.pairs = 0  # they tell of curvature that is older than the sketch
         newton, length, self._length = self._wants_newton(), self._length, 1.0
         self._find_direction(newton)
         stride = self._move(length, 0.9)
         self._stale = stride is None
         if stride is None:
-            memory.pairs, self._caution = 0, min(max(100 * self._caution, 1.0), 1e3)
+            memory.pairs, self._caution = 0, min(max(100 * self._caution, 1.0), MOST_CAUTION)
             return False
-        ratio = stride.last_slope / stride.first_slope
         if newton or not (curvature.repays_solving or curvature.is_cheap):
-            if stride.length < length or (newton and ratio < -0.5 and not self._careful):
-                self._caution = min(self._caution * min(max(0.7 * length / stride.length, 2), 5), 1e3)
-            elif ratio > 0.05:
-                self._caution /= 4 if self._careful else 2
+            self._adjust_caution(stride, length, newton)
         return True
+
+    def _adjust_caution(self, stride: Stride, length: float, newton: bool) -> None:
+        """Damp more after a step that was cut short or overshot, and less after one that fell short."""
+        ratio = stride.last_slope / stride.first_slope
+        if stride.length < length or (newton and ratio < -0.5 and not self._careful):
+            self._caution = min(self._caution * min(max(0.7 * length / stride.length, 2), 5), MOST_CAUTION)
+        elif ratio > 0.05:
+            self._caution /= 4 if self._careful else 2
 
     def _move(self, length: float, flatness: float) -> Stride | None:
         stride = search(self.here, self._direction, length, flatness, self._there, self.memory.spare())

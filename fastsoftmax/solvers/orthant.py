@@ -42,11 +42,9 @@ def descend_coordinates(
         np.append(np.where(sides > 0, -now, -np.inf), [-np.inf] * biases),
         np.append(np.where(sides < 0, -now, np.inf), [np.inf] * biases),
     )
-    listed, step, total = (
-        np.append(listed, layout.bias_start + np.arange(biases)),
-        np.zeros(model.length),
-        0.0,
-    )
+    listed = np.append(listed, layout.bias_start + np.arange(biases))
+    step = np.zeros(model.length)
+    total = 0.0
     direction.fill(0)
     for fall in curvature.sketch.sweeps(listed, model, step):
         direction[listed], total = step, total + fall

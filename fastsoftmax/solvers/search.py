@@ -92,10 +92,8 @@ def search(
             return None
         else:  # overflow, or so many weights stopped at zero that the step is uphill
             last = ratio = rise = math.nan
-        found, patient = (
-            _Trial(length, rise * length / -first if first < 0 else math.nan, ratio),
-            trial < MOST_TRIALS // 2,
-        )
+        found = _Trial(length, rise * length / -first if first < 0 else math.nan, ratio)
+        patient = trial < MOST_TRIALS // 2
         if not math.isfinite(rise + ratio):
             high = found
         elif ratio > flatness and patient:

@@ -75,10 +75,8 @@ def _gather_rows(
     scratch: Floats, out: Doubles,
 ) -> None:  # fmt: skip
     layout, first = rows.layout, task * task_rows
-    end, size = (
-        minimum(first + task_rows, rows.order.length),
-        ceil_div(layout.features, lanes(vector)) * lanes(vector),
-    )
+    end = minimum(first + task_rows, rows.order.length)
+    size = ceil_div(layout.features, lanes(vector)) * lanes(vector)
     for i in range(first, end):
         start, stop = entries.starts[i], entries.starts[i + 1]
         for e in range(start, stop):
@@ -152,10 +150,8 @@ def _scatter_dense(
         whole.data + left * whole.column_step, whole.kind, whole.itemsize, whole.rows,
         minimum(size, whole.columns - left), whole.row_step, whole.column_step,
     )  # fmt: skip
-    center, vectors = (
-        rows.center + left if present(rows.center) else rows.center,
-        ceil_div(share.columns, width),
-    )
+    center = rows.center + left if present(rows.center) else rows.center
+    vectors = ceil_div(share.columns, width)
     tile = scratch + worker * (GROUP_ROWS + layout.classes) * size
     sums = tile + GROUP_ROWS * size
     clear(sums, layout.classes * size)
