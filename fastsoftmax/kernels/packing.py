@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from fastsoftmax.kernels.machine.compiler import Bytes, Floats, Indices, inlined, serial
+from fastsoftmax.kernels.machine.shuffles import gather_columns, scatter_columns
 from fastsoftmax.kernels.machine.storage import KINDS, kind_of, read_element, read_vectors
 from fastsoftmax.kernels.machine.vectors import (
     LINE_BYTES,
@@ -20,7 +21,6 @@ from fastsoftmax.kernels.machine.vectors import (
     prefetch,
     present,
     store,
-    transpose,
     where,
 )
 
@@ -66,6 +66,44 @@ def row_number(order: Order, position: int) -> int:
     return order.rows[position] if present(order.rows) else position
 
 
+@inlined
+def _transpose(
+    source: Floats, source_pitch: int, target: Floats, target_pitch: int, rows: int, columns: int
+) -> None:
+    """For a matrix with one side of at least a vector, and the other at least 2.
+
+    A last piece overlaps the one before, since masked stores are slow on some CPUs.
+    """
+    width = lanes(source)
+    gathered = ceil_div(rows, width) if columns < width else rows // width
+    for u in range(gathered):
+        r, c = minimum(u * width, rows - width), 0
+        while c < columns:
+            taken = width if columns - c >= width else 4 if columns - c > 2 and columns >= 4 else 2
+            c = minimum(c, columns - taken)
+            gather_columns(
+                source + r * source_pitch + c,
+                source_pitch,
+                target + c * target_pitch + r,
+                target_pitch,
+                taken,
+            )
+            c += taken
+    for v in range(ceil_div(columns, width) if gathered * width < rows else 0):
+        c, r = minimum(v * width, columns - width), gathered * width
+        while r < rows:
+            taken = 4 if rows - r > 2 and rows >= 4 else 2
+            r = minimum(r, rows - taken)
+            scatter_columns(
+                source + r * source_pitch + c,
+                source_pitch,
+                target + c * target_pitch + r,
+                target_pitch,
+                taken,
+            )
+            r += taken
+
+
 @serial
 def copy_block(
     source: Floats, source_down: int, source_across: int,
@@ -84,14 +122,13 @@ def copy_block(
                 store(
                     target + r * target_down + c, load(source + r * source_down + c, columns - c), columns - c
                 )
-    elif source_across == 1 and target_down == 1:
-        for u in range(ceil_div(rows, width)):
-            for v in range(ceil_div(columns, width)):
-                # The last block overlaps the one before, since masked stores are slow on some CPUs.
-                r = minimum(u * width, rows - minimum(rows, width))
-                c = minimum(v * width, columns - minimum(columns, width))
-                start, end = source + r * source_down + c, target + c * target_across + r
-                transpose(start, source_down, end, target_across, rows - r, columns - c)
+    elif (
+        source_across == 1
+        and target_down == 1
+        and maximum(rows, columns) >= width
+        and minimum(rows, columns) > 1
+    ):
+        _transpose(source, source_down, target, target_across, rows, columns)
     else:
         for r in range(rows):
             for c in range(columns):

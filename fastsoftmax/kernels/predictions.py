@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels import strips
 from fastsoftmax.kernels.dense import look_ahead
+from fastsoftmax.kernels.losses import best_class
 from fastsoftmax.kernels.machine.compiler import Floats, Labels, entry
 from fastsoftmax.kernels.machine.pool import parallel, team_size
 from fastsoftmax.kernels.machine.vectors import (
@@ -13,12 +13,14 @@ from fastsoftmax.kernels.machine.vectors import (
     clear,
     lanes,
     minimum,
+    null,
     present,
     release,
     store,
 )
 from fastsoftmax.kernels.packing import copy_block
 from fastsoftmax.kernels.rows import Rows
+from fastsoftmax.kernels.strips import Form, across_rows, in_place, masses_in, normalise
 from fastsoftmax.kernels.tiles import FLAWS, Tiling, plan_tiles, score_tile, tile_at
 
 SCORES, PROBABILITIES, LOG_PROBABILITIES = 0, 1, 2
@@ -44,7 +46,6 @@ def _predict_tiles(
     classes, pitch, width = rows.layout.classes, tiling.class_pitch, lanes(scratch)
     own = scratch + worker * (_TALLY_ROOM + tiling.kept_size + tiling.work_size)
     kept = own + _TALLY_ROOM
-    strip = strips.across_rows(classes, pitch, 0, 0)
     first = job.first + task * task_rows
     end = minimum(first + task_rows, job.end)
     while first < end:
@@ -52,19 +53,14 @@ def _predict_tiles(
         done, first = first - job.first, first + tile.rows
         ahead = look_ahead(rows, first, tile.rows, kept, False)
         score_tile(rows, tiling, tile, job.parameters, 1.0, as_doubles(own), ahead)
-        for v in range(ceil_div(tile.rows, width)):
-            scores = tile.by_class + v * width
-            if present(job.best):
-                store(
-                    job.best + done + v * width,
-                    strips.best_class(strip, scores),
-                    tile.rows - v * width,
-                )
-            elif job.form == PROBABILITIES:
-                factor = strips.store_terms(strip, scores, strips.find_peak(strip, scores), 1.0, scores)
-                strips.rescale(strip, scores, factor)
-            elif job.form == LOG_PROBABILITIES:
-                strips.log_softmax(strip, scores, strips.find_peak(strip, scores), 1.0, scores)
+        strips, nothing = across_rows(kept, tile.rows, classes, pitch), null(kept)
+        if present(job.best):
+            for v in range(ceil_div(tile.rows, width)):
+                r = v * width
+                store(job.best + done + r, best_class(strips, tile.by_class + r), tile.rows - r)
+        elif job.form != SCORES:
+            form = Form(job.form == LOG_PROBABILITIES, 1.0, nothing, False)
+            normalise(strips, in_place(tile.by_class, True), form, masses_in(nothing, 0))
         if present(job.out):
             copy_block(tile.by_class, 1, pitch, job.out + done * classes, classes, 1, tile.rows, classes)
 

@@ -2,42 +2,49 @@
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels import strips
+from fastsoftmax.kernels.losses import SHEET_COLUMNS, Wanted, cross_entropy, sheet_in
 from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.compiler import Floats, entry, inlined, serial
 from fastsoftmax.kernels.machine.pool import parallel, team_size
 from fastsoftmax.kernels.machine.vectors import (
+    address,
     allocate,
     as_indices,
-    as_labels,
     ceil_div,
     clear,
     distance,
-    doubled,
     itemsize,
-    lane_numbers,
     lanes,
-    load,
-    load_beside,
     maximum,
     minimum,
     null,
     present,
     release,
     round_up,
-    splat,
-    store,
 )
 from fastsoftmax.kernels.packing import Order, copy_block, pack_rows
-from fastsoftmax.kernels.strips import Strip, StripTargets, across_rows, along_row
+from fastsoftmax.kernels.strips import (
+    Form,
+    Matrix,
+    Route,
+    Strips,
+    across_rows,
+    along_rows,
+    masses_in,
+    normalise,
+)
 from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_targets
 
 # Rows shorter than this many vectors go through a transposed tile, one row in each lane.
-WIDE_VECTORS = 4
-# A transposed tile stays in the first-level cache, unless its rows lie across memory and need long runs.
+WIDE_VECTORS = 3
+# A tile that is walked more than once stays in the first-level cache, unless its rows lie across memory and
+# need long runs.
 TILE_BYTES, STRIDED_TILE_BYTES = 12 << 10, 256 << 10
 MOST_TILE_ROWS = 256
 TASK_ELEMENTS = 8 * policy.THREAD_WORK // policy.EXP_WORK
+# A result this large would not stay in the cache, so rows of some length are written past it.
+STREAMED_BYTES, STREAMED_ROW_BYTES = 8 << 20, 256
+PREFETCH_BYTES = 2048
 
 
 class Stack(NamedTuple):
@@ -60,153 +67,163 @@ class Job(NamedTuple):
 
 class Plan(NamedTuple):
     along: bool
+    streaming: bool
     tile_rows: int
     tiles: int
     task_tiles: int
-    tile_size: int  # elements
+    sheet_pitch: int  # sizes are in elements
+    buffer_size: int
     worker_size: int
-    scratch: Floats
+    scratch: Floats  # for each worker, a sheet and then the buffers
 
 
 class Tile(NamedTuple):
-    """Some rows of one plane, as strips that lie `gap` elements apart."""
+    """Some rows of one plane."""
 
     first: int
-    rows: int
-    strip: Strip
-    strip_rows: int
-    scores: Floats
-    gap: int
-    out: Floats
-    out_gap: int
+    strips: Strips
+    route: Route
     per_row: Floats
-    destination: Floats
+    destination: Floats  # of a transposed tile's result
 
 
 @serial
-def _plan(team: int, job: Job, buffers: int) -> Plan:
-    """Cut the rows into tiles and allocate, for each worker, `buffers` tiles and two numbers a row."""
-    like, width = job.scores.data, lanes(doubled(job.scores.data))
-    contiguous = job.scores.class_step == 1 and (job.out.class_step == 1 or not present(job.out.data))
-    along = contiguous and (job.classes >= WIDE_VECTORS * lanes(like) or job.rows < 3)
-    fitting = (TILE_BYTES if contiguous else STRIDED_TILE_BYTES) // (job.classes * itemsize(like))
-    tile_rows = minimum(minimum(fitting, MOST_TILE_ROWS) // width * width, round_up(job.rows, width))
-    tile_rows = maximum(fitting, 1) if along else maximum(tile_rows, width)
-    tiles = job.planes * ceil_div(job.rows, tile_rows)
-    task_tiles = minimum(
-        ceil_div(TASK_ELEMENTS, tile_rows * job.classes), ceil_div(tiles, 4 * team_size(team))
-    )
-    tile_size = round_up(job.classes, width) * (1 if along else tile_rows)
+def _plan(team: int, job: Job, buffers: int, once: bool) -> Plan:
+    """Cut the rows into tiles, and allocate scratch memory. `once` says that a tile is walked only once."""
+    like, out, width, threads = job.scores.data, job.out, lanes(job.scores.data), team_size(team)
+    contiguous = job.scores.class_step == 1 and (out.class_step == 1 or not present(out.data))
+    along = contiguous and (job.classes >= WIDE_VECTORS * width or job.rows < 3)
+    row_bytes, shares = job.classes * itemsize(like), 4 * threads if threads > 1 else 1
+    tile_rows = minimum((TILE_BYTES if contiguous else STRIDED_TILE_BYTES) // row_bytes, MOST_TILE_ROWS)
     if along:
-        buffers = minimum(buffers - 1, 1)
-    worker_size = buffers * tile_size + 2 * round_up(tile_rows, 32)
-    scratch = allocate(like, team_size(team) * worker_size)
-    return Plan(along, tile_rows, tiles, task_tiles, tile_size, worker_size, scratch)
+        tile_rows = minimum(MOST_TILE_ROWS if once else maximum(tile_rows, 1), ceil_div(job.rows, shares))
+        buffer_rows = along_rows(like, tile_rows, job.classes).band_rows if once else tile_rows
+    else:
+        tile_rows = buffer_rows = maximum(
+            minimum(tile_rows // width * width, round_up(job.rows, width)), width
+        )
+    large = row_bytes >= STREAMED_ROW_BYTES and job.planes * job.rows * row_bytes >= STREAMED_BYTES
+    streaming = (
+        large and along and once and out.row_step == job.classes and address(out.data) != address(like)
+    )
+    tiles = job.planes * ceil_div(job.rows, tile_rows)
+    task_tiles = minimum(ceil_div(TASK_ELEMENTS, tile_rows * job.classes), ceil_div(tiles, shares))
+    sheet_pitch = round_up(tile_rows, width) + width
+    buffer_size = buffer_rows * round_up(job.classes, width) + width
+    worker_size = SHEET_COLUMNS * sheet_pitch + buffers * buffer_size
+    scratch = allocate(like, threads * worker_size)
+    return Plan(
+        along, streaming, tile_rows, tiles, task_tiles, sheet_pitch, buffer_size, worker_size, scratch
+    )
 
 
 @inlined
-def _open_tile(job: Job, plan: Plan, number: int, buffer: Floats) -> Tile:
+def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats) -> Tile:
     per_plane = ceil_div(job.rows, plan.tile_rows)
     plane, first = number // per_plane, number % per_plane * plan.tile_rows
-    count, width = minimum(plan.tile_rows, job.rows - first), lanes(doubled(buffer))
-    z, out, per_row = job.scores, job.out, job.per_row
+    count, z, out, per_row = minimum(plan.tile_rows, job.rows - first), job.scores, job.out, job.per_row
     scores = z.data + plane * z.plane_step + first * z.row_step
     destination = out.data + plane * out.plane_step + first * out.row_step if present(out.data) else out.data
     if present(per_row):
         per_row += plane * job.rows + first
-    if plan.along:
-        strip = along_row(doubled(buffer), job.classes, z.row_step * ceil_div(512, job.classes))
-        out_gap = out.row_step if present(destination) else 0
-        return Tile(first, count, strip, 1, scores, z.row_step, destination, out_gap, per_row, null(buffer))
-    if count % width:  # stale lanes could hold subnormal numbers, which are slow
+    if along:
+        strips, lead = along_rows(buffer, count, job.classes), PREFETCH_BYTES // itemsize(buffer)
+        source = Matrix(scores, z.row_step, strips.band_rows * z.row_step + lead)
+        route = Route(source, Matrix(destination, out.row_step, lead), buffer, plan.streaming)
+        return Tile(first, strips, route, per_row, null(buffer))
+    if count % lanes(buffer):  # stale lanes could hold subnormal numbers, which are slow
         clear(buffer, job.classes * plan.tile_rows)
     copy_block(scores, z.row_step, z.class_step, buffer, 1, plan.tile_rows, count, job.classes)
-    # The strips walk the buffer once. At fixed distances they walk the next tile, and this one's result.
+    # The strips walk the buffer once. At fixed distances they walk the next tile, and its result.
     ahead = distance(buffer, scores + plan.tile_rows * z.row_step) if z.class_step == 1 else 0
-    strip = across_rows(
-        job.classes, plan.tile_rows, ahead, distance(buffer, destination) if out.class_step == 1 else 0
+    result = Matrix(
+        buffer if present(destination) else destination,
+        1,
+        distance(buffer, destination + plan.tile_rows * out.row_step) if out.class_step == 1 else 0,
     )
-    if present(destination):
-        return Tile(first, count, strip, width, buffer, 1, buffer, 1, per_row, destination)
-    return Tile(first, count, strip, width, buffer, 1, destination, 0, per_row, destination)
+    route = Route(Matrix(buffer, 1, ahead), result, null(buffer), False)
+    return Tile(first, across_rows(buffer, count, job.classes, plan.tile_rows), route, per_row, destination)
 
 
 @inlined
-def _close_tile(job: Job, plan: Plan, tile: Tile) -> None:
+def _close_tile(job: Job, tile: Tile, per_row: Floats) -> None:
+    strips, out = tile.strips, job.out
     if present(tile.destination):
-        down, across = job.out.row_step, job.out.class_step
-        copy_block(tile.out, 1, plan.tile_rows, tile.destination, down, across, tile.rows, job.classes)
+        copy_block(
+            tile.route.out.data,
+            1,
+            strips.step,
+            tile.destination,
+            out.row_step,
+            out.class_step,
+            strips.rows,
+            strips.classes,
+        )
+    if present(tile.per_row):
+        copy_block(per_row, 0, 1, tile.per_row, 0, 1, 1, strips.rows)
+
+
+@inlined
+def _softmax_tile(job: Job, plan: Plan, along: bool, number: int, own: Floats, form: Form) -> None:
+    tile = _open_tile(job, plan, along, number, own + SHEET_COLUMNS * plan.sheet_pitch)
+    masses = masses_in(own if present(job.per_row) else null(own), plan.sheet_pitch)
+    normalise(tile.strips, tile.route, form, masses)
+    _close_tile(job, tile, masses.totals)
 
 
 @parallel
 def _softmax_tiles(task: int, worker: int, job: Job, plan: Plan, logarithm: bool, coldness: float) -> None:
+    own, form = plan.scratch + worker * plan.worker_size, Form(logarithm, coldness, null(plan.scratch), False)
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
-        tile = _open_tile(job, plan, number, plan.scratch + worker * plan.worker_size)
-        strip, scores, out, step = tile.strip, doubled(tile.scores), doubled(tile.out), tile.strip_rows
-        peak = factor = splat(scores, 0.0)
-        # Three strips are in hand at once, each at another stage, so that none waits for its own last step.
-        for i in range(-1, ceil_div(tile.rows, step) + 1):
-            r, next_peak = i * step, peak
-            if r + step < tile.rows:
-                next_peak = strips.find_peak(strip, scores + (r + step) * tile.gap)
-            if i > 0 and not logarithm:
-                strips.rescale(strip, out + (r - step) * tile.out_gap, factor)
-            if 0 <= r < tile.rows:
-                source, target = scores + r * tile.gap, out + r * tile.out_gap
-                if logarithm:
-                    total = strips.log_softmax(strip, source, peak, coldness, target)
-                    if present(tile.per_row):
-                        store(tile.per_row + r, total, minimum(step, tile.rows - r))
-                else:
-                    factor = strips.store_terms(strip, source, peak, coldness, target)
-            peak = next_peak
-        _close_tile(job, plan, tile)
+        if plan.along:  # with a constant, each direction gets its own code, which is a fifth faster
+            _softmax_tile(job, plan, True, number, own, form)
+        else:
+            _softmax_tile(job, plan, False, number, own, form)
 
 
 @entry
 def run_softmax(team: int, job: Job, logarithm: bool, coldness: float) -> None:
     """out = softmax(scores * coldness); or its logarithm, with per_row = logsumexp(scores)."""
-    plan = _plan(team, job, 1)
+    plan = _plan(team, job, 1, True)
     _softmax_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, logarithm, coldness)
     release(plan.scratch)
+
+
+@inlined
+def _cross_entropy_tile(
+    job: Job, plan: Plan, along: bool, number: int, own: Floats, targets: Targets, scale: float
+) -> None:
+    sheet, buffer = sheet_in(own, plan.sheet_pitch), own + SHEET_COLUMNS * plan.sheet_pitch
+    tile, every_row = _open_tile(job, plan, along, number, buffer), Order(as_indices(0), job.rows, False)
+    first, count, gap = tile.first, tile.strips.rows, round_up(job.classes, lanes(own)) if along else 1
+    soft = buffer + plan.buffer_size if present(targets.soft.data) else null(own)
+    gather_targets(targets, every_row, first, count, sheet.labels, sheet.weights)
+    if present(soft) and along:
+        pack_rows(targets.soft, every_row, first, count, null(own), soft, gap)
+    elif present(soft):
+        gather_soft_targets(targets, every_row, first, count, soft + plan.buffer_size, soft, plan.tile_rows)
+    cross_entropy(
+        tile.strips, tile.route, Wanted(Matrix(soft, gap, 0), targets.smoothing, scale, False), sheet
+    )
+    _close_tile(job, tile, sheet.losses)
 
 
 @parallel
 def _cross_entropy_tiles(
     task: int, worker: int, job: Job, plan: Plan, targets: Targets, scale: float
 ) -> None:
-    buffer, every_row = plan.scratch + worker * plan.worker_size, Order(as_indices(0), job.rows, False)
-    weights = buffer + (plan.worker_size - 2 * round_up(plan.tile_rows, 32))
-    labels = as_labels(weights + round_up(plan.tile_rows, 32))
+    own = plan.scratch + worker * plan.worker_size
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
-        tile = _open_tile(job, plan, number, buffer)
-        gather_targets(targets, every_row, tile.first, tile.rows, labels, doubled(weights))
-        soft_tile = buffer + plan.tile_size
-        if present(targets.soft.data) and not plan.along:
-            spare = soft_tile + plan.tile_size
-            gather_soft_targets(targets, every_row, tile.first, tile.rows, spare, soft_tile, plan.tile_rows)
-        for i in range(ceil_div(tile.rows, tile.strip_rows)):
-            r, soft = i * tile.strip_rows, null(buffer)
-            scores, out = doubled(tile.scores + r * tile.gap), doubled(tile.out + r * tile.out_gap)
-            if plan.along:
-                label, weight = splat(lane_numbers(scores), labels[r]), splat(scores, weights[r])
-                if present(targets.soft.data):
-                    pack_rows(targets.soft, every_row, tile.first + r, 1, soft, buffer, 0)
-                    soft = buffer
-            else:
-                label, weight = load_beside(scores, labels + r), load(doubled(weights + r))
-                if present(targets.soft.data):
-                    soft = soft_tile + r
-            wanted = StripTargets(label, doubled(soft), weight, targets.smoothing)
-            loss = strips.cross_entropy(tile.strip, scores, wanted, scale, splat(scores, 0.0), out)
-            if present(tile.per_row):
-                store(tile.per_row + r, loss, minimum(tile.strip_rows, tile.rows - r))
-        _close_tile(job, plan, tile)
+        if plan.along:
+            _cross_entropy_tile(job, plan, True, number, own, targets, scale)
+        else:
+            _cross_entropy_tile(job, plan, False, number, own, targets, scale)
 
 
 @entry
 def run_cross_entropy(team: int, job: Job, targets: Targets, scale: float) -> None:
     """per_row = each row's weighted loss; out = scale times its gradient. There is one plane."""
-    plan = _plan(team, job, 3 if present(targets.soft.data) else 1)
+    soft = present(targets.soft.data)
+    plan = _plan(team, job, 3 if soft else 1, not (soft or targets.smoothing))
     _cross_entropy_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, targets, scale)
     release(plan.scratch)

@@ -5,12 +5,24 @@ from typing import NamedTuple
 
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Labels, serial
-from fastsoftmax.kernels.machine.vectors import lanes, null, present, round_up
+from fastsoftmax.kernels.machine.vectors import (
+    ceil_div,
+    first_lanes,
+    lane_numbers,
+    lanes,
+    load_beside,
+    null,
+    present,
+    round_up,
+    splat,
+    store,
+    where,
+)
 from fastsoftmax.kernels.packing import NO_SOURCE, Order, Source, copy_block, pack_rows, row_number, source_of
 
 
 class Targets(NamedTuple):
-    """One entry for each row of the data. Labels are only ever compared, never used as addresses."""
+    """One entry for each row of the data. No label, however wrong, can lead a kernel out of bounds."""
 
     labels: Labels = None  # for soft targets, null or each row's likeliest class
     soft: Source = NO_SOURCE
@@ -35,12 +47,17 @@ def gather_targets(
     targets: Targets, order: Order, first: int, count: int, labels: Labels, weights: Floats
 ) -> None:
     """Copy rows' labels and weights. Rows of weight 0 fill up the last vector."""
-    for r in range(count):
-        row = row_number(order, first + r)
-        labels[r] = targets.labels[row] if present(targets.labels) else -1
-        weights[r] = targets.weights[row] / targets.weight_unit if present(targets.weights) else 1.0
-    for r in range(count, round_up(count, lanes(weights))):
-        labels[r], weights[r] = -1, 0.0
+    width, numbers = lanes(weights), lane_numbers(weights)
+    for v in range(ceil_div(count, width)):
+        store(labels + v * width, splat(numbers, -1))
+        store(weights + v * width, where(first_lanes(weights, count - v * width), splat(weights, 1.0), 0.0))
+    whole = 0 if present(order.rows) or not present(targets.labels) else count // width
+    for v in range(whole):
+        store(labels + v * width, load_beside(weights, targets.labels + first + v * width))
+    for r in range(whole * width, count if present(targets.labels) else 0):
+        labels[r] = targets.labels[row_number(order, first + r)]
+    for r in range(count if present(targets.weights) else 0):
+        weights[r] = targets.weights[row_number(order, first + r)] / targets.weight_unit
 
 
 @serial

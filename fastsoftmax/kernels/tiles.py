@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels import strips
 from fastsoftmax.kernels.dense import Ahead, Part, dense_gradient, dense_scores
 from fastsoftmax.kernels.layout import Layout
-from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Labels, inlined, serial
-from fastsoftmax.kernels.machine.elementary import negligible
+from fastsoftmax.kernels.losses import SHEET_COLUMNS, Wanted, best_class, cross_entropy, sheet_in
+from fastsoftmax.kernels.machine.compiler import Doubles, Floats, inlined, serial
 from fastsoftmax.kernels.machine.products import gradient_vectors
 from fastsoftmax.kernels.machine.vectors import (
-    as_labels,
     ceil_div,
     itemsize,
     lane_sum,
@@ -29,7 +27,7 @@ from fastsoftmax.kernels.machine.vectors import (
 from fastsoftmax.kernels.packing import copy_block, pack_rows
 from fastsoftmax.kernels.rows import Rows
 from fastsoftmax.kernels.sparse import count_owners, sparse_gradient, sparse_scores
-from fastsoftmax.kernels.strips import StripTargets, across_rows
+from fastsoftmax.kernels.strips import Matrix, across_rows, in_place
 from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_targets
 
 # A tile of X, and its scores, should each take no more than this of the second-level cache.
@@ -59,8 +57,7 @@ class Tile(NamedTuple):
     by_class: Floats
     by_row: Floats
     soft: Floats
-    weights: Floats
-    labels: Labels
+    sheet: Floats
 
 
 class Scales(NamedTuple):
@@ -80,19 +77,18 @@ def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
     row_pitch = round_up(layout.classes, lanes(like))
     by_class, by_row = layout.classes * class_pitch, count * row_pitch
     kept = by_row if layout.sparse else count * layout.pitch + by_class
-    work = 2 * count + (by_class if layout.sparse else 0) + (by_class + by_row if soft else 0)
+    work = SHEET_COLUMNS * count + (by_class if layout.sparse else 0) + (by_class + by_row if soft else 0)
     return Tiling(count, class_pitch, row_pitch, kept, work)
 
 
 @inlined
 def tile_at(layout: Layout, tiling: Tiling, first: int, end: int, kept: Floats, work: Floats) -> Tile:
     count = minimum(tiling.rows, end - first)
-    labels = as_labels(work + tiling.rows)
-    rest = work + 2 * tiling.rows
+    rest = work + SHEET_COLUMNS * tiling.rows
     by_class = layout.classes * tiling.class_pitch
     if layout.sparse:
-        return Tile(first, count, null(kept), rest, kept, rest + by_class, work, labels)
-    return Tile(first, count, kept, kept + tiling.rows * layout.pitch, null(kept), rest, work, labels)
+        return Tile(first, count, null(kept), rest, kept, rest + by_class, work)
+    return Tile(first, count, kept, kept + tiling.rows * layout.pitch, null(kept), rest, work)
 
 
 @serial
@@ -122,20 +118,21 @@ def judge_tile(
 ) -> None:
     """Tally the weighted loss and errors. If `backward`, turn the scores into residuals times `scale`."""
     like, classes, pitch = tile.by_class, rows.layout.classes, tiling.class_pitch
-    strip, soft = across_rows(classes, pitch, 0, 0), present(targets.soft.data)
-    gather_targets(targets, rows.order, tile.first, tile.rows, tile.labels, tile.weights)
-    if soft:
-        gather_soft_targets(
-            targets, rows.order, tile.first, tile.rows, tile.soft + classes * pitch, tile.soft, pitch
-        )
+    strips, sheet = across_rows(like, tile.rows, classes, pitch), sheet_in(tile.sheet, tiling.rows)
+    soft = tile.soft if present(targets.soft.data) else null(like)
+    gather_targets(targets, rows.order, tile.first, tile.rows, sheet.labels, sheet.weights)
+    if present(soft):
+        gather_soft_targets(targets, rows.order, tile.first, tile.rows, soft + classes * pitch, soft, pitch)
     loss, errors = widen(splat(like, 0.0)), widen(splat(like, 0.0))
     for v in range(ceil_div(tile.rows, lanes(like))):
         r = v * lanes(like)
-        scores, label, weight = like + r, load_beside(like, tile.labels + r), load(tile.weights + r)
-        errors += widen(where(strips.best_class(strip, scores) == label, 0.0, weight))
-        wanted = StripTargets(label, tile.soft + r if soft else null(like), weight, targets.smoothing)
-        residuals = scores if backward else null(like)
-        loss += widen(strips.cross_entropy(strip, scores, wanted, scale, negligible(like), residuals))
+        right = best_class(strips, like + r) == load_beside(like, sheet.labels + r)
+        errors += widen(where(right, 0.0, load(sheet.weights + r)))
+    cross_entropy(
+        strips, in_place(like, backward), Wanted(Matrix(soft, 1, 0), targets.smoothing, scale, True), sheet
+    )
+    for v in range(ceil_div(tile.rows, lanes(like))):
+        loss += widen(load(sheet.losses + v * lanes(like)))
     tally[LOSS] += lane_sum(loss)
     tally[ERRORS] += lane_sum(errors)
     if backward and rows.layout.sparse:

@@ -11,6 +11,7 @@ from reference import assert_all_close, assert_close, normal
 from scipy import sparse
 
 import fastsoftmax as fs
+from fastsoftmax.kernels.rowwise import STREAMED_BYTES
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect"),
@@ -47,6 +48,24 @@ def test_row_kernels_stay_inside(fenced, dtype, axis):
         assert_close(fs.softmax(z, axis, out=out), ref.softmax(z, axis), dtype)
         assert_close(fs.log_softmax(z, axis, out=out), ref.log_softmax(z, axis), dtype)
         assert_close(fs.logsumexp(z, axis), ref.logsumexp(z, axis), dtype)
+
+
+@pytest.mark.parametrize("classes", [64, 67, 1000, 70_001])
+def test_streamed_results_are_whole_and_stay_inside(fenced, dtype, classes):
+    rows = STREAMED_BYTES // (classes * np.dtype(dtype).itemsize) + 3
+    z, y = normal((rows, classes), dtype, scale=3), ref.targets("hard", rows, classes)
+    for kernel, *labels in [(fs.softmax,), (fs.log_softmax,), (fs.cross_entropy_gradient, y)]:
+        expected = z.copy()
+        kernel(expected, *labels, out=expected)  # in place, nothing is streamed
+        np.testing.assert_array_equal(kernel(fenced(z), *labels, out=fenced(z)), expected)
+        frame = np.full(z.size + 32, 7, dtype)
+        for start in (1, 6, 15):
+            frame[:start], frame[start + z.size :] = 7, 7
+            kernel(z, *labels, out=frame[start : start + z.size].reshape(z.shape))
+            np.testing.assert_array_equal(
+                frame, np.pad(expected.ravel(), (start, 32 - start), constant_values=7)
+            )
+    assert_close(fs.softmax(z), ref.softmax(z), dtype)
 
 
 @pytest.mark.parametrize("kind", ["hard", "soft"])

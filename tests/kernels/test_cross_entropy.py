@@ -14,7 +14,7 @@ import fastsoftmax as fs
 
 each_float = pytest.mark.parametrize("dtype", ref.FLOATS)
 each_target = pytest.mark.parametrize("kind", ["hard", "one-hot", "soft"])
-each_width = pytest.mark.parametrize("classes", [3, 10, 37])
+each_width = pytest.mark.parametrize("classes", [3, 10, 37, 70])
 
 
 def both(z, y, **options):

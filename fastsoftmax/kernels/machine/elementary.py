@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from fastsoftmax.kernels.machine.values import primitive
-from fastsoftmax.kernels.machine.vectors import fma, maximum, minimum, splat, where
+from fastsoftmax.kernels.machine.vectors import fma, held, maximum, minimum, splat, where
 
 
 class _Format(NamedTuple):
@@ -41,10 +41,10 @@ _HEADROOM = 88
 UNIT = 2.0**_HEADROOM
 
 
-def _polynomial(coefficients: Sequence[float], x: Any) -> Any:
+def _polynomial(coefficients: Sequence[Any], x: Any) -> Any:
     """Horner's rule in x², on pairs of terms, which halves the chain of dependent steps."""
     pairs = [
-        fma(x, pair[1], pair[0]) if len(pair) == 2 else splat(x, pair[0])
+        fma(x, pair[1], pair[0]) if len(pair) == 2 else pair[0]
         for pair in (coefficients[i : i + 2] for i in range(0, len(coefficients), 2))
     ]
     square, result = x * x, pairs[-1]
@@ -82,13 +82,13 @@ def scaled_exp(x: Any, correction: Any) -> Any:
     """UNIT * exp(x + correction) for x <= 0 and a tiny correction. It is 0 at -inf, and keeps NaN."""
     form = _FORMATS[x.dtype]
     # Adding this rounds to an integer n, and leaves the exponent field of UNIT * 2**n in the low bits.
-    rounder = 1.5 * 2**form.mantissa_bits + form.exponent_bias + _HEADROOM
-    shifted = fma(x, 1 / math.log(2), rounder)
+    rounder = held(x, 1.5 * 2**form.mantissa_bits + form.exponent_bias + _HEADROOM)
+    shifted = fma(x, held(x, 1 / math.log(2)), rounder)
     n = shifted - rounder
-    r = fma(n, -form.ln2[0], x) + fma(n, -form.ln2[1], correction)
+    r = fma(n, held(x, -form.ln2[0]), x) + fma(n, held(x, -form.ln2[1]), correction)
     power = (shifted.view(form.integer) << form.mantissa_bits).view(x.dtype)
-    past_one = fma(r * r, _polynomial(form.exp_series, r), r)
-    return where(x < form.underflow, 0.0, fma(past_one, power, power))
+    past_one = fma(r * r, _polynomial([held(x, each) for each in form.exp_series], r), r)
+    return where(x < held(x, form.underflow), 0.0, fma(past_one, power, power))
 
 
 @primitive

@@ -12,12 +12,12 @@ from numba import types
 from numba.core import cgutils
 
 from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.shuffles import merged
 from fastsoftmax.kernels.machine.values import Value, VectorType, primitive
 from fastsoftmax.kernels.machine.vectors import (
     each_case,
     fma,
     fold,
-    interleave,
     lanes,
     load,
     load_as,
@@ -84,16 +84,6 @@ def _walk_scalars(start: Value, pitch: Any, step: Value) -> Value:
     return splat(start, load_as(start + step * pitch, start.dtype))
 
 
-def _four_lane_sums(a: Value, b: Value, c: Value, d: Value) -> Value:
-    """A vector of four: each argument's sum over its lanes, added in the same order for all."""
-
-    def merge(first: Value, second: Value, run: int) -> Value:
-        even, odd = interleave(first, second, run)
-        return even + odd
-
-    return fold(merge(merge(a, b, 1), merge(c, d, 1), 2), Value.__add__, 4)
-
-
 @primitive
 def add_scores(
     x: Any, rows: Any, x_pitch: Any, weights: Any, classes: Any, weight_pitch: Any, vectors: Any,
@@ -107,7 +97,8 @@ def add_scores(
         ]
         by_row = [functools.partial(_walk, x + x_pitch * r, lanes(x)) for r in range(row_count)]
         for c, sums in enumerate(_outer_sums(vectors, by_class, by_row, splat(x, 0), ahead, stride)):  # type: ignore[arg-type]
-            total = _four_lane_sums(*(sums * SCORE_ROWS)[:SCORE_ROWS]).shuffle(range(row_count))
+            total = merged((sums * SCORE_ROWS)[:SCORE_ROWS], Value.__add__)
+            total = fold(total, Value.__add__, SCORE_ROWS).shuffle(range(row_count))
             target = scores + score_pitch * c
             store(target, fma(total, scale, load_as(target, VectorType(x.dtype, row_count))))
 

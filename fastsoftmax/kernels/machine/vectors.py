@@ -1,6 +1,6 @@
 """Vector and pointer primitives. A vector is as wide as the CPU's registers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -49,6 +49,13 @@ def itemsize(like: Any) -> Any:
 def splat(like: Any, number: Any) -> Any:
     """A vector with one number in every lane."""
     return like.constant(number, vector_type(like))
+
+
+@primitive
+def held(like: Any, number: Any) -> Any:
+    """`splat` for a constant in a hot loop. LLVM would otherwise load it anew on every turn."""
+    vector = splat(like, number)
+    return vector.call(f"llvm.arithmetic.fence.{vector.suffix}", vector.type, vector)
 
 
 @primitive
@@ -146,6 +153,27 @@ def store(pointer: Any, vector: Any, count: Any = None) -> None:
 
 
 @primitive
+def misalignment(pointer: Any) -> Any:
+    """Elements since the last address that is a whole number of vectors."""
+    return (address(pointer) / itemsize(pointer)) & (vector_type(pointer).lanes - 1)
+
+
+@primitive
+def stream(pointer: Any, vector: Any) -> None:
+    """Store past the cache, which saves reading the old contents. The pointer must have no misalignment."""
+    builder = pointer.builder
+    place = builder.bitcast(pointer.ir, vector.ir.type.as_pointer())
+    instruction = builder.store(vector.ir, place, vector.lanes * vector.dtype.bitwidth // 8)
+    instruction.set_metadata("nontemporal", builder.module.add_metadata([INT32(1)]))
+
+
+@primitive
+def end_streaming(like: Any) -> None:
+    """Make streamed stores visible to other threads."""
+    like.builder.fence("seq_cst")
+
+
+@primitive
 def load_beside(like: Any, pointer: Any) -> Any:
     """Load one element, of any dtype, for each lane of the vectors that go with `like`."""
     return load_as(pointer, VectorType(pointer.dtype, vector_type(like).lanes))
@@ -238,64 +266,11 @@ def any_lane(mask: Any) -> Any:
     return mask.like(mask.builder.icmp_unsigned("!=", bits, bits.type(0)), types.boolean)
 
 
-def interleave(a: Value, b: Value, run: int) -> tuple[Value, Value]:
-    """Swap a's odd runs of `run` lanes with b's even runs: one step of a transposition."""
-    count = a.lanes
-    even = [count + (lane ^ run) if lane & run else lane for lane in range(count)]
-    odd = [count + lane if lane & run else lane ^ run for lane in range(count)]
-    return a.shuffle(even, b), a.shuffle(odd, b)
-
-
-def _transposed(vectors: Sequence[Value]) -> list[Value]:
-    result, run = list(vectors), 1
-    while run < len(result):
-        for i in range(len(result)):
-            if not i & run:
-                result[i], result[i | run] = interleave(result[i], result[i | run], run)
-        run *= 2
-    return result
-
-
-@primitive
-def transpose(
-    source: Any, source_pitch: Any, target: Any, target_pitch: Any, rows: Any, columns: Any
-) -> None:
-    """Copy a block of at most lanes × lanes elements, its rows becoming columns."""
-    builder, count = source.builder, vector_type(source).lanes
-    starts = [source + minimum(rows - 1, i) * source_pitch for i in range(count)]
-    held = [cgutils.alloca_once(builder, llvm_type(vector_type(source))) for _ in starts]
-
-    def read(get: Callable[[Value], Value]) -> None:
-        for start, slot in zip(starts, held, strict=True):
-            builder.store(get(start).ir, slot)
-
-    def write(put: Callable[[Value, Value], object]) -> None:
-        done = builder.append_basic_block()
-        for j, vector in enumerate(vectors):
-            put(target + target_pitch * j, vector)
-            following = builder.append_basic_block()
-            builder.cbranch((columns > j + 1).ir, following, done)
-            builder.position_at_end(following)
-        builder.branch(done)
-        builder.position_at_end(done)
-
-    zero = splat(source, 0)
-    choose(columns >= count, lambda: read(load), lambda: read(lambda at: _masked(at, "load", columns, zero)))
-    vectors = _transposed([zero.like(builder.load(slot)) for slot in held])
-    choose(rows >= count, lambda: write(store), lambda: write(lambda at, v: _masked(at, "store", rows, v)))
-
-
 @primitive
 def prefetch(pointer: Any) -> None:
     """Start fetching a cache line into the second level. Any address is harmless."""
     hints = [pointer.constant(hint, types.int32) for hint in (0, 2, 1)]
     pointer.call("llvm.prefetch.p0", None, pointer.view(types.uint8), *hints)
-
-
-@primitive
-def prefetch_vector(pointer: Any) -> None:
-    for lane in range(0, vector_type(pointer).lanes, 8 * LINE_BYTES // pointer.dtype.bitwidth):
-        prefetch(pointer + lane)
 
 
 @primitive
@@ -354,11 +329,23 @@ def allocate(like: Any, count: Any) -> Any:
     return (block + gap).view(like.dtype)
 
 
+def _stack_room(like: Value, count: int) -> Value:
+    with like.builder.goto_entry_block():
+        room = like.builder.alloca(llvm_type(like.dtype), count)
+    room.align = policy.VECTOR_BYTES
+    return like.like(room)
+
+
 @primitive
 def on_stack(like: Any) -> Any:
     """Room for STACK_LENGTH elements of like's dtype, until the calling function returns."""
-    with like.builder.goto_entry_block():
-        return like.like(like.builder.alloca(llvm_type(like.dtype), STACK_LENGTH))
+    return _stack_room(like, STACK_LENGTH)
+
+
+@primitive
+def square_on_stack(like: Any) -> Any:
+    """The same, for as many vectors as there are lanes."""
+    return _stack_room(like, vector_type(like).lanes ** 2)
 
 
 @primitive

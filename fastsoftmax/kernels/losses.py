@@ -1,0 +1,207 @@
+"""Cross-entropy on a block of scores: the softmax, with what each row should have predicted taken off."""
+
+import math
+from typing import NamedTuple
+
+from fastsoftmax.kernels.machine.compiler import Floats, Labels, Vector, inlined
+from fastsoftmax.kernels.machine.vectors import (
+    as_labels,
+    ceil_div,
+    lane_max,
+    lane_numbers,
+    lane_sum,
+    lanes,
+    load,
+    load_beside,
+    maximum,
+    minimum,
+    present,
+    rarely,
+    round_up,
+    splat,
+    store,
+    where,
+)
+from fastsoftmax.kernels.strips import (
+    SUM_BLOCK,
+    Form,
+    Masses,
+    Matrix,
+    Route,
+    Strips,
+    add_block,
+    find_highest,
+    for_strip,
+    masses_in,
+    normalise,
+)
+
+# The arrays of `Sheet`.
+SHEET_COLUMNS = 8
+
+
+class Sheet(NamedTuple):
+    """Numbers for each row of a block. Every array has a vector to spare."""
+
+    labels: Labels
+    weights: Floats
+    gains: Floats  # what the probabilities are multiplied by
+    losses: Floats
+    masses: Masses
+
+
+class Wanted(NamedTuple):
+    soft: Matrix  # target probabilities, laid out as the scores are; or null, to use the labels
+    smoothing: float
+    scale: float
+    flush: bool  # whether negligible probabilities count as 0 in the residuals
+
+
+@inlined
+def sheet_in(room: Floats, pitch: int) -> Sheet:
+    return Sheet(
+        as_labels(room), room + pitch, room + 2 * pitch, room + 3 * pitch, masses_in(room + 4 * pitch, pitch)
+    )
+
+
+@inlined
+def _place(strips: Strips, matrix: Matrix, r: int, c: int) -> Floats:
+    """A row's entry for a class. Even a label out of range stays inside the row."""
+    return (
+        matrix.data
+        + r * matrix.gap
+        + maximum(minimum(c, strips.classes - 1), 0) * (1 if strips.along else strips.step)
+    )
+
+
+@inlined
+def _distance(score: Vector, peak: Vector) -> Vector:
+    """peak - score, where scores of +inf are all at the peak."""
+    return where(score == peak, 0.0, peak - score)
+
+
+@inlined
+def _target(strips: Strips, wanted: Wanted, sheet: Sheet, r: int, i: int) -> Vector:
+    """The i-th vector of smoothed targets of the strip at row r. Lanes past the last class get 0."""
+    j, zero = i * strips.step, splat(sheet.weights, 0.0)
+    numbers = lane_numbers(zero)
+    classes = numbers + j if strips.along else splat(numbers, i)
+    if present(wanted.soft.data):
+        target = load(wanted.soft.data + r * wanted.soft.gap + j, strips.end - j)
+    else:
+        label = splat(numbers, sheet.labels[r]) if strips.along else load_beside(zero, sheet.labels + r)
+        target = where(classes == label, 1.0, zero)
+    return where(
+        classes < strips.classes, target * (1 - wanted.smoothing) + wanted.smoothing / strips.classes, 0.0
+    )
+
+
+@inlined
+def _weigh_targets(strips: Strips, scores: Matrix, wanted: Wanted, sheet: Sheet, r: int) -> None:
+    """For a strip's rows, set the losses to Σ t (peak - score) and the gains to Σ t."""
+    row, zero = scores.data + r * scores.gap, splat(sheet.gains, 0.0)
+    peak = find_highest(strips, row)
+    peak = splat(peak, lane_max(peak)) if strips.along else peak
+    peak = where(peak == -math.inf, 0.0, peak)
+    distance, lost, total, total_lost = zero, zero, zero, zero
+    for block in range(ceil_div(strips.vectors, SUM_BLOCK)):
+        part, total_part = zero, zero
+        for i in range(block * SUM_BLOCK, minimum(block * SUM_BLOCK + SUM_BLOCK, strips.vectors)):
+            j, target = i * strips.step, _target(strips, wanted, sheet, r, i)
+            part += where(target == 0.0, 0.0, target * _distance(load(row + j, strips.end - j), peak))
+            total_part += target
+        distance, lost = add_block(distance, lost, part)
+        total, total_lost = add_block(total, total_lost, total_part)
+    if strips.along:
+        distance, total = splat(zero, lane_sum(distance)), splat(zero, lane_sum(total))
+    store(sheet.losses + r, distance)
+    # Soft targets sum to 1 only roughly. Using their real sum keeps the gradient that of the loss.
+    store(sheet.gains + r, total if present(wanted.soft.data) else zero + 1.0)
+
+
+@inlined
+def _subtract_targets(strips: Strips, out: Matrix, wanted: Wanted, sheet: Sheet, r: int) -> None:
+    """Turn a strip of probabilities, times Σ t, into weighted residuals."""
+    row, total, weight = (
+        out.data + r * out.gap,
+        for_strip(strips, sheet.gains + r),
+        for_strip(strips, sheet.weights + r),
+    )
+    shortfall = for_strip(strips, sheet.masses.shortfalls + r) * total
+    for i in range(strips.vectors):
+        j = i * strips.step
+        share, target = load(row + j, strips.end - j), _target(strips, wanted, sheet, r, i)
+        residual = where(share > total * 0.5, (total - target) - shortfall, share - target)
+        store(row + j, where(weight == 0.0, 0.0, residual * (weight * wanted.scale)), strips.end - j)
+
+
+@inlined
+def _subtract_label(strips: Strips, out: Matrix, sheet: Sheet, r: int) -> None:
+    """Turn a row of weighted probabilities into residuals. The row's loss is as yet its label's score."""
+    gain, shortfall, entry = (
+        sheet.gains[r],
+        sheet.masses.shortfalls[r],
+        _place(strips, out, r, sheet.labels[r]),
+    )
+    entry[0] = where(sheet.losses[r] == sheet.masses.peaks[r], -shortfall * gain, entry[0] - gain)
+    if rarely(shortfall != shortfall) and sheet.weights[r] == 0:
+        for c in range(strips.classes):
+            _place(strips, out, r, c)[0] = 0.0
+
+
+@inlined
+def read_label_scores(strips: Strips, scores: Matrix, sheet: Sheet) -> None:
+    """Put the score of each row's label among the losses, as `cross_entropy` expects."""
+    store(
+        sheet.losses + (round_up(strips.rows, lanes(sheet.losses)) - lanes(sheet.losses)),
+        splat(sheet.losses, 0.0),
+    )
+    for r in range(strips.rows):
+        sheet.losses[r] = _place(strips, scores, r, sheet.labels[r])[0]
+
+
+@inlined
+def cross_entropy(strips: Strips, route: Route, wanted: Wanted, sheet: Sheet) -> None:
+    """From the sheet's labels and weights, fill its losses with weight * -Σ t log p.
+
+    Unless route.out is null, write scale * weight * (p - t) there. Plain labels cost one entry for each row.
+    """
+    plain, width = not (present(wanted.soft.data) or wanted.smoothing), lanes(sheet.gains)
+    count, vectors = ceil_div(strips.rows, strips.strip_rows), ceil_div(strips.rows, width)
+    if plain:
+        read_label_scores(strips, route.scores, sheet)
+        for v in range(vectors):
+            store(sheet.gains + v * width, load(sheet.weights + v * width) * wanted.scale)
+    else:
+        for s in range(count):
+            _weigh_targets(strips, route.scores, wanted, sheet, s * strips.strip_rows)
+    normalise(strips, route, Form(False, 1.0, sheet.gains, wanted.flush), sheet.masses)
+    if present(route.out.data):
+        if plain:
+            for r in range(strips.rows):
+                _subtract_label(strips, route.out, sheet, r)
+        else:
+            for s in range(count):
+                _subtract_targets(strips, route.out, wanted, sheet, s * strips.strip_rows)
+    for v in range(vectors):
+        r = v * width
+        weight, so_far, log_total = (
+            load(sheet.weights + r),
+            load(sheet.losses + r),
+            load(sheet.masses.logs + r),
+        )
+        if plain:
+            loss = _distance(so_far, load(sheet.masses.peaks + r)) + log_total
+        else:
+            loss = so_far + load(sheet.gains + r) * log_total
+        store(sheet.losses + r, where(weight == 0.0, 0.0, loss * weight))
+
+
+@inlined
+def best_class(strips: Strips, scores: Floats) -> Vector:
+    """Each row's first class with the highest score, for a strip across rows."""
+    peak, best = load(scores), splat(lane_numbers(scores), 0)
+    for i in range(1, strips.vectors):
+        score = load(scores + i * strips.step)
+        peak, best = maximum(score, peak), where(score > peak, i, best)
+    return best
