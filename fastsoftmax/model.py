@@ -12,9 +12,9 @@ from fastsoftmax.data.dataset import dataset_of
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.matrices import column_names, is_sparse, open_rows
 from fastsoftmax.data.sources import Source
-from fastsoftmax.kernels import checks, log_softmax, predictions, softmax
+from fastsoftmax.kernels import checks, predictions
 from fastsoftmax.kernels.blocks import Block
-from fastsoftmax.kernels.few_rows import few_scores
+from fastsoftmax.kernels.few_rows import are_few, few_predictions, few_scores
 from fastsoftmax.kernels.layout import Array, Layout, lay_out
 from fastsoftmax.storage import PathLike
 
@@ -34,6 +34,11 @@ class Record(NamedTuple):
 class Evaluation(NamedTuple):
     loss: float
     error: float
+
+
+def _packed(X: Any, weights: Array, bias: Array, dtype: np.dtype[Any]) -> tuple[Layout, Array]:
+    layout = lay_out(X.shape[1], len(bias), is_sparse(X), dtype.itemsize)
+    return layout, layout.pack(weights, bias, dtype)
 
 
 @dataclass(eq=False, repr=False)
@@ -70,30 +75,24 @@ class Model:
         """Weights and bias, which users may have replaced, and the precision to use on X."""
         weights, bias = checks.numbers("weights", self.weights), np.asarray(self.bias)
         classes = max(len(self.classes), 1)
-        checks.shaped("weights", weights, (X.shape[1], classes), "(features, classes)")
-        checks.shaped("bias", bias, (classes,), "one entry for each class")
+        if weights.shape != (X.shape[1], classes) or bias.shape != (classes,):
+            checks.shaped("weights", weights, (X.shape[1], classes), "(features, classes)")
+            checks.shaped("bias", bias, (classes,), "one entry for each class")
         return weights, bias, checks.common_dtype(X.dtype, weights.dtype)
-
-    def _packed(self, X: Any) -> tuple[Layout, Array]:
-        weights, bias, dtype = self._checked(X)
-        layout = lay_out(X.shape[1], len(bias), is_sparse(X), dtype.itemsize)
-        return layout, layout.pack(weights, bias, dtype)
 
     def _predict_rows(self, form: int | None, X: Any, first_row: int) -> Array:
         weights, bias, dtype = self._checked(X)
-        result = few_scores(X, weights, bias) if weights.dtype == dtype else None
-        if result is None:
-            layout, parameters = self._packed(X)
+        scores = few_scores(X, weights, bias, dtype) if are_few(X, X.shape[0], len(bias)) else None
+        if scores is None:
+            layout, parameters = _packed(X, weights, bias, dtype)
             result = Block(X, layout, origin=first_row).predict(parameters, form)
-        elif form is None:
-            result = result.argmax(axis=1)
-        elif form != predictions.SCORES:
-            (softmax if form == predictions.PROBABILITIES else log_softmax)(result, out=result)
+        else:
+            result = few_predictions(scores, form)
         return np.asarray(self.classes)[result] if form is None else result
 
     def _predict(self, X: Any, form: int | None) -> Any:
         X = self._check_columns(X)
-        if not isinstance(X, Source):
+        if type(X) is np.ndarray or not isinstance(X, Source):  # asking an abstract class is slow
             return self._predict_rows(form, X, 0)
         weights, bias, dtype = self._checked(X)
         frozen = Model(weights.copy(), bias.copy(), np.array(self.classes))  # the result may be lazy
@@ -122,7 +121,7 @@ class Model:
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
         _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight)
-        layout, parameters = self._packed(X)
+        layout, parameters = _packed(X, *self._checked(X))
         return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
 
     def save(self, path: PathLike) -> None:

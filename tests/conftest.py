@@ -1,10 +1,12 @@
-"""Hypothesis settings and the folders of reference data."""
+"""Hypothesis settings, the two routes for a product, and the folders of reference data."""
 
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from fastsoftmax.kernels import few_rows
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -13,6 +15,15 @@ settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="module", params=["few rows go direct", "every row is tiled"])
+def each_route(request):
+    """Small tests would otherwise never reach the tiled pass."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "every row is tiled":
+            patch.setattr(few_rows, "MOST_ROWS", 0)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from reference import assert_close, learnable
 
 import fastsoftmax as fs
 
+pytestmark = pytest.mark.usefixtures("each_route")
 each_float = pytest.mark.parametrize("dtype", ref.FLOATS)
 main_matrices = pytest.mark.parametrize("matrix", ref.MAIN_MATRICES)
 each_method = pytest.mark.parametrize(

@@ -112,22 +112,26 @@ class Block:
         )
         return float(tally[LOSS]) / len(numbers)
 
+    def _predict_span(
+        self, parameters: Array, first: int, end: int, form: int | None, result: Array
+    ) -> float:
+        job = Request(
+            first, end, parameters, form or 0, *((None, result) if form is None else (result, None))
+        )
+        return run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
+
     def predict(self, parameters: Array, form: int | None) -> Array:
         """(rows, classes) numbers in one of the forms of `predictions`, or for None each row's best class."""
-        shape, flaws = (self.count, self.layout.classes), 0.0
+        shape = self.count, self.layout.classes
         result = np.empty(self.count, np.int32) if form is None else np.empty(shape, parameters.dtype)
         for first, end in self.spans(self.count, _SPAN_ROWS):
-            outputs = (None, result[first:]) if form is None else (result[first:], None)
-            job = Request(first, end, parameters, form or 0, *outputs)
-            flaws += run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
-        self._check_scores(flaws)
+            self._check_scores(self._predict_span(parameters, first, end, form, result[first:]))
         return result
 
     def probabilities(self, parameters: Array, first: int, end: int) -> Array:
         """`predict` for a range of positions whose rows are known to be finite."""
         out = np.empty((end - first, self.layout.classes), parameters.dtype)
-        job = Request(first, end, parameters, PROBABILITIES, out, None)
-        run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
+        self._predict_span(parameters, first, end, PROBABILITIES, out)
         return out
 
     def descend(self, parameters: Array, batches: Batches, rule: Rule, positions: Array | None) -> Sums:

@@ -19,6 +19,7 @@ from fastsoftmax.kernels.targets import Targets, targets_of
 TARGET_SUM_TOLERANCE = 1e-2
 MOST_CLASSES = 2**31 - 64
 _SCAN_ELEMENTS = 1 << 20
+_REAL_TYPES = float, int, np.integer, np.floating
 
 
 def is_sparse(X: object) -> bool:
@@ -75,7 +76,7 @@ def shaped(name: str, array: Array, shape: tuple[int, ...], meaning: str) -> Arr
 
 def in_range(name: str, value: float, low: float, high: float = math.inf, *, ends: str = "[)") -> float:
     """The value as a float. `ends` gives the interval's brackets."""
-    if not isinstance(value, int | float | np.integer | np.floating):
+    if not isinstance(value, _REAL_TYPES):
         raise TypeError(f"{name} must be a number, but is {value!r}.")
     if not (low < value < high or (value == low and ends[0] == "[") or (value == high and ends[1] == "]")):
         raise ValueError(f"{name} must be in {ends[0]}{low:g}, {high:g}{ends[1]}, but is {value}.")
@@ -130,6 +131,13 @@ def writable(
             raise ValueError(f"{name} overlaps {other} in memory. Pass a separate array.")
 
 
+def _extremes(whole: Array) -> tuple[int, int]:
+    """The least and greatest, or zeros if there are none. On a few numbers min and max take far longer."""
+    if len(whole) > 4096:
+        return whole.min(), whole.max()
+    return (whole.item(whole.argmin()), whole.item(whole.argmax())) if len(whole) else (0, 0)
+
+
 def _checked_csr(name: str, X: Any) -> Any:
     """A CSR matrix whose indices are in range. SciPy does not check them, and its conversions trust them."""
     if X.format in ("csr", "csc"):
@@ -145,8 +153,9 @@ def _checked_csr(name: str, X: Any) -> Any:
         X = X.tocoo()
         limits = [("row", X.row, X.shape[0]), ("col", X.col, X.shape[1])]
     for field, indices, width in limits:
-        if len(indices) and (indices.min() < 0 or indices.max() >= width):
-            found = indices.min() if indices.min() < 0 else indices.max()
+        low, high = _extremes(indices)
+        if len(indices) and (low < 0 or high >= width):
+            found = low if low < 0 else high
             raise ValueError(f"{name}.{field} is broken: it has index {found}, outside 0 to {width - 1}.")
     X = X.tocsr()
     data, index_arrays = numbers(name, X.data), (X.indices, X.indptr)
@@ -215,7 +224,8 @@ def soft_targets(y: Array, weights: Array | None) -> Array:
 
 
 def _labels(y: Array, classes: int, owner: str, weights: Array | None) -> Array:
-    if y.dtype.kind == "f" or (y.size and (y.min() < 0 or y.max() >= classes)):
+    low, high = _extremes(y)
+    if y.dtype.kind == "f" or low < 0 or high >= classes:
         bad = ~((y >= 0) & (y < np.int64(classes)) & (y == np.floor(y)))
         for row in _counted(bad, weights):
             hint = " Subtract 1 if labels start at 1." if y[row] == classes else ""

@@ -33,7 +33,7 @@ DEPTH_BYTES = 4096
 
 
 class Ahead(NamedTuple):
-    """Memory to prefetch during a product: where it starts, and the bytes from one prefetch to the next."""
+    """Memory to prefetch during a product: where it starts, and the bytes from one step to the next."""
 
     start: Bytes
     stride: int
@@ -68,10 +68,10 @@ def look_ahead(rows: Rows, position: int, count: int, like: Floats, backward: bo
         steps += (
             count * ceil_div(layout.classes, GRADIENT_CLASSES) * ceil_div(vectors, gradient_vectors(like))
         )
-    stride = ceil_div((last_row - first_row + 1) * source.row_step, 2 * maximum(steps, 1))
-    if stride < 1 or stride > 8 * LINE_BYTES:
+    stride = ceil_div((last_row - first_row + 1) * source.row_step, maximum(steps, 1))
+    if stride < 1 or stride > 16 * LINE_BYTES:
         return Ahead(as_bytes(like), 0)
-    return Ahead(source.data + first_row * source.row_step, minimum(stride, LINE_BYTES))
+    return Ahead(source.data + first_row * source.row_step, minimum(stride, 2 * LINE_BYTES))
 
 
 @serial
@@ -93,12 +93,12 @@ def dense_scores(
             c, r = g * group, 0
             weights, classes = parameters + c * layout.pitch + j, minimum(group, layout.classes - c)
             while r < count:
-                taken = SCORE_ROWS if r + SCORE_ROWS <= count else 1
+                taken = SCORE_ROWS if r + SCORE_ROWS <= count else 2 if r + 2 <= count else 1
                 add_scores(
                     x + r * layout.pitch + j, taken, layout.pitch, weights, classes, layout.pitch, steps,
                     scores + c * pitch + r, pitch, scale, start, stride,
                 )  # fmt: skip
-                start += 2 * stride * steps
+                start += stride * steps
                 r += taken
     return Ahead(start, stride)
 
@@ -117,7 +117,7 @@ def dense_gradient(
                 total += load(residuals + c * pitch + v * width)
             gradient[layout.bias_start + c] += bias_scale * lane_sum(total)
     group, v = _even_size(part.end_class - part.first_class, GRADIENT_CLASSES), part.first_vector
-    residual_stride = ceil_div(group * pitch * itemsize(x), 2 * count)
+    residual_stride = ceil_div(group * pitch * itemsize(x), count)
     while v < part.end_vector:
         taken, c = gradient_vectors(x) if v + gradient_vectors(x) <= part.end_vector else 1, part.first_class
         while c < part.end_class:
@@ -129,6 +129,6 @@ def dense_gradient(
                 x + v * width, count, layout.pitch, taken,
                 gradient + c * layout.pitch + v * width, layout.pitch, start, stride,
             )  # fmt: skip
-            start += 2 * stride * count
+            start += stride * count
             c += group
         v += taken

@@ -1,89 +1,101 @@
-"""Scores for so few rows that packing the weights would take longer than using them where they lie."""
+"""Scores and gradients for so few rows that packing the weights would take longer than using them in place.
+
+This is the textbook's route: all the scores, then their residuals, then one more product.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.machine.compiler import Floats, Indices, entry, inlined
-from fastsoftmax.kernels.machine.vectors import (
-    ceil_div,
-    doubled,
-    fma,
-    lane_sum,
-    lanes,
-    load,
-    minimum,
-    present,
-    splat,
-    store,
-)
+from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.compiler import FLOAT32, FLOAT64
+from fastsoftmax.kernels.machine.pool import team_for
+from fastsoftmax.kernels.multiply import run_product, run_sparse_product
+from fastsoftmax.kernels.predictions import LOG_PROBABILITIES, SCORES
+from fastsoftmax.kernels.rowwise import run_cross_entropy, run_softmax
+from fastsoftmax.kernels.targets import Targets
 
-# Packing costs about as much as this many rows, and setting up a tiled pass as this many multiply-adds.
-FEW_ROWS, FEW_PRODUCTS = 4, 100_000
-GROUP = 12
-
-
-@inlined
-def _add_lines(x: Floats, features: int, weights: Floats, step: int, classes: int, out: Floats) -> None:
-    """For weights with a line for each feature. A group at a time, so that few sums wait on a store."""
-    for group in range(ceil_div(features, GROUP)):
-        j = GROUP * group
-        for v in range(ceil_div(classes, lanes(out))):
-            c, total = v * lanes(out), splat(out, 0.0)
-            for i in range(j, minimum(j + GROUP, features)):
-                total = fma(load(weights + i * step + c, classes - c), x[i], total)
-            store(out + c, load(out + c, classes - c) + total, classes - c)
+# The tiled pass repays its packing from this many rows. Between these counts of classes it does so sooner,
+# because it wastes no lanes on a last, partial vector.
+FEW_ROWS, FEW_RAGGED_ROWS, RAGGED_CLASSES = 512, 128, range(13, 64)
+# With more classes than that and up to this many features it never does, for its own lanes run along those.
+FEW_FEATURES = 128
+# For sparse rows it takes this many stored values, and one and a half more for each feature.
+FEW_STORED = 4096
+# Limits on the rows that are summed in the working precision, and on the scores or a converted X.
+MOST_ROWS, MOST_ELEMENTS = 2048, 1 << 21
+# The work of moving an element that is probably in the cache.
+_ELEMENT_WORK = policy.MEMORY_WORK // 4
+_ONE = {dtype: np.ones(1, dtype) for dtype in (FLOAT32, FLOAT64)}
 
 
-@inlined
-def _dot(x: Floats, line: Floats, size: int) -> float:
-    total = splat(x, 0.0)
-    for v in range(ceil_div(size, lanes(x))):
-        j = v * lanes(x)
-        total = fma(load(x + j, size - j), load(line + j, size - j), total)
-    return lane_sum(total)
+def are_few(X: Any, rows: int, classes: int) -> bool:
+    """Whether this route suits `rows` of checked X."""
+    features = X.shape[1]
+    if not (0 < rows <= MOST_ROWS and features and rows * classes <= MOST_ELEMENTS):
+        return False
+    if type(X) is not np.ndarray:
+        return len(X.data) <= FEW_STORED + 1.5 * features
+    if (
+        rows * features > max(MOST_ELEMENTS, features * classes)
+        or rows * features * classes > policy.CALL_WORK
+    ):
+        return False
+    if classes in RAGGED_CLASSES:
+        return rows <= FEW_RAGGED_ROWS
+    return rows <= FEW_ROWS or (classes > RAGGED_CLASSES.start and features <= FEW_FEATURES)
 
 
-@entry
-def _run_few_rows(
-    rows: int, values: Floats, starts: Indices, columns: Indices, features: int, weights: Floats,
-    feature_step: int, class_step: int, bias: Floats, classes: int, out: Floats,
-) -> bool:  # fmt: skip
-    """out = x weights + bias, for dense rows if `starts` is null. Return whether x is finite."""
-    flaws, by_vectors = 0.0, class_step == 1 and classes > 8
-    for r in range(rows):
-        scores, x = out + r * classes, values + r * features
-        for c in range(classes):
-            scores[c] = bias[c]
-        if present(starts):
-            for stored in range(starts[r], starts[r + 1]):
-                line = weights + columns[stored] * feature_step
-                if by_vectors:
-                    _add_lines(values + stored, 1, line, 0, classes, scores)
-                for c in range(0 if by_vectors else classes):
-                    scores[c] += values[stored] * line[c * class_step]
-        elif feature_step == 1:
-            for c in range(classes):
-                scores[c] += _dot(doubled(x), doubled(weights + c * class_step), features)
-        else:
-            _add_lines(x, features, weights, feature_step, classes, scores)
-        flaws += scores[0] * 0.0
-    return flaws == 0
+def _usable(array: Array, dtype: np.dtype[Any], order: Any = "K") -> Array:
+    """The array in a dtype, with every element aligned."""
+    return array.astype(dtype, order, copy=not array.flags.aligned)
 
 
-def few_scores(X: Any, weights: Array, bias: Array) -> Array | None:
-    """X @ weights + bias, for checked X of the weights' width. None if the tiled pass should do it."""
-    dtype, flags, (rows, features), classes = weights.dtype, weights.flags, X.shape, len(bias)
-    dense = type(X) is np.ndarray
-    stored = X.size if dense else len(X.data)
-    short = stored <= FEW_ROWS * features and rows <= max(FEW_ROWS, FEW_PRODUCTS // classes)
-    few = short or (stored + 8 * rows) * max(classes, 16) <= FEW_PRODUCTS
-    if not (few and flags.forc and flags.aligned):
-        return None
-    # Copies this small cost less than finding out whether they are needed.
-    values, bias = (X if dense else X.data).astype(dtype, "C"), bias.astype(dtype)
-    indices = (None, None) if dense else (X.indptr.astype(np.int64), X.indices.astype(np.int64))
-    steps, out = (classes, 1) if flags.c_contiguous else (1, features), np.empty((rows, classes), dtype)
-    finite = _run_few_rows[dtype](rows, values, *indices, features, weights, *steps, bias, classes, out)
-    return out if finite else None
+def _multiply(X: Any, turned: bool, matrix: Array, bias: Array | None) -> Array | None:
+    """X @ matrix + bias, or Xᵀ @ matrix. None if there is a bias and some scores are not finite."""
+    dtype, size, (down, across), columns = matrix.dtype, matrix.itemsize, matrix.strides, matrix.shape[1]
+    rows, depth = X.shape[::-1] if turned else X.shape
+    b = matrix, down // size, across // size
+    if type(X) is np.ndarray:
+        out, (down, across) = np.empty((rows, columns), dtype), X.strides[::-1] if turned else X.strides
+        work = rows * depth * columns + (X.size + matrix.size + out.size) * _ELEMENT_WORK
+        job = (X, down // size, across // size), b, (bias, 0, 1), out, rows, depth, columns
+        return out if run_product[dtype](team_for(work), job) else None
+    out = np.zeros((rows, columns), dtype)
+    a = _usable(X.data, dtype, "C"), X.indices, X.indptr, X.indices.itemsize == 8, X.shape[0]
+    return out if run_sparse_product[dtype](a, turned, b, bias, columns, out) else None
+
+
+def few_scores(X: Any, weights: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array | None:
+    """X @ weights + bias, for checked shapes. None if X may not be finite, which the tiled pass explains."""
+    bias = np.zeros(weights.shape[1], dtype) if bias is None else _usable(bias, dtype, "C")
+    return _multiply(_usable(X, dtype) if type(X) is np.ndarray else X, False, _usable(weights, dtype), bias)
+
+
+def _in_place(scores: Array, per_row: Array | None) -> tuple[Any, ...]:
+    """A job for the row kernels."""
+    stack = scores, 0, scores.shape[1], 1
+    return stack, stack, per_row, 1, *scores.shape
+
+
+def few_predictions(scores: Array, form: int | None) -> Array:
+    """What `Block.predict` gives for the same form. The scores are used up."""
+    if form is None:
+        return scores.argmax(axis=1)
+    if form != SCORES:
+        team = team_for(scores.size * policy.EXP_WORK)
+        run_softmax[scores.dtype](team, _in_place(scores, None), form == LOG_PROBABILITIES, 1.0)
+    return scores
+
+
+def few_gradients(X: Any, scores: Array, targets: Targets, scale: float) -> tuple[float, Array, Array]:
+    """The summed loss, and the gradients times `scale`. The scores are used up."""
+    (rows, classes), dtype = scores.shape, scores.dtype
+    losses, unit, team = np.empty(rows, dtype), targets.weight_unit, team_for(scores.size * policy.EXP_WORK)
+    run_cross_entropy[dtype](team, _in_place(scores, losses), targets, scale * unit, True)
+    grad_weights: Any = _multiply(_usable(X, dtype) if type(X) is np.ndarray else X, True, scores, None)
+    grad_bias, ones = np.empty(classes, dtype), (_ONE[dtype], 0, 0)
+    job = ones, (scores, classes, 1), (None, 0, 0), grad_bias, 1, rows, classes
+    run_product[dtype](team_for(scores.size * _ELEMENT_WORK), job)
+    return sum(losses.tolist()) * unit, grad_weights, grad_bias

@@ -1,26 +1,37 @@
 """The public kernels of a training step: the gradient of the linear model, and the update."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels import checks
 from fastsoftmax.kernels.blocks import Block
+from fastsoftmax.kernels.few_rows import are_few, few_gradients, few_scores
 from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
 from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.pool import team_for
+from fastsoftmax.kernels.targets import Targets
 from fastsoftmax.kernels.updates import Rule, Step, run_update
 
 
-def _prepare(
+class _Problem(NamedTuple):
+    """Checked input."""
+
+    X: Any
+    targets: Targets
+    weights: Array
+    bias: Array | None
+
+
+def _checked(
     X: Any,
     y: ArrayLike,
     weights: ArrayLike,
     bias: ArrayLike | None,
     sample_weight: Any,
     label_smoothing: float,
-) -> tuple[Block, Array]:
+) -> _Problem:
     X, weights = checks.features(X), checks.numbers("weights", weights)
     rows, features = X.shape
     if weights.ndim != 2 or len(weights) != features:
@@ -30,10 +41,27 @@ def _prepare(
     classes = weights.shape[1]
     if bias is not None:
         bias = checks.shaped("bias", checks.numbers("bias", bias), (classes,), "one entry for each class")
-    targets = checks.targets(y, rows, classes, "weights", sample_weight, label_smoothing)
-    dtype = checks.common_dtype(X.dtype, weights.dtype)
-    layout = lay_out(features, classes, checks.is_sparse(X), dtype.itemsize)
-    return Block(X, layout, targets), layout.pack(weights, bias, dtype)
+    return _Problem(
+        X, checks.targets(y, rows, classes, "weights", sample_weight, label_smoothing), weights, bias
+    )
+
+
+def _sums(problem: _Problem, scale: float) -> tuple[float, Array, Array]:
+    """The summed loss, and its gradients times `scale`."""
+    X, targets, weights, bias = problem
+    dtype, shares = checks.common_dtype(X.dtype, weights.dtype), targets.weights
+    count = X.shape[0] if shares is None else int(np.count_nonzero(shares))
+    if are_few(X, count, weights.shape[1]):
+        few, their_targets = X, targets
+        if shares is not None and count < len(shares):
+            used = np.flatnonzero(shares)
+            few, their_targets = checks.features(X[used]), targets.of_rows(used)
+        if (scores := few_scores(few, weights, bias, dtype)) is not None:
+            return few_gradients(few, scores, their_targets, scale)
+    layout = lay_out(X.shape[1], weights.shape[1], checks.is_sparse(X), dtype.itemsize)
+    gradient = aligned_zeros(layout.size, dtype)
+    loss = Block(X, layout, targets).sums(layout.pack(weights, bias, dtype), gradient, scale).loss
+    return loss, *layout.unpack(gradient)
 
 
 def loss_and_gradient(
@@ -52,11 +80,9 @@ def loss_and_gradient(
     y holds class indices (rows,) or targets (rows, classes). `reduction` is "mean" or "sum".
     Returns (loss, grad_weights, grad_bias); grad_bias is None if bias is.
     """
-    block, parameters = _prepare(X, y, weights, bias, sample_weight, label_smoothing)
-    scale = checks.reduction_scale(reduction, ("mean", "sum"), block.count, block.targets.weights)
-    gradient = aligned_zeros(len(parameters), parameters.dtype)
-    loss = block.sums(parameters, gradient, scale).loss
-    grad_weights, grad_bias = block.layout.unpack(gradient)
+    problem = _checked(X, y, weights, bias, sample_weight, label_smoothing)
+    scale = checks.reduction_scale(reduction, ("mean", "sum"), problem.X.shape[0], problem.targets.weights)
+    loss, grad_weights, grad_bias = _sums(problem, scale)
     return loss * scale, grad_weights, None if bias is None else grad_bias
 
 
@@ -75,17 +101,14 @@ def accumulate_gradient(
 
     The other arguments are those of `loss_and_gradient`. bias and grad_bias may each be None.
     """
-    block, parameters = _prepare(X, y, weights, bias, sample_weight, label_smoothing)
-    layout, given = block.layout, {"X": X, "y": y, "weights": weights, "bias": bias}
+    problem = _checked(X, y, weights, bias, sample_weight, label_smoothing)
+    shape, given = problem.weights.shape, {"X": X, "y": y, "weights": weights, "bias": bias}
     inputs = {name: value for name, value in given.items() if isinstance(value, np.ndarray)}
-    checks.writable("grad_weights", grad_weights, (layout.features, layout.classes), None, inputs)
+    checks.writable("grad_weights", grad_weights, shape, None, inputs)
     if grad_bias is not None:
-        checks.writable(
-            "grad_bias", grad_bias, (layout.classes,), None, inputs | {"grad_weights": grad_weights}
-        )
-    gradient = aligned_zeros(len(parameters), parameters.dtype)
-    loss = block.sums(parameters, gradient).loss
-    for total, part in zip((grad_weights, grad_bias), layout.unpack(gradient), strict=True):
+        checks.writable("grad_bias", grad_bias, shape[1:], None, inputs | {"grad_weights": grad_weights})
+    loss, *parts = _sums(problem, 1.0)
+    for total, part in zip((grad_weights, grad_bias), parts, strict=True):
         if total is not None:
             total += part
     return loss

@@ -7,14 +7,15 @@ from numba.extending import register_jitable
 from numpy.typing import DTypeLike, NDArray
 
 from fastsoftmax.kernels.machine import policy
-from fastsoftmax.kernels.machine.compiler import Floats, entry
+from fastsoftmax.kernels.machine.compiler import entry
 from fastsoftmax.kernels.machine.pool import parallel, team_for
 from fastsoftmax.kernels.machine.vectors import LINE_BYTES, ceil_div, minimum
-from fastsoftmax.kernels.packing import copy_block
+from fastsoftmax.kernels.packing import Strided, copy_block
 
 Array = NDArray[Any]
 # A matrix is copied in squares of this side.
 _PIECE = 128
+_lanes_of = register_jitable(policy.lanes_of)
 
 
 class Layout(NamedTuple):
@@ -56,7 +57,7 @@ class Layout(NamedTuple):
 def lay_out(features: int, classes: int, sparse: bool, itemsize: int) -> Layout:
     line = LINE_BYTES // itemsize
     lines, used = (features, classes) if sparse else (classes, features)
-    width = max(4, policy.VECTOR_BYTES // itemsize)
+    width = _lanes_of(itemsize)
     pitch = -(-used // width) * width
     if sparse and 4 * pitch > 5 * used:  # sparse kernels can mask instead, and their weights are large
         pitch = used
@@ -80,14 +81,8 @@ def aligned_copy(vector: Array) -> Array:
     return copy
 
 
-class _Strided(NamedTuple):
-    data: Floats
-    down: int
-    across: int
-
-
 @parallel
-def _copy_piece(task: int, worker: int, source: _Strided, target: _Strided, rows: int, columns: int) -> None:
+def _copy_piece(task: int, worker: int, source: Strided, target: Strided, rows: int, columns: int) -> None:
     across = ceil_div(columns, _PIECE)
     r, c = task // across * _PIECE, task % across * _PIECE
     copy_block(
@@ -98,7 +93,7 @@ def _copy_piece(task: int, worker: int, source: _Strided, target: _Strided, rows
 
 
 @entry
-def _copy(team: int, source: _Strided, target: _Strided, rows: int, columns: int) -> None:
+def _copy(team: int, source: Strided, target: Strided, rows: int, columns: int) -> None:
     _copy_piece(team, ceil_div(rows, _PIECE) * ceil_div(columns, _PIECE), source, target, rows, columns)
 
 

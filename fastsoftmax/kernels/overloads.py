@@ -167,7 +167,7 @@ def _cross_entropy(gradient: bool) -> Implementation:
                 raise ValueError("z must have at least one row to take a mean over.")
             given, result = _contiguous(z, dtype), np.empty(z.shape[:dimensions], dtype)
             targets, held = targets_from(y, len(z), z.shape[1])
-            _run_cross_entropy(ALONE, into(_job(given, 1), result), targets, 1 / len(z))
+            _run_cross_entropy(ALONE, into(_job(given, 1), result), targets, 1 / len(z), False)
             keep_alive((given, held))
             return finish(result)
 

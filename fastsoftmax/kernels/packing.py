@@ -53,6 +53,14 @@ def source_of(matrix: NDArray[Any]) -> Source:
     )
 
 
+class Strided(NamedTuple):
+    """A matrix in the working precision. Steps are in elements."""
+
+    data: Floats
+    down: int
+    across: int
+
+
 class Order(NamedTuple):
     """The rows that a pass takes."""
 

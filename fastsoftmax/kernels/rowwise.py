@@ -104,7 +104,12 @@ def _plan(team: int, job: Job, buffers: int, once: bool) -> Plan:
         )
     large = row_bytes >= STREAMED_ROW_BYTES and job.planes * job.rows * row_bytes >= STREAMED_BYTES
     streaming = (
-        large and along and once and out.row_step == job.classes and address(out.data) != address(like)
+        large
+        and along
+        and once
+        and present(out.data)
+        and out.row_step == job.classes
+        and address(out.data) != address(like)
     )
     tiles = job.planes * ceil_div(job.rows, tile_rows)
     task_tiles = minimum(ceil_div(TASK_ELEMENTS, tile_rows * job.classes), ceil_div(tiles, shares))
@@ -191,7 +196,7 @@ def run_softmax(team: int, job: Job, logarithm: bool, coldness: float) -> None:
 
 @inlined
 def _cross_entropy_tile(
-    job: Job, plan: Plan, along: bool, number: int, own: Floats, targets: Targets, scale: float
+    job: Job, plan: Plan, along: bool, number: int, own: Floats, targets: Targets, scale: float, flush: bool
 ) -> None:
     sheet, buffer = sheet_in(own, plan.sheet_pitch), own + SHEET_COLUMNS * plan.sheet_pitch
     tile, every_row = _open_tile(job, plan, along, number, buffer), Order(as_indices(0), job.rows, False)
@@ -203,27 +208,30 @@ def _cross_entropy_tile(
     elif present(soft):
         gather_soft_targets(targets, every_row, first, count, soft + plan.buffer_size, soft, plan.tile_rows)
     cross_entropy(
-        tile.strips, tile.route, Wanted(Matrix(soft, gap, 0), targets.smoothing, scale, False), sheet
+        tile.strips, tile.route, Wanted(Matrix(soft, gap, 0), targets.smoothing, scale, flush), sheet
     )
     _close_tile(job, tile, sheet.losses)
 
 
 @parallel
 def _cross_entropy_tiles(
-    task: int, worker: int, job: Job, plan: Plan, targets: Targets, scale: float
+    task: int, worker: int, job: Job, plan: Plan, targets: Targets, scale: float, flush: bool
 ) -> None:
     own = plan.scratch + worker * plan.worker_size
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
         if plan.along:
-            _cross_entropy_tile(job, plan, True, number, own, targets, scale)
+            _cross_entropy_tile(job, plan, True, number, own, targets, scale, flush)
         else:
-            _cross_entropy_tile(job, plan, False, number, own, targets, scale)
+            _cross_entropy_tile(job, plan, False, number, own, targets, scale, flush)
 
 
 @entry
-def run_cross_entropy(team: int, job: Job, targets: Targets, scale: float) -> None:
-    """per_row = each row's weighted loss; out = scale times its gradient. There is one plane."""
+def run_cross_entropy(team: int, job: Job, targets: Targets, scale: float, flush: bool) -> None:
+    """per_row = each row's weighted loss; out = scale times its gradient. There is one plane.
+
+    With `flush`, negligible probabilities count as 0 in the gradient.
+    """
     soft = present(targets.soft.data)
     plan = _plan(team, job, 3 if soft else 1, not (soft or targets.smoothing))
-    _cross_entropy_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, targets, scale)
+    _cross_entropy_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, targets, scale, flush)
     release(plan.scratch)

@@ -56,7 +56,15 @@ def _as_stacks(z: Array, out: Array | None, axis: int) -> tuple[Array, Array | N
 
 def _run(kernel: Any, z: Array, axis: int, out: Array | None, per_row: Array | None, *options: Any) -> None:
     """Run a row kernel along an axis of z. `per_row` is C-contiguous, with z's other axes."""
-    if not z.size:
+    size = z.size
+    if not size:
+        return
+    team, classes = team_for(size * policy.EXP_WORK), z.shape[axis]
+    if axis == z.ndim - 1 and z.flags.c_contiguous and (out is None or out.flags.carray):
+        # The usual call skips the general handling of axes, which takes longer than a small kernel.
+        kernel[z.dtype](
+            team, ((z, 0, classes, 1), (out, 0, classes, 1), per_row, 1, size // classes, classes), *options
+        )
         return
     if z.ndim > 2 and per_row is None and out is not None:  # any order of axes will do, so take memory's
         axes = sorted(range(z.ndim), key=lambda each: -abs(z.strides[each]))
@@ -66,7 +74,7 @@ def _run(kernel: Any, z: Array, axis: int, out: Array | None, per_row: Array | N
         _NO_STACK if each is None else (each, *(step // each.itemsize for step in each.strides))
         for each in (scores, result)
     ]
-    kernel[z.dtype](team_for(z.size * policy.EXP_WORK), (*stacks, per_row, *scores.shape), *options)
+    kernel[z.dtype](team, (*stacks, per_row, *scores.shape), *options)
     if out is not None and result is not None and not np.may_share_memory(out, result):
         moved = np.moveaxis(out, axis, -1)
         moved[...] = result.reshape(moved.shape)
@@ -75,18 +83,20 @@ def _run(kernel: Any, z: Array, axis: int, out: Array | None, per_row: Array | N
 def _softmax(z: ArrayLike, axis: int, temperature: float, out: Array | None, logarithm: bool) -> Array:
     if not (type(z) is np.ndarray and (z.dtype is FLOAT32 or z.dtype is FLOAT64) and z.flags.aligned):
         z = checks.floats("z", z)
-    coldness, size, shape = 1.0, z.size, z.shape
+    coldness = 1.0
     if temperature != 1.0:
         least = float(np.finfo(z.dtype).tiny)
         coldness /= checks.in_range("temperature", temperature, least, 1 / least)
     out = _output(z, out)
-    if axis == -1 and size and shape and z.flags.c_contiguous and out.flags.carray:
-        # The usual call skips the general handling of axes, which takes longer than a small kernel.
-        classes = shape[-1]
-        job = (z, 0, classes, 1), (out, 0, classes, 1), None, 1, size // classes, classes
-        run_softmax[z.dtype](team_for(size * policy.EXP_WORK), job, logarithm, coldness)
-    else:
-        _run(run_softmax, z, _axis(axis, z), out, None, logarithm, coldness)
+    _run(
+        run_softmax,
+        z,
+        z.ndim - 1 if axis == -1 and z.ndim else _axis(axis, z),
+        out,
+        None,
+        logarithm,
+        coldness,
+    )
     return out
 
 
@@ -141,9 +151,9 @@ def cross_entropy(
     """
     z, targets, scale = _check_loss(z, y, sample_weight, label_smoothing, reduction)
     losses = np.empty(len(z), z.dtype)
-    _run(run_cross_entropy, z, 1, None, losses, targets, scale)
+    _run(run_cross_entropy, z, 1, None, losses, targets, scale, False)
     if reduction != "none":
-        return z.dtype.type(losses.sum(dtype=FLOAT64) * scale)
+        return z.dtype.type(np.add.reduce(losses, dtype=FLOAT64) * scale)
     return losses if scale == 1 else (losses * np.float64(scale)).astype(z.dtype)
 
 
@@ -162,5 +172,5 @@ def cross_entropy_gradient(
     """
     z, targets, scale = _check_loss(z, y, sample_weight, label_smoothing, reduction)
     out = _output(z, out, {"y": targets.soft.data, "sample_weight": targets.weights})
-    _run(run_cross_entropy, z, 1, out, None, targets, scale)
+    _run(run_cross_entropy, z, 1, out, None, targets, scale, False)
     return out

@@ -1,6 +1,7 @@
 """Vector loads and stores stay inside their arrays. A failure here is a segmentation fault."""
 
 import ctypes
+import itertools
 import mmap
 import sys
 
@@ -79,7 +80,7 @@ def test_cross_entropy_stays_inside(fenced, dtype, kind):
 
 
 @pytest.mark.parametrize("matrix", ["contiguous", "fortran", "csr", "float16", "int8"])
-def test_the_gradient_and_the_trainer_stay_inside(fenced, dtype, matrix):
+def test_the_gradient_and_the_trainer_stay_inside(fenced, dtype, matrix, each_route):
     shapes = [(19, width, 3) for width in WIDTHS] + [(7, 5, width) for width in WIDTHS[1:]]
     for shape in [*shapes, (1, 1, 2), (2051, 9, 10), (13, 1027, 67)]:
         X, y, weights, bias = ref.problem(*shape, dtype)
@@ -123,6 +124,16 @@ def test_fits_and_predictions_stay_inside(fenced, dtype, matrix, options):
         for method in (model.predict, model.predict_proba, model.predict_log_proba, model.decision_function):
             np.testing.assert_array_equal(method(X), method(plain))
         assert model.evaluate(X, fenced(y)) == model.evaluate(plain, y)
+
+
+@pytest.mark.parametrize("weights_order", "CF")
+@pytest.mark.parametrize("order", "CF")
+def test_products_in_place_stay_inside(fenced, dtype, order, weights_order):
+    for shape in itertools.product((1, 7, 19, 67), (3, 19, 67), (2, 3, 7, 17, 35, 67)):
+        X, y, weights, bias = ref.problem(*shape, dtype)
+        X, weights = np.asarray(X, order=order), np.asarray(weights, order=weights_order)
+        result = fs.loss_and_gradient(*map(fenced, (X, y, weights, bias)))
+        assert_all_close(result, ref.loss_and_gradient(X, y, weights, bias), dtype)
 
 
 def test_sgd_update_stays_inside(fenced, dtype):

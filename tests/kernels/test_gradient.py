@@ -1,5 +1,7 @@
 """loss_and_gradient and accumulate_gradient, over every kind of matrix."""
 
+import itertools
+
 import numpy as np
 import pytest
 import reference as ref
@@ -11,6 +13,7 @@ from reference import assert_all_close, problem
 
 import fastsoftmax as fs
 
+pytestmark = pytest.mark.usefixtures("each_route")
 each_float = pytest.mark.parametrize("dtype", ref.FLOATS)
 each_target = pytest.mark.parametrize("kind", ["hard", "one-hot", "soft"])
 main_matrices = pytest.mark.parametrize("matrix", ref.MAIN_MATRICES)
@@ -95,6 +98,15 @@ def test_the_other_arguments_may_have_any_layout(dtype, kind, layout):
     arguments = ref.targets(kind, 70, 5, dtype), weights, bias, ref.sample_weights(70)
     y, weights, bias, share = map(ref.LAYOUTS[layout], arguments)
     check(X, y, weights, bias, dtype, sample_weight=share)
+
+
+@each_float
+@pytest.mark.parametrize("weights_layout", ["contiguous", "fortran", "spaced columns"])
+@pytest.mark.parametrize("matrix", ["contiguous", "fortran", "spaced columns", "csr"])
+def test_short_and_long_sides_combine_with_every_order_in_memory(dtype, matrix, weights_layout):
+    for shape in itertools.product((1, 7, 23, 103), (2, 67, 1093), (2, 3, 7, 29, 135)):
+        X, y, weights, bias = problem(*shape, dtype)
+        check(ref.MATRICES[matrix](X), y, ref.LAYOUTS[weights_layout](weights), bias, dtype)
 
 
 def test_x_may_be_broadcast():

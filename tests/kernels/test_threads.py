@@ -15,7 +15,7 @@ import fastsoftmax as fs
 
 def results(dtype):
     """Yield (name, arrays) for inputs large enough to be threaded."""
-    for shape in [(60_001, 10), (2051, 301), (3, 200_003)]:
+    for shape in [(60_001, 10), (2051, 301), (3, 200_003), (21_001, 101)]:
         z, y = ref.normal(shape, dtype, scale=3), ref.targets("hard", *shape)
         for kernel in (fs.softmax, fs.log_softmax, fs.logsumexp):
             yield f"{kernel.__name__} {shape}", [kernel(z), kernel(z, 0)]
@@ -26,7 +26,14 @@ def results(dtype):
     fs.sgd_update(parameters, gradient, 0.1, weight_decay=0.01, momentum=0.9, velocity=velocity)
     yield "sgd_update", [parameters, velocity]
 
-    for shape in [(20_011, 48, 7), (1501, 200, 37), (2111, 1031, 10), (701, 300, 301)]:
+    for shape in [
+        (20_011, 48, 7),
+        (1501, 200, 37),
+        (2111, 1031, 10),
+        (701, 300, 301),
+        (101, 5003, 3),
+        (61, 301, 701),
+    ]:
         values, y, weights, bias = ref.problem(*shape, dtype)
         for name, matrix in ref.MAIN_MATRICES.items():
             X = matrix(values)

@@ -15,12 +15,14 @@ from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.shuffles import merged
 from fastsoftmax.kernels.machine.values import Value, VectorType, primitive
 from fastsoftmax.kernels.machine.vectors import (
+    LINE_BYTES,
     each_case,
     fma,
     fold,
     lanes,
     load,
     load_as,
+    minimum,
     prefetch,
     splat,
     store,
@@ -66,8 +68,8 @@ def _outer_sums(
     slots = [[cgutils.alloca_once_value(builder, zero.ir) for _ in right] for _ in left]
     with cgutils.for_range(builder, steps.ir) as loop:
         step = steps.like(loop.index)
-        prefetch(ahead + stride * step * 2)
-        prefetch(ahead + stride * step * 2 + stride)
+        prefetch(ahead + stride * step)
+        prefetch(ahead + stride * step + minimum(stride >> 1, LINE_BYTES))
         held = [get(step) for get in right]
         for get, row in zip(left, slots, strict=True):
             factor = get(step)
@@ -76,8 +78,8 @@ def _outer_sums(
     return [[zero.like(builder.load(slot)) for slot in row] for row in slots]
 
 
-def _walk(start: Value, pitch: Any, step: Value) -> Value:
-    return load(start + step * pitch)
+def _walk(start: Value, pitch: Any, step: Value, count: Any = None) -> Value:
+    return load(start + step * pitch, count)
 
 
 def _walk_scalars(start: Value, pitch: Any, step: Value) -> Value:
@@ -89,7 +91,7 @@ def add_scores(
     x: Any, rows: Any, x_pitch: Any, weights: Any, classes: Any, weight_pitch: Any, vectors: Any,
     scores: Any, score_pitch: Any, scale: Any, ahead: Any, stride: Any,
 ) -> None:  # fmt: skip
-    """scores[c, r] += scale * weights[c] · x[r], for SCORE_ROWS rows or one, over `vectors` vectors."""
+    """scores[c, r] += scale * weights[c] · x[r], for 1, 2 or SCORE_ROWS rows, over `vectors` vectors."""
 
     def emit(class_count: int, row_count: int) -> None:
         by_class = [
@@ -103,26 +105,34 @@ def add_scores(
             store(target, fma(total, scale, load_as(target, VectorType(x.dtype, row_count))))
 
     most = _spare_vectors(x) // SCORE_ROWS
-    each_case(rows, {1, SCORE_ROWS}, lambda r: each_case(classes, range(1, most + 1), lambda c: emit(c, r)))
+    each_case(
+        rows, {1, 2, SCORE_ROWS}, lambda r: each_case(classes, range(1, most + 1), lambda c: emit(c, r))
+    )
 
 
 @primitive
 def add_gradient(
     residuals: Any, classes: Any, class_step: Any, row_step: Any, x: Any, rows: Any, x_pitch: Any,
-    vectors: Any, gradient: Any, gradient_pitch: Any, ahead: Any, stride: Any,
+    vectors: Any, gradient: Any, gradient_pitch: Any, ahead: Any, stride: Any, length: Any = None,
 ) -> None:  # fmt: skip
-    """gradient[c] += Σ residuals[c, r] * x[r], over gradient_vectors() vectors of features or one."""
+    """gradient[c] += Σ residuals[c, r] * x[r], over gradient_vectors() vectors of features or one.
+
+    With a `length` it takes two vectors as well, and the last one stops at that many features.
+    """
 
     def emit(class_count: int, vector_count: int) -> None:
         by_class = [
             functools.partial(_walk_scalars, residuals + class_step * c, row_step) for c in range(class_count)
         ]
-        by_vector = [functools.partial(_walk, x + lanes(x) * v, x_pitch) for v in range(vector_count)]
+        counts = [None] * (vector_count - 1) + [length and length - lanes(x) * (vector_count - 1)]
+        by_vector = [
+            functools.partial(_walk, x + lanes(x) * v, x_pitch, count=count) for v, count in enumerate(counts)
+        ]
         for c, sums in enumerate(_outer_sums(rows, by_class, by_vector, splat(x, 0), ahead, stride)):  # type: ignore[arg-type]
             for v, total in enumerate(sums):
                 target = gradient + gradient_pitch * c + lanes(x) * v
-                store(target, load(target) + total)
+                store(target, load(target, counts[v]) + total, counts[v])
 
-    widths = {1, _spare_vectors(x) // GRADIENT_CLASSES}
-    counts = range(1, GRADIENT_CLASSES + 1)
-    each_case(vectors, widths, lambda v: each_case(classes, counts, lambda c: emit(c, v)))
+    widths = {1, 1 if length is None else 2, _spare_vectors(x) // GRADIENT_CLASSES}
+    sizes = range(1, GRADIENT_CLASSES + 1)
+    each_case(vectors, widths, lambda v: each_case(classes, sizes, lambda c: emit(c, v)))
