@@ -9,6 +9,7 @@ import numpy as np
 from fastsoftmax.data import scales
 from fastsoftmax.data.dataset import dataset_of
 from fastsoftmax.data.drawing import COPIED_BYTES, Quota, draw_sketch
+from fastsoftmax.data.held import HeldSketch
 from fastsoftmax.data.labels import class_totals
 from fastsoftmax.data.matrices import is_sparse
 from fastsoftmax.data.sketch import Sketch, product_work
@@ -160,7 +161,7 @@ class Objective:
 
     @property
     def sketch_rows(self) -> float:
-        """The most rows that a sketch can have."""
+        """The most rows that a sketch can copy."""
         row_bytes = self.stored_per_row * (self.data.X.dtype.itemsize + 4 * self.layout.sparse) + 8
         return math.inf if self.data.in_memory else max(COPIED_BYTES / row_bytes, 1)
 
@@ -169,11 +170,11 @@ class Objective:
         rows = min(self.rows, entries)
         return product_work(self._row_size, min(rows + entries, self.rows * self.layout.classes), rows)
 
-    def sketch(self, parameters: Array, quota: Quota) -> Sketch:
-        """Sample the loss's Hessian."""
+    def sketch(self, parameters: Array, quota: Quota, held: bool) -> Sketch | HeldSketch:
+        """Sample the loss's Hessian. `held` leaves the sample on a cluster's workers."""
         # A feature counts by its spread, down to where the penalty outweighs its curvature.
         metric = 1 / np.maximum(self.spreads + 10 * self.l2 * self.layout.classes, 1e-30)
-        return draw_sketch(self.data, parameters, quota, metric, self.sketch_rows)
+        return draw_sketch(self.data, parameters, quota, metric, self.sketch_rows, held)
 
     def parameters_of(self, weights: Array, bias: Array) -> Array:
         """A model's weights and bias as parameters, whose bias is for centred features."""

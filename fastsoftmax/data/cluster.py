@@ -62,6 +62,10 @@ def _run(task: _OnChunk, chunk: Any, parcel: "_Parcel") -> Any:
     return task(chunk, parcel)
 
 
+def _repack(task: _OnChunk, chunk: Any, parcel: "_Parcel") -> "_Parcel":
+    return _Parcel(task(chunk, parcel), *parcel.shape)
+
+
 class _Parcel:
     """What goes with a chunk, and the shape that the chunk should have."""
 
@@ -80,7 +84,7 @@ class DaskRows(Source):
             raise ValueError(f"X must be 2-D (rows, features), but has shape {array.shape}.")
         if any(size != size for size in array.shape):
             array = array.copy().compute_chunk_sizes()
-        self._array, self._distributed = array.rechunk({1: -1}), _has_client()
+        self._array, self.on_cluster = array.rechunk({1: -1}), _has_client()
         self._chunks = list(self._array.to_delayed()[:, 0])
         self._persisted = False
         seams = [0, *itertools.accumulate(self._array.chunks[0])]
@@ -99,7 +103,7 @@ class DaskRows(Source):
 
     def hold(self, spans: list[Span], companions: list[Any]) -> list[Any]:
         """On a cluster, both stay in the workers' memory. Nothing is scattered, so a lost part is remade."""
-        if not self._distributed:
+        if not self.on_cluster:
             return super().hold(spans, companions)
         if not self._persisted:
             self._array = self._array.persist()
@@ -110,17 +114,23 @@ class DaskRows(Source):
         )
         return [(self._chunk(first), parcel) for (first, _), parcel in zip(spans, parcels, strict=True)]
 
+    def rehold(self, task: Callable[[Any, Any], Any], held: list[Any]) -> list[Any]:
+        """Pair each chunk with the task's result instead, which stays on the workers."""
+        shared, repack = _node(_OnChunk(task)), dask.delayed(_repack, pure=False)
+        parcels = dask.persist(*(repack(shared, *pair) for pair in held), optimize_graph=False)
+        return [(chunk, parcel) for (chunk, _), parcel in zip(held, parcels, strict=True)]
+
     def _tasks(self, task: Callable[[Any, Any], Any], held: list[Any]) -> list[Any]:
         shared, run = _node(_OnChunk(task)), dask.delayed(_run, pure=False)
         return [run(shared, chunk, parcel) for chunk, parcel in held]
 
     def apply(self, task: Callable[[Any, Any], Item], held: list[Any]) -> Iterable[Item]:
-        if not self._distributed:
+        if not self.on_cluster:
             return super().apply(task, held)
         return dask.compute(*self._tasks(task, held), optimize_graph=False)
 
     def total(self, task: Callable[[Any, Any], tuple[Any, ...]], held: list[Any]) -> tuple[Any, ...]:
-        if not self._distributed:
+        if not self.on_cluster:
             return super().total(task, held)
         level, add = self._tasks(task, held), dask.delayed(add_up, pure=False)
         while len(level) > 1:

@@ -1,5 +1,6 @@
 """X with its targets, as something to sum over: one block in memory, or the many of a source."""
 
+import copy
 import functools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -24,7 +25,7 @@ def dataset_of(X: Any, targets: Targets, layout: Layout) -> "Dataset":
 class Dataset:
     """Rows in memory."""
 
-    in_memory = True
+    in_memory, on_cluster = True, False
 
     def __init__(self, X: Any, targets: Targets, layout: Layout) -> None:
         self.X, self.targets = X, targets
@@ -78,10 +79,14 @@ def _checksum(block: Block) -> int:
 
 def _on_block(
     function: Callable[..., Item], arguments: tuple[Any, ...], layout: Layout, center: Array | None, X: Any,
-    companion: tuple[Targets, int],
+    companion: tuple[Any, ...],
 ) -> Item:  # fmt: skip
-    targets, first_row = companion
-    return function(Block(X, layout, targets, center, first_row), *arguments)
+    targets, first_row, *kept = companion
+    return function(Block(X, layout, targets, center, first_row), *kept, *arguments)
+
+
+def _with_result(task: Callable[[Any, Any], Any], X: Any, companion: tuple[Any, ...]) -> tuple[Any, ...]:
+    return *companion, task(X, companion)
 
 
 def _block_sums(
@@ -96,6 +101,10 @@ class StreamedDataset(Dataset):
     """Rows that a source reads, here or on a cluster. The targets are in memory."""
 
     in_memory = False
+
+    def __init__(self, X: Source, targets: Targets, layout: Layout) -> None:
+        super().__init__(X, targets, layout)
+        self.on_cluster = X.on_cluster
 
     def arrange(self, layout: Layout, center: Array | None) -> None:
         self.layout, self.center = layout, center
@@ -125,6 +134,14 @@ class StreamedDataset(Dataset):
 
     def total(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> tuple[Any, ...]:
         return self.X.total(self._task(function, arguments), self._held)
+
+    def keeping(self, function: Callable[..., Any], *arguments: Any) -> "StreamedDataset":
+        """The same rows on a cluster, whose functions get this one's result after the block."""
+        other = copy.copy(self)
+        other._held = self.X.rehold(
+            functools.partial(_with_result, self._task(function, arguments)), self._held
+        )
+        return other
 
     def sums(self, parameters: Array, gradient: Array | None = None, fit_bias: bool = True) -> Sums:
         scale = 1 / self.total_weight

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax.data import scales
-from fastsoftmax.data.dataset import Dataset
+from fastsoftmax.data.dataset import Dataset, StreamedDataset
+from fastsoftmax.data.held import HeldSketch
 from fastsoftmax.data.matrices import stack
 from fastsoftmax.data.sketch import Drawn, Sketch, starts_of
 from fastsoftmax.kernels import checks
@@ -40,15 +41,22 @@ class _Request(NamedTuple):
     scale: float
 
 
-def draw_sketch(data: Dataset, parameters: Array, quota: Quota, metric: Array, most_rows: float) -> Sketch:
-    """Sketch the mean loss's Hessian. Rows count for more the longer they are under the metric."""
+def draw_sketch(
+    data: Dataset, parameters: Array, quota: Quota, metric: Array, most_rows: float, held: bool
+) -> Sketch | HeldSketch:
+    """Sketch the mean loss's Hessian. Rows count for more the longer they are under the metric.
+
+    At most `most_rows` are copied. If `held`, a cluster's workers keep the sketch, which may then be larger.
+    """
     entries, least_drawn = quota.entries, 1.0
-    if min(entries, data.count) > most_rows:
+    if min(entries, data.count) > most_rows and not held:
         least_drawn = min(entries / most_rows, (data.layout.classes + 1) // 2)
         entries = most_rows * least_drawn
     request = _Request(
         parameters, quota._replace(entries=entries / data.count), least_drawn, metric, 1 / data.total_weight
     )
+    if held and isinstance(data, StreamedDataset):
+        return HeldSketch(data.keeping(_draw_afar, request), parameters.dtype, most_rows)
     if data.in_memory:
         return Sketch(data.sample(), *_draw_block(data.sample(), request), parameters.dtype)
     matrices, parts, rates = zip(*data.each(_draw_copies, request), strict=True)
@@ -60,8 +68,13 @@ def _join(parts: Sequence[Drawn]) -> Drawn:
     return parts[0] if len(parts) == 1 else Drawn(*map(np.concatenate, zip(*parts, strict=True)))
 
 
+def _draw_afar(block: Block, request: _Request) -> tuple[Drawn, float]:
+    """Parameters that have crossed a network need not start on a cache line."""
+    return _draw_block(block, request._replace(parameters=aligned_copy(request.parameters)))
+
+
 def _draw_copies(block: Block, request: _Request) -> tuple[Any, Drawn, float]:
-    drawn, rate = _draw_block(block, request._replace(parameters=aligned_copy(request.parameters)))
+    drawn, rate = _draw_afar(block, request)
     return checks.features(block.X[drawn.rows]), drawn, rate
 
 

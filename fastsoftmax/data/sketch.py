@@ -1,6 +1,7 @@
 """A sample of the terms of the loss's Hessian, small enough to multiply by many times for one pass."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -8,14 +9,15 @@ import numpy as np
 
 from fastsoftmax.kernels.blocks import Block
 from fastsoftmax.kernels.curvature.coordinates import Columns, Quadratic, run_columns, run_sweep
-from fastsoftmax.kernels.curvature.correlations import Factors, Terms, run_factorise
+from fastsoftmax.kernels.curvature.correlations import Factors, Terms, factorise_blocks
 from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
 from fastsoftmax.kernels.curvature.preconditioning import Ridge, Scaling
-from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
+from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.compiler import FLOAT64
 from fastsoftmax.kernels.machine.pool import team_for
 from fastsoftmax.kernels.packing import Order
+from fastsoftmax.kernels.rows import Rows
 
 _SWEEPS_PER_ROUND = 4
 # One entry's multiply-add waits on the cache, and costs about this many of a pass's.
@@ -32,6 +34,20 @@ class Drawn(NamedTuple):
     classes: Array
     probabilities: Array
     curvatures: Array
+
+
+class Picked(NamedTuple):
+    """The entries that correlations are built from. Block b has those from starts[b] up to starts[b + 1]."""
+
+    starts: Array
+    rows: Array
+    classes: Array
+    curvatures: Array
+
+
+def factorise_picked(block: Block, picked: Picked, scaling: Scaling, ridge: Ridge, jitter: float) -> Factors:
+    terms = Terms(picked.starts, picked.classes, np.sqrt(picked.curvatures), scaling, ridge, jitter)
+    return factorise_blocks(block.in_order(Order(picked.rows, len(picked.rows), True)), terms)
 
 
 def product_work(row_size: float, entries: float, rows: float) -> float:
@@ -56,28 +72,35 @@ class Sketch:
         self._factors = np.empty(self.size)
         self.work = product_work(block.row_size, self.size, len(drawn.rows))
 
+    @functools.cached_property
+    def _spans(self) -> list[tuple[Rows, Entries]]:
+        """The rows in runs that are short enough for Ctrl-C to be noticed soon."""
+        count, pieces = len(self.row_numbers), 1 + int(self.work / 2 / policy.CALL_WORK)
+        spans = []
+        for first, end in itertools.pairwise(count * piece // pieces for piece in range(pieces + 1)):
+            rows = self.block.in_order(Order(self.row_numbers[first:end], end - first, True))
+            starts, weights = self.entries.starts[first:], self.entries.weights[first:]
+            spans.append((rows, self.entries._replace(starts=starts, weights=weights)))
+        return spans
+
     def add_product(self, vector: Array, out: Array) -> None:
-        team = team_for(self.work / 2)
-        run_gather[out.dtype](team, self._rows, self.entries, vector, False, self._factors)
-        run_scatter[out.dtype](team, self._rows, self.entries, self._factors, False, out)
+        for rows, entries in self._spans:
+            run_gather[out.dtype](team_for(self.work / 2), rows, entries, vector, False, self._factors)
+            run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self._factors, False, out)
 
     def add_moments(self, squared: bool, out: Array) -> None:
         """Add Σ curvature * x, or x², into each class's weights, and Σ curvature into its bias."""
-        run_scatter[out.dtype](
-            team_for(self.work / 2), self._rows, self.entries, self.curvatures, squared, out
-        )
+        for rows, entries in self._spans:
+            run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self.curvatures, squared, out)
 
-    def factorise(
-        self, scaling: Scaling, blocks: int, rows_each: int, ridge: Ridge, jitter: float
-    ) -> Factors:
-        """Factorise the Hessian's block for each class, or if `blocks` is 1, their mean.
+    @property
+    def by_class(self) -> Array:
+        """The curvature in each class's bias."""
+        return np.bincount(self.entries.classes, self.curvatures, self.block.layout.classes)
 
-        A block is built from at most about `rows_each` entries, drawn by their curvature.
-        """
-        layout = self.block.layout
-        dtype = scaling.means.dtype
-        classes = self.entries.classes
-        curvatures = self.curvatures
+    def pick(self, blocks: int, rows_each: int) -> Picked:
+        """For each block, at most about `rows_each` entries, drawn by their curvature."""
+        layout, classes, curvatures = self.block.layout, self.entries.classes, self.curvatures
         places = np.repeat(np.arange(len(self.row_numbers)), np.diff(self.entries.starts))
         if blocks > 1:
             order = np.argsort(classes.astype(np.min_scalar_type(blocks)), kind="stable")
@@ -86,23 +109,17 @@ class Sketch:
         if self.size > 1.2 * blocks * rows_each or (self.size > rows_each and layout.features > 64):
             chances = _chances(owners, curvatures * self._importance[places], blocks, rows_each)
             kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0))
-            owners = owners[kept]
-            classes = classes[kept]
-            places = places[kept]
+            owners, classes, places = owners[kept], classes[kept], places[kept]
             curvatures = curvatures[kept] / chances[kept]
-        size, pitch = layout.features, lay_out(layout.features, 1, False, dtype.itemsize).pitch
-        factors = Factors(aligned_zeros(blocks * (size + 1) * pitch, dtype), blocks, pitch)
-        rows = self.block.in_order(Order(self.row_numbers[places], len(places), True))
-        terms = Terms(
-            np.searchsorted(owners, np.arange(blocks + 1)),
-            classes,
-            np.sqrt(curvatures),
-            scaling,
-            ridge,
-            jitter,
+        return Picked(
+            np.searchsorted(owners, np.arange(blocks + 1)), self.row_numbers[places], classes, curvatures
         )
-        run_factorise[dtype](team_for(size**2 * (len(places) / 2 + blocks * size / 6)), rows, terms, factors)
-        return factors
+
+    def factorise(
+        self, scaling: Scaling, blocks: int, rows_each: int, ridge: Ridge, jitter: float
+    ) -> Factors:
+        """Factorise the Hessian's block for each class, or if `blocks` is 1, their mean."""
+        return factorise_picked(self.block, self.pick(blocks, rows_each), scaling, ridge, jitter)
 
     def sweeps(self, listed: Array, model: Quadratic, step: Array) -> Iterator[float]:
         """Coordinate descent on the listed parameters of sparse rows. Yield the model's fall each round."""
@@ -122,8 +139,11 @@ class Sketch:
         """The most that a step changes any kept score against its row's anchor."""
         if not self.size:
             return 0.0
-        starts, plain = self.entries.starts, Entries(*self.entries[:2])
-        run_gather[step.dtype](team_for(self.work / 2), self._rows, plain, step, False, self._factors)
+        starts = self.entries.starts
+        for rows, entries in self._spans:
+            run_gather[step.dtype](
+                team_for(self.work / 2), rows, Entries(*entries[:2]), step, False, self._factors
+            )
         return float(abs(self._factors - np.repeat(self._factors[starts[:-1]], np.diff(starts))).max())
 
 

@@ -142,7 +142,7 @@ class Block:
         gradient, size = aligned_zeros(self.layout.size, parameters.dtype), batches.size
         update_work = self.layout.size * policy.MEMORY_WORK
         team = team_for(size * self.row_work + (update_work if rule.velocity is not None or rule.l1 else 0))
-        for first, end in self.spans(rows.order.length, size, update_work):
+        for first, end in self.spans(rows.order.length, size, 3 * update_work):
             done = first // size
             span = batches._replace(
                 first=first, end=end, learning_rates=batches.learning_rates[done:],

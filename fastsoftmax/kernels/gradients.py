@@ -61,7 +61,8 @@ def _sums(problem: _Problem, scale: float) -> tuple[float, Array, Array]:
     layout = lay_out(X.shape[1], weights.shape[1], checks.is_sparse(X), dtype.itemsize)
     gradient = aligned_zeros(layout.size, dtype)
     loss = Block(X, layout, targets).sums(layout.pack(weights, bias, dtype), gradient, scale).loss
-    return loss, *layout.unpack(gradient)
+    grad_weights, grad_bias = layout.unpack(gradient)
+    return loss, grad_weights, grad_bias
 
 
 def loss_and_gradient(

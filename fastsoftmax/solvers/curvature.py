@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsoftmax.data.drawing import Quota
+from fastsoftmax.data.held import HeldSketch
 from fastsoftmax.data.sketch import Sketch
 from fastsoftmax.kernels.algebra import combine, dot, team_of
-from fastsoftmax.kernels.curvature.correlations import Factors, run_decorrelate
+from fastsoftmax.kernels.curvature.correlations import SOLVE_WORK, Factors, decorrelate
 from fastsoftmax.kernels.curvature.preconditioning import (
     FIRST_HALF,
     SECOND_HALF,
@@ -24,7 +25,6 @@ from fastsoftmax.kernels.curvature.preconditioning import (
     run_scale,
 )
 from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.machine.pool import team_for
 from fastsoftmax.kernels.orthants import run_mask
 from fastsoftmax.objective import CALL_WORK, Objective
 
@@ -60,7 +60,7 @@ class Progress(NamedTuple):
 class Curvature:
     """The Hessian's stand-in at some recent point of one objective, under any penalty."""
 
-    sketch: Sketch
+    sketch: Sketch | HeldSketch
 
     def __init__(self, objective: Objective) -> None:
         self._objective, layout = objective, objective.layout
@@ -80,9 +80,12 @@ class Curvature:
         self._mean = 0.0  # curvature of one class's bias
         self._independence = 1.0  # the share of a feature's spread that the others do not explain
         # With too few rows for its parameters a sketch misleads Newton, and so do factors for each class.
-        self._thin = min(objective.rows, self._quota.entries) > objective.sketch_rows < 2 * layout.size
+        thin = min(objective.rows, self._quota.entries) > objective.sketch_rows < 2 * layout.size
         fitting = FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
-        self._most_blocks = min(fitting, 1) if self._thin else fitting
+        self._most_blocks = min(fitting, 1) if thin else fitting
+        # A cluster's workers can hold a full one instead, but coordinate descent needs it in one place.
+        self._held = thin and objective.data.on_cluster and not (objective.l1 and layout.sparse)
+        self._thin = thin and not self._held
         self.product_work = 0.0
 
     def spend(self, work: float) -> None:
@@ -101,7 +104,7 @@ class Curvature:
     def apply_work(self) -> float:
         layout = self._objective.layout
         return 3 * self._objective.vector_work + (
-            8 * layout.classes * layout.features**2 if self.factors.blocks else 0
+            SOLVE_WORK * layout.classes * layout.features**2 if self.factors.blocks else 0
         )
 
     @property
@@ -149,11 +152,11 @@ class Curvature:
 
     def refresh(self, parameters: Array, value: float, damping: float, *, sparing: bool = False) -> None:
         """Sketch anew. `sparing` keeps the correlations, unless there are none or they are cheap."""
-        objective, classes = self._objective, self._objective.layout.classes
+        objective = self._objective
         vars(self).pop("sketch", None)  # its copied rows must go before the next come
-        self.sketch = sketch = objective.sketch(parameters, self._quota)
+        self.sketch = sketch = objective.sketch(parameters, self._quota, self._held)
         self.product_work, self._since_sketch, self._value = sketch.work + 2 * CALL_WORK, 0.0, value
-        by_class = np.bincount(sketch.entries.classes, sketch.curvatures, classes)
+        by_class = sketch.by_class
         self._mean = float(by_class.mean())
         # Below this curvature the penalty outweighs a class's Hessian, so it needs no more entries.
         floor = objective.l2 / max(objective.total_spread, 1e-300) + 1e-9 * self._mean + 1e-300
@@ -252,7 +255,7 @@ class Curvature:
         team = team_of(out)
         if self.factors.blocks:
             scale(team, layout, self._in_use, FIRST_HALF, level, vector, out)
-            run_decorrelate[out.dtype](team_for(self.apply_work - 3 * CALL_WORK), layout, self.factors, out)
+            decorrelate(layout, self.factors, out)
         scale(team, layout, self._in_use, SECOND_HALF if self.factors.blocks else WHOLE, level, vector, out)
         self.spend(self.apply_work)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from fastsoftmax.data.sketch import Sketch
 from fastsoftmax.kernels.algebra import combine, dot
 from fastsoftmax.kernels.curvature.coordinates import Quadratic
 from fastsoftmax.kernels.layout import Array
@@ -46,6 +47,7 @@ def descend_coordinates(
     step = np.zeros(model.length)
     total = 0.0
     direction.fill(0)
+    assert isinstance(curvature.sketch, Sketch)
     for fall in curvature.sketch.sweeps(listed, model, step):
         direction[listed], total = step, total + fall
         yield total, fall

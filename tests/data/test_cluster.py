@@ -15,6 +15,8 @@ from numpy.testing import assert_allclose
 from stores import CLASSES, FEATURES, ROWS, assert_as_good, assert_optimal, assert_same_bits
 
 import fastsoftmax as fs
+from fastsoftmax import objective
+from fastsoftmax.data.held import HeldSketch
 
 X, y = stores.problem()
 
@@ -56,6 +58,17 @@ def test_exact_reaches_the_optimum(client, form):
     weights = ref.sample_weights(ROWS)
     model = fs.train(form(X), da.from_array(y, chunks=400), sample_weight=da.from_array(weights, chunks=300))
     assert_optimal(model, X, y, sample_weight=weights)
+
+
+@each_form
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
+def test_a_sketch_too_large_to_copy_stays_on_the_workers(client, form, l1_ratio, monkeypatch):
+    monkeypatch.setattr(objective, "COPIED_BYTES", X.nbytes // 20)
+    products, add_product = [], HeldSketch.add_product
+    monkeypatch.setattr(HeldSketch, "add_product", lambda *given: products.append(add_product(*given)))
+    options = {"C": 0.1, "l1_ratio": l1_ratio, "sample_weight": ref.sample_weights(ROWS)}
+    assert_as_good(fs.train(form(X), y, **options), fs.train(X, y, **options), X, y, **options)
+    assert bool(products) != (form is stores.dask_sparse and l1_ratio > 0)
 
 
 def test_an_l1_path_reaches_each_optimum(client):
@@ -111,7 +124,9 @@ def test_a_typical_iteration_moves_far_less_than_a_chunk(client, tmp_path):
     assert 0 < np.median(np.diff(totals)) < values.nbytes / chunked.npartitions / 20
 
 
-def test_a_fit_outlives_a_killed_worker(client, tmp_path):
+@pytest.mark.parametrize("copied_bytes", [X.nbytes // 20, X.nbytes * 2])
+def test_a_fit_outlives_a_killed_worker(client, tmp_path, monkeypatch, copied_bytes):
+    monkeypatch.setattr(objective, "COPIED_BYTES", copied_bytes)
     chunked = on_disk(X, tmp_path).persist()
     wait(chunked)
     holdings = client.has_what()

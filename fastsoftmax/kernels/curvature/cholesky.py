@@ -6,15 +6,18 @@ diagonal, is used. A factor U keeps zeros on the diagonal, and the diagonal's in
 
 from fastsoftmax.kernels.algebra import add_multiple
 from fastsoftmax.kernels.machine.compiler import Floats, serial
+from fastsoftmax.kernels.machine.pool import ALONE, parallel
 from fastsoftmax.kernels.machine.products import GRADIENT_CLASSES, add_gradient, gradient_vectors
 from fastsoftmax.kernels.machine.vectors import (
     as_bytes,
     ceil_div,
     fma,
+    itemsize,
     lane_numbers,
     lane_sum,
     lanes,
     load,
+    maximum,
     minimum,
     splat,
     sqrt,
@@ -22,36 +25,57 @@ from fastsoftmax.kernels.machine.vectors import (
     where,
 )
 
+# A task has this many lines and vectors of a matrix, and takes as many lines of x at a time.
+BAND, PIECE_VECTORS = 16 * GRADIENT_CLASSES, 16
 # Lines of a factor that are finished together.
 PANEL = 2 * GRADIENT_CLASSES
 
 
+@parallel
+def _add_piece(
+    task: int, worker: int, x: Floats, depth: int, size: int, pitch: int, first: int, end: int, matrix: Floats
+) -> None:
+    width, wide, vectors = lanes(x), gradient_vectors(x), ceil_div(size, lanes(x))
+    pieces = ceil_div(vectors - first // width, PIECE_VECTORS)
+    top, right = first + task // pieces * BAND, vectors - task % pieces * PIECE_VECTORS
+    bottom = minimum(top + BAND, end)
+    for block in range(ceil_div(depth, BAND)):
+        lines, v = x + block * BAND * pitch, maximum(right - PIECE_VECTORS, top // width)
+        while v < right:
+            taken, i = wide if (right - v) % wide == 0 else 1, top
+            following = lines + (v + taken) * width  # the first two groups of lines prefetch it
+            while i < minimum(bottom, (v + taken) * width):
+                ahead = as_bytes(following + (2 * width if i == top + GRADIENT_CLASSES else 0))
+                add_gradient(
+                    lines + i, minimum(GRADIENT_CLASSES, bottom - i), 1, pitch, lines + v * width,
+                    minimum(BAND, depth - block * BAND), pitch, taken, matrix + i * pitch + v * width, pitch,
+                    ahead, pitch * itemsize(x) if i < top + 2 * GRADIENT_CLASSES else 0,
+                )  # fmt: skip
+                i += GRADIENT_CLASSES
+            v += taken
+
+
 @serial
-def add_products(x: Floats, depth: int, size: int, pitch: int, first: int, end: int, matrix: Floats) -> None:
+def add_products(
+    team: int, x: Floats, depth: int, size: int, pitch: int, first: int, end: int, matrix: Floats
+) -> None:
     """matrix[i, j] += Σ x[r, i] x[r, j] over `depth` lines of x, for i from `first` to `end`."""
-    width, wide = lanes(x), gradient_vectors(x)
-    v, vectors = first // width, ceil_div(size, width)
-    while v < vectors:
-        taken, i = wide if (vectors - v) % wide == 0 else 1, first
-        while i < minimum(end, (v + taken) * width):
-            add_gradient(
-                x + i, minimum(GRADIENT_CLASSES, end - i), 1, pitch, x + v * width, depth, pitch, taken,
-                matrix + i * pitch + v * width, pitch, as_bytes(x), 0,
-            )  # fmt: skip
-            i += GRADIENT_CLASSES
-        v += taken
+    pieces = ceil_div(ceil_div(size, lanes(x)) - first // lanes(x), PIECE_VECTORS)
+    _add_piece(team, ceil_div(end - first, BAND) * pieces, x, depth, size, pitch, first, end, matrix)
 
 
 @serial
-def factorise(matrix: Floats, size: int, pitch: int, least_pivot: float) -> None:
-    """Turn minus A, for A with a unit diagonal, into U with UᵀU = A.
+def factorise(team: int, matrix: Floats, size: int, pitch: int, band: int, least_pivot: float) -> None:
+    """Take one band of lines from minus A, for A with a unit diagonal, to U with UᵀU = A. Go in order.
 
     A line whose pivot rounding has pushed below `least_pivot` is cut loose from the later ones.
     """
-    width, inverses = lanes(matrix), matrix + size * pitch
-    for panel in range(ceil_div(size, PANEL)):
-        first, end = panel * PANEL, minimum(panel * PANEL + PANEL, size)
-        add_products(matrix, first, size, pitch, first, end, matrix)
+    width, inverses, top = lanes(matrix), matrix + size * pitch, band * BAND
+    bottom = minimum(top + BAND, size)
+    add_products(team, matrix, top, size, pitch, top, bottom, matrix)
+    for panel in range(ceil_div(bottom - top, PANEL)):
+        first, end = top + panel * PANEL, minimum(top + panel * PANEL + PANEL, bottom)
+        add_products(ALONE, matrix + top * pitch, first - top, size, pitch, first, end, matrix)
         for i in range(first, end):
             line = matrix + i * pitch
             for above in range(first, i):

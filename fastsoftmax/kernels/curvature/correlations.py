@@ -1,12 +1,16 @@
 """Correlation matrices of the features under the Hessian's weights: one for each class, or one for all."""
 
+import math
 from typing import NamedTuple
 
-from fastsoftmax.kernels.curvature.cholesky import add_products, factorise, solve
+import numpy as np
+
+from fastsoftmax.kernels.curvature.cholesky import BAND, add_products, factorise, solve
 from fastsoftmax.kernels.curvature.preconditioning import Ridge, Scaling
-from fastsoftmax.kernels.layout import Layout
-from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Indices, Labels, entry, inlined, serial
-from fastsoftmax.kernels.machine.pool import parallel, team_size
+from fastsoftmax.kernels.layout import Array, Layout, aligned_zeros, lay_out
+from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.machine.compiler import Doubles, Floats, Indices, Labels, entry, inlined
+from fastsoftmax.kernels.machine.pool import ALONE, parallel, team_for, team_size
 from fastsoftmax.kernels.machine.vectors import (
     allocate,
     ceil_div,
@@ -22,7 +26,10 @@ from fastsoftmax.kernels.packing import pack_rows
 from fastsoftmax.kernels.rows import Rows
 from fastsoftmax.kernels.sparse import column_at, entries_of, value_at
 
-GRAM_ROWS = 96
+# Terms are added to a block this many at a time, and packed in tasks of fewer.
+GRAM_ROWS, PACKED_ROWS = 2 * BAND, 24
+# A solve waits on the cache, and costs this much for each entry of a matrix.
+SOLVE_WORK = 8
 
 
 class Factors(NamedTuple):
@@ -44,14 +51,27 @@ class Terms(NamedTuple):
     jitter: float  # a share of the diagonal that is added to it, to outweigh rounding
 
 
+class Span(NamedTuple):
+    """One call's share. A block's steps add its terms, GRAM_ROWS each, and then factorise a band each."""
+
+    first_block: int
+    end_block: int
+    first_step: int
+    end_step: int
+
+
 @inlined
 def _weights_of(layout: Layout, c: int) -> tuple[int, int]:
     """Where a class's weights start, and the step from one to the next."""
     return (c, layout.pitch) if layout.sparse else (c * layout.pitch, 1)
 
 
-@serial
-def _pack_terms(rows: Rows, terms: Terms, first: int, count: int, tile: Floats, pitch: int) -> None:
+@parallel
+def _pack_terms(
+    task: int, worker: int, rows: Rows, terms: Terms, first: int, end: int, tile: Floats, pitch: int
+) -> None:
+    first, tile = first + task * PACKED_ROWS, tile + task * PACKED_ROWS * pitch
+    count = minimum(PACKED_ROWS, end - first)
     layout, width = rows.layout, lanes(tile)
     if not layout.sparse:
         pack_rows(rows.values, rows.order, first, count, rows.center, tile, pitch)
@@ -59,6 +79,7 @@ def _pack_terms(rows: Rows, terms: Terms, first: int, count: int, tile: Floats, 
         line, root = tile + r * pitch, terms.roots[first + r]
         start, step = _weights_of(layout, terms.classes[first + r])
         if layout.sparse:
+            clear(line, pitch)
             for j in range(layout.features):
                 line[j] = -terms.scaling.means[start + j * step]
             first_value, end_value = entries_of(rows, first + r)
@@ -73,49 +94,81 @@ def _pack_terms(rows: Rows, terms: Terms, first: int, count: int, tile: Floats, 
             )
 
 
-@parallel
-def _build_block(
-    block: int, worker: int, rows: Rows, terms: Terms, factors: Factors, scratch: Floats
+@inlined
+def _scale_to_unit(
+    layout: Layout, terms: Terms, factors: Factors, block: int, matrix: Floats, scales: Floats
 ) -> None:
-    size, pitch, width = rows.layout.features, factors.pitch, lanes(scratch)
-    matrix, tile = factors.matrices + block * (size + 1) * pitch, scratch + worker * GRAM_ROWS * pitch
-    clear(matrix, (size + 1) * pitch)
-    clear(tile, GRAM_ROWS * pitch)
-    for i in range(ceil_div(terms.starts[block + 1] - terms.starts[block], GRAM_ROWS)):
-        first = terms.starts[block] + i * GRAM_ROWS
-        count = minimum(GRAM_ROWS, terms.starts[block + 1] - first)
-        _pack_terms(rows, terms, first, count, tile, pitch)
-        add_products(tile, count, size, pitch, 0, size, matrix)
-    scales, (start, step) = tile, _weights_of(rows.layout, block)
+    """Add the ridge, and turn the matrix into minus its correlations."""
+    size, pitch, width, ridge = layout.features, factors.pitch, lanes(matrix), terms.ridge
+    start, step = _weights_of(layout, block)
+    clear(scales, pitch)
     for i in range(size):
         diagonal = matrix[i * pitch + i] * (1 + terms.jitter) + (
-            terms.ridge.penalty + terms.ridge.damping * terms.ridge.spreads[i]
+            ridge.penalty + ridge.damping * ridge.spreads[i]
         )
-        scales[i] = (
-            1 / sqrt(diagonal)
-            if diagonal > 1e-36 and (factors.blocks == 1 or terms.scaling.roots[start + i * step])
-            else 0.0
-        )
+        if diagonal > 1e-36 and (factors.blocks == 1 or terms.scaling.roots[start + i * step]):
+            scales[i] = 1 / sqrt(diagonal)
     for i in range(size):
         line = matrix + i * pitch
         for v in range(i // width, ceil_div(size, width)):
             store(line + v * width, load(line + v * width) * load(scales + v * width) * -scales[i])
         line[i] = -1.0
-    factorise(matrix, size, pitch, terms.jitter / 4)
+
+
+@parallel
+def _build_block(
+    task: int, worker: int, team: int, rows: Rows, terms: Terms, factors: Factors, span: Span, scratch: Floats
+) -> None:
+    size, pitch, block = rows.layout.features, factors.pitch, span.first_block + task
+    matrix, tile = factors.matrices + block * (size + 1) * pitch, scratch + worker * GRAM_ROWS * pitch
+    sums = ceil_div(terms.starts[block + 1] - terms.starts[block], GRAM_ROWS)
+    if not span.first_step:  # a fresh page that is read before it is written faults twice
+        clear(matrix, (size + 1) * pitch)
+    for step in range(span.first_step, minimum(span.end_step, sums + ceil_div(size, BAND))):
+        if step < sums:
+            first = terms.starts[block] + step * GRAM_ROWS
+            end = minimum(first + GRAM_ROWS, terms.starts[block + 1])
+            _pack_terms(team, ceil_div(end - first, PACKED_ROWS), rows, terms, first, end, tile, pitch)
+            add_products(team, tile, end - first, size, pitch, 0, size, matrix)
+            continue
+        if step == sums:
+            _scale_to_unit(rows.layout, terms, factors, block, matrix, tile)
+        factorise(team, matrix, size, pitch, step - sums, terms.jitter / 4)
 
 
 @entry
-def run_factorise(team: int, rows: Rows, terms: Terms, factors: Factors) -> None:
-    """Factorise each block, scaled to a unit diagonal."""
-    scratch = allocate(factors.matrices, team_size(team) * GRAM_ROWS * factors.pitch)
-    _build_block(team, factors.blocks, rows, terms, factors, scratch)
+def _run_factorise(team: int, rows: Rows, terms: Terms, factors: Factors, span: Span) -> None:
+    blocks = span.end_block - span.first_block
+    # Threads take whole blocks if that keeps them all busy, and otherwise share each.
+    outer, inner = (team, ALONE) if blocks >= 4 * team_size(team) else (ALONE, team)
+    scratch = allocate(factors.matrices, team_size(outer) * GRAM_ROWS * factors.pitch)
+    _build_block(outer, blocks, inner, rows, terms, factors, span, scratch)
     release(scratch)
+
+
+def factorise_blocks(rows: Rows, terms: Terms) -> Factors:
+    """Factorise each block, scaled to a unit diagonal, in calls short enough for Ctrl-C."""
+    size, blocks, dtype = rows.layout.features, len(terms.starts) - 1, terms.scaling.means.dtype
+    pitch = lay_out(size, 1, False, dtype.itemsize).pitch
+    factors = Factors(aligned_zeros(blocks * (size + 1) * pitch, dtype), blocks, pitch)
+    longest = int(np.diff(terms.starts).max())
+    steps = math.ceil(longest / GRAM_ROWS) + math.ceil(size / BAND)
+    work = size**2 * (longest / 2 + size / 6) + 1
+    step_count = max(1, int(policy.CALL_WORK / (size**2 * GRAM_ROWS / 2 + 1)))
+    block_count = max(1, int(policy.CALL_WORK / work))
+    for block in range(0, blocks, block_count):
+        end = min(block + block_count, blocks)
+        for step in range(0, steps, step_count):
+            span = Span(block, end, step, step + step_count)
+            _run_factorise[dtype](team_for(work * (end - block)), rows, terms, factors, span)
+    return factors
 
 
 @parallel
 def _solve_class(
-    c: int, worker: int, layout: Layout, factors: Factors, vector: Floats, scratch: Floats
+    task: int, worker: int, first: int, layout: Layout, factors: Factors, vector: Floats, scratch: Floats
 ) -> None:
+    c = first + task
     size, pitch, (start, step) = layout.features, factors.pitch, _weights_of(layout, c)
     given, result = scratch + worker * 2 * pitch, scratch + (worker * 2 + 1) * pitch
     clear(given, pitch)
@@ -127,8 +180,18 @@ def _solve_class(
 
 
 @entry
-def run_decorrelate(team: int, layout: Layout, factors: Factors, vector: Floats) -> None:
-    """Multiply each class's weights by the inverse of its correlation matrix, in place."""
+def _run_decorrelate(
+    team: int, layout: Layout, factors: Factors, first: int, end: int, vector: Floats
+) -> None:
     scratch = allocate(vector, team_size(team) * 2 * factors.pitch)
-    _solve_class(team, layout.classes, layout, factors, vector, scratch)
+    _solve_class(team, end - first, first, layout, factors, vector, scratch)
     release(scratch)
+
+
+def decorrelate(layout: Layout, factors: Factors, vector: Array) -> None:
+    """Multiply each class's weights by the inverse of its correlation matrix, in place."""
+    work = SOLVE_WORK * layout.features**2 + 1
+    count = max(1, policy.CALL_WORK // work)
+    for first in range(0, layout.classes, count):
+        end = min(first + count, layout.classes)
+        _run_decorrelate[vector.dtype](team_for(work * (end - first)), layout, factors, first, end, vector)

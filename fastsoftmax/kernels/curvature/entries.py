@@ -187,7 +187,7 @@ def run_scatter(
         release(scratch)
     totals = allocate(factors, layout.classes)
     clear(totals, layout.classes)
-    for e in range(entries.starts[rows.order.length]):
+    for e in range(entries.starts[0], entries.starts[rows.order.length]):
         totals[entries.classes[e]] += factors[e]
     for c in range(layout.classes):
         out[layout.bias_start + c] += totals[c]

@@ -1,0 +1,78 @@
+"""A sketch that stays on a cluster's workers, beside its rows, when a copy of them would be too large."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from fastsoftmax.data.dataset import StreamedDataset
+from fastsoftmax.data.matrices import stack
+from fastsoftmax.data.sketch import Drawn, Picked, Sketch, factorise_picked
+from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.blocks import Block
+from fastsoftmax.kernels.curvature.correlations import Factors
+from fastsoftmax.kernels.curvature.preconditioning import Ridge, Scaling
+from fastsoftmax.kernels.layout import Array, aligned_copy, aligned_zeros
+
+Part = tuple[Drawn, float]
+
+
+def _summary(block: Block, part: Part, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+    sketch = Sketch(block, *part, dtype)
+    return sketch.size, sketch.work, sketch.by_class, np.log(sketch.rate), 1
+
+
+def _product(block: Block, part: Part, vector: Array) -> tuple[Array]:
+    out = aligned_zeros(len(vector), vector.dtype)
+    Sketch(block, *part, vector.dtype).add_product(aligned_copy(vector), out)
+    return (out,)
+
+
+def _moments(block: Block, part: Part, squared: bool, dtype: np.dtype[Any]) -> tuple[Array]:
+    out = aligned_zeros(block.layout.size, dtype)
+    Sketch(block, *part, dtype).add_moments(squared, out)
+    return (out,)
+
+
+def _largest_move(block: Block, part: Part, step: Array) -> float:
+    return Sketch(block, *part, step.dtype).largest_move(aligned_copy(step))
+
+
+def _copy_picked(block: Block, part: Part, share: float, dtype: np.dtype[Any]) -> tuple[Any, Picked]:
+    picked = Sketch(block, *part, dtype).pick(1, max(round(share * block.count), 1))
+    return checks.features(block.X[picked.rows]), picked
+
+
+class HeldSketch:
+    """What a `Sketch` does, as sums over the chunks. A product moves no more data than a gradient does.
+
+    It has no `sweeps`, and its correlations are one block for all classes, from at most `most_rows` rows.
+    """
+
+    def __init__(self, parts: StreamedDataset, dtype: np.dtype[Any], most_rows: float) -> None:
+        self._parts, self._dtype, self._most_rows = parts, dtype, most_rows
+        size, self.work, self.by_class, log_rates, chunks = parts.total(_summary, dtype)
+        self.size, self.rate = int(size), float(np.exp(log_rates / chunks))
+        self._sample = functools.cache(functools.partial(_fetch_sample, parts, dtype))
+
+    def add_product(self, vector: Array, out: Array) -> None:
+        out += self._parts.total(_product, vector)[0]
+
+    def add_moments(self, squared: bool, out: Array) -> None:
+        out += self._parts.total(_moments, squared, self._dtype)[0]
+
+    def largest_move(self, step: Array) -> float:
+        return float(np.max(list(self._parts.each(_largest_move, step))))
+
+    def factorise(
+        self, scaling: Scaling, blocks: int, rows_each: int, ridge: Ridge, jitter: float
+    ) -> Factors:
+        return factorise_picked(*self._sample(min(rows_each, self._most_rows)), scaling, ridge, jitter)
+
+
+def _fetch_sample(parts: StreamedDataset, dtype: np.dtype[Any], rows: float) -> tuple[Block, Picked]:
+    matrices, picks = zip(*parts.each(_copy_picked, rows / parts.count, dtype), strict=True)
+    block = Block(stack(list(matrices)), parts.layout, None, parts.center)
+    classes = np.concatenate([picked.classes for picked in picks])
+    curvatures = np.concatenate([picked.curvatures for picked in picks])
+    return block, Picked(np.array([0, block.count]), np.arange(block.count), classes, curvatures)
