@@ -33,14 +33,12 @@ _ONE = {dtype: np.ones(1, dtype) for dtype in (FLOAT32, FLOAT64)}
 def are_few(X: Any, rows: int, classes: int) -> bool:
     """Whether this route suits `rows` of checked X."""
     features = X.shape[1]
-    if not (0 < rows <= MOST_ROWS and features and rows * classes <= MOST_ELEMENTS):
+    room = max(MOST_ELEMENTS, 3 * features * classes)  # the tiled pass takes three arrays like the weights
+    if not (0 < rows <= MOST_ROWS and features and rows * classes <= room):
         return False
     if type(X) is not np.ndarray:
         return len(X.data) <= FEW_STORED + 1.5 * features
-    if (
-        rows * features > max(MOST_ELEMENTS, features * classes)
-        or rows * features * classes > policy.CALL_WORK
-    ):
+    if rows * features > room or rows * features * classes > policy.CALL_WORK:
         return False
     if classes in RAGGED_CLASSES:
         return rows <= FEW_RAGGED_ROWS

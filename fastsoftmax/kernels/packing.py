@@ -9,6 +9,7 @@ from fastsoftmax.kernels.machine.shuffles import gather_columns, scatter_columns
 from fastsoftmax.kernels.machine.storage import KINDS, kind_of, read_element, read_vectors
 from fastsoftmax.kernels.machine.vectors import (
     LINE_BYTES,
+    address,
     as_bytes,
     ceil_div,
     first_lanes,
@@ -23,6 +24,9 @@ from fastsoftmax.kernels.machine.vectors import (
     store,
     where,
 )
+
+# Lines of a matrix that lie further apart than this many elements are beyond the CPU's own prefetching.
+FAR_PITCH = 256
 
 
 class Source(NamedTuple):
@@ -89,6 +93,8 @@ def _transpose(
         while c < columns:
             taken = width if columns - c >= width else 4 if columns - c > 2 and columns >= 4 else 2
             c = minimum(c, columns - taken)
+            for i in range(width if source_pitch > FAR_PITCH else 0):
+                prefetch(source + (r + 2 * width + i) * source_pitch + c + (taken - 1))
             gather_columns(
                 source + r * source_pitch + c,
                 source_pitch,
@@ -174,7 +180,8 @@ def pack_rows(
             start, kind = as_bytes(out), kind_of(tile)
         elif order.scattered and first + r + 2 < order.length:
             _prefetch_row(source, order.rows[first + r + 2])
-        read_vectors(kind, start, vectors, center, out)
+        if present(center) or address(start) != address(out):
+            read_vectors(kind, start, vectors, center, out)
         if columns % width:
             last = out + (vectors - 1) * width
             store(last, where(first_lanes(tile, columns % width), load(last), 0.0))

@@ -33,6 +33,9 @@ from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_tar
 # A tile of X, and its scores, should each take no more than this of the second-level cache.
 TILE_BYTES = 256 << 10
 LEAST_TILE_ROWS, MOST_TILE_ROWS = 16, 128
+# Weights that do not fit there are fetched for every tile, so a tile grows to a row for each class,
+# up to this size.
+LARGE_TILE_BYTES = 4 << 20
 # One task's share of a dense gradient has at most this many classes.
 PART_CLASSES = 240
 
@@ -69,7 +72,10 @@ class Scales(NamedTuple):
 @serial
 def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
     widest = maximum(layout.classes // 2, 1 if layout.sparse else layout.pitch)
-    fitting = TILE_BYTES // (widest * itemsize(like)) // LEAST_TILE_ROWS * LEAST_TILE_ROWS
+    fitting = TILE_BYTES // (widest * itemsize(like))
+    if not layout.sparse and layout.size * itemsize(like) > TILE_BYTES:
+        fitting = maximum(fitting, minimum(layout.classes, LARGE_TILE_BYTES // (widest * itemsize(like))))
+    fitting = fitting // LEAST_TILE_ROWS * LEAST_TILE_ROWS
     count = maximum(
         minimum(minimum(fitting, MOST_TILE_ROWS), round_up(rows, LEAST_TILE_ROWS)), LEAST_TILE_ROWS
     )

@@ -1,5 +1,7 @@
 """Vector and pointer primitives. A vector is as wide as the CPU's registers."""
 
+import mmap
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -21,6 +23,7 @@ from fastsoftmax.kernels.machine.values import (
 
 LINE_BYTES = 64
 STACK_LENGTH = 128
+HUGE_BYTES = 4 << 20
 
 
 def vector_type(like: Any) -> VectorType:
@@ -320,10 +323,16 @@ as_bytes, as_labels, as_indices, as_doubles = map(
 @primitive
 def allocate(like: Any, count: Any) -> Any:
     """Room for elements of like's dtype, on a cache line. Not for a task, which cannot raise MemoryError."""
-    builder = like.builder
-    block = like.call("malloc", PointerType(types.uint8), count * itemsize(like) + LINE_BYTES)
+    builder, size = like.builder, count * itemsize(like) + LINE_BYTES
+    block = like.call("malloc", PointerType(types.uint8), size)
     with builder.if_then(cgutils.is_null(builder, block.ir), likely=False):
         fail(builder, MemoryError, "no room for a kernel's scratch memory")
+    if sys.platform == "linux":  # as NumPy does: a large block is mapped anew, and small pages fault slowly
+        with builder.if_then((size >= HUGE_BYTES).ir, likely=False):
+            advice = like.constant(mmap.MADV_HUGEPAGE, types.int32)
+            like.call(
+                "madvise", types.int32, round_up(address(block), mmap.PAGESIZE), size - mmap.PAGESIZE, advice
+            )
     gap = LINE_BYTES - (address(block) & (LINE_BYTES - 1))
     builder.store(gap.astype(types.uint8).ir, (block + (gap - 1)).ir)  # for `release`
     return (block + gap).view(like.dtype)
