@@ -15,7 +15,7 @@ import fastsoftmax as fs
 from . import data
 from .rows import ratio_row, scaled, shape
 
-ROWS, FEATURES, CLASSES = 240_000, 1024, 100
+ROWS, FEATURES, CLASSES = 360_000, 1024, 100
 WORKERS = 2
 CHUNKS = 8
 WARM_UP_STRIDE = 16

@@ -41,7 +41,7 @@ SHEET_COLUMNS = 8
 
 
 class Sheet(NamedTuple):
-    """Numbers for each row of a block. Every array has a vector to spare."""
+    """Numbers for each row of a block. Arrays are of whole vectors, and along rows have one to spare."""
 
     labels: Labels
     weights: Floats
@@ -67,11 +67,8 @@ def sheet_in(room: Floats, pitch: int) -> Sheet:
 @inlined
 def _place(strips: Strips, matrix: Matrix, r: int, c: int) -> Floats:
     """A row's entry for a class. Even a label out of range stays inside the row."""
-    return (
-        matrix.data
-        + r * matrix.gap
-        + maximum(minimum(c, strips.classes - 1), 0) * (1 if strips.along else strips.step)
-    )
+    c = maximum(minimum(c, strips.classes - 1), 0)
+    return matrix.data + r * matrix.gap + (c if strips.along else c * strips.step)
 
 
 @inlined
@@ -91,9 +88,8 @@ def _target(strips: Strips, wanted: Wanted, sheet: Sheet, r: int, i: int) -> Vec
     else:
         label = splat(numbers, sheet.labels[r]) if strips.along else load_beside(zero, sheet.labels + r)
         target = where(classes == label, 1.0, zero)
-    return where(
-        classes < strips.classes, target * (1 - wanted.smoothing) + wanted.smoothing / strips.classes, 0.0
-    )
+    smoothed = target * (1 - wanted.smoothing) + wanted.smoothing / strips.classes
+    return where(classes < strips.classes, smoothed, 0.0)
 
 
 @inlined
@@ -122,15 +118,13 @@ def _weigh_targets(strips: Strips, scores: Matrix, wanted: Wanted, sheet: Sheet,
 @inlined
 def _subtract_targets(strips: Strips, out: Matrix, wanted: Wanted, sheet: Sheet, r: int) -> None:
     """Turn a strip of probabilities, times Σ t, into weighted residuals."""
-    row, total, weight = (
-        out.data + r * out.gap,
-        for_strip(strips, sheet.gains + r),
-        for_strip(strips, sheet.weights + r),
-    )
+    row = out.data + r * out.gap
+    total, weight = for_strip(strips, sheet.gains + r), for_strip(strips, sheet.weights + r)
     shortfall = for_strip(strips, sheet.masses.shortfalls + r) * total
     for i in range(strips.vectors):
         j = i * strips.step
         share, target = load(row + j, strips.end - j), _target(strips, wanted, sheet, r, i)
+        # A probability above a half is the peak's, whose distance from 1 is known without cancellation.
         residual = where(share > total * 0.5, (total - target) - shortfall, share - target)
         store(row + j, where(weight == 0.0, 0.0, residual * (weight * wanted.scale)), strips.end - j)
 
@@ -138,11 +132,8 @@ def _subtract_targets(strips: Strips, out: Matrix, wanted: Wanted, sheet: Sheet,
 @inlined
 def _subtract_label(strips: Strips, out: Matrix, sheet: Sheet, r: int) -> None:
     """Turn a row of weighted probabilities into residuals. The row's loss is as yet its label's score."""
-    gain, shortfall, entry = (
-        sheet.gains[r],
-        sheet.masses.shortfalls[r],
-        _place(strips, out, r, sheet.labels[r]),
-    )
+    gain, shortfall = sheet.gains[r], sheet.masses.shortfalls[r]
+    entry = _place(strips, out, r, sheet.labels[r])
     entry[0] = where(sheet.losses[r] == sheet.masses.peaks[r], -shortfall * gain, entry[0] - gain)
     if rarely(shortfall != shortfall) and sheet.weights[r] == 0:
         for c in range(strips.classes):
@@ -150,12 +141,10 @@ def _subtract_label(strips: Strips, out: Matrix, sheet: Sheet, r: int) -> None:
 
 
 @inlined
-def read_label_scores(strips: Strips, scores: Matrix, sheet: Sheet) -> None:
-    """Put the score of each row's label among the losses, as `cross_entropy` expects."""
-    store(
-        sheet.losses + (round_up(strips.rows, lanes(sheet.losses)) - lanes(sheet.losses)),
-        splat(sheet.losses, 0.0),
-    )
+def _read_label_scores(strips: Strips, scores: Matrix, sheet: Sheet) -> None:
+    """Put the score of each row's label among the losses."""
+    width = lanes(sheet.losses)
+    store(sheet.losses + (round_up(strips.rows, width) - width), splat(sheet.losses, 0.0))
     for r in range(strips.rows):
         sheet.losses[r] = _place(strips, scores, r, sheet.labels[r])[0]
 
@@ -169,7 +158,7 @@ def cross_entropy(strips: Strips, route: Route, wanted: Wanted, sheet: Sheet) ->
     plain, width = not (present(wanted.soft.data) or wanted.smoothing), lanes(sheet.gains)
     count, vectors = ceil_div(strips.rows, strips.strip_rows), ceil_div(strips.rows, width)
     if plain:
-        read_label_scores(strips, route.scores, sheet)
+        _read_label_scores(strips, route.scores, sheet)
         for v in range(vectors):
             store(sheet.gains + v * width, load(sheet.weights + v * width) * wanted.scale)
     else:
@@ -185,11 +174,8 @@ def cross_entropy(strips: Strips, route: Route, wanted: Wanted, sheet: Sheet) ->
                 _subtract_targets(strips, route.out, wanted, sheet, s * strips.strip_rows)
     for v in range(vectors):
         r = v * width
-        weight, so_far, log_total = (
-            load(sheet.weights + r),
-            load(sheet.losses + r),
-            load(sheet.masses.logs + r),
-        )
+        weight, so_far = load(sheet.weights + r), load(sheet.losses + r)
+        log_total = load(sheet.masses.logs + r)
         if plain:
             loss = _distance(so_far, load(sheet.masses.peaks + r)) + log_total
         else:

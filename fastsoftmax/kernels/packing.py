@@ -25,8 +25,9 @@ from fastsoftmax.kernels.machine.vectors import (
     where,
 )
 
-# Lines of a matrix that lie further apart than this many elements are beyond the CPU's own prefetching.
-FAR_PITCH = 256
+# Lines of a matrix that lie further apart than this many elements are beyond the CPU's own prefetching,
+# so they are fetched some lines early.
+FAR_PITCH, FAR_LEAD = 256, 12
 
 
 class Source(NamedTuple):
@@ -95,26 +96,16 @@ def _transpose(
             c = minimum(c, columns - taken)
             for i in range(width if source_pitch > FAR_PITCH else 0):
                 prefetch(source + (r + 2 * width + i) * source_pitch + c + (taken - 1))
-            gather_columns(
-                source + r * source_pitch + c,
-                source_pitch,
-                target + c * target_pitch + r,
-                target_pitch,
-                taken,
-            )
+            start, end = source + r * source_pitch + c, target + c * target_pitch + r
+            gather_columns(start, source_pitch, end, target_pitch, taken)
             c += taken
     for v in range(ceil_div(columns, width) if gathered * width < rows else 0):
         c, r = minimum(v * width, columns - width), gathered * width
         while r < rows:
             taken = 4 if rows - r > 2 and rows >= 4 else 2
             r = minimum(r, rows - taken)
-            scatter_columns(
-                source + r * source_pitch + c,
-                source_pitch,
-                target + c * target_pitch + r,
-                target_pitch,
-                taken,
-            )
+            start, end = source + r * source_pitch + c, target + c * target_pitch + r
+            scatter_columns(start, source_pitch, end, target_pitch, taken)
             r += taken
 
 
@@ -128,20 +119,19 @@ def copy_block(
     if source_across != 1 and source_down == 1:  # turn both sides, so that reads run along memory
         source_down, source_across, target_down, target_across = source_across, 1, target_across, target_down
         rows, columns = columns, rows
-    width = lanes(source)
+    width, far = lanes(source), maximum(source_down, target_down) > columns + FAR_PITCH
+    short, long = minimum(rows, columns), maximum(rows, columns)
     if source_across == 1 and target_across == 1:
         for r in range(rows):
+            for v in range(ceil_div(columns, width) + 1 if far else 0):
+                prefetch(source + (r + FAR_LEAD) * source_down + v * width)
+                prefetch(target + (r + FAR_LEAD) * target_down + v * width)
             for v in range(ceil_div(columns, width)):
                 c = v * width
                 store(
                     target + r * target_down + c, load(source + r * source_down + c, columns - c), columns - c
                 )
-    elif (
-        source_across == 1
-        and target_down == 1
-        and maximum(rows, columns) >= width
-        and minimum(rows, columns) > 1
-    ):
+    elif source_across == 1 and target_down == 1 and short > 1 and long >= width:
         _transpose(source, source_down, target, target_across, rows, columns)
     else:
         for r in range(rows):

@@ -39,7 +39,7 @@ from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_tar
 WIDE_VECTORS = 3
 # A tile that is walked more than once stays in the first-level cache, unless its rows lie across memory and
 # need long runs.
-TILE_BYTES, STRIDED_TILE_BYTES = 12 << 10, 256 << 10
+TILE_BYTES, STRIDED_TILE_BYTES = 12 << 10, 768 << 10
 MOST_TILE_ROWS = 256
 TASK_ELEMENTS = 8 * policy.THREAD_WORK // policy.EXP_WORK
 # A result this large would not stay in the cache, so rows of some length are written past it.
@@ -87,39 +87,36 @@ class Tile(NamedTuple):
     destination: Floats  # of a transposed tile's result
 
 
+@inlined
+def _repays_streaming(job: Job) -> bool:
+    out, row_bytes = job.out, job.classes * itemsize(job.out.data)
+    apart = present(out.data) and address(out.data) != address(job.scores.data)
+    large = row_bytes >= STREAMED_ROW_BYTES and job.planes * job.rows * row_bytes >= STREAMED_BYTES
+    return apart and large and out.row_step == job.classes
+
+
 @serial
 def _plan(team: int, job: Job, buffers: int, once: bool) -> Plan:
     """Cut the rows into tiles, and allocate scratch memory. `once` says that a tile is walked only once."""
-    like, out, width, threads = job.scores.data, job.out, lanes(job.scores.data), team_size(team)
-    contiguous = job.scores.class_step == 1 and (out.class_step == 1 or not present(out.data))
+    like, width, threads = job.scores.data, lanes(job.scores.data), team_size(team)
+    contiguous = job.scores.class_step == 1 and (job.out.class_step == 1 or not present(job.out.data))
     along = contiguous and (job.classes >= WIDE_VECTORS * width or job.rows < 3)
-    row_bytes, shares = job.classes * itemsize(like), 4 * threads if threads > 1 else 1
-    tile_rows = minimum((TILE_BYTES if contiguous else STRIDED_TILE_BYTES) // row_bytes, MOST_TILE_ROWS)
+    shares = 4 * threads if threads > 1 else 1
+    fitting = (TILE_BYTES if contiguous else STRIDED_TILE_BYTES) // (job.classes * itemsize(like))
+    rows = MOST_TILE_ROWS if along and once else minimum(fitting, MOST_TILE_ROWS)
     if along:
-        tile_rows = minimum(MOST_TILE_ROWS if once else maximum(tile_rows, 1), ceil_div(job.rows, shares))
-        buffer_rows = along_rows(like, tile_rows, job.classes).band_rows if once else tile_rows
+        rows = maximum(minimum(rows, ceil_div(job.rows, shares)), 1)
+        buffer_rows = along_rows(like, rows, job.classes).band_rows if once else rows
     else:
-        tile_rows = buffer_rows = maximum(
-            minimum(tile_rows // width * width, round_up(job.rows, width)), width
-        )
-    large = row_bytes >= STREAMED_ROW_BYTES and job.planes * job.rows * row_bytes >= STREAMED_BYTES
-    streaming = (
-        large
-        and along
-        and once
-        and present(out.data)
-        and out.row_step == job.classes
-        and address(out.data) != address(like)
-    )
-    tiles = job.planes * ceil_div(job.rows, tile_rows)
-    task_tiles = minimum(ceil_div(TASK_ELEMENTS, tile_rows * job.classes), ceil_div(tiles, shares))
-    sheet_pitch = round_up(tile_rows, width) + width
+        rows = minimum(rows // width, ceil_div(job.rows, ceil_div(threads, job.planes) * width)) * width
+        rows = buffer_rows = maximum(rows, width)
+    tiles, streaming = job.planes * ceil_div(job.rows, rows), along and once and _repays_streaming(job)
+    task_tiles = minimum(ceil_div(TASK_ELEMENTS, rows * job.classes), ceil_div(tiles, shares))
+    sheet_pitch = round_up(rows, width) + width
     buffer_size = buffer_rows * round_up(job.classes, width) + width
     worker_size = SHEET_COLUMNS * sheet_pitch + buffers * buffer_size
-    scratch = allocate(like, threads * worker_size)
-    return Plan(
-        along, streaming, tile_rows, tiles, task_tiles, sheet_pitch, buffer_size, worker_size, scratch
-    )
+    scratch = allocate(like, minimum(threads, tiles) * worker_size)
+    return Plan(along, streaming, rows, tiles, task_tiles, sheet_pitch, buffer_size, worker_size, scratch)
 
 
 @inlined
@@ -141,29 +138,18 @@ def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats) -
     copy_block(scores, z.row_step, z.class_step, buffer, 1, plan.tile_rows, count, job.classes)
     # The strips walk the buffer once. At fixed distances they walk the next tile, and its result.
     ahead = distance(buffer, scores + plan.tile_rows * z.row_step) if z.class_step == 1 else 0
-    result = Matrix(
-        buffer if present(destination) else destination,
-        1,
-        distance(buffer, destination + plan.tile_rows * out.row_step) if out.class_step == 1 else 0,
-    )
+    out_ahead = distance(buffer, destination + plan.tile_rows * out.row_step) if out.class_step == 1 else 0
+    result = Matrix(buffer if present(destination) else destination, 1, out_ahead)
     route = Route(Matrix(buffer, 1, ahead), result, null(buffer), False)
     return Tile(first, across_rows(buffer, count, job.classes, plan.tile_rows), route, per_row, destination)
 
 
 @inlined
 def _close_tile(job: Job, tile: Tile, per_row: Floats) -> None:
-    strips, out = tile.strips, job.out
+    strips, (_, _, down, across) = tile.strips, job.out
     if present(tile.destination):
-        copy_block(
-            tile.route.out.data,
-            1,
-            strips.step,
-            tile.destination,
-            out.row_step,
-            out.class_step,
-            strips.rows,
-            strips.classes,
-        )
+        result = tile.route.out.data
+        copy_block(result, 1, strips.step, tile.destination, down, across, strips.rows, strips.classes)
     if present(tile.per_row):
         copy_block(per_row, 0, 1, tile.per_row, 0, 1, 1, strips.rows)
 

@@ -85,7 +85,7 @@ class Form(NamedTuple):
 
 
 class Masses(NamedTuple):
-    """What is learnt of each row. Every array has a vector to spare, or all are null."""
+    """What is learnt of each row. All are null, or else laid out as in `losses.Sheet`."""
 
     peaks: Floats  # the highest score, or 0 if all are -inf
     totals: Floats  # logsumexp
@@ -197,10 +197,8 @@ def _step(
         scaled = x * form.coldness
         x, error = scaled, product_error(x, form.coldness, scaled) + error * form.coldness
     term, at_peak = scaled_exp(x, error), score == at.peak  # x is NaN at a peak of +inf
-    rest, ties = (
-        where(at_peak, sums.rest, sums.rest + term),
-        where(at_peak, sums.ties + held(x, 1.0), sums.ties),
-    )
+    rest = where(at_peak, sums.rest, sums.rest + term)
+    ties = where(at_peak, sums.ties + held(x, 1.0), sums.ties)
     if form.flush:
         term = where(term < negligible(term) * UNIT, 0.0, term)
     if writing != _NOT or present(at.terms):
