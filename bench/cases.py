@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax.files.idx import read_idx_folder
+from fastsoftmax.files import read_data
 
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
@@ -95,7 +95,7 @@ def make_inputs(case: Case) -> tuple:
             return normal(rows), normal(rows), normal(rows)
         case "sgd_epoch":
             if folder := mnist_folder():
-                X, y = read_idx_folder(folder).train
+                X, y, *_ = read_data(folder)
             else:
                 # Centred, because steps on uncentred noise are unstable and amplify rounding differences.
                 X = random.random(case.shape[:2], case.dtype) - 0.5

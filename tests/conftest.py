@@ -1,14 +1,12 @@
-"""Hypothesis settings, the two routes for a product, and the folders of reference data."""
+"""Hypothesis settings, the two routes for a product, and the reference data."""
 
-import os
 from pathlib import Path
 
+import problems
 import pytest
 from hypothesis import HealthCheck, settings
 
 from fastsoftmax.kernels import few_rows
-
-DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 # A kernel's first call compiles it, so no example may have a time limit.
 settings.register_profile(
@@ -27,18 +25,19 @@ def each_route(request):
 
 
 @pytest.fixture(scope="session")
-def data_folder() -> Path:
-    folder = os.environ.get("FASTSOFTMAX_DATA")
-    if not folder:
-        pytest.skip("set FASTSOFTMAX_DATA to the folder of reference data")
-    return Path(folder)
+def reference_data():
+    """Find a file or folder of reference data by name, or skip the test."""
+
+    def find(name: str) -> Path:
+        try:
+            return problems.data_path(name)
+        except FileNotFoundError as error:
+            pytest.skip(str(error))
+
+    return find
 
 
 @pytest.fixture(scope="session")
-def fashion_folder() -> Path:
-    folder = os.environ.get("FASTSOFTMAX_DATA")
-    if folder and (Path(folder) / "fashion").is_dir():
-        return Path(folder) / "fashion"
-    if not DEBIAN_FASHION.is_dir():
-        pytest.skip("put Fashion-MNIST in $FASTSOFTMAX_DATA/fashion, or install dataset-fashion-mnist")
-    return DEBIAN_FASHION
+def data_folder(reference_data) -> Path:
+    """The folder that holds anes96, for the comparison with Stata."""
+    return reference_data("anes96").parent

@@ -7,7 +7,7 @@ import re
 import struct
 import zlib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,37 +34,6 @@ FILE_NAME = re.compile(
 )
 
 
-class Samples(NamedTuple):
-    """Features, (rows, features), and their labels, (rows,)."""
-
-    X: NDArray[Any]
-    y: NDArray[Any]
-
-
-class Dataset(NamedTuple):
-    """Samples to train on and, where there are any, samples to test on."""
-
-    train: Samples
-    test: Samples | None
-
-
-def read_idx_folder(folder: Path) -> Dataset:
-    """Read a training pair of image and label files, and the test pair if the folder has one.
-
-    Each image becomes one row. Unsigned bytes are pixels, and become float32 divided by 255; other
-    types keep their values.
-    """
-    pairs = _find_pairs(folder)
-    train = _samples(pairs["train"])
-    test = _samples(pairs["test"]) if "test" in pairs else None
-    if test is not None and test.X.shape[1] != train.X.shape[1]:
-        raise ValueError(
-            f"{pairs['test']['images']} has {test.X.shape[1]:,} pixels per image, but the training images "
-            f"have {train.X.shape[1]:,}. Use files from one data set."
-        )
-    return Dataset(train, test)
-
-
 def files_in(folder: Path) -> list[Path]:
     """Return the folder's files that are named like MNIST's."""
     return [path for path in folder.iterdir() if FILE_NAME.fullmatch(path.name)]
@@ -73,11 +42,21 @@ def files_in(folder: Path) -> list[Path]:
 def read_split(folder: Path, split: str) -> Data | None:
     """Read a folder's "train" or "test" pair, if it has that one."""
     pair = _find_pairs(folder).get(split)
-    return None if pair is None else _read_pair(pair)
+    if pair is None:
+        return None
+    images, labels = read_images(pair["images"]), read_idx(pair["labels"])
+    if labels.ndim != 1:
+        raise ValueError(f"{pair['labels']} has shape {labels.shape}, but labels need one axis.")
+    if len(images.X) != len(labels):
+        raise ValueError(
+            f"{pair['images']} has {len(images.X):,} images, but {pair['labels'].name} has {len(labels):,} "
+            "labels. Use files from one data set."
+        )
+    return images._replace(y=labels)
 
 
 def read_images(path: Path) -> Data:
-    """Read one file of images, scaled as a folder's are."""
+    """Read each image as one row. Unsigned bytes are pixels, and become float32 divided by 255."""
     images = read_idx(path)
     if images.ndim < 2:
         raise ValueError(f"{path} has shape {images.shape}, but images need two or more axes.")
@@ -152,21 +131,3 @@ def _find_pairs(folder: Path) -> dict[str, dict[str, Path]]:
             if role not in pair:
                 raise ValueError(f"{folder} has {pair[partner].name}, but no {split} {role} to go with it.")
     return pairs
-
-
-def _samples(pair: dict[str, Path]) -> Samples:
-    data = _read_pair(pair)
-    assert data.y is not None
-    return Samples(data.X, data.y)
-
-
-def _read_pair(pair: dict[str, Path]) -> Data:
-    images, labels = read_images(pair["images"]), read_idx(pair["labels"])
-    if labels.ndim != 1:
-        raise ValueError(f"{pair['labels']} has shape {labels.shape}, but labels need one axis.")
-    if len(images.X) != len(labels):
-        raise ValueError(
-            f"{pair['images']} has {len(images.X):,} images, but {pair['labels'].name} has {len(labels):,} "
-            "labels. Use files from one data set."
-        )
-    return images._replace(y=labels)

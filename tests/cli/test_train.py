@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from idx_files import MNIST_NAMES
+from idx_files import MNIST_NAMES, write_idx_files
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastsoftmax
@@ -111,18 +111,25 @@ def test_divergence_names_the_learning_rate(run, folder):
     assert "learning rate" in result.stderr.replace("_", " ")
 
 
+def test_test_images_of_another_size_are_refused(run, folder):
+    write_idx_files(folder, [np.zeros((2, 3, 3), np.uint8), np.arange(2, dtype=np.uint8)], MNIST_NAMES[2:])
+    result = run("train", folder)
+    assert result.exit_code == 1
+    assert "has 9 features, but the model has 16" in result.stderr
+
+
 @pytest.mark.data
-def test_mnist_gives_the_course_table(run, data_folder):
+def test_mnist_gives_the_course_table(run, reference_data):
     flags = "--solver sgd -C inf --no-bias --learning-rate 0.2 --batch-size 100 --epochs 10 --no-shuffle"
-    table = figures(run("train", data_folder / "mnist", *flags.split()))
+    table = figures(run("train", reference_data("mnist"), *flags.split()))
     assert_allclose(table[:, 0::2], COURSE_TABLE[:, 0::2], rtol=0, atol=2e-5)
     assert_allclose(table[:, 1::2], COURSE_TABLE[:, 1::2], rtol=0, atol=2e-4)
 
 
 @pytest.mark.data
-def test_fashion_mnist_reaches_the_result_in_dive_into_deep_learning(run, fashion_folder):
+def test_fashion_mnist_reaches_the_result_in_dive_into_deep_learning(run, reference_data):
     flags = "--solver sgd -C inf --learning-rate 0.1 --batch-size 256 --epochs 10"
-    train_loss, _, _, test_error = figures(run("train", fashion_folder, *flags.split()))[-1]
+    train_loss, _, _, test_error = figures(run("train", reference_data("fashion"), *flags.split()))[-1]
     assert train_loss < 0.5
     assert 1 - test_error == pytest.approx(0.83, abs=0.015)
 

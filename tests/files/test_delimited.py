@@ -208,9 +208,9 @@ def test_reading_a_table_does_not_import_pandas(write):
 
 
 @pytest.mark.data
-def test_a_real_spreadsheet_export_matches_the_clean_table(data_folder):
-    clean = read_data(data_folder / "dry_bean" / "dry_bean.csv")
-    export = read_data(data_folder / "dry_bean" / "dry_bean_spreadsheet_export.csv")
+def test_a_real_spreadsheet_export_matches_the_clean_table(reference_data):
+    clean = read_data(reference_data("dry_bean/dry_bean.csv"))
+    export = read_data(reference_data("dry_bean/dry_bean_spreadsheet_export.csv"))
     assert clean.X.shape == (13_611, 16)
     assert_allclose(export.X, clean.X, rtol=1e-5)
     assert_array_equal(export.y, clean.y)

@@ -6,7 +6,8 @@ import pytest
 from idx_files import MNIST_NAMES, TYPE_CODES, idx_bytes, idx_header, write_idx_files
 from numpy.testing import assert_array_equal
 
-from fastsoftmax.files.idx import read_idx, read_idx_folder
+from fastsoftmax.files import read_data, read_test_split
+from fastsoftmax.files.idx import read_idx
 
 IMAGES = np.arange(256, dtype=np.uint8).reshape(8, 4, 8)
 LABELS = np.arange(8, dtype=np.uint8) % 3
@@ -96,19 +97,21 @@ def test_an_absurd_size_is_refused_before_allocating(read_bytes, pack, shape):
     ],
 )
 def test_the_usual_names_give_flat_pixels_divided_by_255(tmp_path, respell):
-    train, test = read_idx_folder(write_idx_files(tmp_path, ARRAYS, map(respell, MNIST_NAMES)))
+    write_idx_files(tmp_path, ARRAYS, map(respell, MNIST_NAMES))
+    train, test = read_data(tmp_path), read_test_split(tmp_path)
     pixels = IMAGES.reshape(8, 32).astype(np.float32) / 255
-    for found, expected in zip((*train, *test), (pixels, LABELS, pixels[5:], LABELS[5:]), strict=True):
-        assert_array_equal(found, expected, strict=True)
+    for data, first in ((train, 0), (test, 5)):
+        assert_array_equal(data.X, pixels[first:], strict=True)
+        assert_array_equal(data.y, LABELS[first:], strict=True)
 
 
 def test_images_that_are_not_bytes_keep_their_values(tmp_path):
-    train, _ = read_idx_folder(write_idx_files(tmp_path, [IMAGES.astype(np.float32), LABELS]))
+    train = read_data(write_idx_files(tmp_path, [IMAGES.astype(np.float32), LABELS]))
     assert_array_equal(train.X, IMAGES.reshape(8, 32))
 
 
 def test_the_test_pair_is_optional(tmp_path):
-    assert read_idx_folder(write_idx_files(tmp_path, ARRAYS[:2])).test is None
+    assert read_test_split(write_idx_files(tmp_path, ARRAYS[:2])) is None
 
 
 def test_gzipped_copies_and_unrelated_entries_are_ignored(tmp_path):
@@ -116,7 +119,7 @@ def test_gzipped_copies_and_unrelated_entries_are_ignored(tmp_path):
     for name in ["README", "._train-images-idx3-ubyte", "train-images-idx3-ubyte.gz"]:
         (tmp_path / name).write_text("other")
     (tmp_path / "t10k-images-idx3-ubyte").mkdir()
-    assert_array_equal(read_idx_folder(tmp_path).train.y, LABELS)
+    assert_array_equal(read_data(tmp_path).y, LABELS)
 
 
 @pytest.mark.parametrize(
@@ -128,16 +131,15 @@ def test_gzipped_copies_and_unrelated_entries_are_ignored(tmp_path):
         ([IMAGES, LABELS[:7]], "8 images, but train-labels-idx1-ubyte has 7 labels"),
         ([LABELS, IMAGES], "images need two or more axes"),
         ([IMAGES, IMAGES], "labels need one axis"),
-        ([IMAGES, LABELS, IMAGES[:, :2], LABELS], "16 pixels per image, but the training images have 32"),
     ],
 )
 def test_missing_and_mismatched_files_are_explained(tmp_path, arrays, message):
     with pytest.raises(ValueError, match=message):
-        read_idx_folder(write_idx_files(tmp_path, arrays))
+        read_data(write_idx_files(tmp_path, arrays))
 
 
 def test_two_data_sets_in_one_folder_are_never_mixed(tmp_path):
     for prefix in ["digits-", "letters-"]:
         write_idx_files(tmp_path, ARRAYS, [prefix + name for name in MNIST_NAMES])
     with pytest.raises(ValueError, match=r"several data sets \(digits-\*, letters-\*\)"):
-        read_idx_folder(tmp_path)
+        read_data(tmp_path)
