@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from fastsoftmax.files.columns import listing
-from fastsoftmax.files.limits import MAX_GZIP_RATIO, check_fits_in_memory, check_sparse_extent, decoding
+from fastsoftmax.files.faults import decoding, listing
+from fastsoftmax.files.limits import MAX_GZIP_RATIO, check_fits_in_memory, check_sparse_extent
 from fastsoftmax.files.records import Data
 from fastsoftmax.storage import check_claims
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from fastsoftmax.files.faults import listing, quote
 from fastsoftmax.files.records import Request
-from fastsoftmax.files.text import quote
 
 
 class NoSuchColumnError(ValueError):
@@ -81,12 +81,6 @@ def choose_columns(
 def check_feature_count(path: Path, found: int, request: Request) -> None:
     if request.feature_count not in (None, found):
         raise ValueError(f"{path} has {found:,} features, but the model has {request.feature_count:,}.")
-
-
-def listing(names: Sequence[str]) -> str:
-    """Return the first few names, for a message."""
-    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
-    return ", ".join(map(quote, names[:10])) + more
 
 
 class _Table:

@@ -18,9 +18,10 @@ from numpy.typing import NDArray
 from fastsoftmax.extras import require
 from fastsoftmax.files import arrow, numerals
 from fastsoftmax.files.columns import choose_columns
+from fastsoftmax.files.faults import label_fault, quote
 from fastsoftmax.files.layout import LABEL_NAMES, Row, find_layout, find_separator, read_rows, wrong_width
 from fastsoftmax.files.records import BLOCK_CELLS, Data, Request, join
-from fastsoftmax.files.text import is_gzipped, label_fault, quote
+from fastsoftmax.files.text import is_gzipped
 
 # Small blocks stay in the cache, but a wide table needs larger ones to hold a few hundred rows.
 BLOCK_BYTES = 1 << 20
@@ -71,13 +72,7 @@ class TextTable:
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path = path
-        known_names = {
-            request.label or "",
-            request.weight or "",
-            *request.drop,
-            *(request.feature_names or ()),
-        }
-        self.layout = find_layout(path, known_names)
+        self.layout = find_layout(path, request.column_names)
         self.columns = choose_columns(path, request, self.layout.present, self.layout.names)
         # Thousands separators are read only when the user has said which mark is the decimal one.
         self.grouped = request.decimal is not None

@@ -45,18 +45,9 @@ def read_data(
     return ROW_READERS[kind].read(path, request) if kind in ROW_READERS else _read_array(path, kind, request)
 
 
-def stream_data(
-    path: str | PathLike[str],
-    *,
-    label: str | None = None,
-    labelled: bool = True,
-    drop: Sequence[str] = (),
-    weight: str | None = None,
-    features: Sequence[str] | int | None = None,
-    decimal: str | None = None,
-) -> Iterator[Data]:
-    """Yield the rows of `read_data` in blocks. Only .npz and IDX files are loaded whole."""
-    path, request = Path(path), Request(label, labelled, drop, weight, features, decimal)
+def stream_data(path: str | PathLike[str], **options: Any) -> Iterator[Data]:
+    """As `read_data`, but yield the rows in blocks. Only .npz and IDX files are loaded whole."""
+    path, request = Path(path), Request(**options)
     kind = _format(path, request)
     if kind in ROW_READERS:
         return ROW_READERS[kind].stream(path, request)
@@ -106,9 +97,8 @@ def _format(path: Path, request: Request | None = None) -> str:
     if request is not None:
         if request.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal is {request.decimal!r}, but must be '.' or ','.")
-        if kind not in ("CSV", "Parquet") and (
-            request.drop or request.weight or (request.label and request.labelled)
-        ):
+        names_columns = request.drop or request.weight or (request.label and request.labelled)
+        if names_columns and kind not in ("CSV", "Parquet"):
             raise NoSuchColumnError(
                 f"{path} is not a table, so --label, --drop and --weight do not apply to it."
             )

@@ -5,7 +5,6 @@ import io
 import math
 import re
 import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastsoftmax.files.arrays import as_rows
+from fastsoftmax.files.faults import unzipping
 from fastsoftmax.files.limits import MAX_GZIP_RATIO
 from fastsoftmax.files.records import Data
-from fastsoftmax.files.text import GZIP_MAGIC
+from fastsoftmax.files.text import is_gzipped
 
 # The first three bytes of a file give its element type; the fourth counts its dimensions.
 DTYPES = {
@@ -66,14 +66,11 @@ def read_images(path: Path) -> Data:
 def read_idx(path: Path) -> NDArray[Any]:
     """Return the array in one IDX file, in native byte order. The content, not the name, shows gzip."""
     size = path.stat().st_size
+    if is_gzipped(path):
+        with unzipping(path), gzip.open(path) as stream:
+            return _read_array(stream, path, max_bytes=size * MAX_GZIP_RATIO)
     with path.open("rb") as file:
-        if not file.peek().startswith(GZIP_MAGIC):
-            return _read_array(file, path, max_bytes=size)
-        try:
-            with gzip.GzipFile(fileobj=file) as stream:
-                return _read_array(stream, path, max_bytes=size * MAX_GZIP_RATIO)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise ValueError(f"{path} is truncated or damaged ({error}). Download it again.") from error
+        return _read_array(file, path, max_bytes=size)
 
 
 def _read_header(stream: io.BufferedIOBase, path: Path) -> tuple[np.dtype[Any], tuple[int, ...]]:

@@ -8,8 +8,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from fastsoftmax.files.faults import quote
 from fastsoftmax.files.numerals import is_numeral, parse
-from fastsoftmax.files.text import quote, read_lines
+from fastsoftmax.files.text import read_lines
 
 # In order of preference: a comma or a space may also be part of a cell.
 SEPARATORS = "\t;|, "

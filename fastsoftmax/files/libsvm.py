@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from fastsoftmax.files import numerals
+from fastsoftmax.files.faults import label_fault, quote
 from fastsoftmax.files.limits import check_sparse_extent
 from fastsoftmax.files.records import BLOCK_CELLS, Data, Request
-from fastsoftmax.files.text import label_fault, quote, read_lines
+from fastsoftmax.files.text import read_lines
 
 PAIR = re.compile(r"(\d{1,18}):([^:,;]*)", re.ASCII)
 WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.0*)?", re.ASCII)
@@ -32,7 +33,7 @@ def read(path: Path, request: Request) -> Data:
     from scipy import sparse
 
     blocks = list(_blocks(path, request, request.feature_count))
-    width = _width(path, iter(blocks)) if request.feature_count is None else request.feature_count
+    width = _width(path, blocks) if request.feature_count is None else request.feature_count
     for block in blocks:
         block.X.resize(block.X.shape[0], width)
     y = np.concatenate([block.y for block in blocks]) if request.labelled else None
@@ -43,7 +44,7 @@ def stream(path: Path, request: Request) -> Iterator[Data]:
     return _blocks(path, request, request.feature_count or _width(path, _blocks(path, request, None)))
 
 
-def _width(path: Path, blocks: Iterator[Data]) -> int:
+def _width(path: Path, blocks: Iterable[Data]) -> int:
     width = entries = 0
     for block in blocks:
         width, entries = max(width, block.X.shape[1]), entries + block.X.nnz

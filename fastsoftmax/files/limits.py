@@ -1,8 +1,6 @@
-"""Bounds on what a file may claim, and one report for a file that a library cannot decode."""
+"""Bounds on what a file may claim."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 # Deflate spends at least two bits on a run of 258 bytes.
@@ -31,14 +29,3 @@ def check_fits_in_memory(path: Path, claimed: int) -> None:
             f"{path} claims {claimed:,} bytes of data, more than this machine's memory. If that is right, "
             "save it as .npy, which is memory-mapped."
         )
-
-
-@contextmanager
-def decoding(path: Path, kind: str) -> Iterator[None]:
-    """Wrap a library's decoder, which has no fixed set of exceptions for a damaged file."""
-    try:
-        yield
-    except Exception as error:
-        raise ValueError(
-            f"{path} is truncated, damaged or not {kind} ({str(error).strip()[:200]!r}). Save it again."
-        ) from error

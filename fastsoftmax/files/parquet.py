@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ from numpy.typing import NDArray
 
 from fastsoftmax.extras import require
 from fastsoftmax.files import arrow
-from fastsoftmax.files.columns import choose_columns, listing
-from fastsoftmax.files.limits import check_fits_in_memory, decoding
+from fastsoftmax.files.columns import choose_columns
+from fastsoftmax.files.faults import decoding, label_fault, listing, quote
+from fastsoftmax.files.limits import check_fits_in_memory
 from fastsoftmax.files.records import BLOCK_CELLS, Data, Request, join
-from fastsoftmax.files.text import label_fault, quote
 
 LIST_ENTRY = re.compile(r"\[\d+\]$")
 # Arrow otherwise reads a column's whole row group at once.
@@ -26,7 +27,7 @@ def read(path: Path, request: Request) -> Data:
     blocks = table.blocks(request)
     first = next(blocks)
     check_fits_in_memory(path, table.rows * first.X[0].nbytes)
-    return join(block for part in ([first], blocks) for block in part)
+    return join(chain([first], blocks))
 
 
 def stream(path: Path, request: Request) -> Iterator[Data]:
@@ -105,9 +106,8 @@ class ParquetTable:
         if self.pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
         if self.pa.types.is_nested(array.type) or isinstance(array.type, self.pa.BaseExtensionType):
-            raise self._fault(
-                None, column, f"it holds {array.type}, not labels. Choose another with --label."
-            )
+            problem = f"it holds {array.type}, not labels. Choose another with --label."
+            raise self._fault(None, column, problem)
         if array.null_count:
             raise self._fault(array.to_pylist().index(None), column, str(label_fault("")))
         with decoding(self.path, "Parquet"):
@@ -125,9 +125,8 @@ class ParquetTable:
         array, width = batch[self.names[column]], self.widths.get(column, 1)
         drop = f"leave the column out with --drop {column + 1}."
         if not re.match(r"u?int\d|halffloat|float|double|decimal|bool", self._element(column)):
-            raise self._fault(
-                None, column, f"it holds {array.type}. Make it the label with --label, or {drop}"
-            )
+            problem = f"it holds {array.type}. Make it the label with --label, or {drop}"
+            raise self._fault(None, column, problem)
         empty = f"a value is empty or not finite. Fill it in, delete the row, or {drop}"
         if array.null_count or not width:
             raise self._fault(array.to_pylist().index(None) if array.null_count else 0, column, empty)
@@ -135,9 +134,8 @@ class ParquetTable:
             lengths = arrow.numbers(array.value_lengths())
             if (lengths != width).any():
                 row = int(np.argmax(lengths != width))
-                raise self._fault(
-                    row, column, f"the list has {lengths[row]:,} values, but row 1 has {width:,}."
-                )
+                problem = f"the list has {lengths[row]:,} values, but row 1 has {width:,}."
+                raise self._fault(row, column, problem)
             array = array.flatten()
             if array.null_count:
                 raise self._fault(array.to_pylist().index(None) // width, column, empty)
@@ -147,9 +145,8 @@ class ParquetTable:
         return values
 
     def _is_list(self, column: int) -> bool:
-        return isinstance(
-            self.types[column], self.pa.ListType | self.pa.LargeListType | self.pa.FixedSizeListType
-        )
+        lists = self.pa.ListType | self.pa.LargeListType | self.pa.FixedSizeListType
+        return isinstance(self.types[column], lists)
 
     def _element(self, column: int) -> str:
         """Return the name of the type of a column's values, or of its lists' values."""

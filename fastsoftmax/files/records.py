@@ -28,6 +28,11 @@ class Request(NamedTuple):
     def feature_count(self) -> int | None:
         return len(self.features) if isinstance(self.features, Sequence) else self.features
 
+    @property
+    def column_names(self) -> set[str]:
+        """Every column that an option mentions."""
+        return {self.label or "", self.weight or "", *self.drop, *(self.feature_names or ())}
+
 
 class Data(NamedTuple):
     """Rows read. X is (rows, features): an array, a memory map, a CSR array or a list of shards."""
