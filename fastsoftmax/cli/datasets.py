@@ -1,17 +1,20 @@
 """The rows that `train` fits and tests on."""
 
-import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastsoftmax import Model, files
-from fastsoftmax.cli import labels as labelling
+from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch
+from fastsoftmax.cli.notes import features_of
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.files.columns import check_feature_count
 from fastsoftmax.files.records import Request
 from fastsoftmax.kernels.layout import Array
+
+# Labels this varied are measurements or identifiers. Fewer rows than this prove nothing.
+_MOST_DISTINCT, _FEWEST_ROWS = 0.8, 20
 
 
 class Rows(NamedTuple):
@@ -43,16 +46,15 @@ def read_dataset(
     y = labels_of(data.y, path)
     if start is None:
         classes = np.unique(y if data.weights is None else y[data.weights != 0])
-        labelling.refuse_identifiers(len(classes), len(y), data.label_name)
+        _refuse_identifiers(len(classes), len(y), data.label_name)
     else:
         classes = start.classes
-        y = classes[labelling.class_indices(y, classes, labels or path)]
+        y = classes[class_indices(y, classes, labels or path)]
     if holdout is not None:
         weights = np.ones(len(y)) if data.weights is None else data.weights
-        held = labelling.hold_out(np.searchsorted(np.sort(classes), y), weights, holdout, seed)
-        return Dataset(
-            Rows(data.X, y, weights * ~held), Rows(data.X, y, weights * held), classes, data, width
-        )
+        held = _hold_out(np.searchsorted(np.sort(classes), y), weights, holdout, seed)
+        training, testing = Rows(data.X, y, weights * ~held), Rows(data.X, y, weights * held)
+        return Dataset(training, testing, classes, data, width)
 
     if test is None:
         other = files.read_test_split(path)
@@ -63,37 +65,9 @@ def read_dataset(
     test_rows = None
     if other is not None:
         source = test_labels or test or f"The test split of {path}"
-        indices = labelling.class_indices(labels_of(other.y, source, "--test-labels"), classes, source)
+        indices = class_indices(labels_of(other.y, source, "--test-labels"), classes, source)
         test_rows = Rows(other.X, classes[indices], other.weights)
     return Dataset(Rows(data.X, y, data.weights), test_rows, classes, data, width)
-
-
-def features_of(model: Model) -> tuple[str, ...] | int:
-    """What the readers match a file's columns to."""
-    return model.feature_names or len(model.weights)
-
-
-def labels_of(y: Array | None, source: object, flag: str = "--labels") -> Array:
-    if y is None:
-        raise ValueError(f"{source} has no labels. Give them with {flag} FILE.")
-    return y
-
-
-def label_if_present(
-    path: Path, name: str | None, features: tuple[str, ...] | None, columns: dict[str, Any]
-) -> str | None:
-    """The name of training's label column, if this file has one of that name."""
-    if name is not None:
-        request: dict[str, Any] = {**columns, "label": name, "features": features}
-        with contextlib.suppress(files.NoSuchColumnError):
-            next(files.stream_data(path, **request), None)
-            return name
-    return None
-
-
-def refuse_mismatch(labels: Path, count: int, path: Path, rows: int | str) -> None:
-    if count != rows:
-        raise ValueError(f"{labels} has {count} labels, but {path} has {rows} rows.")
 
 
 def _read(
@@ -110,7 +84,25 @@ def _read(
     return data, width
 
 
-def noted(model: Model, name: str) -> Any:
-    """What `train` noted of a model's data, or None for a model that was fitted from Python."""
-    notes = model.settings.get("data")
-    return notes.get(name) if isinstance(notes, dict) else None
+def _refuse_identifiers(classes: int, rows: int, column: str | None) -> None:
+    if rows >= _FEWEST_ROWS and classes > _MOST_DISTINCT * rows:
+        source = "The labels have" if column is None else f"The label column {column!r} has"
+        raise ValueError(
+            f"{source} {classes:,} different values in {rows:,} rows, like an identifier or a measurement. "
+            "Name the column of classes with --label, or give a file of them with --labels."
+        )
+
+
+def _hold_out(indices: Array, weights: Array, share: float, seed: int) -> Array:
+    """A mask of that share of each class's weighted rows, at random. Every class keeps a row to train on."""
+    rows = np.random.default_rng(seed).permutation(np.flatnonzero(weights))
+    rows = rows[np.argsort(indices[rows], kind="stable")]
+    counts = np.bincount(indices[rows])
+    ends = np.cumsum(counts)
+    # Rounding the running total keeps the overall share right when classes are small.
+    quotas = np.minimum(np.diff(np.round(share * ends), prepend=0), counts - 1)
+    held = np.zeros(len(indices), bool)
+    held[rows] = np.arange(len(rows)) < np.repeat(ends - counts + quotas, counts)
+    if not held.any():
+        raise ValueError(f"--holdout {share:g} of {len(rows):,} rows leaves none to test on. Raise it.")
+    return held

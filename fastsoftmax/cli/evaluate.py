@@ -9,9 +9,9 @@ import numpy as np
 import fastsoftmax
 from fastsoftmax import files
 from fastsoftmax.cli import options, plots, terminal
-from fastsoftmax.cli.datasets import label_if_present, labels_of, noted, refuse_mismatch
-from fastsoftmax.cli.labels import class_indices, texts
+from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch, texts
 from fastsoftmax.cli.metrics import Tally
+from fastsoftmax.cli.notes import noted
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
 from fastsoftmax.kernels import checks
@@ -86,7 +86,6 @@ def _print(report: dict[str, Any]) -> None:
         for each in report["classes"]
     ]
     terminal.print_table(["class", "precision", "recall", "support"], classes, align="<>>>")
-    if confusions := [
-        (each["label"], each["predicted"], f"{each['count']:,.9g}") for each in report["confusions"]
-    ]:
+    if report["confusions"]:
+        confusions = [(c["label"], c["predicted"], f"{c['count']:,.9g}") for c in report["confusions"]]
         terminal.print_table(["class", "taken for", "count"], confusions, align="<<>")

@@ -25,9 +25,8 @@ def choose_solver(name: str | None, seed: int, **flags: Any) -> Solver:
             return SOLVERS[candidate](**given, **{"seed": seed} if "seed" in known else {})
     spelled = {flag: f"--{'no-' * (value is False)}{flag.replace('_', '-')}" for flag, value in given.items()}
     if name:
-        raise click.UsageError(
-            f"--solver {name} takes no {', '.join(spelled[f] for f in given if f not in known)}."
-        )
+        foreign = ", ".join(spelled[flag] for flag in given if flag not in known)
+        raise click.UsageError(f"--solver {name} takes no {foreign}.")
     raise click.UsageError(f"No one solver takes all of {', '.join(spelled.values())}.")
 
 

@@ -1,5 +1,6 @@
 """`fastsoftmax inspect`: how a model was fitted, and what it has learnt."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 
 import fastsoftmax
 from fastsoftmax.cli import options, plots, terminal
-from fastsoftmax.cli.datasets import noted
 from fastsoftmax.cli.labels import texts
+from fastsoftmax.cli.notes import noted
 from fastsoftmax.cli.outputs import check_outputs
+from fastsoftmax.kernels.layout import Array
 
 
 @click.command()
@@ -33,15 +35,7 @@ def inspect(model_path: Path, top: int, plot: Path | None, as_json: bool) -> Non
         "settings": model.settings,
         "converged": model.converged,
         "classes": [
-            {
-                "label": label,
-                "bias": float(bias),
-                "strongest": [
-                    {"feature": names[i], "weight": float(weights[i])}
-                    for i in np.argsort(-np.abs(weights), kind="stable")[:top]
-                    if weights[i]
-                ],
-            }
+            {"label": label, "bias": float(bias), "strongest": _strongest(weights, names, top)}
             for label, bias, weights in zip(model.classes.tolist(), model.bias, model.weights.T, strict=True)
         ],
         "history": [record._asdict() for record in model.history],
@@ -52,6 +46,12 @@ def inspect(model_path: Path, top: int, plot: Path | None, as_json: bool) -> Non
         _print(report)
     if plot:
         plots.weights(plot, model.weights, names, texts(model.classes), noted(model, "image_shape"))
+
+
+def _strongest(weights: Array, names: Sequence[object], top: int) -> list[dict[str, object]]:
+    """The largest of one class's weights that are not zero."""
+    largest = np.argsort(-np.abs(weights), kind="stable")[:top]
+    return [{"feature": names[i], "weight": float(weights[i])} for i in largest if weights[i]]
 
 
 def _setting(value: Any) -> Any:

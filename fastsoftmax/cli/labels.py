@@ -1,14 +1,16 @@
-"""Labels as files give them: matching them to a model's classes, and holding out a share of each class."""
+"""Labels as files give them: finding them, and matching them to a model's classes."""
 
+import contextlib
 from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from fastsoftmax import files
 from fastsoftmax.cli.terminal import as_text
 from fastsoftmax.kernels.layout import Array
 
-# Labels this varied are measurements or identifiers. Fewer rows than this prove nothing.
-_MOST_DISTINCT, _FEWEST_ROWS = 0.8, 20
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -52,25 +54,24 @@ def class_indices(labels: Array, classes: Array, source: object, *, first_row: i
     return indices
 
 
-def refuse_identifiers(classes: int, rows: int, column: str | None) -> None:
-    if rows >= _FEWEST_ROWS and classes > _MOST_DISTINCT * rows:
-        source = "The labels have" if column is None else f"The label column {column!r} has"
-        raise ValueError(
-            f"{source} {classes:,} different values in {rows:,} rows, like an identifier or a measurement. "
-            "Name the column of classes with --label, or give a file of them with --labels."
-        )
+def labels_of(y: Array | None, source: object, flag: str = "--labels") -> Array:
+    if y is None:
+        raise ValueError(f"{source} has no labels. Give them with {flag} FILE.")
+    return y
 
 
-def hold_out(indices: Array, weights: Array, share: float, seed: int) -> Array:
-    """A mask of that share of each class's weighted rows, at random. Every class keeps a row to train on."""
-    rows = np.random.default_rng(seed).permutation(np.flatnonzero(weights))
-    rows = rows[np.argsort(indices[rows], kind="stable")]
-    counts = np.bincount(indices[rows])
-    ends = np.cumsum(counts)
-    # Rounding the running total keeps the overall share right when classes are small.
-    quotas = np.minimum(np.diff(np.round(share * ends), prepend=0), counts - 1)
-    held = np.zeros(len(indices), bool)
-    held[rows] = np.arange(len(rows)) < np.repeat(ends - counts + quotas, counts)
-    if not held.any():
-        raise ValueError(f"--holdout {share:g} of {len(rows):,} rows leaves none to test on. Raise it.")
-    return held
+def label_if_present(
+    path: Path, name: str | None, features: tuple[str, ...] | None, columns: dict[str, Any]
+) -> str | None:
+    """The name of training's label column, if this file has one of that name."""
+    if name is not None:
+        request = {**columns, "label": name, "features": features}
+        with contextlib.suppress(files.NoSuchColumnError):
+            next(files.stream_data(path, **request), None)
+            return name
+    return None
+
+
+def refuse_mismatch(labels: Path, count: int, path: Path, rows: int | str) -> None:
+    if count != rows:
+        raise ValueError(f"{labels} has {count} labels, but {path} has {rows} rows.")

@@ -22,9 +22,8 @@ class Tally:
 
     def add(self, log_probabilities: Array, truth: Array, weights: Array) -> None:
         own = np.take_along_axis(log_probabilities, truth[:, None], axis=1)
-        earlier = (
-            np.arange(len(self.classes)) < truth[:, None]
-        )  # a tie goes to the first class, as in predict
+        # A tie goes to the first class, as in predict.
+        earlier = np.arange(len(self.classes)) < truth[:, None]
         ahead = (log_probabilities > own) | ((log_probabilities == own) & earlier)
         self.rows += len(truth)
         self._loss -= float((weights * own[:, 0]).sum())

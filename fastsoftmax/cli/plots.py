@@ -89,18 +89,15 @@ def confusion_matrix(path: Path, confusions: Any, classes: Sequence[str]) -> Non
         from matplotlib.colors import PowerNorm
 
         # The square root keeps rare mistakes visible beside the diagonal.
-        norm = PowerNorm(0.5, 0, 1)
-        axes = _heat_map(
-            figure, shares, names, names, label="share of the true class", cmap="Blues", norm=norm
-        )
+        style = {"cmap": "Blues", "norm": PowerNorm(0.5, 0, 1)}
+        axes = _heat_map(figure, shares, names, names, label="share of the true class", **style)
         axes.set(xlabel="predicted class", ylabel="true class")
         if len(shown) < len(classes):
             axes.set_title(f"The {len(shown)} most confused of {len(classes):,} classes")
         for row, column in np.argwhere(counts) if len(shown) <= _MOST_COUNTS else ():
             colour = "white" if shares[row, column] > 0.4 else "black"
-            axes.text(
-                column, row, f"{counts[row, column]:.6g}", ha="center", va="center", color=colour, size=8
-            )
+            count = f"{counts[row, column]:.6g}"
+            axes.text(column, row, count, ha="center", va="center", color=colour, size=8)
 
 
 def weights(

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import click
 import numpy as np
@@ -65,10 +65,7 @@ def predict(
         for batch in score_file(model, path, labelled=False, **reading):
             rows = _rows(batch.log_probabilities, np.array(labels, object), probabilities, top)
             if as_json:
-                text = "".join(
-                    json.dumps(dict(zip(header, row, strict=True)), default=terminal.as_text) + "\n"
-                    for row in rows
-                )
+                text = _json_lines(header, rows)
             else:
                 text = _csv(rows if count else [header, *rows], quote_text)
             file.write(text.encode(errors="backslashreplace"))
@@ -101,9 +98,13 @@ def _probabilities(scores: Array) -> Array:
     return shares if shares.dtype == np.float64 else shares.astype(str).astype(np.float64)
 
 
+def _json_lines(header: list[str], rows: Iterable[Iterable[Any]]) -> str:
+    objects = (dict(zip(header, row, strict=True)) for row in rows)
+    return "".join(json.dumps(each, default=terminal.as_text) + "\n" for each in objects)
+
+
 def _csv(rows: Iterable[Iterable[Any]], quote_text: bool) -> str:
     text = io.StringIO()
-    csv.writer(
-        text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
-    ).writerows(rows)
+    quoting: Final = csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
+    csv.writer(text, lineterminator="\n", quoting=quoting).writerows(rows)
     return text.getvalue()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax import Model, files
-from fastsoftmax.cli.datasets import features_of
+from fastsoftmax.cli.notes import features_of
 from fastsoftmax.kernels.layout import Array
 
 _BATCH_SCORES = 1 << 18
@@ -35,9 +35,8 @@ def score_file(model: Model, path: Path, *, test_split: bool, **columns: Any) ->
         for first in range(0, part.X.shape[0], step):
             rows = slice(first, first + step)
             scores = _score(model, part.X[rows], path, done)
-            yield Batch(
-                done, scores, *(None if each is None else each[rows] for each in (part.y, part.weights))
-            )
+            y, weights = (None if each is None else each[rows] for each in (part.y, part.weights))
+            yield Batch(done, scores, y, weights)
             done += len(scores)
 
 

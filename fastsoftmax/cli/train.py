@@ -11,6 +11,7 @@ import numpy as np
 import fastsoftmax
 from fastsoftmax.cli import fitting, options, plots, terminal
 from fastsoftmax.cli.datasets import Dataset, Rows, read_dataset
+from fastsoftmax.cli.notes import note_source
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.kernels.machine.policy import using_threads
@@ -157,10 +158,8 @@ def _epoch_printer(columns: dict[str, str]) -> Callable[[Record], None]:
 
 
 def _annotate(model: Model, data: Dataset) -> None:
-    """Add what the other commands need to know of the file, and forget a stand-in validation row."""
-    source = data.source
-    model.feature_names = source.feature_names or model.feature_names
-    model.settings["data"] = {"label": source.label_name, "image_shape": source.image_shape}
+    """Note the file in the model, and forget a stand-in validation row."""
+    note_source(model, data.source)
     if data.test is None:
         model.history = [each._replace(validation_loss=None, validation_error=None) for each in model.history]
 
