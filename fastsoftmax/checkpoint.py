@@ -67,10 +67,8 @@ class Checkpoint:
         began = time.perf_counter()
         if began < self._due and not last:
             return
-        arrays = {
-            _STATE + name: each for name, each in snapshot.state.items() if isinstance(each, np.ndarray)
-        }
         rest = {name: each for name, each in snapshot.state.items() if not isinstance(each, np.ndarray)}
+        arrays = {_STATE + name: each for name, each in snapshot.state.items() if name not in rest}
         weights, bias = self._objective.layout.unpack(snapshot.parameters)
         text = json.dumps({"identity": self._identity, "history": snapshot.history, "state": rest})
         save_arrays(self._path, {"checkpoint": text, "weights": weights, "bias": bias, **arrays})

@@ -89,6 +89,11 @@ def _member(arrays: dict[str, Array], name: str, kinds: str, *shape: int | None)
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
+def _record(row: list[float]) -> tuple[Any, ...]:
+    validation = (None if math.isnan(x) else x for x in row[_ALWAYS_MEASURED:])
+    return int(row[0]), *row[1:_ALWAYS_MEASURED], *validation
+
+
 def _decode(arrays: dict[str, Array]) -> Contents:
     weights = _member(arrays, "weights", "fiu", None, None)
     features, count = weights.shape
@@ -104,13 +109,6 @@ def _decode(arrays: dict[str, Array]) -> Contents:
     history = _member(arrays, "history", "f", None, _HISTORY_COLUMNS)
     if not np.isfinite(history[:, 0]).all():
         raise ValueError("history has a step that is not a number.")
-    records = [
-        (
-            int(row[0]),
-            *row[1:_ALWAYS_MEASURED],
-            *(None if math.isnan(x) else x for x in row[_ALWAYS_MEASURED:]),
-        )
-        for row in history.tolist()
-    ]
+    records = [_record(row) for row in history.tolist()]
     converged = _member(arrays, "converged", "b").item()
     return Contents(weights, bias, classes, tuple(names) or None, converged, records, settings)

@@ -44,16 +44,15 @@ def fit_folds(
     sample_weight: Array | None, progress: bool | None, **options: Any,
 ) -> Iterator[tuple[tuple[int, int, int], Model]]:  # fmt: skip
     """Fit every path on each fold's training rows. A model comes with its fold, path and place in Cs."""
+    options |= {"classes": classes, "progress": False}
     with Progress(progress, len(folds) * sum(len(path.Cs) for path in paths), "fit") as bar:
         for fold, rows in enumerate(folds):
             weights = weights_of(rows, len(y), sample_weight)
             if not weights.any():
                 raise ValueError(f"Fold {fold + 1} has no training row of weight above zero.")
             for number, (Cs, l1_ratio) in enumerate(paths):
-                for place, model in iterate_path(
-                    X, y, Cs, l1_ratio=l1_ratio, classes=classes, sample_weight=weights, progress=False,
-                    **options,
-                ):  # fmt: skip
+                fits = iterate_path(X, y, Cs, l1_ratio=l1_ratio, sample_weight=weights, **options)
+                for place, model in fits:
                     yield (fold, number, place), model
                     bar.advance(f"fold {fold + 1} of {len(folds)}")
 
@@ -92,10 +91,8 @@ def choose_C(
     classes, targets = encode_targets(y, len(y), **weighting)
     holder = _deal(targets.labels, targets.weights, checks.whole_number("folds", folds, 2), seed)
     training, losses = [np.flatnonzero(holder != fold) for fold in range(folds)], np.zeros(len(path.Cs))
-    for (fold, _, place), model in fit_folds(
-        X, y, training, [path], classes=classes, sample_weight=targets.weights, progress=progress,
-        **train_options,
-    ):  # fmt: skip
+    train_options |= {"classes": classes, "sample_weight": targets.weights, "progress": progress}
+    for (fold, _, place), model in fit_folds(X, y, training, [path], **train_options):
         held_out = weights_of(np.flatnonzero(holder == fold), len(y), targets.weights)
         with using_threads(train_options.get("threads")):
             losses[place] += model.evaluate(X, y, sample_weight=held_out).loss * held_out.sum()

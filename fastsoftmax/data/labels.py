@@ -11,7 +11,8 @@ from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.targets import Targets, targets_of
 
 ClassWeight = Mapping[Any, float] | str | None
-_ARGMAX_ELEMENTS = 1 << 16
+# Soft targets are read this many at a time, which bounds any copy of them.
+_SOFT_ELEMENTS = 1 << 16
 
 
 def as_labels(y: ArrayLike, rows: int) -> Array:
@@ -40,16 +41,14 @@ def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
     """The sorted labels of the given rows, and each such row's place among them."""
     labels = y if rows is None else y[rows]
     if labels.dtype.kind in "iub" and len(labels) and labels.min() >= 0 and labels.max() <= len(labels):
-        seen = np.bincount(labels.astype(np.intp, copy=False)) > 0  # far quicker than sorting
-        return np.flatnonzero(seen).astype(labels.dtype), (np.cumsum(seen) - 1)[
-            labels.astype(np.intp, copy=False)
-        ]
+        values = labels.astype(np.intp, copy=False)
+        seen = np.bincount(values) > 0  # far quicker than sorting
+        return np.flatnonzero(seen).astype(labels.dtype), (np.cumsum(seen) - 1)[values]
     if labels.dtype.kind in "fO":
         missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else [_is_missing(each) for each in labels]
         for i in np.flatnonzero(missing)[:1]:
-            raise ValueError(
-                f"y has {labels[i]} in row {i if rows is None else rows[i]}. Give it a label or drop it."
-            )
+            row = i if rows is None else rows[i]
+            raise ValueError(f"y has {labels[i]} in row {row}. Give it a label or drop it.")
     try:
         distinct = np.unique(labels)
     except TypeError as error:
@@ -85,7 +84,7 @@ def _encode(y: Array, classes: Array | None, rows: Array | None) -> tuple[Array,
 
 
 def _likeliest(soft: Array) -> Array:
-    labels, step = np.empty(len(soft), np.int32), max(1, _ARGMAX_ELEMENTS // soft.shape[1])
+    labels, step = np.empty(len(soft), np.int32), max(1, _SOFT_ELEMENTS // soft.shape[1])
     for first in range(0, len(soft), step):  # argmax copies a strided array whole
         labels[first : first + step] = soft[first : first + step].argmax(axis=1)
     return labels
@@ -96,7 +95,7 @@ def class_totals(targets: Targets, classes: int) -> Array:
     soft, weights = targets.soft.data, targets.weights
     if soft is None:
         return np.bincount(targets.labels, weights, classes).astype(np.float64)
-    totals, step = np.zeros(classes), max(1, _ARGMAX_ELEMENTS // classes)
+    totals, step = np.zeros(classes), max(1, _SOFT_ELEMENTS // classes)
     for first in range(0, len(soft), step):
         part = soft[first : first + step]
         share = np.ones(len(part)) if weights is None else weights[first : first + step]
@@ -110,15 +109,13 @@ def _class_factors(class_weight: ClassWeight, classes: Array, targets: Targets) 
         strangers = set(class_weight) - set(labels)
         if strangers and not set(labels) <= set(class_weight):
             raise ValueError(f"class_weight has {strangers.pop()!r}, which is not among the classes.")
-        return np.array(
-            [checks.in_range("class_weight", class_weight.get(label, 1.0), 0) for label in labels]
-        )
+        factors = [checks.in_range("class_weight", class_weight.get(label, 1.0), 0) for label in labels]
+        return np.array(factors)
     if not isinstance(class_weight, str) or class_weight != "balanced":
         raise ValueError(f"class_weight must be a dict, 'balanced' or None, but is {class_weight!r}.")
     totals = class_totals(targets, len(classes))
-    return np.divide(
-        totals.sum() / np.count_nonzero(totals), totals, out=np.zeros_like(totals), where=totals > 0
-    )
+    mean = totals.sum() / np.count_nonzero(totals)
+    return np.divide(mean, totals, out=np.zeros_like(totals), where=totals > 0)
 
 
 def encode_targets(
@@ -140,9 +137,8 @@ def encode_targets(
         checks.shaped("y", y, (rows, len(known)), "a target for each row and class")
         targets = targets_of(_likeliest(checks.soft_targets(y, weights)), y, weights, smoothing)
     else:
-        known, labels = _encode(
-            y, known, None if weights is None or weights.all() else np.flatnonzero(weights)
-        )
+        counted = None if weights is None or weights.all() else np.flatnonzero(weights)
+        known, labels = _encode(y, known, counted)
         targets = targets_of(labels, None, weights, smoothing)
     if class_weight is not None:
         factors = _class_factors(class_weight, known, targets)

@@ -39,10 +39,8 @@ def ahead(items: Iterable[Item]) -> Iterator[Item]:
 
 def add_up(*parts: tuple[Any, ...]) -> tuple[Any, ...]:
     """Add tuples of numbers and arrays field by field, in order and in float64."""
-    return tuple(
-        functools.reduce(functools.partial(np.add, dtype=np.float64), field)
-        for field in zip(*parts, strict=True)
-    )
+    add = functools.partial(np.add, dtype=np.float64)
+    return tuple(functools.reduce(add, field) for field in zip(*parts, strict=True))
 
 
 class Source:

@@ -27,9 +27,8 @@ class SomeRows(NamedTuple):
 
     def apply(self, predict: Callable[[Any], Array]) -> Array:
         step = max(1, _GATHERED_VALUES * self.X.shape[0] // max(self.X.size, 1))
-        return np.concatenate(
-            [predict(self.X[self.rows[first : first + step]]) for first in range(0, len(self.rows), step)]
-        )
+        parts = (self.rows[first : first + step] for first in range(0, len(self.rows), step))
+        return np.concatenate([predict(self.X[part]) for part in parts])
 
 
 def coefficients(model: Model) -> tuple[Array, Array]:

@@ -88,9 +88,8 @@ class SoftmaxRegression(LinearClassifier):
         X, y = self._training_data(X, y)
         classes = np.unique(y)
         start = self._model() if self.warm_start and hasattr(self, "coef_") else None
-        if start is not None and not (
-            np.array_equal(classes, start.classes) and len(start.weights) == X.shape[1]
-        ):
+        fits = start is None or (np.array_equal(classes, start.classes) and len(start.weights) == X.shape[1])
+        if not fits:
             self.__dict__ = before  # checking X has recorded its features
             raise ValueError("warm_start=True needs the classes and the number of features of the last fit.")
         return self._learn(X, y, sample_weight, classes, start, Stream(), options)
