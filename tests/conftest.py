@@ -35,9 +35,3 @@ def reference_data():
             pytest.skip(str(error))
 
     return find
-
-
-@pytest.fixture(scope="session")
-def data_folder(reference_data) -> Path:
-    """The folder that holds anes96, for the comparison with Stata."""
-    return reference_data("anes96").parent

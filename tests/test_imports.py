@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
 # "__init__" is the public face: the command line may use it, and it gathers what lies below.
 LAYERS = [
     *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "checkpoint"],
-    *["progress", "model", "model_file", "storage", "solvers", "objective", "data", "kernels", "extras"],
+    *["model", "model_file", "solvers", "objective", "data", "kernels", "progress", "storage", "extras"],
 ]
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 DECORATORS = {"entry", "Entry", "serial", "inlined", "parallel", "primitive", "builtin", "njit", "jit"}

@@ -65,6 +65,8 @@ def read_dataset(
     test_rows = None
     if other is not None:
         source = test_labels or test or f"The test split of {path}"
+        if test is None:
+            check_feature_count(source, other.X.shape[1], Request(features=width))
         indices = class_indices(labels_of(other.y, source, "--test-labels"), classes, source)
         test_rows = Rows(other.X, classes[indices], other.weights)
     return Dataset(Rows(data.X, y, data.weights), test_rows, classes, data, width)

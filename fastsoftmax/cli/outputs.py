@@ -42,6 +42,9 @@ def _files(path: Path) -> list[Path]:
 
 def _would_join(output: Path, source: Path) -> bool:
     if shards.is_glob(source):
-        return not output.name.startswith(".") and output.absolute().match(str(source.absolute()))
+        output, pattern = output.absolute(), str(source.absolute())
+        # Path.match reads ** as exactly one folder.
+        depths = (pattern.replace("**", "/".join("*" * depth)) for depth in range(len(output.parts)))
+        return not output.name.startswith(".") and any(map(output.match, depths))
     beside = source.is_dir() and source.resolve() == output.parent.resolve()
     return beside and output.suffix in shards.SUFFIXES and not idx.files_in(source)

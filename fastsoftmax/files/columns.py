@@ -78,7 +78,7 @@ def choose_columns(
     return Columns(features, label if request.labelled else None, weight, names)
 
 
-def check_feature_count(path: Path, found: int, request: Request) -> None:
+def check_feature_count(path: Path | str, found: int, request: Request) -> None:
     if request.feature_count not in (None, found):
         raise ValueError(f"{path} has {found:,} features, but the model has {request.feature_count:,}.")
 

@@ -53,6 +53,7 @@ def test_shards_are_predicted_and_evaluated_in_order(run, report, shards, model)
         ("x --labels y -o y/0.npy", "is an input"),
         ("x --labels y -o x/model.npz", "would be read as a shard"),
         ("x/* --labels y --checkpoint x/fit", "would be read as a shard"),
+        ("x/**/*.np? --labels y -o x/model.npz", "would be read as a shard"),
         ("x --labels y --checkpoint fit -o fit", "two outputs"),
     ],
 )

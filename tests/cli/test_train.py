@@ -115,7 +115,7 @@ def test_test_images_of_another_size_are_refused(run, folder):
     write_idx_files(folder, [np.zeros((2, 3, 3), np.uint8), np.arange(2, dtype=np.uint8)], MNIST_NAMES[2:])
     result = run("train", folder)
     assert result.exit_code == 1
-    assert "has 9 features, but the model has 16" in result.stderr
+    assert f"The test split of {folder} has 9 features, but the model has 16" in result.stderr
 
 
 @pytest.mark.data

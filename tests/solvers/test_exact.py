@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import generate, generate_text
 from reference import learnable
 from scipy import sparse
+from stores import assert_same_bits
 from threadpoolctl import threadpool_limits
 
 import fastsoftmax as fs
@@ -73,11 +74,6 @@ def assert_optimal(model, X, y, fit_bias=True, **options):
     assert -1e-8 <= gap(model, X, y, optimum, **options) <= 1e-5
 
 
-def assert_same_bits(model, other):
-    assert_array_equal(model.weights, other.weights)
-    assert_array_equal(model.bias, other.bias)
-
-
 @pytest.mark.parametrize(
     "name",
     [name if name == "iris" else pytest.param(name, marks=pytest.mark.data) for name in problems.REFERENCE],
@@ -99,10 +95,10 @@ def test_the_newton_reference_reaches_the_known_optimum():
 
 
 @pytest.mark.data
-def test_coefficients_match_stata(data_folder):
-    table = np.loadtxt(data_folder / "anes96/anes96.tsv", skiprows=1)
+def test_coefficients_match_stata(reference_data):
+    table = np.loadtxt(reference_data("anes96") / "anes96.tsv", skiprows=1)
     X, y = np.column_stack([np.log(table[:, 0] + 0.1), table[:, [2, 6, 7, 8]]]), table[:, 5].astype(int)
-    stata = np.loadtxt(data_folder / "anes96/stata_mlogit.csv", delimiter=",", skiprows=1, usecols=2)
+    stata = np.loadtxt(reference_data("anes96") / "stata_mlogit.csv", delimiter=",", skiprows=1, usecols=2)
     model = fs.train(X, y, C=inf, solver=fs.Exact(tol=1e-13))
     coefficients = np.vstack([model.weights, model.bias]).T
     assert_allclose(coefficients[1:] - coefficients[0], stata.reshape(6, 6), rtol=0, atol=1e-5)
