@@ -24,7 +24,7 @@ from fastsoftmax.kernels.targets import Targets
 from fastsoftmax.kernels.updates import Rule, Step, run_update
 
 # The work that a call from Python is worth.
-CALL_WORK = 100_000
+PYTHON_WORK = 100_000
 # A class without rows gets this bias. Its optimum is minus infinity, and this is as good.
 _ABSENT_BIAS = -60.0
 # A rare word's weight moves its few rows as far as if the word were in this many.
@@ -156,14 +156,19 @@ class Objective:
         self._absent = None if self.shares.all() else np.flatnonzero(self.shares == 0)
         self.stored_per_row = float(stored.sum()) / data.X.shape[0] if self.layout.sparse else features
         self._row_size, row_work = row_costs(self.layout, self.stored_per_row)
-        self.vector_work = self.layout.size * policy.MEMORY_WORK + CALL_WORK
-        self.pass_work = self.rows * row_work + 2 * self.vector_work + 10 * CALL_WORK
+        self.vector_work = self.layout.size * policy.MEMORY_WORK + PYTHON_WORK
+        self.pass_work = self.rows * row_work + 2 * self.vector_work + 10 * PYTHON_WORK
 
     @property
     def sketch_rows(self) -> float:
         """The most rows that a sketch can copy."""
         row_bytes = self.stored_per_row * (self.data.X.dtype.itemsize + 4 * self.layout.sparse) + 8
         return math.inf if self.data.in_memory else max(COPIED_BYTES / row_bytes, 1)
+
+    @property
+    def can_hold_sketch(self) -> bool:
+        """Whether a sketch can stay on a cluster's workers. Coordinate descent needs it all in one place."""
+        return self.data.on_cluster and not (self.l1 and self.layout.sparse)
 
     def sketch_work(self, entries: float) -> float:
         """About the work of a product with a sketch of this many entries besides the anchors."""

@@ -97,6 +97,16 @@ def test_tied_scores_predict_the_first_class():
     assert model.evaluate(np.zeros((4, 7)), ["ant", "bee", "bee", "cicada"]).error == 0.75
 
 
+@each_float
+@pytest.mark.parametrize("matrix", ref.MAIN_MATRICES)
+@pytest.mark.parametrize("order", "CF")
+def test_classes_with_equal_weights_tie(dtype, matrix, order):
+    for classes in (3, 7, 37, 71):
+        weights = np.asarray(np.repeat(ref.normal((100, 1), dtype), classes, axis=1), order=order)
+        model = fs.Model(weights, np.zeros(classes, dtype), np.arange(classes))
+        assert not model.predict(ref.MATRICES[matrix](ref.normal((23, 100), dtype, seed=1))).any()
+
+
 @main_matrices
 def test_no_rows_give_no_predictions(model, matrix):
     X = ref.MATRICES[matrix](np.empty((0, 7)))

@@ -67,6 +67,7 @@ class HeldSketch:
     def factorise(
         self, scaling: Scaling, blocks: int, rows_each: int, ridge: Ridge, jitter: float
     ) -> Factors:
+        assert blocks == 1
         return factorise_picked(*self._sample(min(rows_each, self._most_rows)), scaling, ridge, jitter)
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from fastsoftmax.kernels.layout import Layout
 from fastsoftmax.kernels.machine.compiler import Bytes, Floats, inlined, serial
 from fastsoftmax.kernels.machine.products import (
-    GRADIENT_CLASSES,
-    SCORE_ROWS,
-    add_gradient,
-    add_scores,
-    gradient_vectors,
-    score_classes,
+    DOT_LINES,
+    OUTER_LINES,
+    add_dots,
+    add_outers,
+    dot_partners,
+    outer_vectors,
 )
 from fastsoftmax.kernels.machine.vectors import (
     LINE_BYTES,
@@ -63,11 +63,9 @@ def look_ahead(rows: Rows, position: int, count: int, like: Floats, backward: bo
         return Ahead(as_bytes(like), 0)
     first_row, last_row = row_number(order, position), row_number(order, last)
     vectors = ceil_div(layout.features, lanes(like))
-    steps = ceil_div(count, SCORE_ROWS) * ceil_div(layout.classes, score_classes(like)) * vectors
+    steps = ceil_div(count, DOT_LINES) * ceil_div(layout.classes, dot_partners(like)) * vectors
     if backward:
-        steps += (
-            count * ceil_div(layout.classes, GRADIENT_CLASSES) * ceil_div(vectors, gradient_vectors(like))
-        )
+        steps += count * ceil_div(layout.classes, OUTER_LINES) * ceil_div(vectors, outer_vectors(like))
     stride = ceil_div((last_row - first_row + 1) * source.row_step, maximum(steps, 1))
     if stride < 1 or stride > 16 * LINE_BYTES:
         return Ahead(as_bytes(like), 0)
@@ -86,15 +84,15 @@ def dense_scores(
             store(scores + c * pitch + v * width, splat(x, parameters[layout.bias_start + c]))
     vectors = ceil_div(layout.features, width)
     depth = maximum(_even_size(vectors, DEPTH_BYTES // (width * itemsize(x))), 1)
-    group = _even_size(layout.classes, score_classes(x))
+    group = _even_size(layout.classes, dot_partners(x))
     for block in range(ceil_div(vectors, depth)):
         j, steps = block * depth * width, minimum(depth, vectors - block * depth)
         for g in range(ceil_div(layout.classes, group)):
             c, r = g * group, 0
             weights, classes = parameters + c * layout.pitch + j, minimum(group, layout.classes - c)
             while r < count:
-                taken = SCORE_ROWS if r + SCORE_ROWS <= count else 2 if r + 2 <= count else 1
-                add_scores(
+                taken = DOT_LINES if r + DOT_LINES <= count else 2 if r + 2 <= count else 1
+                add_dots(
                     x + r * layout.pitch + j, taken, layout.pitch, weights, classes, layout.pitch, steps,
                     scores + c * pitch + r, pitch, scale, start, stride,
                 )  # fmt: skip
@@ -116,15 +114,15 @@ def dense_gradient(
             for v in range(ceil_div(count, width)):
                 total += load(residuals + c * pitch + v * width)
             gradient[layout.bias_start + c] += bias_scale * lane_sum(total)
-    group, v = _even_size(part.end_class - part.first_class, GRADIENT_CLASSES), part.first_vector
+    group, v = _even_size(part.end_class - part.first_class, OUTER_LINES), part.first_vector
     residual_stride = ceil_div(group * pitch * itemsize(x), count)
     while v < part.end_vector:
-        taken, c = gradient_vectors(x) if v + gradient_vectors(x) <= part.end_vector else 1, part.first_class
+        taken, c = outer_vectors(x) if v + outer_vectors(x) <= part.end_vector else 1, part.first_class
         while c < part.end_class:
             if not ahead.stride:  # with no rows to fetch, fetch the residuals of classes to come
                 start = as_bytes(residuals + (c + 2 * group) * pitch)
                 stride = residual_stride
-            add_gradient(
+            add_outers(
                 residuals + c * pitch, minimum(group, part.end_class - c), pitch, 1,
                 x + v * width, count, layout.pitch, taken,
                 gradient + c * layout.pitch + v * width, layout.pitch, start, stride,

@@ -51,7 +51,7 @@ def _usable(array: Array, dtype: np.dtype[Any], order: Any = "K") -> Array:
 
 
 def _multiply(X: Any, turned: bool, matrix: Array, bias: Array | None) -> Array | None:
-    """X @ matrix + bias, or Xᵀ @ matrix. None if there is a bias and some scores are not finite."""
+    """X @ matrix + bias, or None if X may not be finite. If `turned`, Xᵀ @ matrix."""
     dtype, size, (down, across), columns = matrix.dtype, matrix.itemsize, matrix.strides, matrix.shape[1]
     rows, depth = X.shape[::-1] if turned else X.shape
     b = matrix, down // size, across // size
@@ -59,7 +59,7 @@ def _multiply(X: Any, turned: bool, matrix: Array, bias: Array | None) -> Array 
         out, (down, across) = np.empty((rows, columns), dtype), X.strides[::-1] if turned else X.strides
         work = rows * depth * columns + (X.size + matrix.size + out.size) * _ELEMENT_WORK
         job = (X, down // size, across // size), b, (bias, 0, 1), out, rows, depth, columns
-        return out if run_product[dtype](team_for(work), job) else None
+        return out if run_product[dtype](team_for(work), job, not turned) else None
     out = np.zeros((rows, columns), dtype)
     a = _usable(X.data, dtype, "C"), X.indices, X.indptr, X.indices.itemsize == 8, X.shape[0]
     return out if run_sparse_product[dtype](a, turned, b, bias, columns, out) else None
@@ -67,7 +67,7 @@ def _multiply(X: Any, turned: bool, matrix: Array, bias: Array | None) -> Array 
 
 def few_scores(X: Any, weights: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array | None:
     """X @ weights + bias, for checked shapes. None if X may not be finite, which the tiled pass explains."""
-    bias = np.zeros(weights.shape[1], dtype) if bias is None else _usable(bias, dtype, "C")
+    bias = None if bias is None else _usable(bias, dtype, "C")
     return _multiply(_usable(X, dtype) if type(X) is np.ndarray else X, False, _usable(weights, dtype), bias)
 
 
@@ -95,5 +95,5 @@ def few_gradients(X: Any, scores: Array, targets: Targets, scale: float) -> tupl
     grad_weights: Any = _multiply(_usable(X, dtype) if type(X) is np.ndarray else X, True, scores, None)
     grad_bias, ones = np.empty(classes, dtype), (_ONE[dtype], 0, 0)
     job = ones, (scores, classes, 1), (None, 0, 0), grad_bias, 1, rows, classes
-    run_product[dtype](team_for(scores.size * _ELEMENT_WORK), job)
+    run_product[dtype](team_for(scores.size * _ELEMENT_WORK), job, False)
     return sum(losses.tolist()) * unit, grad_weights, grad_bias

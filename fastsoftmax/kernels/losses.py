@@ -37,7 +37,7 @@ from fastsoftmax.kernels.strips import (
 )
 
 # The arrays of `Sheet`.
-SHEET_COLUMNS = 8
+SHEET_COLUMNS = 10
 
 
 class Sheet(NamedTuple):
@@ -45,7 +45,9 @@ class Sheet(NamedTuple):
 
     labels: Labels
     weights: Floats
-    gains: Floats  # what the probabilities are multiplied by
+    gains: Floats  # what the probabilities are multiplied by: scale * weight for plain labels, otherwise Σ t
+    label_scores: Floats  # for plain labels
+    distances: Floats  # otherwise: Σ t (peak - score)
     losses: Floats
     masses: Masses
 
@@ -60,8 +62,9 @@ class Wanted(NamedTuple):
 @inlined
 def sheet_in(room: Floats, pitch: int) -> Sheet:
     return Sheet(
-        as_labels(room), room + pitch, room + 2 * pitch, room + 3 * pitch, masses_in(room + 4 * pitch, pitch)
-    )
+        as_labels(room), room + pitch, room + 2 * pitch, room + 3 * pitch, room + 4 * pitch, room + 5 * pitch,
+        masses_in(room + 6 * pitch, pitch),
+    )  # fmt: skip
 
 
 @inlined
@@ -94,7 +97,7 @@ def _target(strips: Strips, wanted: Wanted, sheet: Sheet, r: int, i: int) -> Vec
 
 @inlined
 def _weigh_targets(strips: Strips, scores: Matrix, wanted: Wanted, sheet: Sheet, r: int) -> None:
-    """For a strip's rows, set the losses to Σ t (peak - score) and the gains to Σ t."""
+    """For a strip's rows, fill the distances and gains."""
     row, zero = scores.data + r * scores.gap, splat(sheet.gains, 0.0)
     peak = find_highest(strips, row)
     peak = splat(peak, lane_max(peak)) if strips.along else peak
@@ -110,7 +113,7 @@ def _weigh_targets(strips: Strips, scores: Matrix, wanted: Wanted, sheet: Sheet,
         total, total_lost = add_block(total, total_lost, total_part)
     if strips.along:
         distance, total = splat(zero, lane_sum(distance)), splat(zero, lane_sum(total))
-    store(sheet.losses + r, distance)
+    store(sheet.distances + r, distance)
     # Soft targets sum to 1 only roughly. Using their real sum keeps the gradient that of the loss.
     store(sheet.gains + r, total if present(wanted.soft.data) else zero + 1.0)
 
@@ -131,10 +134,10 @@ def _subtract_targets(strips: Strips, out: Matrix, wanted: Wanted, sheet: Sheet,
 
 @inlined
 def _subtract_label(strips: Strips, out: Matrix, sheet: Sheet, r: int) -> None:
-    """Turn a row of weighted probabilities into residuals. The row's loss is as yet its label's score."""
+    """Turn a row of weighted probabilities into residuals."""
     gain, shortfall = sheet.gains[r], sheet.masses.shortfalls[r]
     entry = _place(strips, out, r, sheet.labels[r])
-    entry[0] = where(sheet.losses[r] == sheet.masses.peaks[r], -shortfall * gain, entry[0] - gain)
+    entry[0] = where(sheet.label_scores[r] == sheet.masses.peaks[r], -shortfall * gain, entry[0] - gain)
     if rarely(shortfall != shortfall) and sheet.weights[r] == 0:
         for c in range(strips.classes):
             _place(strips, out, r, c)[0] = 0.0
@@ -142,11 +145,10 @@ def _subtract_label(strips: Strips, out: Matrix, sheet: Sheet, r: int) -> None:
 
 @inlined
 def _read_label_scores(strips: Strips, scores: Matrix, sheet: Sheet) -> None:
-    """Put the score of each row's label among the losses."""
     width = lanes(sheet.losses)
-    store(sheet.losses + (round_up(strips.rows, width) - width), splat(sheet.losses, 0.0))
+    store(sheet.label_scores + (round_up(strips.rows, width) - width), splat(sheet.losses, 0.0))
     for r in range(strips.rows):
-        sheet.losses[r] = _place(strips, scores, r, sheet.labels[r])[0]
+        sheet.label_scores[r] = _place(strips, scores, r, sheet.labels[r])[0]
 
 
 @inlined
@@ -164,7 +166,7 @@ def cross_entropy(strips: Strips, route: Route, wanted: Wanted, sheet: Sheet) ->
     else:
         for s in range(count):
             _weigh_targets(strips, route.scores, wanted, sheet, s * strips.strip_rows)
-    normalise(strips, route, Form(False, 1.0, sheet.gains, wanted.flush), sheet.masses)
+    normalise(strips, route, Form(False, 1.0, 0.0, sheet.gains, wanted.flush), sheet.masses)
     if present(route.out.data):
         if plain:
             for r in range(strips.rows):
@@ -174,12 +176,11 @@ def cross_entropy(strips: Strips, route: Route, wanted: Wanted, sheet: Sheet) ->
                 _subtract_targets(strips, route.out, wanted, sheet, s * strips.strip_rows)
     for v in range(vectors):
         r = v * width
-        weight, so_far = load(sheet.weights + r), load(sheet.losses + r)
-        log_total = load(sheet.masses.logs + r)
+        weight, log_total = load(sheet.weights + r), load(sheet.masses.logs + r)
         if plain:
-            loss = _distance(so_far, load(sheet.masses.peaks + r)) + log_total
+            loss = _distance(load(sheet.label_scores + r), load(sheet.masses.peaks + r)) + log_total
         else:
-            loss = so_far + load(sheet.gains + r) * log_total
+            loss = load(sheet.distances + r) + load(sheet.gains + r) * log_total
         store(sheet.losses + r, where(weight == 0.0, 0.0, loss * weight))
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from fastsoftmax.kernels.machine.compiler import Bytes, Floats, entry, inlined, serial
 from fastsoftmax.kernels.machine.pool import parallel, team_size
 from fastsoftmax.kernels.machine.products import (
-    GRADIENT_CLASSES,
-    SCORE_ROWS,
-    add_gradient,
-    add_scores,
-    gradient_vectors,
-    score_classes,
+    DOT_LINES,
+    OUTER_LINES,
+    add_dots,
+    add_outers,
+    dot_partners,
+    outer_vectors,
 )
 from fastsoftmax.kernels.machine.storage import read_index
 from fastsoftmax.kernels.machine.vectors import (
@@ -41,6 +41,10 @@ DEEP_LINES, FEW_LINES = 64, 16
 DOT_VECTORS, LEAST_DOT_VECTORS = 64, 4
 
 
+# The lanes run along the result's rows, along its columns, or along the depth.
+_OUTERS, _TURNED_OUTERS, _DOTS = 0, 1, 2
+
+
 class Product(NamedTuple):
     """out = start + a b, for a of (rows, depth) and b of (depth, columns)."""
 
@@ -65,19 +69,19 @@ def _copied(matrix: Strided, rows: int, columns: int, room: Floats) -> Strided:
 
 
 @inlined
-def _add_outer(job: Product, top: int, bottom: int, left: int, right: int) -> None:
+def _by_outers(job: Product, top: int, bottom: int, left: int, right: int) -> None:
     """With lanes along the lines of b."""
-    a, b, width, wide = job.a, job.b, lanes(job.out), gradient_vectors(job.out)
-    lines = DEEP_LINES if job.rows > GRADIENT_CLASSES else FEW_LINES
+    a, b, width, wide = job.a, job.b, lanes(job.out), outer_vectors(job.out)
+    lines = DEEP_LINES if job.rows > OUTER_LINES else FEW_LINES
     for block in range(ceil_div(job.depth, lines)):
         j, c = block * lines, left
         while c < right:
             vectors = ceil_div(right - c, width)
             taken, corner = wide if vectors >= wide else minimum(vectors, 2), b.data + j * b.down + c
-            for group in range(ceil_div(bottom - top, GRADIENT_CLASSES)):
-                r = top + group * GRADIENT_CLASSES
-                add_gradient(
-                    a.data + r * a.down + j * a.across, minimum(GRADIENT_CLASSES, bottom - r), a.down,
+            for group in range(ceil_div(bottom - top, OUTER_LINES)):
+                r = top + group * OUTER_LINES
+                add_outers(
+                    a.data + r * a.down + j * a.across, minimum(OUTER_LINES, bottom - r), a.down,
                     a.across, corner, minimum(lines, job.depth - j), b.down, taken,
                     job.out + r * job.columns + c, job.columns,
                     as_bytes(corner + (wide + 2 * group) * width), b.down * itemsize(corner), right - c,
@@ -87,21 +91,21 @@ def _add_outer(job: Product, top: int, bottom: int, left: int, right: int) -> No
 
 @inlined
 def _ends(lines: Floats, pitch: int, count: int, length: int, room: Floats) -> Floats:
-    """The ragged ends of some lines, padded with zeros to a vector each."""
+    """The ragged ends of some lines, padded with zeros to a vector each. A tile's fit in `on_stack`."""
     for i in range(count):
         store(room + i * lanes(room), load(lines + i * pitch, length))
     return room
 
 
 @inlined
-def _add_dots(job: Product, top: int, bottom: int, left: int, right: int) -> None:
+def _by_dots(job: Product, top: int, bottom: int, left: int, right: int) -> None:
     """With lanes along the depth, in which both sides are contiguous."""
-    a, b, width, most = job.a, job.b, lanes(job.out), score_classes(job.out)
+    a, b, width, most = job.a, job.b, lanes(job.out), dot_partners(job.out)
     a_room, b_room, j = on_stack(job.out), on_stack(job.out), 0
     while j < job.depth:
         vectors, c = minimum(DOT_VECTORS, (job.depth - j) // width), left
         while c < right:
-            taken = SCORE_ROWS if c + SCORE_ROWS <= right else 2 if c + 2 <= right else 1
+            taken = DOT_LINES if c + DOT_LINES <= right else 2 if c + 2 <= right else 1
             columns, b_pitch = b.data + c * b.across + j, b.across
             if not vectors:
                 columns, b_pitch = _ends(columns, b_pitch, taken, job.depth - j, b_room), width
@@ -110,7 +114,7 @@ def _add_dots(job: Product, top: int, bottom: int, left: int, right: int) -> Non
                 rows, a_pitch, count = a.data + r * a.down + j, a.down, minimum(most, bottom - r)
                 if not vectors:
                     rows, a_pitch = _ends(rows, a_pitch, count, job.depth - j, a_room), width
-                add_scores(
+                add_dots(
                     columns, taken, b_pitch, rows, count, a_pitch, maximum(vectors, 1),
                     job.out + r * job.columns + c, job.columns, 1.0, as_bytes(a_room), 0,
                 )  # fmt: skip
@@ -131,51 +135,67 @@ def _piece(task: int, worker: int, job: Product, dots: bool, height: int, breadt
                 value = load(start.data + c, right - c)
             store(job.out + r * job.columns + c, value, right - c)
     if dots:
-        _add_dots(job, top, bottom, left, right)
+        _by_dots(job, top, bottom, left, right)
     else:
-        _add_outer(job, top, bottom, left, right)
+        _by_outers(job, top, bottom, left, right)
 
 
 @serial
 def _share(team: int, job: Product, dots: bool) -> None:
-    wanted, strip = 2 * team_size(team) - 1, gradient_vectors(job.out) * lanes(job.out)
+    wanted, strip = 2 * team_size(team) - 1, outer_vectors(job.out) * lanes(job.out)
     breadth = minimum(round_up(maximum(ceil_div(job.columns, wanted), 2 * strip), strip), PIECE_COLUMNS)
     across = ceil_div(job.columns, breadth)
-    height = minimum(round_up(ceil_div(job.rows, ceil_div(wanted, across)), GRADIENT_CLASSES), PIECE_ROWS)
+    height = minimum(round_up(ceil_div(job.rows, ceil_div(wanted, across)), OUTER_LINES), PIECE_ROWS)
     _piece(team, across * ceil_div(job.rows, height), job, dots, height, breadth)
 
 
-@entry
-def run_product(team: int, job: Product) -> bool:
-    """For at least one row and one column. Return false if it has a start and its first column is not finite.
+@inlined
+def _choose_form(job: Product) -> int:
+    """The lanes take whichever of the three sizes is long and contiguous, if need be after one copy."""
+    a, b, width = job.a, job.b, lanes(job.out)
+    if b.across == 1 and 4 * job.columns > 3 * width:
+        return _OUTERS
+    tall = a.down == 1 and job.rows >= maximum(width, job.columns)
+    if job.depth >= LEAST_DOT_VECTORS * width and (a.across == 1 or (b.down == 1 and not tall)):
+        return _DOTS
+    return _TURNED_OUTERS if tall else _OUTERS
 
-    The lanes run along whichever of the three sizes is long and contiguous, if need be after one copy.
-    """
+
+@inlined
+def _is_sound(out: Floats, rows: int, columns: int) -> bool:
+    """False if a's entries may not be finite. One that is not would spoil every column of its row."""
+    for r in range(rows):
+        first = out + r * columns
+        if first[0] * 0.0 != 0 and first[columns - 1] * 0.0 != 0:
+            return False
+    return True
+
+
+@entry
+def run_product(team: int, job: Product, check: bool) -> bool:
+    """For at least one row and one column. With `check`, return false if a may hold NaN or infinity."""
     a, b, start, out, rows, depth, columns = job
-    width, room, flaws = lanes(out), null(out), 0.0
-    wide = b.across == 1 and 4 * columns > 3 * width
-    tall = not wide and a.down == 1 and rows >= maximum(width, columns)
-    dots = not wide and depth >= LEAST_DOT_VECTORS * width and (a.across == 1 or (b.down == 1 and not tall))
-    if dots and a.across != 1:
-        room = allocate(out, rows * depth)
-        job = Product(_copied(a, rows, depth, room), b, start, out, rows, depth, columns)
-    elif dots and b.down != 1:
-        room = allocate(out, depth * columns)
-        job = Product(a, _turned(_copied(_turned(b), columns, depth, room)), start, out, rows, depth, columns)
-    elif tall and not dots:
+    form, room = _choose_form(job), null(out)
+    if form == _TURNED_OUTERS:
         room = allocate(out, rows * columns)
         job = Product(_turned(b), _turned(a), _turned(start), room, columns, depth, rows)
-    elif not dots and b.across != 1:
+    elif form == _DOTS and a.across != 1:
+        room = allocate(out, rows * depth)
+        job = Product(_copied(a, rows, depth, room), b, start, out, rows, depth, columns)
+    elif (b.down if form == _DOTS else b.across) != 1:
         room = allocate(out, depth * columns)
-        job = Product(a, _copied(b, depth, columns, room), start, out, rows, depth, columns)
-    _share(team, job, dots)
-    if tall and not dots:
+        b = (
+            _turned(_copied(_turned(b), columns, depth, room))
+            if form == _DOTS
+            else _copied(b, depth, columns, room)
+        )
+        job = Product(a, b, start, out, rows, depth, columns)
+    _share(team, job, form == _DOTS)
+    if form == _TURNED_OUTERS:
         _copied(Strided(room, 1, rows), rows, columns, out)
     if present(room):
         release(room)
-    for r in range(rows if present(start.data) else 0):
-        flaws += out[r * columns] * 0.0
-    return flaws == 0
+    return not check or _is_sound(out, rows, columns)
 
 
 class Compressed(NamedTuple):
@@ -195,7 +215,7 @@ def _add_line(target: Floats, factor: float, line: Floats, step: int, count: int
         c = v * lanes(line)
         store(target + c, fma(load(line + c), factor, load(target + c)))
     for c in range(whole, count):  # masked stores to neighbouring lines would stall each other
-        target[c] += factor * line[c * step]
+        target[c] = fma(line[c * step], factor, target[c])  # rounded as above, so that equal classes tie
 
 
 @entry
@@ -204,9 +224,8 @@ def run_sparse_product(
 ) -> bool:
     """Add a b to contiguous out, or aᵀ b if `turned`. Unless `start` is null, it is added to every row.
 
-    Return whether the first column is finite in those rows.
+    Unless `turned`, return false if a may hold NaN or infinity.
     """
-    flaws = 0.0
     for r in range(a.rows):
         for stored in range(
             read_index(a.starts, a.wide_indices, r), read_index(a.starts, a.wide_indices, r + 1)
@@ -216,5 +235,4 @@ def run_sparse_product(
             _add_line(out + target * columns, a.values[stored], b.data + line * b.down, b.across, columns)
         if present(start):
             _add_line(out + r * columns, 1.0, start, 1, columns)
-            flaws += out[r * columns] * 0.0
-    return flaws == 0
+    return turned or _is_sound(out, a.rows, columns)

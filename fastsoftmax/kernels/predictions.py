@@ -59,7 +59,7 @@ def _predict_tiles(
                 r = v * width
                 store(job.best + done + r, best_class(strips, tile.by_class + r), tile.rows - r)
         elif job.form != SCORES:
-            form = Form(job.form == LOG_PROBABILITIES, 1.0, nothing, False)
+            form = Form(job.form == LOG_PROBABILITIES, 1.0, 0.0, nothing, False)
             normalise(strips, in_place(tile.by_class, True), form, masses_in(nothing, 0))
         if present(job.out):
             copy_block(tile.by_class, 1, pitch, job.out + done * classes, classes, 1, tile.rows, classes)

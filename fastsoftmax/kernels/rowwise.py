@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.losses import SHEET_COLUMNS, Wanted, cross_entropy, sheet_in
 from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.compiler import Floats, entry, inlined, serial
+from fastsoftmax.kernels.machine.elementary import inverse_error
 from fastsoftmax.kernels.machine.pool import parallel, team_size
 from fastsoftmax.kernels.machine.vectors import (
     address,
@@ -113,7 +114,7 @@ def _plan(team: int, job: Job, buffers: int, once: bool) -> Plan:
     tiles, streaming = job.planes * ceil_div(job.rows, rows), along and once and _repays_streaming(job)
     task_tiles = minimum(ceil_div(TASK_ELEMENTS, rows * job.classes), ceil_div(tiles, shares))
     sheet_pitch = round_up(rows, width) + width
-    buffer_size = buffer_rows * round_up(job.classes, width) + width
+    buffer_size = buffer_rows * round_up(job.classes, width) + 2 * width  # as `Route.staging` needs
     worker_size = SHEET_COLUMNS * sheet_pitch + buffers * buffer_size
     scratch = allocate(like, minimum(threads, tiles) * worker_size)
     return Plan(along, streaming, rows, tiles, task_tiles, sheet_pitch, buffer_size, worker_size, scratch)
@@ -131,7 +132,7 @@ def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats) -
     if along:
         strips, lead = along_rows(buffer, count, job.classes), PREFETCH_BYTES // itemsize(buffer)
         source = Matrix(scores, z.row_step, strips.band_rows * z.row_step + lead)
-        route = Route(source, Matrix(destination, out.row_step, lead), buffer, plan.streaming)
+        route = Route(source, Matrix(destination, out.row_step, lead), buffer + lanes(buffer), plan.streaming)
         return Tile(first, strips, route, per_row, null(buffer))
     if count % lanes(buffer):  # stale lanes could hold subnormal numbers, which are slow
         clear(buffer, job.classes * plan.tile_rows)
@@ -163,8 +164,9 @@ def _softmax_tile(job: Job, plan: Plan, along: bool, number: int, own: Floats, f
 
 
 @parallel
-def _softmax_tiles(task: int, worker: int, job: Job, plan: Plan, logarithm: bool, coldness: float) -> None:
-    own, form = plan.scratch + worker * plan.worker_size, Form(logarithm, coldness, null(plan.scratch), False)
+def _softmax_tiles(task: int, worker: int, job: Job, plan: Plan, logarithm: bool, temperature: float) -> None:
+    own, coldness = plan.scratch + worker * plan.worker_size, 1 / temperature
+    form = Form(logarithm, coldness, inverse_error(temperature, coldness), null(own), False)
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
         if plan.along:  # with a constant, each direction gets its own code, which is a fifth faster
             _softmax_tile(job, plan, True, number, own, form)
@@ -173,10 +175,10 @@ def _softmax_tiles(task: int, worker: int, job: Job, plan: Plan, logarithm: bool
 
 
 @entry
-def run_softmax(team: int, job: Job, logarithm: bool, coldness: float) -> None:
-    """out = softmax(scores * coldness); or its logarithm, with per_row = logsumexp(scores)."""
+def run_softmax(team: int, job: Job, logarithm: bool, temperature: float) -> None:
+    """out = softmax(scores / temperature); or its logarithm, with per_row = logsumexp(scores)."""
     plan = _plan(team, job, 1, True)
-    _softmax_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, logarithm, coldness)
+    _softmax_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, logarithm, temperature)
     release(plan.scratch)
 
 

@@ -18,7 +18,7 @@ from fastsoftmax.kernels.rowwise import run_cross_entropy, run_softmax
 _REDUCTIONS = ("mean", "sum", "none")
 _NO_STACK = (None, 0, 0, 0)
 # With fewer strided rows than this, a tile would be mostly padding, so they are copied instead.
-_FEW_ROWS = 24
+_COPIED_ROWS = 24
 
 
 def _axis(axis: int, z: Array) -> int:
@@ -48,7 +48,7 @@ def _as_stacks(z: Array, out: Array | None, axis: int) -> tuple[Array, Array | N
             view = array.reshape(1, before, classes)
         else:
             view = array.reshape(before, classes, after).transpose(0, 2, 1)
-        awkward = view.shape[1] < min(_FEW_ROWS, classes // 256) and view.strides[2] != view.itemsize
+        awkward = view.shape[1] < min(_COPIED_ROWS, classes // 256) and view.strides[2] != view.itemsize
         return view.copy() if awkward or not view.flags.aligned else view
 
     return stack(z), None if out is None else stack(out)
@@ -83,20 +83,11 @@ def _run(kernel: Any, z: Array, axis: int, out: Array | None, per_row: Array | N
 def _softmax(z: ArrayLike, axis: int, temperature: float, out: Array | None, logarithm: bool) -> Array:
     if not (type(z) is np.ndarray and (z.dtype is FLOAT32 or z.dtype is FLOAT64) and z.flags.aligned):
         z = checks.floats("z", z)
-    coldness = 1.0
     if temperature != 1.0:
         least = float(np.finfo(z.dtype).tiny)
-        coldness /= checks.in_range("temperature", temperature, least, 1 / least)
-    out = _output(z, out)
-    _run(
-        run_softmax,
-        z,
-        z.ndim - 1 if axis == -1 and z.ndim else _axis(axis, z),
-        out,
-        None,
-        logarithm,
-        coldness,
-    )
+        checks.in_range("temperature", temperature, least, 1 / least)
+    out, axis = _output(z, out), z.ndim - 1 if axis == -1 and z.ndim else _axis(axis, z)
+    _run(run_softmax, z, axis, out, None, logarithm, float(temperature))
     return out
 
 

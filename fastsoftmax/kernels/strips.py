@@ -24,7 +24,6 @@ from fastsoftmax.kernels.machine.vectors import (
     end_streaming,
     first_lanes,
     fma,
-    held,
     itemsize,
     lanes,
     load,
@@ -33,6 +32,7 @@ from fastsoftmax.kernels.machine.vectors import (
     misalignment,
     null,
     on_stack,
+    pinned,
     prefetch,
     present,
     rarely,
@@ -80,6 +80,7 @@ class Form(NamedTuple):
 
     logarithm: bool
     coldness: float
+    coldness_error: float  # what rounding took from it, as the inverse of a temperature
     gains: Floats  # for each row, or null for 1
     flush: bool  # whether negligible terms become 0
 
@@ -195,10 +196,11 @@ def _step(
     error = difference_error(score, at.peak, x)
     if rarely(form.coldness != 1.0):
         scaled = x * form.coldness
-        x, error = scaled, product_error(x, form.coldness, scaled) + error * form.coldness
+        error = product_error(x, form.coldness, scaled) + error * form.coldness + x * form.coldness_error
+        x = scaled
     term, at_peak = scaled_exp(x, error), score == at.peak  # x is NaN at a peak of +inf
     rest = where(at_peak, sums.rest, sums.rest + term)
-    ties = where(at_peak, sums.ties + held(x, 1.0), sums.ties)
+    ties = where(at_peak, sums.ties + pinned(x, 1.0), sums.ties)
     if form.flush:
         term = where(term < negligible(term) * UNIT, 0.0, term)
     if writing != _NOT or present(at.terms):
@@ -229,7 +231,7 @@ def _advance(strips: Strips, route: Route, form: Form, at: _Stages, skip: int) -
         _NOT if not present(at.out) else _STREAMED if route.streaming else _STORED,
         strips.end - skip,
     )
-    warm = Form(form.logarithm, 1.0, form.gains, form.flush)
+    warm = Form(form.logarithm, 1.0, 0.0, form.gains, form.flush)
     if rarely(form.coldness != 1.0):
         sums = _walk(strips, route, form, at, end, writing)
     elif writing == _STORED:

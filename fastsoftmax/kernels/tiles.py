@@ -6,7 +6,7 @@ from fastsoftmax.kernels.dense import Ahead, Part, dense_gradient, dense_scores
 from fastsoftmax.kernels.layout import Layout
 from fastsoftmax.kernels.losses import SHEET_COLUMNS, Wanted, best_class, cross_entropy, sheet_in
 from fastsoftmax.kernels.machine.compiler import Doubles, Floats, inlined, serial
-from fastsoftmax.kernels.machine.products import gradient_vectors
+from fastsoftmax.kernels.machine.products import outer_vectors
 from fastsoftmax.kernels.machine.vectors import (
     ceil_div,
     itemsize,
@@ -155,7 +155,7 @@ def count_parts(layout: Layout, threads: int, like: Floats) -> int:
         return count_owners(threads)
     if threads == 1 and layout.classes <= PART_CLASSES:
         return 1
-    columns = ceil_div(layout.features, gradient_vectors(like) * lanes(like))
+    columns = ceil_div(layout.features, outer_vectors(like) * lanes(like))
     return maximum(columns, 1) * ceil_div(layout.classes, PART_CLASSES)
 
 
@@ -174,9 +174,9 @@ def accumulate_tile(
     share = Part(0, layout.classes, 0, vectors)
     if parts > 1:
         groups = ceil_div(layout.classes, PART_CLASSES)
-        c, v = part % groups * PART_CLASSES, part // groups * gradient_vectors(gradient)
+        c, v = part % groups * PART_CLASSES, part // groups * outer_vectors(gradient)
         share = Part(
-            c, minimum(c + PART_CLASSES, layout.classes), v, minimum(v + gradient_vectors(gradient), vectors)
+            c, minimum(c + PART_CLASSES, layout.classes), v, minimum(v + outer_vectors(gradient), vectors)
         )
     dense_gradient(
         layout, share, tile.x, tile.rows, tile.by_class, tiling.class_pitch, bias_scale, gradient, ahead

@@ -4,6 +4,7 @@ What is built, and how often, follows from counted work and never from a clock, 
 """
 
 import math
+import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ from fastsoftmax.kernels.curvature.preconditioning import (
 )
 from fastsoftmax.kernels.layout import Array
 from fastsoftmax.kernels.orthants import run_mask
-from fastsoftmax.objective import CALL_WORK, Objective
+from fastsoftmax.objective import PYTHON_WORK, Objective
 
 # A sketch has this many entries for each parameter, unless its product would then cost too much of a pass.
 ENTRIES_PER_PARAMETER = 8
@@ -63,7 +64,9 @@ class Curvature:
     sketch: Sketch | HeldSketch
 
     def __init__(self, objective: Objective) -> None:
-        self._objective, layout = objective, objective.layout
+        # The objective keeps this, and a cycle would hold X, on a cluster too, until the next collection.
+        self._objective: Objective = weakref.proxy(objective)
+        layout = objective.layout
         self._scaling = self._in_use = Scaling(objective.zeros(), objective.zeros())
         self._vectors = [objective.zeros() for _ in range(4)]
         self.factors = Factors()
@@ -83,8 +86,7 @@ class Curvature:
         thin = min(objective.rows, self._quota.entries) > objective.sketch_rows < 2 * layout.size
         fitting = FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
         self._most_blocks = min(fitting, 1) if thin else fitting
-        # A cluster's workers can hold a full one instead, but coordinate descent needs it in one place.
-        self._held = thin and objective.data.on_cluster and not (objective.l1 and layout.sparse)
+        self._held = thin and objective.can_hold_sketch  # a full one, which has one block of correlations
         self._thin = thin and not self._held
         self.product_work = 0.0
 
@@ -118,7 +120,7 @@ class Curvature:
             self._objective.pass_work
             + 2 * self.product_work
             + 12 * self._objective.vector_work
-            + 300 * CALL_WORK
+            + 300 * PYTHON_WORK
         )
         if not self.repays_solving:  # it would serve only the preconditioner
             cost *= 1.5
@@ -155,7 +157,7 @@ class Curvature:
         objective = self._objective
         vars(self).pop("sketch", None)  # its copied rows must go before the next come
         self.sketch = sketch = objective.sketch(parameters, self._quota, self._held)
-        self.product_work, self._since_sketch, self._value = sketch.work + 2 * CALL_WORK, 0.0, value
+        self.product_work, self._since_sketch, self._value = sketch.work + 2 * PYTHON_WORK, 0.0, value
         by_class = sketch.by_class
         self._mean = float(by_class.mean())
         # Below this curvature the penalty outweighs a class's Hessian, so it needs no more entries.
@@ -175,7 +177,7 @@ class Curvature:
     @property
     def is_cheap(self) -> bool:
         """Whether a step on the sketch takes well under a millisecond."""
-        return self.step_work < 300 * CALL_WORK
+        return self.step_work < 300 * PYTHON_WORK
 
     @property
     def repays_solving(self) -> bool:
@@ -193,7 +195,7 @@ class Curvature:
             return 0
         fitting = self._most_blocks
         terms = min(self._rows_each, self.sketch.size / classes)
-        work, allowed = features**2 * (terms / 2 + features / 3), objective.pass_work + 1000 * CALL_WORK
+        work, allowed = features**2 * (terms / 2 + features / 3), objective.pass_work + 1000 * PYTHON_WORK
         if objective.l1:  # they are built anew whenever a weight reaches or leaves zero
             return classes if classes <= fitting and classes * work < allowed else 0
         if classes <= fitting and classes * work < max(self._since_factors, 3 * allowed):

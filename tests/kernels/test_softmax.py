@@ -125,6 +125,15 @@ def test_temperature_divides_the_scores(name, dtype, temperature):
         assert_close(getattr(fs, name)(z, temperature=temperature), expected, dtype, roundings=8)
 
 
+@each_precise_float
+@pytest.mark.parametrize("temperature", [0.003, 0.7, 3.3, 1e5 / 3])
+def test_a_temperature_costs_the_tails_no_accuracy(dtype, temperature):
+    z = np.zeros((301, 2), dtype)
+    z[:, 1] = np.linspace(0, np.log(np.finfo(dtype).tiny), 301) * temperature
+    expected = ref.softmax(z.astype(np.longdouble) / temperature)
+    assert ref.ulps(fs.softmax(z, temperature=temperature), expected) <= MAX_ULPS
+
+
 @each_float
 def test_a_low_temperature_does_not_overflow_large_scores(dtype):
     z = np.array([0.5, 0.25, -0.5], dtype) * np.finfo(dtype).max

@@ -1,7 +1,9 @@
 """Exact against known optima and a float64 Newton reference."""
 
 import functools
+import gc
 import warnings
+import weakref
 
 import newton
 import numpy as np
@@ -295,3 +297,17 @@ def test_a_start_at_the_optimum_ends_at_once_and_is_left_unchanged(shape):
 def test_a_bad_setting_is_refused_by_name(name, value):
     with pytest.raises(ValueError, match=name):
         fs.Exact(**{name: value})
+
+
+def test_a_finished_fit_lets_go_of_x_without_a_collection():
+    X, y, *_ = problems.generate(300, 8, 3)
+    fs.train(X, y)  # compiling leaves cycles of its own
+    X = X.copy()
+    watched = weakref.ref(X)
+    gc.disable()
+    try:
+        fs.train(X, y)
+        del X
+        assert watched() is None
+    finally:
+        gc.enable()

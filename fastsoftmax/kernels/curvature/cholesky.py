@@ -7,7 +7,7 @@ diagonal, is used. A factor U keeps zeros on the diagonal, and the diagonal's in
 from fastsoftmax.kernels.algebra import add_multiple
 from fastsoftmax.kernels.machine.compiler import Floats, serial
 from fastsoftmax.kernels.machine.pool import ALONE, parallel
-from fastsoftmax.kernels.machine.products import GRADIENT_CLASSES, add_gradient, gradient_vectors
+from fastsoftmax.kernels.machine.products import OUTER_LINES, add_outers, outer_vectors
 from fastsoftmax.kernels.machine.vectors import (
     as_bytes,
     ceil_div,
@@ -26,16 +26,16 @@ from fastsoftmax.kernels.machine.vectors import (
 )
 
 # A task has this many lines and vectors of a matrix, and takes as many lines of x at a time.
-BAND, PIECE_VECTORS = 16 * GRADIENT_CLASSES, 16
+BAND, PIECE_VECTORS = 16 * OUTER_LINES, 16
 # Lines of a factor that are finished together.
-PANEL = 2 * GRADIENT_CLASSES
+PANEL = 2 * OUTER_LINES
 
 
 @parallel
 def _add_piece(
     task: int, worker: int, x: Floats, depth: int, size: int, pitch: int, first: int, end: int, matrix: Floats
 ) -> None:
-    width, wide, vectors = lanes(x), gradient_vectors(x), ceil_div(size, lanes(x))
+    width, wide, vectors = lanes(x), outer_vectors(x), ceil_div(size, lanes(x))
     pieces = ceil_div(vectors - first // width, PIECE_VECTORS)
     top, right = first + task // pieces * BAND, vectors - task % pieces * PIECE_VECTORS
     bottom = minimum(top + BAND, end)
@@ -45,13 +45,13 @@ def _add_piece(
             taken, i = wide if (right - v) % wide == 0 else 1, top
             following = lines + (v + taken) * width  # the first two groups of lines prefetch it
             while i < minimum(bottom, (v + taken) * width):
-                ahead = as_bytes(following + (2 * width if i == top + GRADIENT_CLASSES else 0))
-                add_gradient(
-                    lines + i, minimum(GRADIENT_CLASSES, bottom - i), 1, pitch, lines + v * width,
+                ahead = as_bytes(following + (2 * width if i == top + OUTER_LINES else 0))
+                add_outers(
+                    lines + i, minimum(OUTER_LINES, bottom - i), 1, pitch, lines + v * width,
                     minimum(BAND, depth - block * BAND), pitch, taken, matrix + i * pitch + v * width, pitch,
-                    ahead, pitch * itemsize(x) if i < top + 2 * GRADIENT_CLASSES else 0,
+                    ahead, pitch * itemsize(x) if i < top + 2 * OUTER_LINES else 0,
                 )  # fmt: skip
-                i += GRADIENT_CLASSES
+                i += OUTER_LINES
             v += taken
 
 

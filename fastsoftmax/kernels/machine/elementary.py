@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from fastsoftmax.kernels.machine.values import primitive
-from fastsoftmax.kernels.machine.vectors import fma, held, maximum, minimum, splat, where
+from fastsoftmax.kernels.machine.vectors import first_lane, fma, maximum, minimum, pinned, splat, where
 
 
 class _Format(NamedTuple):
@@ -78,17 +78,24 @@ def product_error(x: Any, factor: Any, product: Any) -> Any:
 
 
 @primitive
+def inverse_error(x: Any, inverse: Any) -> Any:
+    """What rounding took from inverse = 1 / x, for float64 numbers."""
+    near_one = splat(x, x * inverse)
+    return first_lane((1.0 - near_one) - product_error(splat(x, x), inverse, near_one)) * inverse
+
+
+@primitive
 def scaled_exp(x: Any, correction: Any) -> Any:
     """UNIT * exp(x + correction) for x <= 0 and a tiny correction. It is 0 at -inf, and keeps NaN."""
     form = _FORMATS[x.dtype]
     # Adding this rounds to an integer n, and leaves the exponent field of UNIT * 2**n in the low bits.
-    rounder = held(x, 1.5 * 2**form.mantissa_bits + form.exponent_bias + _HEADROOM)
-    shifted = fma(x, held(x, 1 / math.log(2)), rounder)
+    rounder = pinned(x, 1.5 * 2**form.mantissa_bits + form.exponent_bias + _HEADROOM)
+    shifted = fma(x, pinned(x, 1 / math.log(2)), rounder)
     n = shifted - rounder
-    r = fma(n, held(x, -form.ln2[0]), x) + fma(n, held(x, -form.ln2[1]), correction)
+    r = fma(n, pinned(x, -form.ln2[0]), x) + fma(n, pinned(x, -form.ln2[1]), correction)
     power = (shifted.view(form.integer) << form.mantissa_bits).view(x.dtype)
-    past_one = fma(r * r, _polynomial([held(x, each) for each in form.exp_series], r), r)
-    return where(x < held(x, form.underflow), 0.0, fma(past_one, power, power))
+    past_one = fma(r * r, _polynomial([pinned(x, each) for each in form.exp_series], r), r)
+    return where(x < pinned(x, form.underflow), 0.0, fma(past_one, power, power))
 
 
 @primitive

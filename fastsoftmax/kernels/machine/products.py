@@ -1,11 +1,11 @@
-"""The two register-tiled products of a dense pass. In both, the lanes run along the features.
+"""Two register tiles, from which every dense product is made: dot products, and sums of outer products.
 
-So no lane is wasted on few classes or few rows. Each product also prefetches from `ahead` onwards,
-`stride` bytes a step, which hides the reading of the next tile of X behind this tile's arithmetic.
+In a pass the first gives scores and the second the gradient, both with lanes along the features, so no lane
+is wasted on few classes or few rows. Each also prefetches from `ahead` onwards, `stride` bytes a step.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba import types
@@ -29,8 +29,8 @@ from fastsoftmax.kernels.machine.vectors import (
     vector_type,
 )
 
-SCORE_ROWS = 4
-GRADIENT_CLASSES = 6
+DOT_LINES = 4
+OUTER_LINES = 6
 
 
 def _spare_vectors(like: Value) -> int:
@@ -40,21 +40,21 @@ def _spare_vectors(like: Value) -> int:
 
 
 @primitive
-def score_classes(like: Any) -> Any:
-    """The most classes that `add_scores` takes."""
-    return like.constant(_spare_vectors(like) // SCORE_ROWS, types.intp)
+def dot_partners(like: Any) -> Any:
+    """The most lines of a that `add_dots` takes."""
+    return like.constant(_spare_vectors(like) // DOT_LINES, types.intp)
 
 
 @primitive
-def gradient_vectors(like: Any) -> Any:
-    """The vectors of features that `add_gradient` takes in its wide form."""
-    return like.constant(_spare_vectors(like) // GRADIENT_CLASSES, types.intp)
+def outer_vectors(like: Any) -> Any:
+    """The vectors of b that `add_outers` takes in its wide form."""
+    return like.constant(_spare_vectors(like) // OUTER_LINES, types.intp)
 
 
 def _outer_sums(
     steps: Value,
-    left: list[Callable[[Value], Value]],
-    right: list[Callable[[Value], Value]],
+    left: Sequence[Callable[[Value], Value]],
+    right: Sequence[Callable[[Value], Value]],
     zero: Value,
     ahead: Value,
     stride: Value,
@@ -87,52 +87,43 @@ def _walk_scalars(start: Value, pitch: Any, step: Value) -> Value:
 
 
 @primitive
-def add_scores(
-    x: Any, rows: Any, x_pitch: Any, weights: Any, classes: Any, weight_pitch: Any, vectors: Any,
-    scores: Any, score_pitch: Any, scale: Any, ahead: Any, stride: Any,
+def add_dots(
+    b: Any, b_lines: Any, b_pitch: Any, a: Any, a_lines: Any, a_pitch: Any, vectors: Any,
+    out: Any, out_pitch: Any, scale: Any, ahead: Any, stride: Any,
 ) -> None:  # fmt: skip
-    """scores[c, r] += scale * weights[c] · x[r], for 1, 2 or SCORE_ROWS rows, over `vectors` vectors."""
+    """out[i, j] += scale * a[i] · b[j], over `vectors` vectors, for 1, 2 or DOT_LINES lines of b."""
 
-    def emit(class_count: int, row_count: int) -> None:
-        by_class = [
-            functools.partial(_walk, weights + weight_pitch * c, lanes(x)) for c in range(class_count)
-        ]
-        by_row = [functools.partial(_walk, x + x_pitch * r, lanes(x)) for r in range(row_count)]
-        for c, sums in enumerate(_outer_sums(vectors, by_class, by_row, splat(x, 0), ahead, stride)):  # type: ignore[arg-type]
-            total = merged((sums * SCORE_ROWS)[:SCORE_ROWS], Value.__add__)
-            total = fold(total, Value.__add__, SCORE_ROWS).shuffle(range(row_count))
-            target = scores + score_pitch * c
-            store(target, fma(total, scale, load_as(target, VectorType(x.dtype, row_count))))
+    def emit(a_count: int, b_count: int) -> None:
+        left = [functools.partial(_walk, a + a_pitch * i, lanes(b)) for i in range(a_count)]
+        right = [functools.partial(_walk, b + b_pitch * j, lanes(b)) for j in range(b_count)]
+        for i, sums in enumerate(_outer_sums(vectors, left, right, splat(b, 0), ahead, stride)):
+            total = merged((sums * DOT_LINES)[:DOT_LINES], Value.__add__)
+            total, target = fold(total, Value.__add__, DOT_LINES).shuffle(range(b_count)), out + out_pitch * i
+            store(target, fma(total, scale, load_as(target, VectorType(b.dtype, b_count))))
 
-    most = _spare_vectors(x) // SCORE_ROWS
-    each_case(
-        rows, {1, 2, SCORE_ROWS}, lambda r: each_case(classes, range(1, most + 1), lambda c: emit(c, r))
-    )
+    sizes = range(1, _spare_vectors(b) // DOT_LINES + 1)
+    each_case(b_lines, {1, 2, DOT_LINES}, lambda j: each_case(a_lines, sizes, lambda i: emit(i, j)))
 
 
 @primitive
-def add_gradient(
-    residuals: Any, classes: Any, class_step: Any, row_step: Any, x: Any, rows: Any, x_pitch: Any,
-    vectors: Any, gradient: Any, gradient_pitch: Any, ahead: Any, stride: Any, length: Any = None,
+def add_outers(
+    a: Any, a_lines: Any, a_down: Any, a_across: Any, b: Any, depth: Any, b_pitch: Any, vectors: Any,
+    out: Any, out_pitch: Any, ahead: Any, stride: Any, length: Any = None,
 ) -> None:  # fmt: skip
-    """gradient[c] += Σ residuals[c, r] * x[r], over gradient_vectors() vectors of features or one.
+    """out[i] += Σ a[i, r] * b[r], for up to OUTER_LINES lines of a, over outer_vectors() vectors or one.
 
-    With a `length` it takes two vectors as well, and the last one stops at that many features.
+    With a `length` it takes two vectors as well, and the last one stops at that many elements.
     """
 
-    def emit(class_count: int, vector_count: int) -> None:
-        by_class = [
-            functools.partial(_walk_scalars, residuals + class_step * c, row_step) for c in range(class_count)
-        ]
-        counts = [None] * (vector_count - 1) + [length and length - lanes(x) * (vector_count - 1)]
-        by_vector = [
-            functools.partial(_walk, x + lanes(x) * v, x_pitch, count=count) for v, count in enumerate(counts)
-        ]
-        for c, sums in enumerate(_outer_sums(rows, by_class, by_vector, splat(x, 0), ahead, stride)):  # type: ignore[arg-type]
+    def emit(a_count: int, vector_count: int) -> None:
+        left = [functools.partial(_walk_scalars, a + a_down * i, a_across) for i in range(a_count)]
+        counts = [None] * (vector_count - 1) + [length and length - lanes(b) * (vector_count - 1)]
+        right = [functools.partial(_walk, b + lanes(b) * v, b_pitch, count=n) for v, n in enumerate(counts)]
+        for i, sums in enumerate(_outer_sums(depth, left, right, splat(b, 0), ahead, stride)):
             for v, total in enumerate(sums):
-                target = gradient + gradient_pitch * c + lanes(x) * v
+                target = out + out_pitch * i + lanes(b) * v
                 store(target, load(target, counts[v]) + total, counts[v])
 
-    widths = {1, 1 if length is None else 2, _spare_vectors(x) // GRADIENT_CLASSES}
-    sizes = range(1, GRADIENT_CLASSES + 1)
-    each_case(vectors, widths, lambda v: each_case(classes, sizes, lambda c: emit(c, v)))
+    widths = {1, 1 if length is None else 2, _spare_vectors(b) // OUTER_LINES}
+    sizes = range(1, OUTER_LINES + 1)
+    each_case(vectors, widths, lambda v: each_case(a_lines, sizes, lambda i: emit(i, v)))

@@ -55,7 +55,7 @@ def splat(like: Any, number: Any) -> Any:
 
 
 @primitive
-def held(like: Any, number: Any) -> Any:
+def pinned(like: Any, number: Any) -> Any:
     """`splat` for a constant in a hot loop. LLVM would otherwise load it anew on every turn."""
     vector = splat(like, number)
     return vector.call(f"llvm.arithmetic.fence.{vector.suffix}", vector.type, vector)
