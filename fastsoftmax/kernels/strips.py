@@ -19,6 +19,7 @@ from fastsoftmax.kernels.machine.elementary import (
 )
 from fastsoftmax.kernels.machine.shuffles import lane_maxima, lane_sums
 from fastsoftmax.kernels.machine.vectors import (
+    any_lane,
     ceil_div,
     clear,
     end_streaming,
@@ -180,7 +181,7 @@ def find_highest(strips: Strips, scores: Floats) -> Vector:
 
 @inlined
 def _step(
-    route: Route, form: Form, at: _Stages, sums: _Sums, j: int, left: int, room: int, writing: int
+    route: Route, form: Form, at: _Stages, sums: _Sums, j: int, left: int, room: int, writing: int, odd: bool
 ) -> _Sums:
     """Take one vector through each stage, so that reading and writing hide behind the exponentials."""
     prefetch(at.scores + j + route.scores.ahead)
@@ -192,24 +193,23 @@ def _step(
         prefetch(at.out + j + route.out.ahead)
         store(at.out + j, fma(load(at.done + j), at.factor, at.offset), left)
     score = load(at.scores + j, left, -math.inf)
-    x = score - at.peak
+    x, at_peak = score - at.peak, score == at.peak
     error = difference_error(score, at.peak, x)
-    if rarely(form.coldness != 1.0):
+    if rarely(odd):  # a temperature, or a peak of +inf, at which x is NaN
         scaled = x * form.coldness
         error = product_error(x, form.coldness, scaled) + error * form.coldness + x * form.coldness_error
-        x = scaled
-    term, at_peak = scaled_exp(x, error), score == at.peak  # x is NaN at a peak of +inf
-    rest = where(at_peak, sums.rest, sums.rest + term)
-    ties = where(at_peak, sums.ties + pinned(x, 1.0), sums.ties)
+        x, error = where(at_peak, 0.0, scaled), where(at_peak, 0.0, error)
+    term = scaled_exp(x, error)
+    rest, ties = sums.rest + where(at_peak, 0.0, term), sums.ties + where(at_peak, pinned(x, 1.0), 0.0)
     if form.flush:
         term = where(term < negligible(term) * UNIT, 0.0, term)
     if writing != _NOT or present(at.terms):
-        store(at.terms + j, where(at_peak, 0.0, x) if form.logarithm else where(at_peak, UNIT, term))
+        store(at.terms + j, x if form.logarithm else term)
     return _Sums(highest, rest, ties)
 
 
 @inlined
-def _walk(strips: Strips, route: Route, form: Form, at: _Stages, end: int, writing: int) -> _Sums:
+def _walk(strips: Strips, route: Route, form: Form, at: _Stages, end: int, writing: int, odd: bool) -> _Sums:
     """Take all of a strip's whole vectors. `at.out` has room for `end` elements."""
     zero, width = splat(at.peak, 0.0), lanes(at.peak)
     sums, rest, lost = _Sums(zero - math.inf, zero, zero), zero, zero
@@ -217,7 +217,7 @@ def _walk(strips: Strips, route: Route, form: Form, at: _Stages, end: int, writi
     while j < last:
         stop = minimum(j + SUM_BLOCK * strips.step, last)
         while j < stop:
-            sums = _step(route, form, at, sums, j, width, end - j, writing)
+            sums = _step(route, form, at, sums, j, width, end - j, writing, odd)
             j += strips.step
         rest, lost = add_block(rest, lost, sums.rest)
         sums = _Sums(sums.highest, zero, sums.ties)
@@ -227,23 +227,20 @@ def _walk(strips: Strips, route: Route, form: Form, at: _Stages, end: int, writi
 @inlined
 def _advance(strips: Strips, route: Route, form: Form, at: _Stages, skip: int) -> _Sums:
     """Take three strips through their stages. The usual cases each get a loop without tests."""
-    writing, end = (
-        _NOT if not present(at.out) else _STREAMED if route.streaming else _STORED,
-        strips.end - skip,
-    )
-    warm = Form(form.logarithm, 1.0, 0.0, form.gains, form.flush)
-    if rarely(form.coldness != 1.0):
-        sums = _walk(strips, route, form, at, end, writing)
+    writing = _NOT if not present(at.out) else _STREAMED if route.streaming else _STORED
+    odd, end = form.coldness != 1.0 or any_lane(at.peak == math.inf), strips.end - skip
+    if rarely(odd):
+        sums = _walk(strips, route, form, at, end, writing, True)
     elif writing == _STORED:
-        sums = _walk(strips, route, warm, at, end, _STORED)
+        sums = _walk(strips, route, form, at, end, _STORED, False)
     elif writing == _STREAMED:
-        sums = _walk(strips, route, warm, at, end, _STREAMED)
+        sums = _walk(strips, route, form, at, end, _STREAMED, False)
     else:
-        sums = _walk(strips, route, warm, at, end, _NOT)
+        sums = _walk(strips, route, form, at, end, _NOT, False)
     left = strips.end & (lanes(at.peak) - 1)
     if strips.along and left:
         j = strips.end - left
-        sums = _step(route, form, at, sums, j, left, end - j, writing)
+        sums = _step(route, form, at, sums, j, left, end - j, writing, odd)
     return sums
 
 
