@@ -25,7 +25,7 @@ from fastsoftmax.kernels.machine.vectors import (
     splat,
     store,
 )
-from fastsoftmax.kernels.packing import row_number
+from fastsoftmax.kernels.packing import Strided, row_number
 from fastsoftmax.kernels.rows import Rows
 
 # Features are taken this many bytes at a time, so that a few classes' weights stay in the first-level cache.
@@ -74,57 +74,60 @@ def look_ahead(rows: Rows, position: int, count: int, like: Floats, backward: bo
 
 @serial
 def dense_scores(
-    layout: Layout, parameters: Floats, scale: float, x: Floats, count: int, scores: Floats, pitch: int,
+    layout: Layout, parameters: Floats, scale: float, x: Strided, count: int, scores: Floats, pitch: int,
     ahead: Ahead,
 ) -> Ahead:  # fmt: skip
-    """scores = scale * weightsᵀ x + bias, for a packed tile x. Return what is left to prefetch."""
-    width, (start, stride) = lanes(x), ahead
+    """scores = scale * weightsᵀ x + bias, for rows x of whole vectors. Return what is left to prefetch."""
+    width, (start, stride) = lanes(x.data), ahead
     for c in range(layout.classes):
         for v in range(ceil_div(count, width)):
-            store(scores + c * pitch + v * width, splat(x, parameters[layout.bias_start + c]))
+            store(scores + c * pitch + v * width, splat(x.data, parameters[layout.bias_start + c]))
     vectors = ceil_div(layout.features, width)
-    depth = maximum(_even_size(vectors, DEPTH_BYTES // (width * itemsize(x))), 1)
-    group = _even_size(layout.classes, dot_partners(x))
+    depth = maximum(_even_size(vectors, DEPTH_BYTES // (width * itemsize(x.data))), 1)
+    groups = ceil_div(layout.classes, dot_partners(x.data))
     for block in range(ceil_div(vectors, depth)):
         j, steps = block * depth * width, minimum(depth, vectors - block * depth)
-        for g in range(ceil_div(layout.classes, group)):
-            c, r = g * group, 0
-            weights, classes = parameters + c * layout.pitch + j, minimum(group, layout.classes - c)
+        c = 0
+        for g in range(groups):  # nearly equal, for a class left alone would wait on its own sums
+            classes, r = ceil_div(layout.classes - c, groups - g), 0
+            weights = parameters + c * layout.pitch + j
             while r < count:
                 taken = DOT_LINES if r + DOT_LINES <= count else 2 if r + 2 <= count else 1
                 add_dots(
-                    x + r * layout.pitch + j, taken, layout.pitch, weights, classes, layout.pitch, steps,
+                    x.data + r * x.down + j, taken, x.down, weights, classes, layout.pitch, steps,
                     scores + c * pitch + r, pitch, scale, start, stride,
                 )  # fmt: skip
                 start += stride * steps
                 r += taken
+            c += classes
     return Ahead(start, stride)
 
 
 @serial
 def dense_gradient(
-    layout: Layout, part: Part, x: Floats, count: int, residuals: Floats, pitch: int, bias_scale: float,
+    layout: Layout, part: Part, x: Strided, count: int, residuals: Floats, pitch: int, bias_scale: float,
     gradient: Floats, ahead: Ahead,
 ) -> None:  # fmt: skip
     """Add a part of xᵀ residuals to the gradient. The part with the first features has the bias too."""
-    width, (start, stride) = lanes(x), ahead
+    width, (start, stride) = lanes(x.data), ahead
     if part.first_vector == 0 and bias_scale:
         for c in range(part.first_class, part.end_class):
-            total = splat(x, 0.0)
+            total = splat(x.data, 0.0)
             for v in range(ceil_div(count, width)):
                 total += load(residuals + c * pitch + v * width)
             gradient[layout.bias_start + c] += bias_scale * lane_sum(total)
     group, v = _even_size(part.end_class - part.first_class, OUTER_LINES), part.first_vector
-    residual_stride = ceil_div(group * pitch * itemsize(x), count)
+    wide = outer_vectors(x.data)
+    residual_stride = ceil_div(group * pitch * itemsize(x.data), count)
     while v < part.end_vector:
-        taken, c = outer_vectors(x) if v + outer_vectors(x) <= part.end_vector else 1, part.first_class
+        taken, c = wide if v + wide <= part.end_vector else 1, part.first_class
         while c < part.end_class:
             if not ahead.stride:  # with no rows to fetch, fetch the residuals of classes to come
                 start = as_bytes(residuals + (c + 2 * group) * pitch)
                 stride = residual_stride
             add_outers(
                 residuals + c * pitch, minimum(group, part.end_class - c), pitch, 1,
-                x + v * width, count, layout.pitch, taken,
+                x.data + v * width, count, x.down, taken,
                 gradient + c * layout.pitch + v * width, layout.pitch, start, stride,
             )  # fmt: skip
             start += stride * count

@@ -146,6 +146,15 @@ def _prefetch_row(source: Source, row: int) -> None:
         prefetch(start + line * LINE_BYTES)
 
 
+@inlined
+def lies_packed(source: Source, order: Order, center: Floats) -> bool:
+    """Whether `pack_rows` would change nothing but the distance between rows."""
+    size = itemsize(center)
+    plain = source.kind == kind_of(center) and not (present(order.rows) or present(center))
+    whole = source.columns % lanes(center) == 0 and source.row_step % size == 0
+    return plain and whole and source.column_step == size
+
+
 @serial
 def pack_rows(
     source: Source, order: Order, first: int, count: int, center: Floats, tile: Floats, pitch: int

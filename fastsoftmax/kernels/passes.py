@@ -130,7 +130,7 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
     if accumulates:
         clear(slot, layout.size)
     while first < end:
-        tile = tile_at(layout, tiling, first, end, kept, space.work + worker * tiling.work_size)
+        tile = tile_at(rows, tiling, first, end, kept, space.work + worker * tiling.work_size)
         first += tile.rows
         ahead = look_ahead(rows, first, tile.rows, kept, accumulates)
         ahead = score_tile(rows, tiling, tile, job.parameters, job.scales.weights, tally, ahead)
@@ -145,7 +145,7 @@ def _entry_task(part: int, worker: int, parts: int, rows: Rows, space: Workspace
     tiling, nothing = space.tiling, Ahead(as_bytes(space.tallies), 0)
     for i in range(ceil_div(job.end - job.first, tiling.rows)):
         kept = space.kept + i * tiling.kept_size
-        tile = tile_at(rows.layout, tiling, job.first + i * tiling.rows, job.end, kept, space.work)
+        tile = tile_at(rows, tiling, job.first + i * tiling.rows, job.end, kept, space.work)
         accumulate_tile(rows, tiling, tile, part, parts, job.scales.bias, job.gradient, nothing)
 
 

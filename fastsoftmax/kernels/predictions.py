@@ -49,7 +49,7 @@ def _predict_tiles(
     first = job.first + task * task_rows
     end = minimum(first + task_rows, job.end)
     while first < end:
-        tile = tile_at(rows.layout, tiling, first, end, kept, kept + tiling.kept_size)
+        tile = tile_at(rows, tiling, first, end, kept, kept + tiling.kept_size)
         done, first = first - job.first, first + tile.rows
         ahead = look_ahead(rows, first, tile.rows, kept, False)
         score_tile(rows, tiling, tile, job.parameters, 1.0, as_doubles(own), ahead)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.dense import Ahead, Part, dense_gradient, dense_scores
 from fastsoftmax.kernels.layout import Layout
 from fastsoftmax.kernels.losses import SHEET_COLUMNS, Wanted, best_class, cross_entropy, sheet_in
+from fastsoftmax.kernels.machine import policy
 from fastsoftmax.kernels.machine.compiler import Doubles, Floats, inlined, serial
 from fastsoftmax.kernels.machine.products import outer_vectors
 from fastsoftmax.kernels.machine.vectors import (
@@ -17,6 +18,7 @@ from fastsoftmax.kernels.machine.vectors import (
     maximum,
     minimum,
     null,
+    pointer_like,
     present,
     round_up,
     splat,
@@ -24,20 +26,23 @@ from fastsoftmax.kernels.machine.vectors import (
     where,
     widen,
 )
-from fastsoftmax.kernels.packing import copy_block, pack_rows
+from fastsoftmax.kernels.packing import Strided, copy_block, lies_packed, pack_rows
 from fastsoftmax.kernels.rows import Rows
 from fastsoftmax.kernels.sparse import count_owners, sparse_gradient, sparse_scores
 from fastsoftmax.kernels.strips import Matrix, across_rows, in_place
 from fastsoftmax.kernels.targets import Targets, gather_soft_targets, gather_targets
 
 # A tile of X, and its scores, should each take no more than this of the second-level cache.
-TILE_BYTES = 256 << 10
+# That is 1 MiB or more on CPUs with 512-bit vectors, and often half as much on others.
+TILE_BYTES = 256 << 10 if policy.VECTOR_BYTES == 64 else 160 << 10
 LEAST_TILE_ROWS, MOST_TILE_ROWS = 16, 128
 # Weights that do not fit there are fetched for every tile, so a tile grows to a row for each class,
 # up to this size.
 LARGE_TILE_BYTES = 4 << 20
 # One task's share of a dense gradient has at most this many classes.
 PART_CLASSES = 240
+# With more classes than this, a row is read often enough to repay a copy that is aligned to the cache.
+UNPACKED_CLASSES = 16
 
 # A tally is an array of these float64 sums. FLAWS is NaN if a row's scores are not finite.
 LOSS, ERRORS, FLAWS, TALLY_SIZE = 0, 1, 2, 8
@@ -56,7 +61,8 @@ class Tiling(NamedTuple):
 class Tile(NamedTuple):
     first: int
     rows: int
-    x: Floats  # packed dense rows
+    x: Strided  # dense rows, in whole vectors
+    to_pack: bool  # whether x is scratch memory, rather than the rows where they lie
     by_class: Floats
     by_row: Floats
     soft: Floats
@@ -88,13 +94,18 @@ def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
 
 
 @inlined
-def tile_at(layout: Layout, tiling: Tiling, first: int, end: int, kept: Floats, work: Floats) -> Tile:
-    count = minimum(tiling.rows, end - first)
+def tile_at(rows: Rows, tiling: Tiling, first: int, end: int, kept: Floats, work: Floats) -> Tile:
+    layout, source, count = rows.layout, rows.values, minimum(tiling.rows, end - first)
     rest = work + SHEET_COLUMNS * tiling.rows
-    by_class = layout.classes * tiling.class_pitch
     if layout.sparse:
-        return Tile(first, count, null(kept), rest, kept, rest + by_class, work)
-    return Tile(first, count, kept, kept + tiling.rows * layout.pitch, null(kept), rest, work)
+        soft = rest + layout.classes * tiling.class_pitch
+        return Tile(first, count, Strided(null(kept), 0, 1), False, rest, kept, soft, work)
+    x = Strided(kept, layout.pitch, 1)
+    to_pack = layout.classes > UNPACKED_CLASSES or not lies_packed(source, rows.order, rows.center)
+    if not to_pack:
+        start = pointer_like(kept, source.data + first * source.row_step)
+        x = Strided(start, source.row_step // itemsize(kept), 1)
+    return Tile(first, count, x, to_pack, kept + tiling.rows * layout.pitch, null(kept), rest, work)
 
 
 @serial
@@ -109,7 +120,8 @@ def score_tile(
             store(tile.by_class + c * pitch + tile.rows // width * width, splat(parameters, 0.0))
         copy_block(tile.by_row, tiling.row_pitch, 1, tile.by_class, 1, pitch, tile.rows, layout.classes)
     else:
-        pack_rows(rows.values, rows.order, tile.first, tile.rows, rows.center, tile.x, layout.pitch)
+        if tile.to_pack:
+            pack_rows(rows.values, rows.order, tile.first, tile.rows, rows.center, tile.x.data, tile.x.down)
         ahead = dense_scores(layout, parameters, scale, tile.x, tile.rows, tile.by_class, pitch, ahead)
     flaws = splat(parameters, 0.0)
     for v in range(ceil_div(tile.rows, width)):  # NaN or infinity in a row reaches all its scores

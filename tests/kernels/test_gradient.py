@@ -80,7 +80,7 @@ def test_options_combine(dtype, kind, matrix, reduction):
 @each_float
 @pytest.mark.parametrize("matrix", ref.MATRICES)
 def test_any_kind_of_matrix_works_and_is_left_unchanged(dtype, matrix):
-    for shape in [(1, 1, 2), (150, 19, 5), (70, 35, 37)]:
+    for shape in [(1, 1, 2), (150, 19, 5), (150, 32, 5), (70, 35, 37)]:
         X, y, weights, bias = problem(*shape, dtype)
         X[3::7] = 0
         stored = ref.MATRICES[matrix](X)
@@ -109,8 +109,23 @@ def test_short_and_long_sides_combine_with_every_order_in_memory(dtype, matrix, 
         check(ref.MATRICES[matrix](X), y, ref.LAYOUTS[weights_layout](weights), bias, dtype)
 
 
-def test_x_may_be_broadcast():
-    X, y, weights, bias = problem(70, 19, 5)
+@each_float
+def test_rows_of_whole_vectors_may_lie_at_any_distance(dtype):
+    X, y, weights, bias = problem(301, 48, 5, dtype)
+    for gap in (1, 4, 8, 3904):  # bytes between rows, all of which read as NaN
+        records = np.full(len(X) * (X[0].nbytes + gap), 255, np.uint8).view(
+            [("x", dtype, 48), ("", "u1", gap)]
+        )
+        for spaced in (records["x"], records["x"][::-1]):
+            spaced[:] = X
+            check(spaced, y, weights, bias, dtype)
+            model = fs.Model(weights, bias, np.arange(5))
+            assert_array_equal(model.predict(spaced), (X @ weights + bias).argmax(axis=1))
+
+
+@pytest.mark.parametrize("features", [19, 32])
+def test_x_may_be_broadcast(features):
+    X, y, weights, bias = problem(70, features, 5)
     for part in (X[:1], X[:, :1]):
         check(np.broadcast_to(part, X.shape), y, weights, bias, np.float64)
 
