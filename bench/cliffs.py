@@ -27,6 +27,8 @@ LAYOUTS = {
 DENSITIES = {"CSR, 0.1%": 0.001, "CSR, 3%": 0.03, "CSR, 50%": 0.5}
 # The largest array and the most multiply-adds of a case, which keep the sweep under a minute.
 ELEMENTS, PRODUCTS = 500_000, 100_000_000
+# Past those sizes, a few shapes whose weights outgrow the cache.
+LARGE_SHAPES = [(512, 100, 100_000), (1_000, 20_000, 100), (2_048, 4_096, 1_024), (4_096, 512, 10_000)]
 TURNS, TURN_SECONDS = 2, 0.003
 LEGEND = """\
 A quick sweep, to find cliffs: each time is the fastest of a few warm calls, after the answers are compared. A
@@ -54,6 +56,8 @@ def _probes() -> Iterator[Probe]:
             yield Probe(Case(kernel, (rows, features, classes), dtype), "C")
         for layout in [*list(LAYOUTS)[1:], *(DENSITIES if features >= 100 else [])]:
             yield Probe(Case(kernel, (most, features, classes), "float32"), layout)
+    for kernel, shape in product(("loss_and_gradient", "predict_proba"), LARGE_SHAPES):
+        yield Probe(Case(kernel, shape, "float32"), "C")
 
 
 def _arranged(array: np.ndarray, layout: str) -> Any:

@@ -113,9 +113,8 @@ def test_short_and_long_sides_combine_with_every_order_in_memory(dtype, matrix, 
 def test_rows_of_whole_vectors_may_lie_at_any_distance(dtype):
     X, y, weights, bias = problem(301, 48, 5, dtype)
     for gap in (1, 4, 8, 3904):  # bytes between rows, all of which read as NaN
-        records = np.full(len(X) * (X[0].nbytes + gap), 255, np.uint8).view(
-            [("x", dtype, 48), ("", "u1", gap)]
-        )
+        record = np.dtype([("x", dtype, 48), ("gap", np.uint8, (gap,))])
+        records = np.full(len(X) * record.itemsize, 255, np.uint8).view(record)
         for spaced in (records["x"], records["x"][::-1]):
             spaced[:] = X
             check(spaced, y, weights, bias, dtype)
