@@ -17,10 +17,11 @@ from fastsoftmax.kernels.rowwise import run_cross_entropy, run_softmax
 from fastsoftmax.kernels.targets import Targets
 
 # The tiled pass repays its packing from this many rows. Between these counts of classes it does so sooner,
-# because it wastes no lanes on a last, partial vector.
-FEW_ROWS, FEW_RAGGED_ROWS, RAGGED_CLASSES = 512, 128, range(13, 64)
-# With more classes than that and up to this many features it never does, for its own lanes run along those.
-FEW_FEATURES = 128
+# because it has no last, partial vector. Before 512-bit vectors, the masked stores for that are slow too.
+FEW_ROWS, FEW_RAGGED_ROWS = 512, 128
+RAGGED_CLASSES = range(13, 64 if policy.VECTOR_BYTES == 64 else 128)
+# With many classes and few features it never does, for its own lanes run along the features.
+MANY_CLASSES, FEW_FEATURES = 64, 128
 # For sparse rows it takes this many stored values, and one and a half more for each feature.
 FEW_STORED = 4096
 # Limits on the rows that are summed in the working precision, and on the scores or a converted X.
@@ -40,9 +41,9 @@ def are_few(X: Any, rows: int, classes: int) -> bool:
         return len(X.data) <= FEW_STORED + 1.5 * features
     if rows * features > room or rows * features * classes > policy.CALL_WORK:
         return False
-    if classes in RAGGED_CLASSES:
-        return rows <= FEW_RAGGED_ROWS
-    return rows <= FEW_ROWS or (classes > RAGGED_CLASSES.start and features <= FEW_FEATURES)
+    if classes >= MANY_CLASSES and features <= FEW_FEATURES:
+        return True
+    return rows <= (FEW_RAGGED_ROWS if classes in RAGGED_CLASSES else FEW_ROWS)
 
 
 def _usable(array: Array, dtype: np.dtype[Any], order: Any = "K") -> Array:
