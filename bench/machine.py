@@ -10,6 +10,9 @@ from pathlib import Path
 
 import numba
 import numpy as np
+from llvmlite import binding
+
+from fastsoftmax.kernels.machine import policy
 
 from .cases import Case
 
@@ -36,10 +39,11 @@ GEMM_WIDTH = 768
 
 
 def cpu_name() -> str:
-    """Return the processor's model name, or failing that its architecture."""
+    """Return the processor's name, with its design and vector width, which a virtual machine's name omits."""
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return model[1] if model else platform.processor() or platform.machine()
+    name = model[1] if model else platform.processor() or platform.machine()
+    return f"{name} ({binding.get_host_cpu_name()}, {8 * policy.VECTOR_BYTES}-bit vectors)"
 
 
 def limit_name(case: Case) -> str:
