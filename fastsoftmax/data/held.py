@@ -67,7 +67,7 @@ class HeldSketch:
     def factorise(
         self, scaling: Scaling, blocks: int, rows_each: int, ridge: Ridge, jitter: float
     ) -> Factors:
-        assert blocks == 1
+        assert blocks == 1  # the solver asks no more of a sketch that it has held
         return factorise_picked(*self._sample(min(rows_each, self._most_rows)), scaling, ridge, jitter)
 
 

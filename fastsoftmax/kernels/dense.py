@@ -50,7 +50,7 @@ class Part(NamedTuple):
 
 @inlined
 def _even_size(count: int, most: int) -> int:
-    """The size of the fewest, and nearly equal, groups of at most `most`."""
+    """Cut `count` into as few groups of at most `most` as will do, and return a size that evens them out."""
     return ceil_div(count, maximum(ceil_div(count, most), 1))
 
 

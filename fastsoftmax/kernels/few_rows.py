@@ -17,7 +17,7 @@ from fastsoftmax.kernels.rowwise import run_cross_entropy, run_softmax
 from fastsoftmax.kernels.targets import Targets
 
 # The tiled pass repays its packing from this many rows. Between these counts of classes it does so sooner,
-# because it has no last, partial vector. Before 512-bit vectors, the masked stores for that are slow too.
+# because it has no last, partial vector. Without AVX-512, the masked stores for that are slow too.
 FEW_ROWS, FEW_RAGGED_ROWS = 512, 128
 RAGGED_CLASSES = range(13, 64 if policy.VECTOR_BYTES == 64 else 128)
 # With many classes and few features it never does, for its own lanes run along the features.

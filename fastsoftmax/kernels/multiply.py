@@ -91,7 +91,10 @@ def _by_outers(job: Product, top: int, bottom: int, left: int, right: int) -> No
 
 @inlined
 def _ends(lines: Floats, pitch: int, count: int, length: int, room: Floats) -> Floats:
-    """The ragged ends of some lines, padded with zeros to a vector each. A tile's fit in `on_stack`."""
+    """The ragged ends of some lines, padded with zeros to a vector each.
+
+    `on_stack` has room for all the lines of one register tile.
+    """
     for i in range(count):
         store(room + i * lanes(room), load(lines + i * pitch, length))
     return room
@@ -163,7 +166,10 @@ def _choose_form(job: Product) -> int:
 
 @inlined
 def _is_sound(out: Floats, rows: int, columns: int) -> bool:
-    """False if a's entries may not be finite. One that is not would spoil every column of its row."""
+    """False if a's entries may not be finite. One that is not would spoil every column of its row.
+
+    So any column would tell. Testing two spares a false alarm when b masks one with an infinity.
+    """
     for r in range(rows):
         first = out + r * columns
         if first[0] * 0.0 != 0 and first[columns - 1] * 0.0 != 0:

@@ -148,7 +148,10 @@ def _prefetch_row(source: Source, row: int) -> None:
 
 @inlined
 def lies_packed(source: Source, order: Order, center: Floats) -> bool:
-    """Whether `pack_rows` would change nothing but the distance between rows."""
+    """Whether `pack_rows` would change nothing but the distance between rows.
+
+    `center` has the working dtype even when it is null.
+    """
     size = itemsize(center)
     plain = source.kind == kind_of(center) and not (present(order.rows) or present(center))
     whole = source.columns % lanes(center) == 0 and source.row_step % size == 0

@@ -181,7 +181,15 @@ def find_highest(strips: Strips, scores: Floats) -> Vector:
 
 @inlined
 def _step(
-    route: Route, form: Form, at: _Stages, sums: _Sums, j: int, left: int, room: int, writing: int, odd: bool
+    route: Route,
+    form: Form,
+    at: _Stages,
+    sums: _Sums,
+    j: int,
+    left: int,
+    room: int,
+    writing: int,
+    unusual: bool,
 ) -> _Sums:
     """Take one vector through each stage, so that reading and writing hide behind the exponentials."""
     prefetch(at.scores + j + route.scores.ahead)
@@ -195,7 +203,7 @@ def _step(
     score = load(at.scores + j, left, -math.inf)
     x, at_peak = score - at.peak, score == at.peak
     error = difference_error(score, at.peak, x)
-    if rarely(odd):  # a temperature, or a peak of +inf, at which x is NaN
+    if rarely(unusual):  # a temperature, or a peak of +inf, at which x is NaN
         scaled = x * form.coldness
         error = product_error(x, form.coldness, scaled) + error * form.coldness + x * form.coldness_error
         x, error = where(at_peak, 0.0, scaled), where(at_peak, 0.0, error)
@@ -209,7 +217,9 @@ def _step(
 
 
 @inlined
-def _walk(strips: Strips, route: Route, form: Form, at: _Stages, end: int, writing: int, odd: bool) -> _Sums:
+def _walk(
+    strips: Strips, route: Route, form: Form, at: _Stages, end: int, writing: int, unusual: bool
+) -> _Sums:
     """Take all of a strip's whole vectors. `at.out` has room for `end` elements."""
     zero, width = splat(at.peak, 0.0), lanes(at.peak)
     sums, rest, lost = _Sums(zero - math.inf, zero, zero), zero, zero
@@ -217,7 +227,7 @@ def _walk(strips: Strips, route: Route, form: Form, at: _Stages, end: int, writi
     while j < last:
         stop = minimum(j + SUM_BLOCK * strips.step, last)
         while j < stop:
-            sums = _step(route, form, at, sums, j, width, end - j, writing, odd)
+            sums = _step(route, form, at, sums, j, width, end - j, writing, unusual)
             j += strips.step
         rest, lost = add_block(rest, lost, sums.rest)
         sums = _Sums(sums.highest, zero, sums.ties)
@@ -228,8 +238,8 @@ def _walk(strips: Strips, route: Route, form: Form, at: _Stages, end: int, writi
 def _advance(strips: Strips, route: Route, form: Form, at: _Stages, skip: int) -> _Sums:
     """Take three strips through their stages. The usual cases each get a loop without tests."""
     writing = _NOT if not present(at.out) else _STREAMED if route.streaming else _STORED
-    odd, end = form.coldness != 1.0 or any_lane(at.peak == math.inf), strips.end - skip
-    if rarely(odd):
+    unusual, end = form.coldness != 1.0 or any_lane(at.peak == math.inf), strips.end - skip
+    if rarely(unusual):
         sums = _walk(strips, route, form, at, end, writing, True)
     elif writing == _STORED:
         sums = _walk(strips, route, form, at, end, _STORED, False)
@@ -240,7 +250,7 @@ def _advance(strips: Strips, route: Route, form: Form, at: _Stages, skip: int) -
     left = strips.end & (lanes(at.peak) - 1)
     if strips.along and left:
         j = strips.end - left
-        sums = _step(route, form, at, sums, j, left, end - j, writing, odd)
+        sums = _step(route, form, at, sums, j, left, end - j, writing, unusual)
     return sums
 
 

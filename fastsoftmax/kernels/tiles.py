@@ -42,7 +42,7 @@ LARGE_TILE_BYTES = 4 << 20
 # One task's share of a dense gradient has at most this many classes.
 PART_CLASSES = 240
 # With more classes than this, a row is read often enough to repay a copy that is aligned to the cache.
-UNPACKED_CLASSES = 16
+MOST_UNPACKED_CLASSES = 16
 
 # A tally is an array of these float64 sums. FLAWS is NaN if a row's scores are not finite.
 LOSS, ERRORS, FLAWS, TALLY_SIZE = 0, 1, 2, 8
@@ -62,7 +62,7 @@ class Tile(NamedTuple):
     first: int
     rows: int
     x: Strided  # dense rows, in whole vectors
-    to_pack: bool  # whether x is scratch memory, rather than the rows where they lie
+    to_pack: bool  # whether x is scratch memory, or else the user's rows, which must never be written
     by_class: Floats
     by_row: Floats
     soft: Floats
@@ -101,7 +101,7 @@ def tile_at(rows: Rows, tiling: Tiling, first: int, end: int, kept: Floats, work
         soft = rest + layout.classes * tiling.class_pitch
         return Tile(first, count, Strided(null(kept), 0, 1), False, rest, kept, soft, work)
     x = Strided(kept, layout.pitch, 1)
-    to_pack = layout.classes > UNPACKED_CLASSES or not lies_packed(source, rows.order, rows.center)
+    to_pack = layout.classes > MOST_UNPACKED_CLASSES or not lies_packed(source, rows.order, rows.center)
     if not to_pack:
         start = pointer_like(kept, source.data + first * source.row_step)
         x = Strided(start, source.row_step // itemsize(kept), 1)

@@ -30,6 +30,7 @@ SWEEPS = {
 # Over 2,048 rows, over 1,024 features and a gradient over 256 KiB each change the schedule.
 LARGE = [(2048, 33, 10), (2049, 33, 10), (20_011, 17, 7), (301, 1024, 5), (301, 1025, 5), (67, 4099, 19)]
 LARGE += [(131, 259, 257), (2111, 70, 1001), (2111, 1031, 10), (2111, 1031, 67), (3, 1031, 67)]
+LARGE += [(2111, 8192, 9)]  # rows that are read in place, and a gradient that is shared among tasks
 
 
 def check(X, y, weights, bias, dtype, reduction="sum", **options):

@@ -19,7 +19,7 @@ each_map = pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 # Where longdouble is float64, the reference has rounding errors of its own in the tails.
 PRECISE_FLOATS = [dtype for dtype in ref.FLOATS if np.finfo(dtype).eps > np.finfo(np.longdouble).eps]
 each_precise_float = pytest.mark.parametrize("dtype", PRECISE_FLOATS)
-MAX_ULPS = 4
+MAX_ULPS = 4  # on these seeded inputs; the manual's bound is 5, for rare ones reach 4.7
 
 
 def check(name, z, dtype, axis=-1):
