@@ -195,11 +195,12 @@ class Objective:
         return bias
 
     def model_of(self, parameters: Array) -> tuple[Array, Array]:
-        """The weights and bias of a model, in its own dtype."""
-        weights = self.layout.unpack(parameters)[0]
-        return weights.astype(self.model_dtype, copy=False), self._exact_bias(parameters).astype(
-            self.model_dtype
-        )
+        """The weights and bias of a model, in its own dtype.
+
+        This runs after Ctrl-C too, so it uses no kernel, which might have to be compiled first.
+        """
+        weights = self.layout.weights(parameters).astype(self.model_dtype, order="C")
+        return weights, self._exact_bias(parameters).astype(self.model_dtype)
 
     def survives_rounding(self, parameters: Array, allowed: float) -> bool:
         """Whether the model made from an optimum's parameters has at most this much more objective."""

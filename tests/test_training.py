@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_all_close, learnable
 
 import fastsoftmax as fs
+from fastsoftmax.kernels.machine.compiler import Entry
 
 main_matrices = pytest.mark.parametrize("matrix", ref.MAIN_MATRICES)
 
@@ -297,3 +298,20 @@ def test_broken_sparse_indices_are_refused(damage):
     X, y = learnable()
     with pytest.raises(ValueError, match=r"\bX\b"):
         fit(ref.broken_csr(X, *damage), y)
+
+
+# Ctrl-C
+
+
+@main_matrices
+def test_no_kernel_is_needed_after_ctrl_c(monkeypatch, matrix):
+    X, y = ref.MATRICES[matrix](np.random.default_rng(0).standard_normal((80, 300))), np.arange(80) % 40
+    expected = fit(X, y, epochs=1)
+
+    def interrupt(record):
+        monkeypatch.setattr(Entry, "__getitem__", lambda *_: pytest.fail("A compile could delay Ctrl-C."))
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        fit(X, y, callback=interrupt)
+    assert_same_fit(caught.value._model_so_far, expected)
