@@ -1,0 +1,67 @@
+"""Pickles and checkpoints that earlier releases wrote still load, predict and resume."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import stored
+from numpy.testing import assert_allclose
+
+import fastsoftmax as fs
+
+FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("stored-v*"))
+pytestmark = [
+    pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name),
+    pytest.mark.filterwarnings("ignore:Trying to unpickle estimator"),  # from another scikit-learn
+]
+
+
+def unpickled(folder, name):
+    return pickle.loads((folder / f"{name}.pickle").read_bytes())
+
+
+def answer(folder, name):
+    with np.load(folder / "answers.npz") as answers:
+        return answers[name]
+
+
+@pytest.mark.parametrize("name", ["model", "estimator", "search", "stream"])
+def test_a_pickle_predicts_as_it_did(folder, name):
+    X = stored.X_SMALL if name == "stream" else stored.X
+    assert_allclose(unpickled(folder, name).predict_proba(X), answer(folder, name), atol=1e-11)
+
+
+def test_a_pickled_model_is_whole(folder):
+    model = unpickled(folder, "model")
+    assert model.converged
+    assert model.classes.tolist() == ["ash", "elm", "oak"]
+    assert model.settings["solver"] == {"name": "Exact", "tol": 1e-6, "max_iter": 1000}
+    assert model.history[-1].loss == pytest.approx(model.evaluate(stored.X, stored.y).loss)
+
+
+@pytest.mark.parametrize("name", ["estimator", "search"])
+def test_a_pickled_estimator_fits_again(folder, name):
+    refitted = unpickled(folder, name).fit(stored.X, stored.y)
+    assert_allclose(refitted.predict_proba(stored.X), answer(folder, name), atol=2e-3)
+
+
+def test_pickled_solvers_equal_new_ones(folder):
+    assert unpickled(folder, "solvers") == stored.SOLVERS
+
+
+def test_a_pickled_stream_goes_on_with_its_momentum(folder):
+    estimator = unpickled(folder, "stream").partial_fit(stored.X_SMALL, stored.y)
+    assert_allclose(estimator.coef_, answer(folder, "stream-continued"), atol=1e-10)
+
+
+@pytest.mark.parametrize("name", stored.CHECKPOINTED)
+def test_a_checkpoint_resumes(folder, name, tmp_path):
+    call, steps = stored.CHECKPOINTED[name], []
+    copy = shutil.copy(folder / f"{name}.checkpoint", tmp_path)
+    model = fs.train(**call, checkpoint=copy, callback=steps.append)
+    assert steps[0].step == 3
+    assert name == "adam" or steps[0].objective < model.history[1].objective
+    finished = answer(folder, f"{name}-finished")
+    assert_allclose(model.predict_proba(call["X"]), finished, atol=1e-10 if name == "adam" else 2e-3)
