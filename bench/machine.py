@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from llvmlite import binding
 
-from fastsoftmax.kernels.machine import policy
+from fastsoftmax.kernels.runtime import cpu
 
 from .cases import Case
 
@@ -43,7 +43,7 @@ def cpu_name() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     name = model[1] if model else platform.processor() or platform.machine()
-    return f"{name} ({binding.get_host_cpu_name()}, {8 * policy.VECTOR_BYTES}-bit vectors)"
+    return f"{name} ({binding.get_host_cpu_name()}, {8 * cpu.VECTOR_BYTES}-bit vectors)"
 
 
 def limit_name(case: Case) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from threadpoolctl import ThreadpoolController
 
-from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.kernels.runtime.threads import using_threads
 
 from . import machine, report
 from .cases import Case, make_inputs

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.drivers.parameters import pack, unpack
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Record
 from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.base import State
@@ -60,7 +61,7 @@ class Checkpoint:
         shapes = [weights.shape, bias.shape, *(each.shape for each in state.values())]
         if not history or shapes != [layout[:2], (layout.classes,), *[(layout.size,)] * len(state)]:
             raise self._refusal("is damaged: its arrays have the wrong shapes")
-        return Snapshot(layout.pack(weights, bias, self._objective.dtype), rest | state, history)
+        return Snapshot(pack(layout, weights, bias, self._objective.dtype), rest | state, history)
 
     def save(self, snapshot: Snapshot, *, last: bool = False) -> None:
         """Save, unless that was done too recently."""
@@ -69,7 +70,7 @@ class Checkpoint:
             return
         rest = {name: each for name, each in snapshot.state.items() if not isinstance(each, np.ndarray)}
         arrays = {_STATE + name: each for name, each in snapshot.state.items() if name not in rest}
-        weights, bias = self._objective.layout.unpack(snapshot.parameters)
+        weights, bias = unpack(self._objective.layout, snapshot.parameters)
         text = json.dumps({"identity": self._identity, "history": snapshot.history, "state": rest})
         save_arrays(self._path, {"checkpoint": text, "weights": weights, "bias": bias, **arrays})
         self._due = began + (time.perf_counter() - began) / MOST_TIME

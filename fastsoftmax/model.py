@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from fastsoftmax import model_file
 from fastsoftmax.data.dataset import dataset_of
 from fastsoftmax.data.labels import encode_targets
-from fastsoftmax.data.matrices import column_names, is_sparse, open_rows
+from fastsoftmax.data.matrices import column_names, has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
-from fastsoftmax.kernels import checks, predictions
-from fastsoftmax.kernels.blocks import Block
-from fastsoftmax.kernels.few_rows import are_few, few_predictions, few_scores
-from fastsoftmax.kernels.layout import Array, Layout, lay_out
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
+from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.storage import PathLike
 
 
@@ -34,11 +34,6 @@ class Record(NamedTuple):
 class Evaluation(NamedTuple):
     loss: float
     error: float
-
-
-def _packed(X: Any, weights: Array, bias: Array, dtype: np.dtype[Any]) -> tuple[Layout, Array]:
-    layout = lay_out(X.shape[1], len(bias), is_sparse(X), dtype.itemsize)
-    return layout, layout.pack(weights, bias, dtype)
 
 
 @dataclass(eq=False, repr=False)
@@ -81,13 +76,7 @@ class Model:
         return weights, bias, checks.common_dtype(X.dtype, weights.dtype)
 
     def _predict_rows(self, form: int | None, X: Any, first_row: int) -> Array:
-        weights, bias, dtype = self._checked(X)
-        scores = few_scores(X, weights, bias, dtype) if are_few(X, X.shape[0], len(bias)) else None
-        if scores is None:
-            layout, parameters = _packed(X, weights, bias, dtype)
-            result = Block(X, layout, origin=first_row).predict(parameters, form)
-        else:
-            result = few_predictions(scores, form)
+        result = predict_rows(X, *self._checked(X), form, first_row)
         return np.asarray(self.classes)[result] if form is None else result
 
     def _predict(self, X: Any, form: int | None) -> Any:
@@ -101,15 +90,15 @@ class Model:
 
     def decision_function(self, X: Any) -> Array:
         """The scores X @ weights + bias, as (rows, classes)."""
-        return self._predict(X, predictions.SCORES)
+        return self._predict(X, SCORES)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities as (rows, classes), with columns in the order of `classes`."""
-        return self._predict(X, predictions.PROBABILITIES)
+        return self._predict(X, PROBABILITIES)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of the probabilities, accurate where those would round to 0 or 1."""
-        return self._predict(X, predictions.LOG_PROBABILITIES)
+        return self._predict(X, LOG_PROBABILITIES)
 
     def predict(self, X: Any) -> Array:
         """Each row's likeliest label."""
@@ -121,7 +110,7 @@ class Model:
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
         _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight)
-        layout, parameters = _packed(X, *self._checked(X))
+        layout, parameters = packed_for(has_sparse_rows(X), *self._checked(X))
         return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
 
     def save(self, path: PathLike) -> None:

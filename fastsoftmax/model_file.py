@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.storage import PathLike, load_arrays, save_arrays
 
 FORMAT, VERSION = "fastsoftmax model", 1

@@ -11,17 +11,18 @@ from fastsoftmax.data.dataset import dataset_of
 from fastsoftmax.data.drawing import COPIED_BYTES, Quota, draw_sketch
 from fastsoftmax.data.held import HeldSketch
 from fastsoftmax.data.labels import class_totals
-from fastsoftmax.data.matrices import is_sparse
+from fastsoftmax.data.matrices import has_sparse_rows
 from fastsoftmax.data.sketch import Sketch, product_work
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.algebra import combine, dot, team_of
-from fastsoftmax.kernels.blocks import row_costs
-from fastsoftmax.kernels.epochs import Batches
-from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
-from fastsoftmax.kernels.machine import policy
-from fastsoftmax.kernels.orthants import run_l1_norm
-from fastsoftmax.kernels.targets import Targets
-from fastsoftmax.kernels.updates import Rule, Step, run_update
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.blocks import row_costs
+from fastsoftmax.kernels.drivers.parameters import pack, unpack
+from fastsoftmax.kernels.drivers.sgd_epoch import Batches
+from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
+from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out
+from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.solver.algebra import combine, dot, team_of
+from fastsoftmax.kernels.solver.l1 import run_l1_norm
 
 # The work that a call from Python is worth.
 PYTHON_WORK = 100_000
@@ -53,7 +54,10 @@ class Objective:
 
     def __init__(self, X: Any, targets: Targets, classes: int, fit_bias: bool) -> None:
         self.model_dtype = self.dtype = checks.working_dtype(X.dtype)
-        self.layout, self.fit_bias = lay_out(X.shape[1], classes, is_sparse(X), self.dtype.itemsize), fit_bias
+        self.layout, self.fit_bias = (
+            lay_out(X.shape[1], classes, has_sparse_rows(X), self.dtype.itemsize),
+            fit_bias,
+        )
         self.data = dataset_of(X, targets, self.layout)
         self.rows, self.total_weight = self.data.count, self.data.total_weight
         self._center: Array | None = None
@@ -67,10 +71,10 @@ class Objective:
 
     def widen(self, parameters: Array) -> Array:
         """Compute in float64 from now on, and return the parameters in that form. X stays as it is."""
-        weights, bias = self.layout.unpack(parameters)
+        weights, bias = unpack(self.layout, parameters)
         self._compute_in(np.dtype(np.float64))
         self.reaches, self.curvature = self._padded(self.reaches), None
-        return self.layout.pack(weights, bias, self.dtype)
+        return pack(self.layout, weights, bias, self.dtype)
 
     def _padded(self, by_feature: Array) -> Array:
         padded = aligned_zeros(len(by_feature) + 32, self.dtype)
@@ -156,7 +160,7 @@ class Objective:
         self._absent = None if self.shares.all() else np.flatnonzero(self.shares == 0)
         self.stored_per_row = float(stored.sum()) / data.X.shape[0] if self.layout.sparse else features
         self._row_size, row_work = row_costs(self.layout, self.stored_per_row)
-        self.vector_work = self.layout.size * policy.MEMORY_WORK + PYTHON_WORK
+        self.vector_work = self.layout.size * costs.MEMORY_WORK + PYTHON_WORK
         self.pass_work = self.rows * row_work + 2 * self.vector_work + 10 * PYTHON_WORK
 
     @property
@@ -185,7 +189,7 @@ class Objective:
         """A model's weights and bias as parameters, whose bias is for centred features."""
         if self._center is not None:
             bias = bias + np.einsum("j,jc->c", self._center, weights)
-        return self.layout.pack(np.asarray(weights), bias if self.fit_bias else None, self.dtype)
+        return pack(self.layout, np.asarray(weights), bias if self.fit_bias else None, self.dtype)
 
     def _exact_bias(self, parameters: Array) -> Array:
         bias = self.layout.bias(parameters).astype(np.float64)

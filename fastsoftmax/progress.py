@@ -13,7 +13,7 @@ def _watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
-class Progress:
+class ProgressBar:
     """Counts steps on standard error. `show` of None means: on a terminal or in a notebook, once slow."""
 
     def __init__(self, show: bool | None, total: int | None, unit: str) -> None:

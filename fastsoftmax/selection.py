@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax.data.labels import as_labels, encode_targets
 from fastsoftmax.data.matrices import open_rows
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model
-from fastsoftmax.progress import Progress
+from fastsoftmax.progress import ProgressBar
 from fastsoftmax.training import iterate_path
 
 
@@ -45,7 +45,7 @@ def fit_folds(
 ) -> Iterator[tuple[tuple[int, int, int], Model]]:  # fmt: skip
     """Fit every path on each fold's training rows. A model comes with its fold, path and place in Cs."""
     options |= {"classes": classes, "progress": False}
-    with Progress(progress, len(folds) * sum(len(path.Cs) for path in paths), "fit") as bar:
+    with ProgressBar(progress, len(folds) * sum(len(path.Cs) for path in paths), "fit") as bar:
         for fold, rows in enumerate(folds):
             weights = weights_of(rows, len(y), sample_weight)
             if not weights.any():

@@ -15,12 +15,13 @@ from numpy.typing import ArrayLike
 from fastsoftmax.checkpoint import Checkpoint, Snapshot
 from fastsoftmax.data.labels import ClassWeight, encode_targets
 from fastsoftmax.data.matrices import column_names, open_rows
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.parameters import pack
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
 from fastsoftmax.objective import Objective
-from fastsoftmax.progress import Progress
+from fastsoftmax.progress import ProgressBar
 from fastsoftmax.solvers.base import ConvergenceWarning, Outcome, Solver, State, warn_caller
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import MiniBatchSolver
@@ -204,7 +205,7 @@ class _Trainer:
         if not self._path:
             return objective.zeros() if start is None else objective.parameters_of(start.weights, start.bias)
         (first_C, first), (last_C, last) = (
-            (each, objective.layout.pack(*parts, objective.dtype))
+            (each, pack(objective.layout, *parts, objective.dtype))
             for each, parts in (self._path[0], self._path[-1])
         )
         if isinstance(self._solver, Exact) and first_C < last_C < C < math.inf:
@@ -248,7 +249,7 @@ class _Trainer:
             else (None, "iteration")
         )
         try:
-            with Progress(self._progress, *count) as bar:
+            with ProgressBar(self._progress, *count) as bar:
                 while True:
                     try:
                         figures, parameters = next(steps)

@@ -6,7 +6,7 @@ import problems
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fastsoftmax.kernels import few_rows
+from fastsoftmax.kernels.drivers import routes
 
 # A kernel's first call compiles it, so no example may have a time limit.
 settings.register_profile(
@@ -20,7 +20,7 @@ def each_route(request):
     """Small tests would otherwise never reach the tiled pass."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "every row is tiled":
-            patch.setattr(few_rows, "MOST_ROWS", 0)
+            patch.setattr(routes, "MOST_ROWS", 0)
         yield
 
 

@@ -22,7 +22,7 @@ import numpy as np
 import reference as ref
 
 import fastsoftmax as fs
-from fastsoftmax.kernels.machine import policy, waiting
+from fastsoftmax.kernels.runtime import threads, waiting
 
 X, y = ref.learnable(4000, 64, 5, np.float32)
 
@@ -116,7 +116,7 @@ def forks():
     busy = threading.Thread(target=keep_busy, daemon=True)
     busy.start()
     for _ in range(3):
-        wait_until_in(busy, {"scores.py"})
+        wait_until_in(busy, {"softmax.py"})
         in_a_fork(check)
     finished.set()
     busy.join()
@@ -183,20 +183,22 @@ def interrupted_fits():
     solver = fs.SGD(batch_size=1, epochs=1)
     interrupt(lambda: fs.train(wide, labels, solver=solver), {"minibatch.py", "blocks.py"}, "compiler.py")
     hard = ref.normal((20_000, 200), np.float32)
-    interrupt(lambda: fs.train(hard, labels[:20_000] % 500, C=1e6), {"exact.py", "blocks.py"}, "compiler.py")
+    interrupt(
+        lambda: fs.train(hard, labels[:20_000] % 500, C=1e6), {"descent.py", "blocks.py"}, "compiler.py"
+    )
     assert work() == expected
 
 
 def interrupted_compile():
-    interrupt(softmax, {"scores.py", "dispatcher.py"})
-    interrupt(softmax, {"scores.py", "typeinfer.py"})
+    interrupt(softmax, {"softmax.py", "dispatcher.py"})
+    interrupt(softmax, {"softmax.py", "typeinfer.py"})
     softmax()
 
 
 def fork_during_a_compile():
     compiling = threading.Thread(target=softmax)
     compiling.start()
-    wait_until_in(compiling, {"scores.py", "typeinfer.py"})
+    wait_until_in(compiling, {"softmax.py", "typeinfer.py"})
     in_a_fork(softmax)
     compiling.join()
 
@@ -207,17 +209,17 @@ def impatient_softmax():
 
 
 def print_threads(cgroups, cores):
-    policy.CGROUPS, policy.OWN_CGROUPS = Path(cgroups), Path(cgroups, "own")
+    threads.CGROUPS, threads.OWN_CGROUPS = Path(cgroups), Path(cgroups, "own")
     os.sched_getaffinity = lambda _: range(int(cores))
-    print(policy.thread_count())
+    print(threads.thread_count())
 
 
 def pinned_child():
     def check():
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        assert policy.thread_count() == 1
+        assert threads.thread_count() == 1
 
-    policy.thread_count()
+    threads.thread_count()
     in_a_fork(check)
 
 

@@ -162,7 +162,7 @@ def test_a_terminal_hears_once_of_compiling_and_never_of_loading(tmp_path):
 
 
 CALLEE = """
-from fastsoftmax.kernels.machine.compiler import serial
+from fastsoftmax.kernels.runtime.compiler import serial
 
 @serial
 def answer():
@@ -170,7 +170,7 @@ def answer():
 """
 CALLER = """
 from fastsoftmax.kernels.callee import answer
-from fastsoftmax.kernels.machine.compiler import FLOAT32, entry
+from fastsoftmax.kernels.runtime.compiler import FLOAT32, entry
 
 @entry
 def ask():

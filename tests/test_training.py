@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_all_close, learnable
 
 import fastsoftmax as fs
-from fastsoftmax.kernels.machine.compiler import Entry
+from fastsoftmax.kernels.runtime.compiler import Entry
 
 main_matrices = pytest.mark.parametrize("matrix", ref.MAIN_MATRICES)
 

@@ -11,13 +11,13 @@ from fastsoftmax.cli.notes import features_of
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.files.columns import check_feature_count
 from fastsoftmax.files.records import Request
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 
 # Labels this varied are measurements or identifiers. Fewer rows than this prove nothing.
 _MOST_DISTINCT, _FEWEST_ROWS = 0.8, 20
 
 
-class Rows(NamedTuple):
+class Split(NamedTuple):
     """Labelled rows. Those of weight 0 belong to another set that shares X."""
 
     X: Any
@@ -29,9 +29,9 @@ class Rows(NamedTuple):
         return len(self.y) if self.weights is None else int(np.count_nonzero(self.weights))
 
 
-class Dataset(NamedTuple):
-    train: Rows
-    test: Rows | None
+class Splits(NamedTuple):
+    train: Split
+    test: Split | None
     classes: Array
     source: files.Data
     width: int
@@ -40,7 +40,7 @@ class Dataset(NamedTuple):
 def read_dataset(
     path: Path, *, labels: Path | None, test: Path | None, test_labels: Path | None, holdout: float | None,
     seed: int, start: Model | None, **columns: Any,
-) -> Dataset:  # fmt: skip
+) -> Splits:  # fmt: skip
     """`columns` are the readers' options. The test rows are `test`, a holdout, or those that `path` has."""
     data, width = _read(path, labels, features=None if start is None else features_of(start), **columns)
     y = labels_of(data.y, path)
@@ -52,9 +52,9 @@ def read_dataset(
         y = classes[class_indices(y, classes, labels or path)]
     if holdout is not None:
         weights = np.ones(len(y)) if data.weights is None else data.weights
-        held = _hold_out(np.searchsorted(np.sort(classes), y), weights, holdout, seed)
-        training, testing = Rows(data.X, y, weights * ~held), Rows(data.X, y, weights * held)
-        return Dataset(training, testing, classes, data, width)
+        held_out = _hold_out(np.searchsorted(np.sort(classes), y), weights, holdout, seed)
+        training, testing = Split(data.X, y, weights * ~held_out), Split(data.X, y, weights * held_out)
+        return Splits(training, testing, classes, data, width)
 
     if test is None:
         other = files.read_test_split(path)
@@ -68,8 +68,8 @@ def read_dataset(
         if test is None:
             check_feature_count(source, other.X.shape[1], Request(features=width))
         indices = class_indices(labels_of(other.y, source, "--test-labels"), classes, source)
-        test_rows = Rows(other.X, classes[indices], other.weights)
-    return Dataset(Rows(data.X, y, data.weights), test_rows, classes, data, width)
+        test_rows = Split(other.X, classes[indices], other.weights)
+    return Splits(Split(data.X, y, data.weights), test_rows, classes, data, width)
 
 
 def _read(
@@ -103,8 +103,8 @@ def _hold_out(indices: Array, weights: Array, share: float, seed: int) -> Array:
     ends = np.cumsum(counts)
     # Rounding the running total keeps the overall share right when classes are small.
     quotas = np.minimum(np.diff(np.round(share * ends), prepend=0), counts - 1)
-    held = np.zeros(len(indices), bool)
-    held[rows] = np.arange(len(rows)) < np.repeat(ends - counts + quotas, counts)
-    if not held.any():
+    held_out = np.zeros(len(indices), bool)
+    held_out[rows] = np.arange(len(rows)) < np.repeat(ends - counts + quotas, counts)
+    if not held_out.any():
         raise ValueError(f"--holdout {share:g} of {len(rows):,} rows leaves none to test on. Raise it.")
-    return held
+    return held_out

@@ -31,7 +31,7 @@ class Fit(NamedTuple):
 
 @click.command()
 @click.option(
-    "--rows", type=click.IntRange(min=100), default=60_000, show_default=True, help="Rows to train on."
+    "--rows", type=click.IntRange(min=100), default=60_000, show_default=True, help="Split to train on."
 )
 @click.option("--features", type=click.IntRange(min=1), default=784, show_default=True, help="Columns.")
 def demo(rows: int, features: int) -> None:

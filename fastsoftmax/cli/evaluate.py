@@ -14,8 +14,8 @@ from fastsoftmax.cli.metrics import Tally
 from fastsoftmax.cli.notes import noted
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.runtime.threads import using_threads
 
 
 @click.command()

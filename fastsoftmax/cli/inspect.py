@@ -12,7 +12,7 @@ from fastsoftmax.cli import options, plots, terminal
 from fastsoftmax.cli.labels import texts
 from fastsoftmax.cli.notes import noted
 from fastsoftmax.cli.outputs import check_outputs
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 
 
 @click.command()

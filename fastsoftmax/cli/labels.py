@@ -9,7 +9,7 @@ import numpy as np
 
 from fastsoftmax import files
 from fastsoftmax.cli.terminal import as_text
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 
 _TRUTH = {"true": "1", "false": "0"}
 

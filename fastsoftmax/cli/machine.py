@@ -13,8 +13,9 @@ from llvmlite import binding
 import fastsoftmax
 from fastsoftmax import kernels
 from fastsoftmax.cli import options, terminal
-from fastsoftmax.kernels.machine import cache, compiler, policy
-from fastsoftmax.progress import Progress
+from fastsoftmax.kernels.runtime import cache, compiler, cpu
+from fastsoftmax.kernels.runtime.threads import thread_count
+from fastsoftmax.progress import ProgressBar
 
 
 @click.command()
@@ -27,8 +28,8 @@ def info(as_json: bool) -> None:
         "numpy": np.__version__,
         "numba": numba.__version__,
         "cpu": f"{numba.config.CPU_NAME or binding.get_host_cpu_name()} ({platform.machine()})",
-        "vector_bits": 8 * policy.VECTOR_BYTES,
-        "threads": policy.thread_count(),
+        "vector_bits": 8 * cpu.VECTOR_BYTES,
+        "threads": thread_count(),
         "threading_layer": "fastsoftmax's own pool",
         "cache_folder": _cache_folder(),
     }
@@ -45,7 +46,7 @@ def warmup() -> None:
         raise click.ClickException("No cache folder can be written. Set NUMBA_CACHE_DIR to one that can.")
     entries, dtypes, began = _entries(), (compiler.FLOAT32, compiler.FLOAT64), time.perf_counter()
     terminal.say(f"Compiling {len(entries)} kernels for float32 and float64. It can take a few minutes.")
-    with Progress(None, len(entries) * len(dtypes), "kernel") as bar:
+    with ProgressBar(None, len(entries) * len(dtypes), "kernel") as bar:
         for dtype in dtypes:
             for entry in entries:
                 entry[dtype]

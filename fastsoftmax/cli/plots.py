@@ -10,7 +10,7 @@ import numpy as np
 
 from fastsoftmax.cli.terminal import plain, say
 from fastsoftmax.extras import require
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Record
 from fastsoftmax.storage import replacing
 

@@ -18,8 +18,8 @@ from fastsoftmax.cli import options, terminal
 from fastsoftmax.cli.labels import texts
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.storage import replacing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")

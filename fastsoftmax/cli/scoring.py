@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsoftmax import Model, files
 from fastsoftmax.cli.notes import features_of
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 
 _BATCH_SCORES = 1 << 18
 

@@ -10,11 +10,11 @@ import numpy as np
 
 import fastsoftmax
 from fastsoftmax.cli import fitting, options, plots, terminal
-from fastsoftmax.cli.datasets import Dataset, Rows, read_dataset
+from fastsoftmax.cli.datasets import Split, Splits, read_dataset
 from fastsoftmax.cli.notes import note_source
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.data.labels import ClassWeight
-from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
 from fastsoftmax.selection import choose_C
 
@@ -35,7 +35,7 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @options.drop
 @options.weight
 @options.decimal
-@click.option("--test", type=options.DATA, metavar="DATA", help="Rows to test on.")
+@click.option("--test", type=options.DATA, metavar="DATA", help="Split to test on.")
 @click.option("--test-labels", type=options.DATA, help="As --labels, for the rows of --test.")
 @click.option("--holdout", type=SHARE, metavar="FRACTION", help="Test on this share of each class.")
 @click.option(
@@ -128,7 +128,7 @@ def train(
         plots.learning_curves(plot, model.history, "epoch" if by_epoch else "iteration")
 
 
-def _describe(data: Dataset) -> str:
+def _describe(data: Splits) -> str:
     test_rows = "no" if data.test is None else f"{data.test.used:,}"
     column = "" if data.source.label_name is None else f", label column {data.source.label_name!r}"
     return (
@@ -137,7 +137,7 @@ def _describe(data: Dataset) -> str:
     )
 
 
-def _cross_validated_C(rows: Rows, seed: int, fit: dict[str, Any]) -> float:
+def _cross_validated_C(rows: Split, seed: int, fit: dict[str, Any]) -> float:
     terminal.say("Choosing C by cross-validation.")
     C = choose_C(rows.X, rows.y, seed=seed, **fit)
     terminal.say(f"Chose C = {C:g}.")
@@ -157,14 +157,14 @@ def _epoch_printer(columns: dict[str, str]) -> Callable[[Record], None]:
     return print_epoch
 
 
-def _annotate(model: Model, data: Dataset) -> None:
+def _annotate(model: Model, data: Splits) -> None:
     """Note the file in the model, and forget a stand-in validation row."""
     note_source(model, data.source)
     if data.test is None:
         model.history = [each._replace(validation_loss=None, validation_error=None) for each in model.history]
 
 
-def _report(model: Model, data: Dataset, seconds: float, *, as_json: bool, by_epoch: bool) -> None:
+def _report(model: Model, data: Splits, seconds: float, *, as_json: bool, by_epoch: bool) -> None:
     sets = {"train": data.train} | ({"test": data.test} if data.test else {})
     scores = {name: model.evaluate(X, y, sample_weight=weights) for name, (X, y, weights) in sets.items()}
     if as_json:

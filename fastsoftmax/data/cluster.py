@@ -10,8 +10,9 @@ from typing import Any
 import dask
 
 from fastsoftmax.data.sources import Item, Source, Span, add_up
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.rows import is_sparse
+from fastsoftmax.kernels.runtime.threads import using_threads
 
 # Partial sums are added in a tree with this many branches at each node.
 BRANCHES = 8
@@ -29,9 +30,7 @@ def _has_client() -> bool:
 
 def _matrix(chunk: Any, shape: tuple[int, int]) -> Any:
     """A chunk as a checked matrix. Those of pydata/sparse are no SciPy matrices, but can become one."""
-    matrix = checks.features(
-        chunk.tocsr() if hasattr(chunk, "tocsr") and not checks.is_sparse(chunk) else chunk
-    )
+    matrix = checks.features(chunk.tocsr() if hasattr(chunk, "tocsr") and not is_sparse(chunk) else chunk)
     if matrix.shape != shape:  # Dask takes the declared shape on trust, and kernels have no bounds checks
         raise ValueError(
             f"A chunk of X has shape {matrix.shape}, but the Dask array declares {shape}. "
@@ -101,10 +100,10 @@ class DaskRows(Source):
     def read(self, first: int, end: int) -> Any:
         return _matrix(self._chunk(first).compute(), (end - first, self.shape[1]))
 
-    def hold(self, spans: list[Span], companions: list[Any]) -> list[Any]:
+    def attach(self, spans: list[Span], companions: list[Any]) -> list[Any]:
         """On a cluster, both stay in the workers' memory. Nothing is scattered, so a lost part is remade."""
         if not self.on_cluster:
-            return super().hold(spans, companions)
+            return super().attach(spans, companions)
         if not self._persisted:
             self._array = self._array.persist()
             self._chunks, self._persisted = list(self._array.to_delayed()[:, 0]), True
@@ -114,25 +113,25 @@ class DaskRows(Source):
         )
         return [(self._chunk(first), parcel) for (first, _), parcel in zip(spans, parcels, strict=True)]
 
-    def rehold(self, task: Callable[[Any, Any], Any], held: list[Any]) -> list[Any]:
+    def reattach(self, task: Callable[[Any, Any], Any], pairs: list[Any]) -> list[Any]:
         """Pair each chunk with the task's result instead, which stays on the workers."""
         shared, repack = _node(_OnChunk(task)), dask.delayed(_repack, pure=False)
-        parcels = dask.persist(*(repack(shared, *pair) for pair in held), optimize_graph=False)
-        return [(chunk, parcel) for (chunk, _), parcel in zip(held, parcels, strict=True)]
+        parcels = dask.persist(*(repack(shared, *pair) for pair in pairs), optimize_graph=False)
+        return [(chunk, parcel) for (chunk, _), parcel in zip(pairs, parcels, strict=True)]
 
-    def _tasks(self, task: Callable[[Any, Any], Any], held: list[Any]) -> list[Any]:
+    def _tasks(self, task: Callable[[Any, Any], Any], pairs: list[Any]) -> list[Any]:
         shared, run = _node(_OnChunk(task)), dask.delayed(_run, pure=False)
-        return [run(shared, chunk, parcel) for chunk, parcel in held]
+        return [run(shared, chunk, parcel) for chunk, parcel in pairs]
 
-    def apply(self, task: Callable[[Any, Any], Item], held: list[Any]) -> Iterable[Item]:
+    def apply(self, task: Callable[[Any, Any], Item], pairs: list[Any]) -> Iterable[Item]:
         if not self.on_cluster:
-            return super().apply(task, held)
-        return dask.compute(*self._tasks(task, held), optimize_graph=False)
+            return super().apply(task, pairs)
+        return dask.compute(*self._tasks(task, pairs), optimize_graph=False)
 
-    def total(self, task: Callable[[Any, Any], tuple[Any, ...]], held: list[Any]) -> tuple[Any, ...]:
+    def total(self, task: Callable[[Any, Any], tuple[Any, ...]], pairs: list[Any]) -> tuple[Any, ...]:
         if not self.on_cluster:
-            return super().total(task, held)
-        level, add = self._tasks(task, held), dask.delayed(add_up, pure=False)
+            return super().total(task, pairs)
+        level, add = self._tasks(task, pairs), dask.delayed(add_up, pure=False)
         while len(level) > 1:
             level = [add(*level[first : first + BRANCHES]) for first in range(0, len(level), BRANCHES)]
         return level[0].compute(optimize_graph=False)

@@ -11,9 +11,9 @@ import numpy as np
 from fastsoftmax.data import sources
 from fastsoftmax.data.matrices import size_in_bytes, stack
 from fastsoftmax.data.sources import Item, Source, ahead
-from fastsoftmax.kernels.blocks import Block, Sums
-from fastsoftmax.kernels.layout import Array, Layout, aligned_copy, aligned_zeros
-from fastsoftmax.kernels.targets import Targets
+from fastsoftmax.kernels.drivers.blocks import Block, Sums
+from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_copy, aligned_zeros
+from fastsoftmax.kernels.operands.targets import Targets
 
 _CHECKSUM_BYTES = 1 << 22
 
@@ -114,9 +114,9 @@ class StreamedDataset(Dataset):
         return [(first, end) for first, end in spans if weights is None or weights[first:end].any()]
 
     @functools.cached_property
-    def _held(self) -> list[Any]:
+    def _attached(self) -> list[Any]:
         spans = self._used(self.X.spans())
-        return self.X.hold(spans, [(self.targets.of_rows(slice(*span)), span[0]) for span in spans])
+        return self.X.attach(spans, [(self.targets.of_rows(slice(*span)), span[0]) for span in spans])
 
     def _read(self, span: sources.Span) -> Block:
         return Block(
@@ -130,16 +130,16 @@ class StreamedDataset(Dataset):
         return functools.partial(_on_block, function, arguments, self.layout, self.center)
 
     def each(self, function: Callable[..., Item], *arguments: Any) -> Iterable[Item]:
-        return self.X.apply(self._task(function, arguments), self._held)
+        return self.X.apply(self._task(function, arguments), self._attached)
 
     def total(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> tuple[Any, ...]:
-        return self.X.total(self._task(function, arguments), self._held)
+        return self.X.total(self._task(function, arguments), self._attached)
 
     def keeping(self, function: Callable[..., Any], *arguments: Any) -> "StreamedDataset":
         """The same rows on a cluster, whose functions get this one's result after the block."""
         other = copy.copy(self)
-        other._held = self.X.rehold(
-            functools.partial(_with_result, self._task(function, arguments)), self._held
+        other._attached = self.X.reattach(
+            functools.partial(_with_result, self._task(function, arguments)), self._attached
         )
         return other
 

@@ -11,18 +11,18 @@ from fastsoftmax.data.dataset import Dataset, StreamedDataset
 from fastsoftmax.data.held import HeldSketch
 from fastsoftmax.data.matrices import stack
 from fastsoftmax.data.sketch import Drawn, Sketch, starts_of
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.blocks import Block
-from fastsoftmax.kernels.curvature.entries import Entries
-from fastsoftmax.kernels.curvature.sampling import Draw, Kept, run_chances, run_draw
-from fastsoftmax.kernels.layout import Array, aligned_copy
-from fastsoftmax.kernels.machine import policy
-from fastsoftmax.kernels.machine.pool import team_for
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.solver.hessian_products import Entries
+from fastsoftmax.kernels.solver.sampling import Draw, Kept, run_chances, run_draw
 
 # A sketch points into X if that is in memory, and otherwise copies rows, up to this much.
 COPIED_BYTES = 192 << 20
 # Probabilities that are held at once while drawing.
-_HELD_PROBABILITIES = 1 << 22
+_BLOCK_PROBABILITIES = 1 << 22
 _CERTAIN_RATE = 1e30
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -33,7 +33,7 @@ class Quota(NamedTuple):
     first_rate: float  # a guess
 
 
-class _Request(NamedTuple):
+class _Sampling(NamedTuple):
     parameters: Array
     quota: Quota  # its entries are for one row
     least_drawn: float  # by a row that stays
@@ -52,7 +52,7 @@ def draw_sketch(
     if min(entries, data.count) > most_rows and not held:
         least_drawn = min(entries / most_rows, (data.layout.classes + 1) // 2)
         entries = most_rows * least_drawn
-    request = _Request(
+    request = _Sampling(
         parameters, quota._replace(entries=entries / data.count), least_drawn, metric, 1 / data.total_weight
     )
     if held and isinstance(data, StreamedDataset):
@@ -68,17 +68,17 @@ def _join(parts: Sequence[Drawn]) -> Drawn:
     return parts[0] if len(parts) == 1 else Drawn(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _draw_afar(block: Block, request: _Request) -> tuple[Drawn, float]:
+def _draw_afar(block: Block, request: _Sampling) -> tuple[Drawn, float]:
     """Parameters that have crossed a network need not start on a cache line."""
     return _draw_block(block, request._replace(parameters=aligned_copy(request.parameters)))
 
 
-def _draw_copies(block: Block, request: _Request) -> tuple[Any, Drawn, float]:
+def _draw_copies(block: Block, request: _Sampling) -> tuple[Any, Drawn, float]:
     drawn, rate = _draw_afar(block, request)
     return checks.features(block.X[drawn.rows]), drawn, rate
 
 
-def _importance(block: Block, request: _Request) -> Array:
+def _importance(block: Block, request: _Sampling) -> Array:
     if block.importance is None:
         everything = request.quota.entries >= block.layout.classes - 1
         lengths = (
@@ -92,14 +92,14 @@ def _importance(block: Block, request: _Request) -> Array:
     return block.importance
 
 
-def _draw_block(block: Block, request: _Request) -> tuple[Drawn, float]:
+def _draw_block(block: Block, request: _Sampling) -> tuple[Drawn, float]:
     """What is drawn, and the rate that it took."""
     classes, quota, importance = block.layout.classes, request.quota, _importance(block, request)
-    step = math.ceil(block.count / math.ceil(block.count * max(classes, 16) / _HELD_PROBABILITIES))
+    step = math.ceil(block.count / math.ceil(block.count * max(classes, 16) / _BLOCK_PROBABILITIES))
     parts, rate = [], quota.first_rate
     for first in range(0, block.count, step):
         probabilities = block.probabilities(request.parameters, first, min(first + step, block.count))
-        count, team = len(probabilities), team_for(probabilities.size * policy.EXP_WORK)
+        count, team = len(probabilities), team_for(probabilities.size * costs.EXP_WORK)
         anchors = np.full(count, -1, np.int32)
         draw = Draw(
             count,

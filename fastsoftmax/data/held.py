@@ -8,11 +8,11 @@ import numpy as np
 from fastsoftmax.data.dataset import StreamedDataset
 from fastsoftmax.data.matrices import stack
 from fastsoftmax.data.sketch import Drawn, Picked, Sketch, factorise_picked
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.blocks import Block
-from fastsoftmax.kernels.curvature.correlations import Factors
-from fastsoftmax.kernels.curvature.preconditioning import Ridge, Scaling
-from fastsoftmax.kernels.layout import Array, aligned_copy, aligned_zeros
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy, aligned_zeros
+from fastsoftmax.kernels.solver.correlations import Factors
+from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
 
 Part = tuple[Drawn, float]
 

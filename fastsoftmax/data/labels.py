@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.targets import Targets, targets_of
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.rows import is_sparse
+from fastsoftmax.kernels.operands.targets import Targets, targets_of
 
 ClassWeight = Mapping[Any, float] | str | None
 # Soft targets are read this many at a time, which bounds any copy of them.
@@ -17,7 +18,7 @@ _SOFT_ELEMENTS = 1 << 16
 
 def as_labels(y: ArrayLike, rows: int) -> Array:
     """y as labels (rows,) or targets (rows, classes). A single column is taken as labels."""
-    if checks.is_sparse(y):
+    if is_sparse(y):
         raise TypeError("y is a sparse matrix, but must be dense. Pass labels, or y.toarray().")
     given, y = y, checks.unmasked("y", y)
     if y.dtype.kind == "U" and isinstance(given, list | tuple) and (y == "nan").any():

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.data import sources
-from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.rows import is_sparse
 
 
 def column_names(X: object) -> tuple[str, ...] | None:
@@ -42,12 +43,12 @@ def open_rows(X: Any) -> Any:
 def _is_shard(item: object) -> bool:
     return (
         isinstance(item, str | os.PathLike)
-        or checks.is_sparse(item)
+        or is_sparse(item)
         or (isinstance(item, np.ndarray) and item.ndim == 2)
     )
 
 
-def is_sparse(X: Any) -> bool:
+def has_sparse_rows(X: Any) -> bool:
     """For what `open_rows` returns."""
     return X.sparse if isinstance(X, sources.Source) else type(X) is not np.ndarray
 
@@ -56,10 +57,10 @@ def stack(matrices: list[Any]) -> Any:
     """Checked matrices, one below another."""
     if len(matrices) == 1:
         return matrices[0]
-    if not is_sparse(matrices[0]):
+    if not has_sparse_rows(matrices[0]):
         return np.concatenate(matrices)
     return checks.features(sys.modules["scipy.sparse"].vstack(matrices, format="csr"))
 
 
 def size_in_bytes(X: Any) -> int:
-    return X.data.nbytes + X.indices.nbytes if is_sparse(X) else X.nbytes
+    return X.data.nbytes + X.indices.nbytes if has_sparse_rows(X) else X.nbytes

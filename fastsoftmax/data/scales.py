@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.data.dataset import Dataset
-from fastsoftmax.kernels.blocks import Block
-from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
-from fastsoftmax.kernels.layout import Array, aligned_zeros, lay_out
-from fastsoftmax.kernels.machine import policy
-from fastsoftmax.kernels.machine.pool import team_for
-from fastsoftmax.kernels.packing import Order
-from fastsoftmax.kernels.rows import Rows
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.drivers.parameters import pack
+from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out
+from fastsoftmax.kernels.operands.matrices import Order
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.solver.hessian_products import Entries, run_gather, run_scatter
 
 # Any point among the rows will do as a centre, so a sample's mean serves.
 _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22
@@ -38,7 +39,7 @@ def _center_of(block: Block) -> Array:
         sample, columns = X[rows][:, full].toarray() if len(full) else np.zeros((count, 0)), full
     else:
         sample = X[rows]
-    # The mean is held among ordinary values. An outlier would drag it off, and subtracting it would then
+    # The mean is kept among ordinary values. An outlier would drag it off, and subtracting it would then
     # round the other rows' digits away. This also gives a constant column exactly.
     few = np.sort(sample[:: max(1, count // 15)], axis=0)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -83,7 +84,7 @@ def _runs(block: Block, dtype: np.dtype[Any]) -> Iterator[tuple[int, Rows, Entri
     for first in range(0, block.count, _RUN_ROWS):
         count = min(_RUN_ROWS, block.count - first)
         order = Order(block.row_numbers(np.arange(first, first + count)), count)
-        team = team_for(count * block.row_size * policy.MEMORY_WORK)
+        team = team_for(count * block.row_size * costs.MEMORY_WORK)
         yield (
             team,
             block.rows._replace(order=order, layout=layout),
@@ -118,6 +119,6 @@ def row_lengths(block: Block, dtype: np.dtype[Any], metric: Array) -> Array:
     for team, rows, entries in _runs(block, dtype):
         lengths.append(np.empty(rows.order.length))
         run_gather[dtype](
-            team, rows, entries, rows.layout.pack(metric[:, None], np.ones(1), dtype), True, lengths[-1]
+            team, rows, entries, pack(rows.layout, metric[:, None], np.ones(1), dtype), True, lengths[-1]
         )
     return np.concatenate(lengths)

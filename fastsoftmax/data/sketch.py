@@ -1,23 +1,22 @@
 """A sample of the terms of the loss's Hessian, small enough to multiply by many times for one pass."""
 
 import functools
-import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.blocks import Block
-from fastsoftmax.kernels.curvature.coordinates import Columns, Quadratic, run_columns, run_sweep
-from fastsoftmax.kernels.curvature.correlations import Factors, Terms, factorise_blocks
-from fastsoftmax.kernels.curvature.entries import Entries, run_gather, run_scatter
-from fastsoftmax.kernels.curvature.preconditioning import Ridge, Scaling
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.machine import policy
-from fastsoftmax.kernels.machine.compiler import FLOAT64
-from fastsoftmax.kernels.machine.pool import team_for
-from fastsoftmax.kernels.packing import Order
-from fastsoftmax.kernels.rows import Rows
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.matrices import Order
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.solver.coordinate_descent import Incidence, Quadratic, run_incidence, run_sweep
+from fastsoftmax.kernels.solver.correlations import Factors, Terms, factorise_blocks
+from fastsoftmax.kernels.solver.hessian_products import Entries, run_gather, run_scatter
+from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
 
 _SWEEPS_PER_ROUND = 4
 # One entry's multiply-add waits on the cache, and costs about this many of a pass's.
@@ -51,8 +50,8 @@ def factorise_picked(block: Block, picked: Picked, scaling: Scaling, ridge: Ridg
 
 
 def product_work(row_size: float, entries: float, rows: float) -> float:
-    per_entry = row_size * _ENTRY_WORK + 8 * policy.EXP_WORK
-    per_row = row_size * policy.MEMORY_WORK + 16 * policy.EXP_WORK
+    per_entry = row_size * _ENTRY_WORK + 8 * costs.EXP_WORK
+    per_row = row_size * costs.MEMORY_WORK + 16 * costs.EXP_WORK
     return 2 * (entries * per_entry + rows * per_row)
 
 
@@ -75,9 +74,8 @@ class Sketch:
     @functools.cached_property
     def _spans(self) -> list[tuple[Rows, Entries]]:
         """The rows in runs that are short enough for Ctrl-C to be noticed soon."""
-        count, pieces = len(self.row_numbers), 1 + int(self.work / 2 / policy.CALL_WORK)
-        spans = []
-        for first, end in itertools.pairwise(count * piece // pieces for piece in range(pieces + 1)):
+        count, spans = len(self.row_numbers), []
+        for first, end in costs.spans(count, self.work / 2 / max(count, 1)):
             rows = self.block.in_order(Order(self.row_numbers[first:end], end - first, True))
             starts, weights = self.entries.starts[first:], self.entries.weights[first:]
             spans.append((rows, self.entries._replace(starts=starts, weights=weights)))
@@ -126,10 +124,10 @@ class Sketch:
         dtype, numbers = self._dtype, np.full(self.block.layout.size, -1, np.int32)
         numbers[listed] = np.arange(len(listed))
         counts = np.zeros(len(listed), np.int64)
-        run_columns[dtype](self._rows, self.entries, numbers, Columns(counts))
+        run_incidence[dtype](self._rows, self.entries, numbers, Incidence(counts))
         starts, total = starts_of(counts), counts.sum()
-        columns = Columns(starts, np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total))
-        run_columns[dtype](self._rows, self.entries, numbers, columns._replace(starts=starts.copy()))
+        columns = Incidence(starts, np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total))
+        run_incidence[dtype](self._rows, self.entries, numbers, columns._replace(starts=starts.copy()))
         state = step, np.zeros(self.size), np.zeros(len(self.row_numbers))
         while True:
             sweep = functools.partial(run_sweep[FLOAT64], self.entries, self.curvatures, columns, model)

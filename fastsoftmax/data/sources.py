@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastsoftmax.kernels import checks
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.rows import is_sparse
 
 BLOCK_BYTES = 64 << 20
 # Mini-batch solvers shuffle this much at a time, made of about this many runs from all over the data.
@@ -69,21 +70,21 @@ class Source:
             for first in range(start, end, step)
         ]
 
-    def hold(self, spans: list[Span], companions: list[Any]) -> list[Any]:
+    def attach(self, spans: list[Span], companions: list[Any]) -> list[Any]:
         """Pair each span with what goes with it, for many calls of `apply`."""
         return list(zip(spans, companions, strict=True))
 
-    def apply(self, task: Callable[[Any, Any], Item], held: list[Any]) -> Iterable[Item]:
+    def apply(self, task: Callable[[Any, Any], Item], pairs: list[Any]) -> Iterable[Item]:
         """task(rows, companion) for each pair, in order."""
-        return itertools.starmap(task, ahead((self.read(*span), companion) for span, companion in held))
+        return itertools.starmap(task, ahead((self.read(*span), companion) for span, companion in pairs))
 
-    def total(self, task: Callable[[Any, Any], tuple[Any, ...]], held: list[Any]) -> tuple[Any, ...]:
-        return functools.reduce(add_up, self.apply(task, held))
+    def total(self, task: Callable[[Any, Any], tuple[Any, ...]], pairs: list[Any]) -> tuple[Any, ...]:
+        return functools.reduce(add_up, self.apply(task, pairs))
 
     def collect(self, task: Callable[[Any, int], Any], empty: Any) -> Any:
         """task(rows, their first row's number) for all rows, joined into one array like `empty`."""
         spans, out = self.spans(), np.empty((self.shape[0], *empty.shape[1:]), empty.dtype)
-        results = self.apply(task, self.hold(spans, [first for first, _ in spans]))
+        results = self.apply(task, self.attach(spans, [first for first, _ in spans]))
         for (first, end), result in zip(spans, results, strict=True):
             out[first:end] = result
         return out
@@ -158,7 +159,7 @@ class Shards(Source):
                 shape, sparse = tuple(archive["shape"].tolist()), True
         else:
             matrix = self._open(number)
-            shape, dtype, sparse = matrix.shape, matrix.dtype, checks.is_sparse(matrix)
+            shape, dtype, sparse = matrix.shape, matrix.dtype, is_sparse(matrix)
         _check_matrix("it", shape)
         if dtype.kind not in "biuf":
             raise ValueError(f"its dtype is {dtype}, not one of real numbers")

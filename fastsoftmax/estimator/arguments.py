@@ -10,8 +10,8 @@ from joblib import effective_n_jobs
 from sklearn import exceptions
 from sklearn.utils import check_random_state
 
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.objective import Figures, Objective
 from fastsoftmax.solvers import base
 from fastsoftmax.solvers.exact import LEAST_TOL, Exact

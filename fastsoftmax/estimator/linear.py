@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.model import Model
 
 # X keeps its dtype and order. The kernels find NaN and infinity as they read, which saves a pass.
@@ -39,7 +40,7 @@ def coefficients(model: Model) -> tuple[Array, Array]:
 
 def model_of(coef: Any, intercept: ArrayLike, classes: Array) -> Model:
     """The inverse of `coefficients`."""
-    coef = coef.toarray() if checks.is_sparse(coef) else np.asarray(coef)
+    coef = coef.toarray() if is_sparse(coef) else np.asarray(coef)
     intercept = np.asarray(intercept)
     if not intercept.ndim:
         intercept = np.full(len(coef), intercept)
@@ -110,6 +111,6 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def densify(self) -> Self:
         """Undo `sparsify`."""
         check_is_fitted(self)
-        if checks.is_sparse(self.coef_):
+        if is_sparse(self.coef_):
             self.coef_ = self.coef_.toarray()
         return self

@@ -10,7 +10,7 @@ from fastsoftmax.data.labels import ClassWeight, encode_targets
 from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients
 from fastsoftmax.estimator.stream import NextEpoch, Stream
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.exact import Exact

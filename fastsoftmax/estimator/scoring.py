@@ -9,8 +9,8 @@ from sklearn.metrics import get_scorer
 
 from fastsoftmax.estimator.linear import SomeRows, coefficients
 from fastsoftmax.estimator.regression import SoftmaxRegression
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
 from fastsoftmax.selection import weights_of
 

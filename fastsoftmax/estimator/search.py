@@ -14,8 +14,8 @@ from fastsoftmax.data.labels import ClassWeight, encode_targets
 from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
 from fastsoftmax.estimator.scoring import held_out_score
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.machine.policy import using_threads
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.selection import Path, fit_folds, grid
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.training import train

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.base import Solver, State, Steps
 from fastsoftmax.solvers.minibatch import MiniBatchSolver

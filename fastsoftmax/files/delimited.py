@@ -19,8 +19,8 @@ from fastsoftmax.extras import require
 from fastsoftmax.files import arrow, numerals
 from fastsoftmax.files.columns import choose_columns
 from fastsoftmax.files.faults import label_fault, quote
-from fastsoftmax.files.layout import LABEL_NAMES, Row, find_layout, find_separator, read_rows, wrong_width
 from fastsoftmax.files.records import BLOCK_CELLS, Data, Request, join
+from fastsoftmax.files.sniff import LABEL_NAMES, Row, find_separator, read_rows, sniff_table, wrong_width
 from fastsoftmax.files.text import is_gzipped
 
 # Small blocks stay in the cache, but a wide table needs larger ones to hold a few hundred rows.
@@ -72,7 +72,7 @@ class TextTable:
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path = path
-        self.layout = find_layout(path, request.column_names)
+        self.layout = sniff_table(path, request.column_names)
         self.columns = choose_columns(path, request, self.layout.present, self.layout.names)
         # Thousands separators are read only when the user has said which mark is the decimal one.
         self.grouped = request.decimal is not None

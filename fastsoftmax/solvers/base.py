@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.objective import Figures, Objective
 
 

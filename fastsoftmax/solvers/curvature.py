@@ -13,9 +13,11 @@ import numpy as np
 from fastsoftmax.data.drawing import Quota
 from fastsoftmax.data.held import HeldSketch
 from fastsoftmax.data.sketch import Sketch
-from fastsoftmax.kernels.algebra import combine, dot, team_of
-from fastsoftmax.kernels.curvature.correlations import SOLVE_WORK, Factors, decorrelate
-from fastsoftmax.kernels.curvature.preconditioning import (
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.solver.algebra import combine, dot, team_of
+from fastsoftmax.kernels.solver.correlations import SOLVE_WORK, Factors, decorrelate
+from fastsoftmax.kernels.solver.l1 import run_mask
+from fastsoftmax.kernels.solver.scaling import (
     FIRST_HALF,
     SECOND_HALF,
     WHOLE,
@@ -25,8 +27,6 @@ from fastsoftmax.kernels.curvature.preconditioning import (
     run_ridge,
     run_scale,
 )
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.orthants import run_mask
 from fastsoftmax.objective import PYTHON_WORK, Objective
 
 # A sketch has this many entries for each parameter, unless its product would then cost too much of a pass.

@@ -3,9 +3,9 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.algebra import dot
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.solver.algebra import dot
 from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.base import Outcome, Solver, State, Steps
 from fastsoftmax.solvers.curvature import Curvature

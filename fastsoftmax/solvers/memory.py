@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastsoftmax.kernels.algebra import run_recursion, team_of
-from fastsoftmax.kernels.layout import Array, aligned_zeros
+from fastsoftmax.kernels.operands.layout import Array, aligned_zeros
+from fastsoftmax.kernels.solver.algebra import run_recursion, team_of
 from fastsoftmax.objective import Objective
 
 LEAST_PAIRS, MOST_PAIRS = 3, 12

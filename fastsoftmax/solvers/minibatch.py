@@ -5,9 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from fastsoftmax.kernels import checks
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.updates import ADAM_MOMENTUM, Rule
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.update import ADAM_MOMENTUM, Rule
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.base import Outcome, Solver, State, Steps
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastsoftmax.data.sketch import Sketch
-from fastsoftmax.kernels.algebra import combine, dot
-from fastsoftmax.kernels.curvature.coordinates import Quadratic
-from fastsoftmax.kernels.layout import Array
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.solver.algebra import combine, dot
+from fastsoftmax.kernels.solver.coordinate_descent import Quadratic
 from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.curvature import Curvature
 from fastsoftmax.solvers.search import Point

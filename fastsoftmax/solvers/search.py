@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.algebra import combine, team_of
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.orthants import run_advance, run_steepest
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.solver.algebra import combine, team_of
+from fastsoftmax.kernels.solver.l1 import run_advance, run_pseudo_gradient
 from fastsoftmax.objective import Figures, Objective
 
 MOST_TRIALS = 30
@@ -28,7 +28,9 @@ class Point:
         objective, x = self._objective, self.parameters
         self.figures = objective.measure(x, self.gradient)
         if objective.l1:
-            run_steepest[x.dtype](team_of(x), objective.layout, objective.l1, x, self.gradient, self.steepest)
+            run_pseudo_gradient[x.dtype](
+                team_of(x), objective.layout, objective.l1, x, self.gradient, self.steepest
+            )
 
     def advance(self, length: float, direction: Array, out: Array) -> None:
         x = self.parameters

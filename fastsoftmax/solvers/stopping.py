@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.algebra import combine, dot, team_of
-from fastsoftmax.kernels.layout import Array
-from fastsoftmax.kernels.orthants import run_steepest
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.solver.algebra import combine, dot, team_of
+from fastsoftmax.kernels.solver.l1 import run_pseudo_gradient
 from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.curvature import Curvature
 from fastsoftmax.solvers.orthant import descend_coordinates, suits_coordinates
@@ -56,7 +56,7 @@ def _released(objective: Objective, curvature: Curvature, here: Point, step: Arr
     slopes, pull, x = objective.zeros(), objective.zeros(), here.parameters
     curvature.multiply(step, 0.0, slopes)
     combine(slopes, 1.0, slopes, 1.0, here.gradient)
-    run_steepest[x.dtype](team_of(x), objective.layout, objective.l1, x, slopes, pull)
+    run_pseudo_gradient[x.dtype](team_of(x), objective.layout, objective.l1, x, slopes, pull)
     pull[(x != 0) | (here.steepest != 0)] = 0
     pull[objective.layout.bias_start :] = 0
     if not pull.any():

@@ -1,12 +1,13 @@
 import gc
 from pathlib import Path
 
-from fastsoftmax.kernels.machine import compiler, policy
+from fastsoftmax.kernels.runtime import compiler, cpu
+from fastsoftmax.kernels.runtime.threads import thread_count
 
 
 def test_info_describes_the_kernels(run, report):
     facts = report("info")
-    assert (facts["vector_bits"], facts["threads"]) == (8 * policy.VECTOR_BYTES, policy.thread_count())
+    assert (facts["vector_bits"], facts["threads"]) == (8 * cpu.VECTOR_BYTES, thread_count())
     assert Path(facts["cache_folder"]).is_dir()
     assert "threading layer" in run("info").stdout
 

@@ -249,7 +249,7 @@ def test_ctrl_c_saves_the_model_so_far(run, table, monkeypatch, solver):
     def interrupt(bar, note):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fastsoftmax.progress.Progress.advance", interrupt)
+    monkeypatch.setattr("fastsoftmax.progress.ProgressBar.advance", interrupt)
     result = run("train", "table.csv", "--solver", solver, "-o", "model.npz")
     saved = fastsoftmax.load("model.npz")
     assert (result.exit_code, saved.converged, saved.feature_names) == (130, False, ("a", "b", "c"))

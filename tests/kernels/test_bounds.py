@@ -12,7 +12,7 @@ from reference import assert_all_close, assert_close, normal
 from scipy import sparse
 
 import fastsoftmax as fs
-from fastsoftmax.kernels.rowwise import STREAMED_BYTES
+from fastsoftmax.kernels.drivers.softmax import STREAMED_BYTES
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect"),

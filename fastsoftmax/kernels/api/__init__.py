@@ -1,0 +1,1 @@
+"""The public kernels, and the checks on their input."""

@@ -1,0 +1,1 @@
+"""Threaded kernels, which share rows or entries among the serial ones."""

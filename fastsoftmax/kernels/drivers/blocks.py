@@ -1,0 +1,145 @@
+"""A block of rows in memory, and the passes that can be run over it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsoftmax.kernels.drivers.gradient import Round, run_pass
+from fastsoftmax.kernels.drivers.predict import PROBABILITIES, Prediction, run_prediction
+from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
+from fastsoftmax.kernels.drivers.update import Rule
+from fastsoftmax.kernels.micro.tiles import ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros
+from fastsoftmax.kernels.operands.matrices import Order
+from fastsoftmax.kernels.operands.rows import Rows, is_sparse, refuse_non_finite, rows_of
+from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.pool import team_for
+
+# A sparse multiply-add waits on memory, and costs about this many dense ones.
+_SPARSE_WORK = 8
+# A span of a pass has whole tiles, and enough of them to share among threads.
+_SPAN_ROWS = 256
+
+
+class Sums(NamedTuple):
+    """Weighted sums over rows."""
+
+    loss: float
+    errors: float
+
+
+def row_costs(layout: Layout, stored: float) -> tuple[float, float]:
+    """For a row of this many stored values: the work of one class's score, and of its whole gradient."""
+    size = _SPARSE_WORK * stored if layout.sparse else stored
+    return size, size * (2 * layout.classes + costs.MEMORY_WORK) + layout.classes * costs.EXP_WORK
+
+
+class Block:
+    """Checked X with its targets, and which of its rows count. Rows of weight 0 are never read."""
+
+    def __init__(
+        self, X: Any, layout: Layout, targets: Targets | None = None, center: Array | None = None,
+        origin: int | Array = 0,
+    ) -> None:  # fmt: skip
+        self.X, self.layout, self.center = X, layout, center
+        self.origin = origin  # the number in the whole data of the first row, or of each row
+        self.importance: Array | None = None  # for each position, once a sketch has worked it out
+        self.targets = Targets() if targets is None else targets
+        weights = self.targets.weights
+        by_row = (self.targets.labels, self.targets.soft.data, weights)
+        aligned = all(each is None or len(each) == X.shape[0] for each in by_row)
+        if not aligned or X.shape[1] != layout.features or is_sparse(X) != layout.sparse:
+            raise ValueError(f"A block of X, of shape {X.shape}, is not of the size or kind that X declared.")
+        self.used = self.targets.used_rows()
+        self.count: int = X.shape[0] if self.used is None else len(self.used)
+        self.rows = self.in_order(Order(self.used, self.count))
+        stored = len(X.data) / max(X.shape[0], 1) if layout.sparse else layout.features
+        self.row_size, self.row_work = row_costs(layout, stored)
+
+    def row_numbers(self, positions: Array) -> Array:
+        return positions if self.used is None else self.used[positions]
+
+    def in_order(self, order: Order) -> Rows:
+        return rows_of(self.X, self.layout, order, self.center)
+
+    def refuse_non_finite(self) -> None:
+        refuse_non_finite(self.X, self.used, self.origin)
+
+    def _check_scores(self, flaws: float) -> None:
+        if flaws != 0:
+            self.refuse_non_finite()
+
+    def _read(self, tally: Array) -> Sums:
+        self._check_scores(tally[FLAWS])
+        unit = self.targets.weight_unit
+        return Sums(float(tally[LOSS]) * unit, float(tally[ERRORS]) * unit)
+
+    def sums(
+        self, parameters: Array, gradient: Array | None = None, scale: float = 1.0, fit_bias: bool = True
+    ) -> Sums:
+        """Loss and errors. If there are rows, `gradient` is overwritten with theirs, times `scale`."""
+        tally, scales = np.zeros(TALLY_SIZE), Scales(1.0, scale * self.targets.weight_unit, float(fit_bias))
+        earlier = None
+        for first, end in costs.spans(self.count, self.row_work, _SPAN_ROWS):
+            if gradient is not None and first:
+                earlier = (
+                    gradient.astype(np.float64) if earlier is None else np.add(earlier, gradient, out=earlier)
+                )
+            job = Round(first, end, parameters, scales, gradient)
+            run_pass[parameters.dtype](
+                team_for((end - first) * self.row_work), self.rows, self.targets, job, tally
+            )
+        if gradient is not None and earlier is not None:
+            gradient += earlier
+        return self._read(tally)
+
+    def sample_loss(self, parameters: Array) -> float:
+        """The mean loss of a few evenly spaced rows, unweighted."""
+        numbers = self.row_numbers(np.arange(0, self.count, -(-self.count // _SPAN_ROWS)))
+        tally = np.zeros(TALLY_SIZE)
+        job = Round(0, len(numbers), parameters, Scales(1.0, 1.0, 1.0), None)
+        rows = self.in_order(Order(numbers, len(numbers), True))
+        run_pass[parameters.dtype](
+            team_for(len(numbers) * self.row_work), rows, self.targets._replace(weights=None), job, tally
+        )
+        return float(tally[LOSS]) / len(numbers)
+
+    def _predict_span(
+        self, parameters: Array, first: int, end: int, form: int | None, result: Array
+    ) -> float:
+        job = Prediction(
+            first, end, parameters, form or 0, *((None, result) if form is None else (result, None))
+        )
+        return run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
+
+    def predict(self, parameters: Array, form: int | None) -> Array:
+        """(rows, classes) numbers in one of the forms of `predictions`, or for None each row's best class."""
+        shape = self.count, self.layout.classes
+        result = np.empty(self.count, np.int32) if form is None else np.empty(shape, parameters.dtype)
+        for first, end in costs.spans(self.count, self.row_work, _SPAN_ROWS):
+            self._check_scores(self._predict_span(parameters, first, end, form, result[first:]))
+        return result
+
+    def probabilities(self, parameters: Array, first: int, end: int) -> Array:
+        """`predict` for a range of positions whose rows are known to be finite."""
+        out = np.empty((end - first, self.layout.classes), parameters.dtype)
+        self._predict_span(parameters, first, end, PROBABILITIES, out)
+        return out
+
+    def descend(self, parameters: Array, batches: Batches, rule: Rule, positions: Array | None) -> Sums:
+        """Step in batches through the given positions, or all in turn, and return the running sums."""
+        rows, tally = self.rows, np.zeros(TALLY_SIZE)
+        if positions is not None:
+            rows = self.in_order(Order(self.row_numbers(positions), len(positions), True))
+        gradient, size = aligned_zeros(self.layout.size, parameters.dtype), batches.size
+        update_work = self.layout.size * costs.MEMORY_WORK
+        team = team_for(size * self.row_work + (update_work if rule.velocity is not None or rule.l1 else 0))
+        for first, end in costs.spans(rows.order.length, self.row_work + 3 * update_work / size, size):
+            done = first // size
+            span = batches._replace(
+                first=first, end=end, learning_rates=batches.learning_rates[done:],
+                steps_before=batches.steps_before + done,
+            )  # fmt: skip
+            run_batches[parameters.dtype](team, rows, self.targets, span, rule, parameters, gradient, tally)
+        return self._read(tally)

@@ -1,0 +1,205 @@
+"""The threaded pass that sums loss and gradient over rows, reading X once.
+
+A small gradient is cut by rows: each task takes its rows from scores to gradient, tile by tile, into a
+slot of its own. A large one is cut by entries: the threads find the residuals of a block of rows, and
+then each adds the whole block into the entries that it owns. Either way the cuts that affect rounding
+depend on the shape alone, and slots are added in order, in float64.
+"""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.micro.dense_products import Ahead, look_ahead
+from fastsoftmax.kernels.micro.tiles import (
+    TALLY_SIZE,
+    Scales,
+    Tiling,
+    accumulate_tile,
+    count_parts,
+    loss_and_residuals,
+    plan_tiles,
+    score_tile,
+    tile_at,
+)
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, inlined, serial
+from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, null, pointer_like, present
+from fastsoftmax.kernels.runtime.pool import parallel, team_size
+from fastsoftmax.kernels.simd.vectors import (
+    allocate,
+    ceil_div,
+    clear,
+    itemsize,
+    lanes,
+    load,
+    load_beside,
+    maximum,
+    minimum,
+    release,
+    splat,
+    store,
+    widen,
+)
+
+# A gradient up to this size shares the second-level cache with the weights and a tile.
+SMALL_GRADIENT_BYTES = 256 << 10
+# The most dense rows that are summed in the working precision before the sum moves to float64.
+SLOT_ROWS = 2048
+# The packed rows and residuals of one block, which should stay in the last-level cache.
+BLOCK_BYTES = 16 << 20
+SPARSE_BLOCK_ROWS = 1 << 16
+# Tasks that a pass is cut into if it has the rows, and that each thread gets between two waits.
+WANTED_TASKS, TASKS_PER_THREAD = 32, 16
+SUM_TASK_SIZE = 1 << 13
+
+
+class Workspace(NamedTuple):
+    tiling: Tiling
+    by_rows: bool  # which of the two cuts
+    task_rows: int
+    round_tasks: int  # tasks between two waits
+    tallies: Doubles  # one for each task of a round
+    totals: Doubles  # the gradient so far
+    slots: Floats
+    kept: Floats  # for each worker if cut by rows; otherwise for each tile of the block
+    work: Floats  # for each worker
+
+
+class Round(NamedTuple):
+    """What the tasks between two waits share."""
+
+    first: int
+    end: int
+    parameters: Floats
+    scales: Scales
+    gradient: Floats  # null for the loss alone
+
+
+@serial
+def open_workspace(
+    team: int, rows: Rows, targets: Targets, count: int, by_rows: bool, sums: bool
+) -> Workspace:
+    """Scratch memory for passes over at most `count` rows, with room to sum a gradient if `sums`.
+
+    Release its `tallies` when done.
+    """
+    layout, like, threads = rows.layout, rows.center, team_size(team)
+    tiling = plan_tiles(layout, count, present(targets.soft.data), like)
+    tiles = maximum(ceil_div(count, tiling.rows), 1)
+    if by_rows:
+        tile_work = tiling.rows * (layout.classes * costs.EXP_WORK + 2 * layout.size)
+        least = ceil_div(2 * costs.THREAD_WORK, tile_work)
+        task_tiles = minimum(maximum(tiles // WANTED_TASKS, least), SLOT_ROWS // tiling.rows)
+        round_tasks = minimum(ceil_div(tiles, task_tiles), TASKS_PER_THREAD * threads)
+        slots, kept = round_tasks if sums else 0, minimum(threads, round_tasks)
+    else:
+        most = (SPARSE_BLOCK_ROWS if layout.sparse else SLOT_ROWS) // tiling.rows
+        most = maximum(minimum(BLOCK_BYTES // (tiling.kept_size * itemsize(like)), most), 8)
+        task_tiles, round_tasks = 1, ceil_div(tiles, ceil_div(tiles, most))
+        slots, kept = 0, round_tasks
+    doubles = round_tasks * TALLY_SIZE + (layout.size if sums and tiles > round_tasks * task_tiles else 0)
+    floats = slots * layout.size + kept * tiling.kept_size + minimum(threads, round_tasks) * tiling.work_size
+    tallies = allocate(as_doubles(like), doubles + ceil_div(floats * itemsize(like), 8))
+    slot_memory = pointer_like(like, tallies + doubles)
+    kept_memory = slot_memory + slots * layout.size
+    return Workspace(
+        tiling, by_rows, task_tiles * tiling.rows, round_tasks, tallies, tallies + round_tasks * TALLY_SIZE,
+        slot_memory, kept_memory, kept_memory + kept * tiling.kept_size,
+    )  # fmt: skip
+
+
+@inlined
+def has_small_gradient(rows: Rows) -> bool:
+    return rows.layout.size * itemsize(rows.center) <= SMALL_GRADIENT_BYTES
+
+
+@parallel
+def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Workspace, job: Round) -> None:
+    """Take one task's rows to residuals, and on into its slot if the pass is cut by rows."""
+    tiling, layout, backward = space.tiling, rows.layout, present(job.gradient)
+    kept = space.kept + (worker if space.by_rows else task) * tiling.kept_size
+    tally, slot = space.tallies + task * TALLY_SIZE, space.slots + task * layout.size
+    first = job.first + task * space.task_rows
+    end, accumulates = minimum(first + space.task_rows, job.end), backward and space.by_rows
+    clear(tally, TALLY_SIZE)
+    if accumulates:
+        clear(slot, layout.size)
+    while first < end:
+        tile = tile_at(rows, tiling, first, end, kept, space.work + worker * tiling.work_size)
+        first += tile.rows
+        ahead = look_ahead(rows, first, tile.rows, kept, accumulates)
+        ahead = score_tile(rows, tiling, tile, job.parameters, job.scales.weights, tally, ahead)
+        loss_and_residuals(rows, targets, tiling, tile, job.scales.residuals, backward, tally)
+        if accumulates:
+            accumulate_tile(rows, tiling, tile, 0, 1, job.scales.bias, slot, ahead)
+
+
+@parallel
+def _entry_task(part: int, worker: int, parts: int, rows: Rows, space: Workspace, job: Round) -> None:
+    """Add every tile of the block into one part of the gradient."""
+    tiling, nothing = space.tiling, Ahead(as_bytes(space.tallies), 0)
+    for i in range(ceil_div(job.end - job.first, tiling.rows)):
+        kept = space.kept + i * tiling.kept_size
+        tile = tile_at(rows, tiling, job.first + i * tiling.rows, job.end, kept, space.work)
+        accumulate_tile(rows, tiling, tile, part, parts, job.scales.bias, job.gradient, nothing)
+
+
+@parallel
+def _sum_task(
+    task: int, worker: int, size: int, slots: Floats, count: int, before: Doubles, after: Doubles, out: Floats
+) -> None:
+    """Add slots, in order, to the totals before. Store them as the totals after and clear out; or, in out."""
+    for v in range(minimum(SUM_TASK_SIZE, size - task * SUM_TASK_SIZE) // lanes(out)):
+        j, zero = task * SUM_TASK_SIZE + v * lanes(out), splat(out, 0.0)
+        total = load_beside(out, before + j) if present(before) else widen(zero)
+        for slot in range(count):
+            total += widen(load(slots + slot * size + j))
+        if present(after):
+            store(after + j, total)
+        store(out + j, widen(zero) if present(after) else total)
+
+
+@serial
+def add_round(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round, tally: Doubles) -> int:
+    """Do the rows of one round, and return how many tasks that took.
+
+    If the pass is cut by entries, this adds into job.gradient, which may be the parameters themselves.
+    """
+    tasks = ceil_div(job.end - job.first, space.task_rows)
+    _row_task(team, tasks, rows, targets, space, job)
+    for i in range(tasks * TALLY_SIZE):
+        tally[i % TALLY_SIZE] += space.tallies[i]
+    if present(job.gradient) and not space.by_rows:
+        parts = count_parts(rows.layout, team_size(team), job.gradient)
+        _entry_task(team, parts, parts, rows, space, job)
+    return tasks
+
+
+@serial
+def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round, tally: Doubles) -> None:
+    """Add the rows' loss and errors to the tally, and overwrite job.gradient with their gradient."""
+    size, out, first, nothing = rows.layout.size, job.gradient, job.first, null(space.totals)
+    pieces = ceil_div(size, SUM_TASK_SIZE)
+    if present(out) and not space.by_rows:
+        _sum_task(team, pieces, size, out, 0, nothing, nothing, out)
+    while first < job.end:
+        end = minimum(first + space.round_tasks * space.task_rows, job.end)
+        tasks = add_round(
+            team, rows, targets, space, Round(first, end, job.parameters, job.scales, out), tally
+        )
+        before = space.totals if first > job.first else nothing
+        after = space.totals if end < job.end else nothing
+        if present(out) and (space.by_rows or present(before) or present(after)):
+            slots, count = (space.slots, tasks) if space.by_rows else (out, 1)
+            _sum_task(team, pieces, size, slots, count, before, after, out)
+        first = end
+
+
+@entry
+def run_pass(team: int, rows: Rows, targets: Targets, job: Round, tally: Doubles) -> None:
+    """One sweep, over at least one row."""
+    by_rows = has_small_gradient(rows) or not present(job.gradient)
+    space = open_workspace(team, rows, targets, job.end - job.first, by_rows, present(job.gradient))
+    sweep(team, rows, targets, space, job, tally)
+    release(space.tallies)

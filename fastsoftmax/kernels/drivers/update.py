@@ -1,0 +1,84 @@
+"""One step of gradient descent or Adam on a vector of parameters."""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.runtime.compiler import Floats, Vector, entry, inlined
+from fastsoftmax.kernels.runtime.pointers import present
+from fastsoftmax.kernels.runtime.pool import parallel
+from fastsoftmax.kernels.simd.elementary import negligible, soft_threshold
+from fastsoftmax.kernels.simd.vectors import (
+    ceil_div,
+    fma,
+    lanes,
+    load,
+    magnitude,
+    minimum,
+    rarely,
+    splat,
+    sqrt,
+    store,
+    where,
+)
+
+TASK_SIZE = 1 << 14
+ADAM_MOMENTUM, ADAM_MEMORY, ADAM_EPSILON = 0.9, 0.999, 1e-8
+
+
+class Rule(NamedTuple):
+    """How gradients become steps. With `squares` it is Adam; with `velocity` alone, momentum."""
+
+    decay: float = 0.0
+    momentum: float = 0.0
+    velocity: Floats = None
+    squares: Floats = None
+    l1: float = 0.0  # after its step, a weight moves this many step sizes towards zero
+
+
+class Step(NamedTuple):
+    parameters: Floats
+    gradient: Floats
+    size: int
+    penalised: int  # the first this many parameters decay: all of them, or a whole number of vectors
+    learning_rate: float
+    number: int  # counted from 1; Adam corrects its early averages by it
+
+
+@inlined
+def _keep(average: Floats, value: Vector, count: int) -> None:
+    """Store a running average, which must not fade into the slow subnormal range."""
+    store(average, where(magnitude(value) < negligible(value), 0.0, value), count)
+
+
+@parallel
+def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
+    rate, width, square_scale = step.learning_rate, lanes(step.gradient), 1.0
+    if present(rule.squares):
+        rate /= 1 - rule.momentum ** float(step.number)
+        square_scale /= 1 - ADAM_MEMORY ** float(step.number)
+    for v in range(ceil_div(minimum(TASK_SIZE, step.size - task * TASK_SIZE), width)):
+        j = task * TASK_SIZE + v * width
+        left, pace = step.size - j, splat(step.gradient, step.learning_rate)
+        parameters, direction = load(step.parameters + j, left), load(step.gradient + j, left)
+        if rule.decay and j < step.penalised:
+            direction = fma(parameters, rule.decay, direction)
+        if present(rule.squares):
+            square = fma(load(rule.squares + j, left), ADAM_MEMORY, direction * direction * (1 - ADAM_MEMORY))
+            mean = fma(load(rule.velocity + j, left), rule.momentum, direction * (1 - rule.momentum))
+            _keep(rule.squares + j, square, left)
+            _keep(rule.velocity + j, mean, left)
+            spread = sqrt(square * square_scale) + ADAM_EPSILON
+            direction, pace = mean / spread, pace / spread
+        elif present(rule.velocity):
+            direction = fma(load(rule.velocity + j, left), rule.momentum, direction)
+            _keep(rule.velocity + j, direction, left)
+        parameters = fma(direction, -rate, parameters)
+        if rarely(rule.l1 != 0) and j < step.penalised:
+            # Momentum lengthens a steady step, and the penalty's pull has to match it.
+            pull = rule.l1 if present(rule.squares) else rule.l1 / (1 - rule.momentum)
+            parameters = soft_threshold(parameters, pace * pull)
+        store(step.parameters + j, parameters, left)
+
+
+@entry
+def run_update(team: int, rule: Rule, step: Step) -> None:
+    _update_piece(team, ceil_div(step.size, TASK_SIZE), rule, step)

@@ -1,0 +1,1 @@
+"""Serial kernels, each on one tile of rows."""

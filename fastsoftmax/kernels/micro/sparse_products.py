@@ -1,0 +1,151 @@
+"""Scores and gradient for one tile of CSR rows. Scores and residuals have one line for each row."""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.operands.layout import Layout
+from fastsoftmax.kernels.operands.matrices import row_number
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
+from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, pointer_like, present
+from fastsoftmax.kernels.simd.dtypes import kind_of, read_element, read_index
+from fastsoftmax.kernels.simd.vectors import (
+    STACK_LENGTH,
+    ceil_div,
+    fma,
+    itemsize,
+    lanes,
+    load,
+    maximum,
+    minimum,
+    on_stack,
+    prefetch,
+    splat,
+    store,
+)
+
+# Threads own the gradient's lines in runs of 2**4 features, dealt round, which spreads the common words.
+OWNED_RUN_BITS = 4
+# Up to this many classes are added one by one, because masked stores to neighbouring lines stall each other.
+FEW_CLASSES = 8
+
+
+@inlined
+def count_owners(threads: int) -> int:
+    owners = 1
+    while owners < threads:
+        owners *= 2
+    return owners
+
+
+@inlined
+def entries_of(rows: Rows, position: int) -> tuple[int, int]:
+    row = row_number(rows.order, position)
+    return read_index(rows.starts, rows.wide_indices, row), read_index(
+        rows.starts, rows.wide_indices, row + 1
+    )
+
+
+@inlined
+def column_at(rows: Rows, entry: int) -> int:
+    return read_index(rows.columns, rows.wide_indices, entry)
+
+
+@inlined
+def value_at(rows: Rows, entry: int, column: int) -> float:
+    value = read_element(rows.center, rows.values.kind, rows.values.data + entry * rows.values.row_step)
+    return value - rows.center[column] if present(rows.center) else value
+
+
+class Run(NamedTuple):
+    """Some of a row's stored values, and where their lines start among the parameters."""
+
+    length: int
+    lines: Indices
+    values: Floats
+
+
+@inlined
+def read_run(rows: Rows, start: int, end: int, owner: int, owners: int, room: Run) -> Run:
+    """Decode up to STACK_LENGTH entries, and keep an owner's. `owners` is a power of two.
+
+    Keeping is done without a branch, which would be mispredicted half the time.
+    """
+    kept, pitch, plain = 0, rows.layout.pitch, pointer_like(room.values, rows.values.data)
+    end = minimum(end, start + STACK_LENGTH)
+    usual = rows.values.kind == kind_of(plain) and not rows.wide_indices
+    if usual and rows.values.row_step == itemsize(plain) and not present(rows.center):
+        for entry in range(start, end):
+            column = as_labels(rows.columns)[entry]
+            room.lines[kept], room.values[kept] = column * pitch, plain[entry]
+            kept += (column >> OWNED_RUN_BITS) & (owners - 1) == owner
+    else:
+        for entry in range(start, end):
+            column = column_at(rows, entry)
+            room.lines[kept], room.values[kept] = column * pitch, value_at(rows, entry, column)
+            kept += (column >> OWNED_RUN_BITS) & (owners - 1) == owner
+    return Run(kept, room.lines, room.values)
+
+
+@serial
+def sparse_scores(
+    rows: Rows, parameters: Floats, scale: float, first: int, count: int, scores: Floats, pitch: int
+) -> None:
+    """scores = scale * x weights + bias"""
+    layout, width, room = rows.layout, lanes(scores), Run(0, on_stack(as_indices(scores)), on_stack(scores))
+    vectors = ceil_div(layout.classes, width)
+    for r in range(count):
+        (start, end), out, so_far = (
+            entries_of(rows, first + r),
+            scores + r * pitch,
+            parameters + layout.bias_start,
+        )
+        for piece in range(maximum(ceil_div(end - start, STACK_LENGTH), 1)):
+            run = read_run(rows, start + piece * STACK_LENGTH, end, 0, 1, room)
+            for v in range(vectors):
+                c, total = v * width, splat(scores, 0.0)
+                for i in range(run.length):  # a whole vector may run into the next line, or the bias
+                    line = parameters + run.lines[i] + c
+                    prefetch(line + 2 * width)
+                    total = fma(load(line), run.values[i], total)
+                store(out + c, fma(total, scale, load(so_far + c)))
+            so_far = out
+
+
+@inlined
+def _add_run(layout: Layout, run: Run, residuals: Floats, gradient: Floats) -> None:
+    if layout.classes <= FEW_CLASSES:
+        for c in range(layout.classes):
+            for i in range(run.length):
+                gradient[run.lines[i] + c] += run.values[i] * residuals[c]
+        return
+    for v in range(ceil_div(layout.classes, lanes(gradient))):
+        c = v * lanes(gradient)
+        residual, left = load(residuals + c, layout.classes - c), layout.pitch - c
+        for i in range(run.length):
+            line = gradient + run.lines[i] + c
+            store(line, fma(residual, run.values[i], load(line, left)), left)
+
+
+@serial
+def sparse_gradient(
+    rows: Rows, owner: int, owners: int, first: int, count: int, residuals: Floats, pitch: int,
+    bias_scale: float, gradient: Floats,
+) -> None:  # fmt: skip
+    """Add one owner's lines of xᵀ residuals to the gradient.
+
+    Each line gets its rows in order, however many owners there are. Owner 0 has the bias too.
+    """
+    layout = rows.layout
+    width = lanes(gradient)
+    room = Run(0, on_stack(as_indices(gradient)), on_stack(gradient))
+    for v in range(ceil_div(layout.classes, width) if owner == 0 and bias_scale else 0):
+        c, total = v * width, splat(gradient, 0.0)
+        for r in range(count):
+            total += load(residuals + r * pitch + c, layout.classes - c)
+        bias = gradient + layout.bias_start + c
+        store(bias, fma(total, bias_scale, load(bias)))
+    for r in range(count):
+        start, end = entries_of(rows, first + r)
+        for piece in range(ceil_div(end - start, STACK_LENGTH)):
+            run = read_run(rows, start + piece * STACK_LENGTH, end, owner, owners, room)
+            _add_run(layout, run, residuals + r * pitch, gradient)

@@ -1,0 +1,210 @@
+"""One tile of rows, dense or sparse, on its way from X to scores to residuals to the gradient."""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.micro.cross_entropy import (
+    ROW_STATS,
+    LossOptions,
+    best_class,
+    cross_entropy,
+    stats_in,
+)
+from fastsoftmax.kernels.micro.dense_products import Ahead, Part, dense_gradient, dense_scores
+from fastsoftmax.kernels.micro.packing import (
+    copy_block,
+    gather_soft_targets,
+    gather_targets,
+    lies_packed,
+    pack_rows,
+)
+from fastsoftmax.kernels.micro.softmax import in_place
+from fastsoftmax.kernels.micro.sparse_products import count_owners, sparse_gradient, sparse_scores
+from fastsoftmax.kernels.micro.strips import Matrix, across_rows
+from fastsoftmax.kernels.operands.layout import Layout
+from fastsoftmax.kernels.operands.matrices import Strided
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime import cpu
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial
+from fastsoftmax.kernels.runtime.pointers import null, pointer_like, present
+from fastsoftmax.kernels.simd.register_tiles import outer_vectors
+from fastsoftmax.kernels.simd.vectors import (
+    ceil_div,
+    itemsize,
+    lane_sum,
+    lanes,
+    load,
+    load_beside,
+    maximum,
+    minimum,
+    round_up,
+    splat,
+    store,
+    where,
+    widen,
+)
+
+# A tile of X, and its scores, should each take no more than this of the second-level cache.
+# That is 1 MiB or more on CPUs with 512-bit vectors, and often half as much on others.
+TILE_BYTES = 256 << 10 if cpu.VECTOR_BYTES == 64 else 160 << 10
+LEAST_TILE_ROWS, MOST_TILE_ROWS = 16, 128
+# Weights that do not fit there are fetched for every tile, so a tile grows to a row for each class,
+# up to this size.
+LARGE_TILE_BYTES = 4 << 20
+# One task's share of a dense gradient has at most this many classes.
+PART_CLASSES = 240
+# With more classes than this, a row is read often enough to repay a copy that is aligned to the cache.
+MOST_UNPACKED_CLASSES = 16
+
+# A tally is an array of these float64 sums. FLAWS is NaN if a row's scores are not finite.
+LOSS, ERRORS, FLAWS, TALLY_SIZE = 0, 1, 2, 8
+
+
+class Tiling(NamedTuple):
+    """Sizes in elements. A tile's `kept` memory is what its gradient needs; `work` is free once scored."""
+
+    rows: int
+    class_pitch: int  # of scores with a line for each class
+    row_pitch: int  # of scores with a line for each row
+    kept_size: int
+    work_size: int
+
+
+class Tile(NamedTuple):
+    first: int
+    rows: int
+    x: Strided  # dense rows, in whole vectors
+    to_pack: bool  # whether x is scratch memory, or else the user's rows, which must never be written
+    by_class: Floats
+    by_row: Floats
+    soft: Floats
+    stats: Floats
+
+
+class Scales(NamedTuple):
+    weights: float  # the real weights are this times the stored ones
+    residuals: float
+    bias: float  # the bias's gradient is multiplied by this as well; 0 leaves it out
+
+
+@serial
+def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
+    widest = maximum(layout.classes // 2, 1 if layout.sparse else layout.pitch)
+    fitting = TILE_BYTES // (widest * itemsize(like))
+    if not layout.sparse and layout.size * itemsize(like) > TILE_BYTES:
+        fitting = maximum(fitting, minimum(layout.classes, LARGE_TILE_BYTES // (widest * itemsize(like))))
+    fitting = fitting // LEAST_TILE_ROWS * LEAST_TILE_ROWS
+    count = maximum(
+        minimum(minimum(fitting, MOST_TILE_ROWS), round_up(rows, LEAST_TILE_ROWS)), LEAST_TILE_ROWS
+    )
+    class_pitch = count | 16  # an odd number of cache lines spreads the classes over the cache's sets
+    row_pitch = round_up(layout.classes, lanes(like))
+    by_class, by_row = layout.classes * class_pitch, count * row_pitch
+    kept = by_row if layout.sparse else count * layout.pitch + by_class
+    work = ROW_STATS * count + (by_class if layout.sparse else 0) + (by_class + by_row if soft else 0)
+    return Tiling(count, class_pitch, row_pitch, kept, work)
+
+
+@inlined
+def tile_at(rows: Rows, tiling: Tiling, first: int, end: int, kept: Floats, work: Floats) -> Tile:
+    layout, source, count = rows.layout, rows.values, minimum(tiling.rows, end - first)
+    rest = work + ROW_STATS * tiling.rows
+    if layout.sparse:
+        soft = rest + layout.classes * tiling.class_pitch
+        return Tile(first, count, Strided(null(kept), 0, 1), False, rest, kept, soft, work)
+    x = Strided(kept, layout.pitch, 1)
+    to_pack = layout.classes > MOST_UNPACKED_CLASSES or not lies_packed(source, rows.order, rows.center)
+    if not to_pack:
+        start = pointer_like(kept, source.data + first * source.row_step)
+        x = Strided(start, source.row_step // itemsize(kept), 1)
+    return Tile(first, count, x, to_pack, kept + tiling.rows * layout.pitch, null(kept), rest, work)
+
+
+@serial
+def score_tile(
+    rows: Rows, tiling: Tiling, tile: Tile, parameters: Floats, scale: float, tally: Doubles, ahead: Ahead
+) -> Ahead:
+    """Fill the tile's scores by class. Return what is left to prefetch."""
+    layout, width, pitch = rows.layout, lanes(parameters), tiling.class_pitch
+    if layout.sparse:
+        sparse_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_row, tiling.row_pitch)
+        for c in range(layout.classes if tile.rows % width else 0):  # lanes past the last row
+            store(tile.by_class + c * pitch + tile.rows // width * width, splat(parameters, 0.0))
+        copy_block(tile.by_row, tiling.row_pitch, 1, tile.by_class, 1, pitch, tile.rows, layout.classes)
+    else:
+        if tile.to_pack:
+            pack_rows(rows.values, rows.order, tile.first, tile.rows, rows.center, tile.x.data, tile.x.down)
+        ahead = dense_scores(layout, parameters, scale, tile.x, tile.rows, tile.by_class, pitch, ahead)
+    flaws = splat(parameters, 0.0)
+    for v in range(ceil_div(tile.rows, width)):  # NaN or infinity in a row reaches all its scores
+        flaws += load(tile.by_class + v * width) * 0.0
+    tally[FLAWS] += lane_sum(flaws)
+    return ahead
+
+
+@serial
+def loss_and_residuals(
+    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, scale: float, backward: bool, tally: Doubles
+) -> None:
+    """Tally the weighted loss and errors. If `backward`, turn the scores into residuals times `scale`."""
+    like, classes, pitch = tile.by_class, rows.layout.classes, tiling.class_pitch
+    strips, stats = across_rows(like, tile.rows, classes, pitch), stats_in(tile.stats, tiling.rows)
+    soft = tile.soft if present(targets.soft.data) else null(like)
+    gather_targets(targets, rows.order, tile.first, tile.rows, stats.labels, stats.weights)
+    if present(soft):
+        gather_soft_targets(targets, rows.order, tile.first, tile.rows, soft + classes * pitch, soft, pitch)
+    loss, errors = widen(splat(like, 0.0)), widen(splat(like, 0.0))
+    for v in range(ceil_div(tile.rows, lanes(like))):
+        r = v * lanes(like)
+        right = best_class(strips, like + r) == load_beside(like, stats.labels + r)
+        errors += widen(where(right, 0.0, load(stats.weights + r)))
+    cross_entropy(
+        strips,
+        in_place(like, backward),
+        LossOptions(Matrix(soft, 1, 0), targets.smoothing, scale, True),
+        stats,
+    )
+    for v in range(ceil_div(tile.rows, lanes(like))):
+        loss += widen(load(stats.losses + v * lanes(like)))
+    tally[LOSS] += lane_sum(loss)
+    tally[ERRORS] += lane_sum(errors)
+    if backward and rows.layout.sparse:
+        copy_block(tile.by_class, 1, pitch, tile.by_row, tiling.row_pitch, 1, tile.rows, classes)
+
+
+@serial
+def count_parts(layout: Layout, threads: int, like: Floats) -> int:
+    """Into how many parts the gradient is cut when threads share one block of rows.
+
+    Each entry has one owner, which adds the rows in order, so the cut does not change any bit.
+    """
+    if layout.sparse:
+        return count_owners(threads)
+    if threads == 1 and layout.classes <= PART_CLASSES:
+        return 1
+    columns = ceil_div(layout.features, outer_vectors(like) * lanes(like))
+    return maximum(columns, 1) * ceil_div(layout.classes, PART_CLASSES)
+
+
+@serial
+def accumulate_tile(
+    rows: Rows, tiling: Tiling, tile: Tile, part: int, parts: int, bias_scale: float, gradient: Floats,
+    ahead: Ahead,
+) -> None:  # fmt: skip
+    """Add a part of the tile's gradient. `parts` is 1, or comes from count_parts."""
+    layout = rows.layout
+    if layout.sparse:
+        pitch = tiling.row_pitch
+        sparse_gradient(rows, part, parts, tile.first, tile.rows, tile.by_row, pitch, bias_scale, gradient)
+        return
+    vectors = ceil_div(layout.features, lanes(gradient))
+    share = Part(0, layout.classes, 0, vectors)
+    if parts > 1:
+        groups = ceil_div(layout.classes, PART_CLASSES)
+        c, v = part % groups * PART_CLASSES, part // groups * outer_vectors(gradient)
+        share = Part(
+            c, minimum(c + PART_CLASSES, layout.classes), v, minimum(v + outer_vectors(gradient), vectors)
+        )
+    dense_gradient(
+        layout, share, tile.x, tile.rows, tile.by_class, tiling.class_pitch, bias_scale, gradient, ahead
+    )

@@ -1,0 +1,1 @@
+"""How parameters, X and targets lie in memory."""

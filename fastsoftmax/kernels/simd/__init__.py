@@ -1,0 +1,1 @@
+"""Vector primitives, emitted as LLVM code at the CPU's width."""

@@ -1,0 +1,74 @@
+"""Reading arrays whose dtype is known only at run time, so that one compiled kernel serves them all."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+
+from fastsoftmax.kernels.runtime import cpu
+from fastsoftmax.kernels.runtime.pointers import present
+from fastsoftmax.kernels.runtime.primitives import Value, VectorType, llvm_type, primitive
+from fastsoftmax.kernels.simd.vectors import choose, each_case, load, load_as, store, vector_type, where
+
+STORED_DTYPES = tuple(map(np.dtype, ["f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"]))
+KINDS = {dtype: kind for kind, dtype in enumerate(STORED_DTYPES)} | {np.dtype(bool): 3}
+
+
+def _from_half(bits: Value) -> Any:
+    """float32 from the bits of a float16."""
+    single = bits.type_with(types.float32)
+    if cpu.ARM or "f16c" in cpu.cpu_features():
+        half = ir.VectorType(ir.HalfType(), bits.lanes) if bits.lanes else ir.HalfType()
+        return bits.like(bits.builder.fpext(bits.builder.bitcast(bits.ir, half), llvm_type(single)), single)
+    wide = bits.astype(types.int32)
+    unsigned = (wide & 0x7FFF) << 13
+    finite = (unsigned.view(types.float32) * 2.0**112).view(types.int32)
+    unsigned = where(unsigned >= 0x7C00 << 13, unsigned | 0x7F800000, finite)
+    return (unsigned | (wide & 0x8000) << 16).view(types.float32)
+
+
+def _convert(like: Value, pointer: Value, lanes: int, case: int) -> Any:
+    half = STORED_DTYPES[case] == np.float16
+    stored = types.uint16 if half else from_dtype(STORED_DTYPES[case])
+    value = load_as(pointer, VectorType(stored, lanes) if lanes else stored)
+    return (_from_half(value) if half else value).astype(like.dtype)
+
+
+@primitive
+def read_element(like: Any, kind: Any, pointer: Any) -> Any:
+    """The element of dtype STORED_DTYPES[kind] at a byte pointer, in like's dtype."""
+    usual, convert = KINDS[np.dtype(like.dtype.name)], functools.partial(_convert, like, pointer, 0)
+    others = [case for case in range(len(STORED_DTYPES)) if case != usual]
+    return choose(kind == usual, lambda: convert(usual), lambda: each_case(kind, others, convert))
+
+
+@primitive
+def read_vectors(kind: Any, source: Any, count: Any, center: Any, out: Any) -> None:
+    """Copy `count` whole vectors of such elements to out, less `center` unless that is null."""
+    width = vector_type(out).lanes
+
+    def copy(case: int) -> None:
+        with cgutils.for_range(out.builder, count.ir) as loop:
+            j = count.like(loop.index) * width
+            values = _convert(out, source + j * STORED_DTYPES[case].itemsize, width, case)
+            store(out + j, choose(present(center), lambda: values - load(center + j), lambda: values))
+
+    each_case(kind, range(len(STORED_DTYPES)), copy)
+
+
+@primitive
+def kind_of(like: Any) -> Any:
+    return like.constant(KINDS[np.dtype(like.dtype.name)], types.intp)
+
+
+@primitive
+def read_index(indices: Any, wide: Any, position: Any) -> Any:
+    """An entry of an int64 array if `wide`, else of an int32 array."""
+    return choose(
+        wide,
+        lambda: load_as(indices + position * 8, types.int64),
+        lambda: load_as(indices + position * 4, types.int32).astype(types.int64),
+    )

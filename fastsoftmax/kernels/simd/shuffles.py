@@ -1,0 +1,87 @@
+"""Primitives that move numbers between lanes: transpositions, and reductions of many vectors at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fastsoftmax.kernels.runtime.primitives import Value, VectorType, primitive
+from fastsoftmax.kernels.simd.vectors import each_case, load, load_as, maximum, store, vector_type
+
+
+def interleave(a: Value, b: Value, run: int) -> tuple[Value, Value]:
+    """Swap a's odd runs of `run` lanes with b's even runs: one step of a transposition."""
+    count = a.lanes
+    even = [count + (lane ^ run) if lane & run else lane for lane in range(count)]
+    odd = [count + lane if lane & run else lane ^ run for lane in range(count)]
+    return a.shuffle(even, b), a.shuffle(odd, b)
+
+
+def merged(vectors: Sequence[Value], combine: Callable[[Any, Any], Any]) -> Value:
+    """One vector in which lane i has a share of vectors[i % len(vectors)], combined in one order for all."""
+    run = 1
+    while len(vectors) > 1:
+        vectors = [combine(*interleave(a, b, run)) for a, b in zip(vectors[::2], vectors[1::2], strict=True)]
+        run *= 2
+    return vectors[0]
+
+
+def _square_at(pointer: Value) -> list[Value]:
+    count = vector_type(pointer).lanes
+    return [load(pointer + i * count) for i in range(count)]
+
+
+@primitive
+def lane_sums(square: Any) -> Any:
+    """Of as many vectors as there are lanes: lane i gets the sum of the i-th."""
+    return merged(_square_at(square), Value.__add__)
+
+
+@primitive
+def lane_maxima(square: Any) -> Any:
+    return merged(_square_at(square), maximum)
+
+
+def _transposed(vectors: Sequence[Value]) -> list[Value]:
+    """Transpose each of the squares that lie side by side in these vectors."""
+    result, run = list(vectors), 1
+    while run < len(result):
+        for i in range(len(result)):
+            if not i & run:
+                result[i], result[i | run] = interleave(result[i], result[i | run], run)
+        run *= 2
+    return result
+
+
+def _joined(pieces: Sequence[Value]) -> Value:
+    if len(pieces) == 1:
+        return pieces[0]
+    left, right = _joined(pieces[: len(pieces) // 2]), _joined(pieces[len(pieces) // 2 :])
+    return left.shuffle(range(2 * left.lanes), right)
+
+
+@primitive
+def gather_columns(source: Any, source_pitch: Any, target: Any, target_pitch: Any, columns: Any) -> None:
+    """Turn 2, 4 or a vector's worth of columns, of a vector's worth of rows, into lines of the target.
+
+    Loads do the coarse half of the shuffling for free, and none needs a mask.
+    """
+    count = vector_type(source).lanes
+
+    def emit(width: int) -> None:
+        pieces = [load_as(source + source_pitch * r, VectorType(source.dtype, width)) for r in range(count)]
+        for c, vector in enumerate(_transposed([_joined(pieces[i::width]) for i in range(width)])):
+            store(target + target_pitch * c, vector)
+
+    each_case(columns, {2, 4, count}, emit)
+
+
+@primitive
+def scatter_columns(source: Any, source_pitch: Any, target: Any, target_pitch: Any, columns: Any) -> None:
+    """The reverse of `gather_columns`, for 2 or 4 columns."""
+
+    def emit(width: int) -> None:
+        vectors = _transposed([load(source + source_pitch * c) for c in range(width)])
+        for r in range(vectors[0].lanes):
+            start = r // width * width
+            store(target + target_pitch * r, vectors[r % width].shuffle(range(start, start + width)))
+
+    each_case(columns, (2, 4), emit)

@@ -1,0 +1,1 @@
+"""The Exact solver's arithmetic: vectors, Hessian products, factors and coordinate descent."""
