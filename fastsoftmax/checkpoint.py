@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.drivers.parameters import pack, unpack
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.layout import Array, Layout
 from fastsoftmax.model import Record
-from fastsoftmax.objective import Objective
 from fastsoftmax.solvers.base import State
 from fastsoftmax.storage import PathLike, load_arrays, save_arrays
 
@@ -31,8 +30,7 @@ class Snapshot(NamedTuple):
 class Checkpoint:
     """`identity` names everything that a resumed fit must have in common with the one that was saved."""
 
-    def __init__(self, path: PathLike, objective: Objective, identity: dict[str, Any]) -> None:
-        self._objective = objective
+    def __init__(self, path: PathLike, identity: dict[str, Any]) -> None:
         self._path, self._identity = path, json.loads(json.dumps({"version": VERSION, **identity}))
         self._due = -math.inf
         if not Path(path).absolute().parent.is_dir():
@@ -41,7 +39,7 @@ class Checkpoint:
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(f"The checkpoint {self._path} {reason}. Choose another path, or move it away.")
 
-    def load(self) -> Snapshot | None:
+    def load(self, layout: Layout, dtype: np.dtype[Any]) -> Snapshot | None:
         """What was saved, if anything."""
         if not Path(self._path).exists():
             return None
@@ -57,20 +55,19 @@ class Checkpoint:
             if identity.get(name) != wanted:
                 detail = "" if name in _CHECKSUMS else f": {identity.get(name)}, not {wanted}"
                 raise self._refusal(f"is from a fit with other {name}{detail}")
-        layout = self._objective.layout
         shapes = [weights.shape, bias.shape, *(each.shape for each in state.values())]
         if not history or shapes != [layout[:2], (layout.classes,), *[(layout.size,)] * len(state)]:
             raise self._refusal("is damaged: its arrays have the wrong shapes")
-        return Snapshot(pack(layout, weights, bias, self._objective.dtype), rest | state, history)
+        return Snapshot(pack(layout, weights, bias, dtype), rest | state, history)
 
-    def save(self, snapshot: Snapshot, *, last: bool = False) -> None:
+    def save(self, layout: Layout, snapshot: Snapshot, *, last: bool = False) -> None:
         """Save, unless that was done too recently."""
         began = time.perf_counter()
         if began < self._due and not last:
             return
         rest = {name: each for name, each in snapshot.state.items() if not isinstance(each, np.ndarray)}
         arrays = {_STATE + name: each for name, each in snapshot.state.items() if name not in rest}
-        weights, bias = unpack(self._objective.layout, snapshot.parameters)
+        weights, bias = unpack(layout, snapshot.parameters)
         text = json.dumps({"identity": self._identity, "history": snapshot.history, "state": rest})
         save_arrays(self._path, {"checkpoint": text, "weights": weights, "bias": bias, **arrays})
         self._due = began + (time.perf_counter() - began) / MOST_TIME

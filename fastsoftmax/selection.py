@@ -1,6 +1,6 @@
 """Choosing C by cross-validation. A fold is a set of sample weights, so X is never copied."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model
 from fastsoftmax.progress import ProgressBar
-from fastsoftmax.training import iterate_path
+from fastsoftmax.training import Trainer
 
 
 class Path(NamedTuple):
@@ -21,6 +21,13 @@ class Path(NamedTuple):
 
     Cs: list[float]
     l1_ratio: float
+
+
+class Fold(NamedTuple):
+    """Row numbers."""
+
+    training: Array
+    held_out: Array
 
 
 def grid(Cs: int | Iterable[float]) -> list[float]:
@@ -39,22 +46,30 @@ def weights_of(rows: Array, count: int, sample_weight: Array | None) -> Array:
     return times if sample_weight is None else times * sample_weight
 
 
-def fit_folds(
-    X: Any, y: Array, folds: Sequence[Array], paths: Sequence[Path], *, classes: Array,
-    sample_weight: Array | None, progress: bool | None, **options: Any,
-) -> Iterator[tuple[tuple[int, int, int], Model]]:  # fmt: skip
-    """Fit every path on each fold's training rows. A model comes with its fold, path and place in Cs."""
-    options |= {"classes": classes, "progress": False}
-    with ProgressBar(progress, len(folds) * sum(len(path.Cs) for path in paths), "fit") as bar:
-        for fold, rows in enumerate(folds):
-            weights = weights_of(rows, len(y), sample_weight)
+def cross_validate(
+    X: Any, y: Array, folds: Sequence[Fold], paths: Sequence[Path], score: Callable[[Model, Array], float],
+    keep: Callable[[tuple[int, int, int], Model], None] | None = None, *, sample_weight: Array | None,
+    progress: bool | None, **options: Any,
+) -> Array:  # fmt: skip
+    """Fit every path on each fold's training rows, and return score(model, held-out rows).
+
+    The result is (folds, paths, Cs). `keep` gets each model, after its index there.
+    """
+    scores = np.empty((len(folds), len(paths), len(paths[0].Cs)))
+    with ProgressBar(progress, scores.size, "fit") as bar:
+        for fold, (training, held_out) in enumerate(folds):
+            weights = weights_of(training, len(y), sample_weight)
             if not weights.any():
                 raise ValueError(f"Fold {fold + 1} has no training row of weight above zero.")
             for number, (Cs, l1_ratio) in enumerate(paths):
-                fits = iterate_path(X, y, Cs, l1_ratio=l1_ratio, sample_weight=weights, **options)
-                for place, model in fits:
-                    yield (fold, number, place), model
+                trainer = Trainer(X, y, l1_ratio=l1_ratio, sample_weight=weights, progress=False, **options)
+                for place, model in trainer.fit_path(Cs):
+                    if keep is not None:
+                        keep((fold, number, place), model)
+                    with using_threads(options.get("threads")):
+                        scores[fold, number, place] = score(model, held_out)
                     bar.advance(f"fold {fold + 1} of {len(folds)}")
+    return scores
 
 
 def _deal(labels: Array, weights: Array | None, folds: int, seed: int | None) -> Array:
@@ -84,16 +99,17 @@ def choose_C(
     """
     path = Path(sorted(grid(10 if Cs is None else Cs)), train_options.pop("l1_ratio", 0.0))
     X, progress = open_rows(X), train_options.pop("progress", None)
-    if train_options.get("checkpoint") is not None:
+    if train_options.pop("checkpoint", None) is not None:
         raise ValueError("A search over C cannot keep a checkpoint.")
     y = as_labels(y, X.shape[0])
     weighting = {name: train_options.pop(name, None) for name in ("classes", "sample_weight", "class_weight")}
     classes, targets = encode_targets(y, len(y), **weighting)
     holder = _deal(targets.labels, targets.weights, checks.whole_number("folds", folds, 2), seed)
-    training, losses = [np.flatnonzero(holder != fold) for fold in range(folds)], np.zeros(len(path.Cs))
+    dealt = [Fold(np.flatnonzero(holder != fold), np.flatnonzero(holder == fold)) for fold in range(folds)]
+
+    def summed_loss(model: Model, rows: Array) -> float:
+        weights = weights_of(rows, len(y), targets.weights)
+        return model.evaluate(X, y, sample_weight=weights).loss * weights.sum()
+
     train_options |= {"classes": classes, "sample_weight": targets.weights, "progress": progress}
-    for (fold, _, place), model in fit_folds(X, y, training, [path], **train_options):
-        held_out = weights_of(np.flatnonzero(holder == fold), len(y), targets.weights)
-        with using_threads(train_options.get("threads")):
-            losses[place] += model.evaluate(X, y, sample_weight=held_out).loss * held_out.sum()
-    return path.Cs[losses.argmin()]
+    return path.Cs[cross_validate(X, y, dealt, [path], summed_loss, **train_options).sum(axis=0).argmin()]

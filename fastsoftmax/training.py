@@ -20,11 +20,10 @@ from fastsoftmax.kernels.drivers.parameters import pack
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
-from fastsoftmax.objective import Objective
+from fastsoftmax.objective import Penalty, objective_of
 from fastsoftmax.progress import ProgressBar
-from fastsoftmax.solvers.base import ConvergenceWarning, Outcome, Solver, State, warn_caller
+from fastsoftmax.solvers.base import ConvergenceWarning, Iterate, Outcome, Solver, State, Task, warn_caller
 from fastsoftmax.solvers.exact import Exact
-from fastsoftmax.solvers.minibatch import MiniBatchSolver
 from fastsoftmax.storage import PathLike
 
 Callback = Callable[[Record], bool | None]
@@ -74,12 +73,12 @@ def train(
         threads: The most threads to use.
         checkpoint: A file to save the fit in as it goes, and to resume from if it exists.
     """
-    trainer = _Trainer(
+    trainer = Trainer(
         X, y, solver=solver, l1_ratio=l1_ratio, fit_bias=fit_bias, sample_weight=sample_weight,
         class_weight=class_weight, label_smoothing=label_smoothing, classes=classes, start=start,
         validation=validation, callback=callback, progress=progress, threads=threads,
     )  # fmt: skip
-    return trainer.fit(_checked_C(C), checkpoint)
+    return trainer.fit(C, checkpoint)
 
 
 def train_path(X: Any, y: ArrayLike, Cs: Iterable[float], **options: Any) -> list[Model]:
@@ -89,23 +88,11 @@ def train_path(X: Any, y: ArrayLike, Cs: Iterable[float], **options: Any) -> lis
     """
     if not isinstance(Cs, Iterable):
         raise TypeError(f"Cs must be a list of values of C, but is {Cs!r}.")
-    Cs = list(Cs)
-    models = dict(iterate_path(X, y, Cs, **options))
-    return [models[place] for place in range(len(Cs))]
-
-
-def iterate_path(X: Any, y: ArrayLike, Cs: list[float], **options: Any) -> Iterator[tuple[int, Model]]:
-    """The models of `train_path` as they are fitted, each with its place in Cs."""
-    defaults = dict(train.__kwdefaults__ or {})
-    del defaults["C"]
-    for name in options.keys() - defaults.keys():
+    for name in options.keys() - ((train.__kwdefaults__ or {}).keys() - {"C"}):
         raise TypeError(f"train_path() has no option {name!r}.")
-    ordered = sorted((_checked_C(C), place) for place, C in enumerate(Cs))
-    options = defaults | options
-    checkpoint = options.pop("checkpoint")
-    trainer = _Trainer(X, y, **options)
-    for C, place in ordered:
-        yield place, trainer.fit(C, checkpoint and f"{os.fspath(checkpoint)}.{place}")
+    Cs, checkpoint = [_checked_C(C) for C in Cs], options.pop("checkpoint", None)
+    models = dict(Trainer(X, y, **options).fit_path(Cs, checkpoint))
+    return [models[place] for place in range(len(Cs))]
 
 
 def _checked_C(C: float) -> float:
@@ -113,8 +100,8 @@ def _checked_C(C: float) -> float:
 
 
 def _settings(
-    solver: Solver, l1_ratio: float, fit_bias: bool, *, sample_weight: ArrayLike | None,
-    class_weight: ClassWeight, label_smoothing: float,
+    solver: Solver, l1_ratio: float, fit_bias: bool, *, sample_weight: ArrayLike | None = None,
+    class_weight: ClassWeight = None, label_smoothing: float = 0.0,
 ) -> dict[str, Any]:  # fmt: skip
     """A fit's options, in the types that JSON has."""
     options = {
@@ -137,13 +124,18 @@ def _blaming(argument: str) -> Iterator[None]:
         raise ValueError(f"With {argument}: {error}") from None
 
 
-class _Trainer:
-    """Checked input, to be fitted at one value of C after another."""
+class Trainer:
+    """Checked input, to be fitted at one value of C after another.
+
+    The options are `train`'s, and two more. `warning` is the category for a fit that has not converged.
+    `remeasure` replaces an epoch's running figures by those of all rows at its end, as validation does.
+    """
 
     def __init__(
-        self, X: Any, y: ArrayLike, *, solver: Solver, l1_ratio: float, fit_bias: bool,
-        classes: ArrayLike | None, start: Model | None, validation: Validation | None,
-        callback: Callback | None, progress: bool | None, threads: int | None, **weighting: Any,
+        self, X: Any, y: ArrayLike, *, solver: Solver = Exact(), l1_ratio: float = 0.0, fit_bias: bool = True,
+        classes: ArrayLike | None = None, start: Model | None = None, validation: Validation | None = None,
+        callback: Callback | None = None, progress: bool | None = None, threads: int | None = None,
+        warning: type[Warning] = ConvergenceWarning, remeasure: bool = False, **weighting: Any,
     ) -> None:  # fmt: skip
         self._began = time.perf_counter()
         if not isinstance(solver, Solver):
@@ -155,7 +147,9 @@ class _Trainer:
         self._solver = solver
         self._validation = validation
         self._callback = callback
-        self._progress = progress
+        self._progress, self._warning = progress, warning
+        self._remeasure = remeasure or validation is not None
+        self._carried: dict[str, Any] = {}
         self._l1_ratio = checks.in_range("l1_ratio", l1_ratio, 0, 1, ends="[]")
         self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
         self._names, self._start = column_names(X), start
@@ -174,7 +168,7 @@ class _Trainer:
             raise ValueError(
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
             )
-        self._objective = objective = Objective(X, targets, len(self._classes), bool(fit_bias))
+        self._objective = objective = objective_of(X, targets, len(self._classes), bool(fit_bias))
         self._settings = functools.partial(_settings, solver, self._l1_ratio, fit_bias, **weighting)
         self._path: list[tuple[float, tuple[Array, Array]]] = []  # the last two fits' C and parameters
         with using_threads(self._threads):
@@ -185,8 +179,7 @@ class _Trainer:
                         *validation[1:],
                     )
                     self._validate(objective.zeros(), *validation)
-            if isinstance(solver, Exact):
-                objective.survey()
+            self._objective = solver._prepare(objective)
 
     def _model(self, parameters: Array) -> Model:
         return Model(*self._objective.model_of(parameters), self._classes.copy(), feature_names=self._names)
@@ -194,34 +187,33 @@ class _Trainer:
     def _validate(self, parameters: Array, X: Any, y: ArrayLike, weights: Any = None) -> tuple[float, float]:
         return self._model(parameters).evaluate(X, y, sample_weight=weights)
 
-    def _result(self, parameters: Array, history: list[Record], converged: bool) -> Model:
+    def _result(self, C: float, parameters: Array, history: list[Record], converged: bool) -> Model:
         model = self._model(parameters)
         model.history, model.converged = history, converged
-        model.settings = {"C": float(self._objective.C), **self._settings()}
+        model.settings = {"C": float(C), **self._settings()}
         return model
 
-    def _starting_point(self, C: float) -> Array:
-        objective, start = self._objective, self._start
+    def _starting_point(self, penalty: Penalty) -> Array:
+        objective, start, C = self._objective, self._start, penalty.C
         if not self._path:
             return objective.zeros() if start is None else objective.parameters_of(start.weights, start.bias)
         (first_C, first), (last_C, last) = (
             (each, pack(objective.layout, *parts, objective.dtype))
             for each, parts in (self._path[0], self._path[-1])
         )
-        if isinstance(self._solver, Exact) and first_C < last_C < C < math.inf:
+        if self._solver._finds_optimum and first_C < last_C < C < math.inf:
             # Weights grow about linearly in log C.
             signs = np.sign(last)
             last += (last - first) * min(math.log(C / last_C) / math.log(last_C / first_C), 2.0)
-            if objective.l1:
+            if penalty.l1:
                 last[np.sign(last) != signs] = 0
         return last
 
-    def _record(self, step: int, figures: Any, parameters: Array) -> Record:
-        scores: tuple[float, ...] = ()
-        if self._validation is not None:
-            scores = self._validate(parameters, *self._validation)
-            if isinstance(self._solver, MiniBatchSolver):
-                figures = self._objective.measure(parameters)
+    def _record(self, step: int, iterate: Iterate, penalty: Penalty) -> Record:
+        objective, parameters, figures, running = iterate
+        scores = () if self._validation is None else self._validate(parameters, *self._validation)
+        if running and self._remeasure:
+            figures = objective.measure(parameters, penalty)
         return Record(step, time.perf_counter() - self._began, *figures, *scores)
 
     @functools.cached_property
@@ -235,56 +227,61 @@ class _Trainer:
             "vector width": list(objective.layout),
         }
 
-    def _checkpoint(self, path: PathLike) -> Checkpoint:
+    def _checkpoint(self, C: float, path: PathLike) -> Checkpoint:
         settings = self._settings()
         settings["solver"].pop("max_iter", None)  # a fit that ran out of them may go on with more
-        return Checkpoint(path, self._objective, {"C": self._objective.C, **settings, **self._origin})
+        return Checkpoint(path, {"C": C, **settings, **self._origin})
 
-    def _run(self, now: Snapshot, checkpoint: Checkpoint | None) -> tuple[Snapshot, Outcome]:
-        solver, history = self._solver, now.history
-        steps, outcome = solver._minimise(self._objective, now.parameters, now.state), Outcome(False)
-        count = (
-            (solver.epochs - len(history), "epoch")
-            if isinstance(solver, MiniBatchSolver)
-            else (None, "iteration")
+    def _run(
+        self, penalty: Penalty, now: Snapshot, checkpoint: Checkpoint | None
+    ) -> tuple[Snapshot, Outcome]:
+        epochs, history, outcome = self._solver._epochs, now.history, Outcome(False)
+        steps = self._solver._minimise(
+            Task(self._objective, penalty, now.parameters, now.state, self._carried)
         )
+        count = (None, "iteration") if epochs is None else (epochs - len(history), "epoch")
         try:
             with ProgressBar(self._progress, *count) as bar:
                 while True:
                     try:
-                        figures, parameters = next(steps)
+                        iterate = next(steps)
                     except StopIteration as end:
                         outcome = end.value
                         break
-                    now = now._replace(parameters=parameters)
-                    history.append(self._record(len(history) + 1, figures, parameters))
+                    self._objective, now = iterate.objective, now._replace(parameters=iterate.parameters)
+                    history.append(self._record(len(history) + 1, iterate, penalty))
                     if checkpoint is not None:
-                        checkpoint.save(now)
+                        checkpoint.save(self._objective.layout, now)
                     bar.advance(f"objective {history[-1].objective:.6g}")
                     if self._callback is not None and self._callback(history[-1]):
                         break
         except KeyboardInterrupt as interrupt:
-            # The command line saves this. A solver that is changing precision has no whole point to give.
-            if history and now.parameters.dtype == self._objective.dtype:
-                vars(interrupt)["_model_so_far"] = self._result(now.parameters, history, False)
+            if history:  # the command line saves this
+                vars(interrupt)["_model_so_far"] = self._result(penalty.C, now.parameters, history, False)
             raise
-        if checkpoint is not None:
-            checkpoint.save(now, last=True)
+        if checkpoint is not None and history:
+            checkpoint.save(self._objective.layout, now, last=True)
         return now, outcome
 
-    def fit(self, C: float, checkpoint_path: PathLike | None) -> Model:
-        self._objective.penalise(C, self._l1_ratio)
+    def fit(self, C: float, checkpoint_path: PathLike | None = None) -> Model:
+        C = _checked_C(C)
+        penalty = self._objective.penalty(C, self._l1_ratio)
         with using_threads(self._threads):
-            checkpoint = None if checkpoint_path is None else self._checkpoint(checkpoint_path)
-            now = Snapshot(self._starting_point(C), State(), [])
-            if saved := checkpoint and checkpoint.load():
+            checkpoint = None if checkpoint_path is None else self._checkpoint(C, checkpoint_path)
+            now = Snapshot(self._starting_point(penalty), State(), [])
+            if saved := checkpoint and checkpoint.load(self._objective.layout, self._objective.dtype):
                 now = saved
                 self._began -= saved.history[-1].seconds
-            now, outcome = self._run(now, checkpoint)
-            model = self._result(now.parameters, now.history, outcome.converged)
+            now, outcome = self._run(penalty, now, checkpoint)
+            model = self._result(C, now.parameters, now.history, outcome.converged)
         layout = self._objective.layout
         self._path = [*self._path[-1:], (C, (layout.weights(now.parameters), layout.bias(now.parameters)))]
         self._began = time.perf_counter()
         if outcome.warning:
-            warn_caller(outcome.warning, ConvergenceWarning)
+            warn_caller(outcome.warning, self._warning)
         return model
+
+    def fit_path(self, Cs: list[float], checkpoint: PathLike | None = None) -> Iterator[tuple[int, Model]]:
+        """Models from the strongest penalty to the weakest, as they are fitted, each with its place in Cs."""
+        for C, place in sorted((C, place) for place, C in enumerate(Cs)):
+            yield place, self.fit(C, checkpoint and f"{os.fspath(checkpoint)}.{place}")

@@ -3,11 +3,12 @@
 import numpy as np
 import problems
 import pytest
-from reference import learnable, peak_memory
+from memory import peak_memory
+from reference import learnable
 from scipy import sparse
 
 import fastsoftmax as fs
-from fastsoftmax.selection import Path, choose_C, fit_folds
+from fastsoftmax.selection import Fold, Path, choose_C, cross_validate
 
 CS = [1e3, 1e-3, 1.0]
 
@@ -24,7 +25,18 @@ def test_a_fold_gives_the_model_of_its_rows_alone():
     X, y = learnable()
     folds, weights = [np.arange(60), np.r_[40:103, 40:50]], np.linspace(0.5, 2, len(y))
     options = {"classes": np.arange(3), "solver": fs.Exact(tol=1e-12), "progress": False}
-    fits = dict(fit_folds(X, y, folds, [Path([1.0, 0.1], 0.0)], sample_weight=weights, **options))
+    fits, pairs = {}, [Fold(rows, rows[:1]) for rows in folds]
+    scores = cross_validate(
+        X,
+        y,
+        pairs,
+        [Path([1.0, 0.1], 0.0)],
+        lambda model, rows: model.settings["C"] + rows[0],
+        fits.__setitem__,
+        sample_weight=weights,
+        **options,
+    )
+    assert scores.tolist() == [[[1.0, 0.1]], [[41.0, 40.1]]]
     assert len(fits) == 4
     for (fold, _, place), model in fits.items():
         rows = folds[fold]

@@ -17,6 +17,7 @@ from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
 from fastsoftmax.selection import choose_C
+from fastsoftmax.training import Trainer
 
 POSITIVE = click.FloatRange(min=0, min_open=True)
 SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
@@ -97,28 +98,25 @@ def train(
         "solver": method, "l1_ratio": l1_ratio, "fit_bias": bias, "sample_weight": weights,
         "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
     }  # fmt: skip
-    began, by_epoch = time.perf_counter(), not isinstance(method, fastsoftmax.Exact)
+    began, by_epoch = time.perf_counter(), method._epochs is not None
     if C is None:
         C = _cross_validated_C(data.train, seed, fit)
     if by_epoch or plot:
-        # Any validation set, even one row, makes the training figures whole-set ones, not running ones.
-        fit["validation"] = data.test or (np.zeros((1, data.width), np.float32), data.classes[:1])
+        fit |= {"validation": data.test, "remeasure": True}
     if by_epoch and not as_json:
         fit["callback"] = _epoch_printer(TRAIN_COLUMNS | (TEST_COLUMNS if data.test else {}))
-    if checkpoint:
-        fit["checkpoint"] = checkpoint
     try:
-        model = fastsoftmax.train(X, y, C=C, start=first, **fit)
+        model = Trainer(X, y, start=first, **fit).fit(C, checkpoint)
     except KeyboardInterrupt as interrupt:
         so_far = getattr(interrupt, "_model_so_far", None)
         if output and so_far and np.isfinite(so_far.weights).all() and np.isfinite(so_far.bias).all():
-            _annotate(so_far, data)
+            note_source(so_far, data.source)
             so_far.save(output)
             terminal.say(f"Saved the model so far to {output}. Continue from it with --start.")
         raise
     seconds = time.perf_counter() - began
 
-    _annotate(model, data)
+    note_source(model, data.source)
     if output:
         model.save(output)
     with using_threads(threads):
@@ -155,13 +153,6 @@ def _epoch_printer(columns: dict[str, str]) -> Callable[[Record], None]:
         terminal.print_line("  ".join([f"{record.step:5}", *cells, f"{record.seconds:7.2f}"]))
 
     return print_epoch
-
-
-def _annotate(model: Model, data: Splits) -> None:
-    """Note the file in the model, and forget a stand-in validation row."""
-    note_source(model, data.source)
-    if data.test is None:
-        model.history = [each._replace(validation_loss=None, validation_error=None) for each in model.history]
 
 
 def _report(model: Model, data: Splits, seconds: float, *, as_json: bool, by_epoch: bool) -> None:

@@ -4,7 +4,7 @@ import copy
 import functools
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,14 +31,19 @@ class Dataset:
         self.X, self.targets = X, targets
         self.count = X.shape[0] if targets.weights is None else int(np.count_nonzero(targets.weights))
         self.total_weight = self.count if targets.weights is None else float(targets.weights.sum())
-        self.arrange(layout, None)
+        self._arrange(layout, None)
 
-    def arrange(self, layout: Layout, center: Array | None) -> None:
-        """Set how parameters are laid out, and what is taken from each row."""
+    def arranged(self, layout: Layout, center: Array | None) -> Self:
+        """The same rows, for another layout of the parameters and with a centre taken from each."""
+        other = copy.copy(self)
+        other._arrange(layout, center)
+        return other
+
+    def _arrange(self, layout: Layout, center: Array | None) -> None:
         self.layout, self.center = layout, center
         self._block = Block(self.X, layout, self.targets, center)
 
-    def sample(self) -> Block:
+    def first_block(self) -> Block:
         """One block, to judge the others by."""
         return self._block
 
@@ -106,7 +111,7 @@ class StreamedDataset(Dataset):
         super().__init__(X, targets, layout)
         self.on_cluster = X.on_cluster
 
-    def arrange(self, layout: Layout, center: Array | None) -> None:
+    def _arrange(self, layout: Layout, center: Array | None) -> None:
         self.layout, self.center = layout, center
 
     def _used(self, spans: list[sources.Span]) -> list[sources.Span]:
@@ -123,7 +128,7 @@ class StreamedDataset(Dataset):
             self.X.read(*span), self.layout, self.targets.of_rows(slice(*span)), self.center, span[0]
         )
 
-    def sample(self) -> Block:
+    def first_block(self) -> Block:
         return self._read(self._used(self.X.spans())[0])
 
     def _task(self, function: Callable[..., Item], arguments: tuple[Any, ...]) -> Callable[[Any, Any], Item]:

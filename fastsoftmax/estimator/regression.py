@@ -13,9 +13,8 @@ from fastsoftmax.estimator.stream import NextEpoch, Stream
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
 from fastsoftmax.solvers.base import Solver
-from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import Adam
-from fastsoftmax.training import train
+from fastsoftmax.training import Trainer
 
 # For `partial_fit` when the solver is exact. Adam's steps stay bounded whatever the features' scale.
 _STREAM_SOLVER = Adam(0.01)
@@ -116,7 +115,7 @@ class SoftmaxRegression(LinearClassifier):
         X, y = self._training_data(X, y, reset=start is None)
         # A call that fails leaves the stream as it was.
         stream, solver = replace(getattr(self, "_stream", Stream())), options["solver"]
-        if isinstance(solver, Exact):
+        if solver._epochs is None:
             solver = arguments.seeded(_STREAM_SOLVER, self.random_state)
         options["solver"] = NextEpoch(solver, stream)
         return self._learn(X, y, sample_weight, known, start, stream, options)
@@ -133,9 +132,9 @@ class SoftmaxRegression(LinearClassifier):
         stream.weight, stream.calls = stream.weight + weight, stream.calls + 1
         # These rows bear only their share of the penalty.
         C *= stream.weight / weight
-        model = train(
-            X, y, C=C, l1_ratio=l1_ratio, sample_weight=weights, classes=classes, start=start, **options
-        )
+        model = Trainer(
+            X, y, l1_ratio=l1_ratio, sample_weight=weights, classes=classes, start=start, **options
+        ).fit(C)
         self.coef_, self.intercept_ = coefficients(model)
         self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream
         return self

@@ -15,10 +15,10 @@ from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
 from fastsoftmax.estimator.scoring import held_out_score
 from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.kernels.runtime.threads import using_threads
-from fastsoftmax.selection import Path, fit_folds, grid
+from fastsoftmax.model import Model
+from fastsoftmax.selection import Fold, Path, cross_validate, grid
 from fastsoftmax.solvers.base import Solver
-from fastsoftmax.training import train
+from fastsoftmax.training import Trainer
 
 Metadata = dict[str, Any]
 
@@ -107,7 +107,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         classes, targets = encode_targets(y, len(y), np.unique(y), sample_weight, self.class_weight)
         options |= {"classes": classes, "sample_weight": targets.weights}
         rows, splits = np.arange(len(y)), check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter)
-        folds = [(rows[training], rows[held_out]) for training, held_out in splits]
+        folds = [Fold(rows[training], rows[held_out]) for training, held_out in splits]
         if not folds:
             raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
         self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
@@ -129,23 +129,26 @@ class SoftmaxRegressionCV(LinearClassifier):
         return arguments.l1_ratios(self.penalty, ratios)
 
     def _search(
-        self, X: Any, y: Array, folds: list[tuple[Array, Array]], metadata: Metadata, options: dict[str, Any]
+        self, X: Any, y: Array, folds: list[Fold], metadata: Metadata, options: dict[str, Any]
     ) -> None:
         paths, shape = [], (len(folds), len(self.l1_ratios_), len(self.Cs_))
         for ratio in self.l1_ratios_:
             penalties = [arguments.softmax_penalty(C, ratio, len(self.classes_)) for C in self.Cs_]
             paths.append(Path([C for C, _ in penalties], penalties[0][1]))
-        self.scores_: Any = np.empty(shape)
         self.n_iter_: Array = np.empty(shape, np.int32)
         self.coefs_paths_: Any = None
-        for index, model in fit_folds(X, y, [training for training, _ in folds], paths, **options):
+
+        def score(model: Model, rows: Array) -> float:
+            return held_out_score(self._scoring, model, X, y, rows, metadata)
+
+        def keep(index: tuple[int, int, int], model: Model) -> None:
             coef, intercept = coefficients(model)
             lines = np.column_stack([coef, intercept]) if self.fit_intercept else coef
             if self.coefs_paths_ is None:
                 self.coefs_paths_ = np.empty(shape + lines.shape, lines.dtype)
             self.coefs_paths_[index], self.n_iter_[index] = lines, len(model.history)
-            with using_threads(options["threads"]):
-                self.scores_[index] = held_out_score(self._scoring, model, X, y, folds[index[0]][1], metadata)
+
+        self.scores_: Any = cross_validate(X, y, folds, paths, score, keep, **options)
 
     def _choose(self, X: Any, y: Array, seen: Array, options: dict[str, Any]) -> None:
         scored = np.flatnonzero(~np.isnan(self.scores_).all(axis=(1, 2)))
@@ -163,7 +166,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         if self.refit:
             C, l1_ratio = arguments.softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
             start = model_of(coef, intercept, self.classes_)
-            coef, intercept = coefficients(train(X, y, C=C, l1_ratio=l1_ratio, start=start, **options))
+            coef, intercept = coefficients(Trainer(X, y, l1_ratio=l1_ratio, start=start, **options).fit(C))
         self.coef_, self.intercept_ = coef, intercept
 
     def _use_legacy_layout(self) -> None:

@@ -1,11 +1,10 @@
 """What `partial_fit` carries from one call to the next."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.objective import Objective
-from fastsoftmax.solvers.base import Solver, State, Steps
-from fastsoftmax.solvers.minibatch import MiniBatchSolver
+from fastsoftmax.solvers.base import Solver, State, Steps, Task, with_options
 
 
 @dataclass
@@ -19,19 +18,24 @@ class Stream:
 class NextEpoch(Solver):
     """One epoch of a solver that takes up the stream's momentum, and leaves its own there."""
 
-    def __init__(self, solver: MiniBatchSolver, stream: Stream) -> None:
-        if solver.schedule != "constant":
+    def __init__(self, solver: Any, stream: Stream) -> None:
+        if getattr(solver, "schedule", "constant") != "constant":
             raise ValueError(
                 f"partial_fit cannot follow schedule={solver.schedule!r}, because a stream has no known end. "
                 "Change the solver's learning_rate between calls instead."
             )
-        seed = None if solver.seed is None else solver.seed + stream.calls
-        self._solver, self._stream = replace(solver, epochs=1, seed=seed), stream
+        seed = getattr(solver, "seed", None)
+        self._solver = with_options(solver, epochs=1, seed=None if seed is None else seed + stream.calls)
+        self._stream = stream
 
-    def _minimise(self, objective: Objective, parameters: Array, state: State) -> Steps:
-        stream, form = self._stream, (objective.layout, parameters.dtype, type(self._solver))
+    def _prepare(self, objective: Objective) -> Objective:
+        return self._solver._prepare(objective)
+
+    def _minimise(self, task: Task) -> Steps:
+        stream, state = self._stream, task.state
+        form = (tuple(task.objective.layout), task.start.dtype, type(self._solver))
         state.update(stream.averages if stream.form == form else {})
-        outcome = yield from self._solver._minimise(objective, parameters, state)
+        outcome = yield from self._solver._minimise(task)
         stream.averages = {name: state[name] for name in state.keys() - {"epoch", "random"}}
         stream.form = form
         return outcome

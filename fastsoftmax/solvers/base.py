@@ -5,10 +5,11 @@ import sys
 import traceback
 import warnings
 from collections.abc import Generator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
 from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.objective import Figures, Objective
+from fastsoftmax.objective import Figures, Objective, Penalty
 
 
 class ConvergenceWarning(UserWarning):
@@ -29,15 +30,53 @@ class Outcome(NamedTuple):
     warning: str | None = None
 
 
-Steps = Generator[tuple[Figures, Array], None, Outcome]
 # What a solver needs, besides the parameters, to take up a run: vectors of parameters, and JSON's values.
 State = dict[str, Any]
 
 
-class Solver:
-    def _minimise(self, objective: Objective, parameters: Array, state: State) -> Steps:
-        """Yield the figures and parameters after each step, from a start that may be overwritten.
+class Task(NamedTuple):
+    """One fit: minimise objective + penalty."""
 
-        The solver continues from `state` unless that is empty, and has it up to date at every yield.
-        """
+    objective: Objective
+    penalty: Penalty
+    start: Array  # parameters, which the solver may overwrite
+    state: State  # empty, or what a checkpoint had; the solver has it up to date at every yield
+    carried: dict[str, Any]  # whatever the solver keeps from one fit of a path to the next
+
+
+class Iterate(NamedTuple):
+    """Where a fit stands after a step."""
+
+    objective: Objective  # whose parameters these are: the task's, unless the solver has changed precision
+    parameters: Array
+    figures: Figures
+    running: bool = False  # whether the figures were gathered during the step, and not at its end
+
+
+Steps = Generator[Iterate, None, Outcome]
+
+
+class Solver:
+    """A frozen dataclass of options, with a method that minimises."""
+
+    # Whether a fit ends at the optimum, so that the next one of a path can start from an extrapolation.
+    _finds_optimum: ClassVar[bool] = False
+
+    @property
+    def _epochs(self) -> int | None:
+        """The number of steps, if it is fixed."""
+        return None
+
+    def _prepare(self, objective: Objective) -> Objective:
+        """The objective in the form that the solver works on. This runs once for a whole path."""
+        return objective
+
+    def _minimise(self, task: Task) -> Steps:
+        """Yield after each step. The last iterate becomes the model."""
         raise NotImplementedError
+
+
+def with_options(solver: Solver, **options: Any) -> Solver:
+    """A copy of a solver with those of the options that it has."""
+    known: Any = solver
+    return replace(known, **{name: options[name] for name in options.keys() & vars(solver).keys()})

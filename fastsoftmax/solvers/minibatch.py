@@ -9,7 +9,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.update import ADAM_MOMENTUM, Rule
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.objective import Objective
-from fastsoftmax.solvers.base import Outcome, Solver, State, Steps
+from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
 
 SCHEDULES = ("constant", "cosine", "step")
 # A loss this many times the start's is divergence: at a run's end, and earlier, when it may recover.
@@ -47,7 +47,12 @@ class MiniBatchSolver(Solver):
     def _rule(self, objective: Objective) -> Rule:
         raise NotImplementedError
 
-    def _minimise(self, objective: Objective, parameters: Array, state: State) -> Steps:
+    @property
+    def _epochs(self) -> int:
+        return self.epochs
+
+    def _minimise(self, task: Task) -> Steps:
+        objective, penalty, parameters, state, _ = task
         size = int(min(self.batch_size or objective.rows, objective.rows))
         steps, rule = math.ceil(objective.rows / size), self._rule(objective)
         random = np.random.default_rng(self.seed) if self.shuffle and steps > 1 else None
@@ -56,21 +61,23 @@ class MiniBatchSolver(Solver):
             averages[name][:] = state[name]
         if random is not None and "random" in state:
             random.bit_generator.state = state["random"]
-        if rule.squares is None and self.learning_rate * objective.l2 >= 2 * (1 + rule.momentum):
+        if rule.squares is None and self.learning_rate * penalty.l2 >= 2 * (1 + rule.momentum):
             raise FloatingPointError(
                 f"The fit would diverge: learning_rate={self.learning_rate:g} overshoots the penalty of "
-                f"C={objective.C:g}. Lower learning_rate below {1 / objective.l2:.3g}, or raise C."
+                f"C={penalty.C:g}. Lower learning_rate below {1 / penalty.l2:.3g}, or raise C."
             )
         start = max(
-            math.log(objective.layout.classes), objective.glance(parameters) if parameters.any() else 0
+            math.log(objective.layout.classes), objective.sample_loss(parameters) if parameters.any() else 0
         )
         for epoch in range(state.get("epoch", 0) + 1, self.epochs + 1):
             done = np.arange((epoch - 1) * steps, epoch * steps) / (self.epochs * steps)
             rates = self.learning_rate * _schedule(self.schedule, done)
-            figures = objective.descend(parameters, size, rates, state.get("steps", 0), rule, random)
+            figures = objective.run_epoch(
+                parameters, penalty, size, rates, state.get("steps", 0), rule, random
+            )
             # The running figures come before their steps, so the last steps need a look of their own.
             last = epoch == self.epochs and math.isfinite(figures.objective)
-            loss, limit = (objective.glance(parameters), _LOST) if last else (figures.loss, _HOPELESS)
+            loss, limit = (objective.sample_loss(parameters), _LOST) if last else (figures.loss, _HOPELESS)
             if not (
                 loss < limit * start and math.isfinite(figures.objective) and np.isfinite(parameters).all()
             ):
@@ -81,7 +88,7 @@ class MiniBatchSolver(Solver):
             state.update(averages, epoch=epoch, steps=state.get("steps", 0) + steps)
             if random is not None:
                 state["random"] = random.bit_generator.state
-            yield figures, parameters
+            yield Iterate(objective, parameters, figures, running=True)
         return Outcome(False)
 
 

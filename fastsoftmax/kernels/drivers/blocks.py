@@ -44,7 +44,7 @@ class Block:
     ) -> None:  # fmt: skip
         self.X, self.layout, self.center = X, layout, center
         self.origin = origin  # the number in the whole data of the first row, or of each row
-        self.importance: Array | None = None  # for each position, once a sketch has worked it out
+        self.importance: Array | None = None  # for each position, once a sampled Hessian has worked it out
         self.targets = Targets() if targets is None else targets
         weights = self.targets.weights
         by_row = (self.targets.labels, self.targets.soft.data, weights)

@@ -148,9 +148,9 @@ def _read_label_scores(strips: Strips, scores: Matrix, stats: RowStats) -> None:
 
 @inlined
 def cross_entropy(strips: Strips, buffers: Buffers, options: LossOptions, stats: RowStats) -> None:
-    """From each row's label and weight, fill stats.losses with weight * -Σ t log p.
+    """From each row's label and weight, fill the losses with weight * -Σ t log p.
 
-    Unless buffers.out is null, write scale * weight * (p - t) there. Plain labels cost one entry for each row.
+    Unless buffers.out is null, write scale * weight * (p - t) there. Plain labels cost one entry a row.
     """
     plain, width = not (present(options.soft.data) or options.smoothing), lanes(stats.gains)
     count, vectors = ceil_div(strips.rows, strips.strip_rows), ceil_div(strips.rows, width)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 # Work is counted in multiply-adds, of which a core does some 50,000 a microsecond.
 EXP_WORK = 32
 MEMORY_WORK = 16
+# The work that a call from Python is worth.
+PYTHON_WORK = 100_000
 # Handing work to another thread costs about a microsecond, and much more if it has gone to sleep.
 THREAD_WORK = 500_000
 # Ctrl-C is noticed between compiled calls, so a long job returns to Python after this much work.

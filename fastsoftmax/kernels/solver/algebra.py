@@ -20,6 +20,8 @@ from fastsoftmax.kernels.simd.vectors import (
 )
 
 TASK_SIZE = 1 << 14
+# Stands in for a divisor of zero.
+TINY = 1e-300
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""Coordinate descent on a sketch of sparse rows, over a short list of parameters."""
+"""Coordinate descent on a sampled Hessian of sparse rows, over a short list of parameters."""
 
 from typing import NamedTuple
 

@@ -47,7 +47,7 @@ class Entries(NamedTuple):
 
     starts: Indices
     classes: Labels
-    probabilities: Doubles = None  # with these two, each row has a Hessian: see `Sketch`
+    probabilities: Doubles = None  # with these two, each row has a Hessian: see `SampledHessian`
     weights: Doubles = None  # for each row
 
 

@@ -1,4 +1,4 @@
-"""Drawing a sketch of the Hessian from a data set."""
+"""Drawing a sample of the Hessian from a data set."""
 
 import math
 from collections.abc import Sequence
@@ -8,9 +8,10 @@ import numpy as np
 
 from fastsoftmax.data import scales
 from fastsoftmax.data.dataset import Dataset, StreamedDataset
-from fastsoftmax.data.held import HeldSketch
 from fastsoftmax.data.matrices import stack
-from fastsoftmax.data.sketch import Drawn, Sketch, starts_of
+from fastsoftmax.hessian.cluster import ClusterHessian
+from fastsoftmax.hessian.operator import Hessian
+from fastsoftmax.hessian.sampled import Drawn, SampledHessian, starts_of
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
@@ -19,9 +20,7 @@ from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.solver.hessian_products import Entries
 from fastsoftmax.kernels.solver.sampling import Draw, Kept, run_chances, run_draw
 
-# A sketch points into X if that is in memory, and otherwise copies rows, up to this much.
-COPIED_BYTES = 192 << 20
-# Probabilities that are held at once while drawing.
+# Probabilities that are in memory at once while drawing.
 _BLOCK_PROBABILITIES = 1 << 22
 _CERTAIN_RATE = 1e30
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -31,60 +30,61 @@ class Quota(NamedTuple):
     entries: float  # about how many to draw, besides the anchors
     balance: Array  # for each class: those with little curvature are drawn more readily
     first_rate: float  # a guess
+    metric: Array  # for each feature: rows are drawn more readily the longer they are under it
+    most_rows: float  # that may be copied
+    on_cluster: bool  # whether a cluster's workers keep the sample, which may then be larger
 
 
 class _Sampling(NamedTuple):
     parameters: Array
     quota: Quota  # its entries are for one row
     least_drawn: float  # by a row that stays
-    metric: Array  # for the rows' lengths
     scale: float
 
 
-def draw_sketch(
-    data: Dataset, parameters: Array, quota: Quota, metric: Array, most_rows: float, held: bool
-) -> Sketch | HeldSketch:
-    """Sketch the mean loss's Hessian. Rows count for more the longer they are under the metric.
-
-    At most `most_rows` are copied. If `held`, a cluster's workers keep the sketch, which may then be larger.
-    """
-    entries, least_drawn = quota.entries, 1.0
-    if min(entries, data.count) > most_rows and not held:
+def sample_hessian(data: Dataset, parameters: Array, quota: Quota) -> Hessian:
+    """Sample the mean loss's Hessian by curvature and leverage (compare Xu et al., 2016)."""
+    entries, least_drawn, most_rows = quota.entries, 1.0, quota.most_rows
+    if min(entries, data.count) > most_rows and not quota.on_cluster:
         least_drawn = min(entries / most_rows, (data.layout.classes + 1) // 2)
         entries = most_rows * least_drawn
-    request = _Sampling(
-        parameters, quota._replace(entries=entries / data.count), least_drawn, metric, 1 / data.total_weight
+    sampling = _Sampling(
+        parameters, quota._replace(entries=entries / data.count), least_drawn, 1 / data.total_weight
     )
-    if held and isinstance(data, StreamedDataset):
-        return HeldSketch(data.keeping(_draw_afar, request), parameters.dtype, most_rows)
+    if quota.on_cluster and isinstance(data, StreamedDataset):
+        return ClusterHessian(data.keeping(_draw_afar, sampling), parameters.dtype, most_rows)
     if data.in_memory:
-        return Sketch(data.sample(), *_draw_block(data.sample(), request), parameters.dtype)
-    matrices, parts, rates = zip(*data.each(_draw_copies, request), strict=True)
+        return SampledHessian(
+            data.first_block(), *_draw_block(data.first_block(), sampling), parameters.dtype
+        )
+    matrices, parts, rates = zip(*data.each(_draw_copies, sampling), strict=True)
     block = Block(stack(list(matrices)), data.layout, None, data.center)
-    return Sketch(block, _join(parts)._replace(rows=np.arange(block.count)), rates[0], parameters.dtype)
+    return SampledHessian(
+        block, _join(parts)._replace(rows=np.arange(block.count)), rates[0], parameters.dtype
+    )
 
 
 def _join(parts: Sequence[Drawn]) -> Drawn:
     return parts[0] if len(parts) == 1 else Drawn(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _draw_afar(block: Block, request: _Sampling) -> tuple[Drawn, float]:
+def _draw_afar(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
     """Parameters that have crossed a network need not start on a cache line."""
-    return _draw_block(block, request._replace(parameters=aligned_copy(request.parameters)))
+    return _draw_block(block, sampling._replace(parameters=aligned_copy(sampling.parameters)))
 
 
-def _draw_copies(block: Block, request: _Sampling) -> tuple[Any, Drawn, float]:
-    drawn, rate = _draw_afar(block, request)
+def _draw_copies(block: Block, sampling: _Sampling) -> tuple[Any, Drawn, float]:
+    drawn, rate = _draw_afar(block, sampling)
     return checks.features(block.X[drawn.rows]), drawn, rate
 
 
-def _importance(block: Block, request: _Sampling) -> Array:
+def _importance(block: Block, sampling: _Sampling) -> Array:
     if block.importance is None:
-        everything = request.quota.entries >= block.layout.classes - 1
+        everything = sampling.quota.entries >= block.layout.classes - 1
         lengths = (
             np.ones(block.count)
             if everything
-            else scales.row_lengths(block, request.parameters.dtype, request.metric)
+            else scales.row_lengths(block, sampling.parameters.dtype, sampling.quota.metric)
         )
         if (weights := block.targets.weights) is not None:
             lengths *= weights[block.row_numbers(np.arange(block.count))] / block.targets.weight_unit
@@ -92,13 +92,13 @@ def _importance(block: Block, request: _Sampling) -> Array:
     return block.importance
 
 
-def _draw_block(block: Block, request: _Sampling) -> tuple[Drawn, float]:
+def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
     """What is drawn, and the rate that it took."""
-    classes, quota, importance = block.layout.classes, request.quota, _importance(block, request)
+    classes, quota, importance = block.layout.classes, sampling.quota, _importance(block, sampling)
     step = math.ceil(block.count / math.ceil(block.count * max(classes, 16) / _BLOCK_PROBABILITIES))
     parts, rate = [], quota.first_rate
     for first in range(0, block.count, step):
-        probabilities = block.probabilities(request.parameters, first, min(first + step, block.count))
+        probabilities = block.probabilities(sampling.parameters, first, min(first + step, block.count))
         count, team = len(probabilities), team_for(probabilities.size * costs.EXP_WORK)
         anchors = np.full(count, -1, np.int32)
         draw = Draw(
@@ -109,7 +109,7 @@ def _draw_block(block: Block, request: _Sampling) -> tuple[Drawn, float]:
             quota.balance,
             anchors,
             rate,
-            request.least_drawn,
+            sampling.least_drawn,
         )
         draw, expected, staying = _find_rate(team, draw, quota.entries * count)
         offsets, rate = _offsets(int(block.origin) + first, count), draw.rate
@@ -120,7 +120,7 @@ def _draw_block(block: Block, request: _Sampling) -> tuple[Drawn, float]:
         starts = starts_of(sizes)
         weights = np.ones(len(rows)) if block.targets.weights is None else block.targets.weights[rows]
         drawn = Drawn(
-            rows, importance[first + places] / weights, sizes, request.scale * weights / staying,
+            rows, importance[first + places] / weights, sizes, sampling.scale * weights / staying,
             np.empty(starts[-1], np.int32), *np.empty((2, starts[-1])),
         )  # fmt: skip
         entries = Entries(starts, drawn.classes, drawn.probabilities, drawn.weights)

@@ -1,4 +1,4 @@
-"""A sketch that stays on a cluster's workers, beside its rows, when a copy of them would be too large."""
+"""A sampled Hessian that stays on a cluster's workers, when a copy of its rows would be too large."""
 
 import functools
 from typing import Any
@@ -7,7 +7,8 @@ import numpy as np
 
 from fastsoftmax.data.dataset import StreamedDataset
 from fastsoftmax.data.matrices import stack
-from fastsoftmax.data.sketch import Drawn, Picked, Sketch, factorise_picked
+from fastsoftmax.hessian.operator import Picking
+from fastsoftmax.hessian.sampled import Drawn, Picked, SampledHessian, factorise_picked
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy, aligned_zeros
@@ -18,33 +19,37 @@ Part = tuple[Drawn, float]
 
 
 def _summary(block: Block, part: Part, dtype: np.dtype[Any]) -> tuple[Any, ...]:
-    sketch = Sketch(block, *part, dtype)
-    return sketch.size, sketch.work, sketch.by_class, np.log(sketch.rate), 1
+    sample = SampledHessian(block, *part, dtype)
+    return sample.size, sample.work, sample.by_class, np.log(sample.rate), 1
 
 
 def _product(block: Block, part: Part, vector: Array) -> tuple[Array]:
     out = aligned_zeros(len(vector), vector.dtype)
-    Sketch(block, *part, vector.dtype).add_product(aligned_copy(vector), out)
+    SampledHessian(block, *part, vector.dtype).add_product(aligned_copy(vector), out)
     return (out,)
 
 
 def _moments(block: Block, part: Part, squared: bool, dtype: np.dtype[Any]) -> tuple[Array]:
     out = aligned_zeros(block.layout.size, dtype)
-    Sketch(block, *part, dtype).add_moments(squared, out)
+    SampledHessian(block, *part, dtype).add_moments(squared, out)
     return (out,)
 
 
 def _largest_move(block: Block, part: Part, step: Array) -> float:
-    return Sketch(block, *part, step.dtype).largest_move(aligned_copy(step))
+    return SampledHessian(block, *part, step.dtype).largest_move(aligned_copy(step))
 
 
-def _copy_picked(block: Block, part: Part, share: float, dtype: np.dtype[Any]) -> tuple[Any, Picked]:
-    picked = Sketch(block, *part, dtype).pick(1, max(round(share * block.count), 1))
+def _copy_picked(
+    block: Block, part: Part, picking: Picking, share: float, dtype: np.dtype[Any]
+) -> tuple[Any, Picked]:
+    picked = SampledHessian(block, *part, dtype).pick(
+        picking._replace(rows=max(round(share * block.count), 1))
+    )
     return checks.features(block.X[picked.rows]), picked
 
 
-class HeldSketch:
-    """What a `Sketch` does, as sums over the chunks. A product moves no more data than a gradient does.
+class ClusterHessian:
+    """A `Hessian` of sums over the chunks. A product moves no more data than a gradient does.
 
     It has no `sweeps`, and its correlations are one block for all classes, from at most `most_rows` rows.
     """
@@ -64,15 +69,16 @@ class HeldSketch:
     def largest_move(self, step: Array) -> float:
         return float(np.max(list(self._parts.each(_largest_move, step))))
 
-    def factorise(
-        self, scaling: Scaling, blocks: int, rows_each: int, ridge: Ridge, jitter: float
-    ) -> Factors:
-        assert blocks == 1  # the solver asks no more of a sketch that it has held
-        return factorise_picked(*self._sample(min(rows_each, self._most_rows)), scaling, ridge, jitter)
+    def factorise(self, scaling: Scaling, picking: Picking, ridge: Ridge, jitter: float) -> Factors:
+        assert picking.blocks == 1
+        return factorise_picked(*self._sample(picking, self._most_rows), scaling, ridge, jitter)
 
 
-def _fetch_sample(parts: StreamedDataset, dtype: np.dtype[Any], rows: float) -> tuple[Block, Picked]:
-    matrices, picks = zip(*parts.each(_copy_picked, rows / parts.count, dtype), strict=True)
+def _fetch_sample(
+    parts: StreamedDataset, dtype: np.dtype[Any], picking: Picking, most_rows: float
+) -> tuple[Block, Picked]:
+    share = min(picking.rows, most_rows) / parts.count
+    matrices, picks = zip(*parts.each(_copy_picked, picking, share, dtype), strict=True)
     block = Block(stack(list(matrices)), parts.layout, None, parts.center)
     classes = np.concatenate([picked.classes for picked in picks])
     curvatures = np.concatenate([picked.curvatures for picked in picks])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastsoftmax.hessian.operator import Picking
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.matrices import Order
@@ -13,12 +14,12 @@ from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.solver.algebra import TINY
 from fastsoftmax.kernels.solver.coordinate_descent import Incidence, Quadratic, run_incidence, run_sweep
 from fastsoftmax.kernels.solver.correlations import Factors, Terms, factorise_blocks
 from fastsoftmax.kernels.solver.hessian_products import Entries, run_gather, run_scatter
 from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
 
-_SWEEPS_PER_ROUND = 4
 # One entry's multiply-add waits on the cache, and costs about this many of a pass's.
 _ENTRY_WORK = 4
 
@@ -55,11 +56,11 @@ def product_work(row_size: float, entries: float, rows: float) -> float:
     return 2 * (entries * per_entry + rows * per_row)
 
 
-class Sketch:
-    """A row's Hessian in its scores is its weight times diag(p) - p pᵀ.
+class SampledHessian:
+    """A `Hessian` that keeps some rows, and some classes of each.
 
-    A sketch keeps some rows, and some classes of each, and scales them up by their chances of being kept.
-    With everything kept, it is the exact Hessian.
+    They are scaled up by their chances of being kept (Horvitz and Thompson, 1952). With everything kept, it
+    is exact.
     """
 
     def __init__(self, block: Block, drawn: Drawn, rate: float, dtype: np.dtype[Any]) -> None:
@@ -87,24 +88,23 @@ class Sketch:
             run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self._factors, False, out)
 
     def add_moments(self, squared: bool, out: Array) -> None:
-        """Add Σ curvature * x, or x², into each class's weights, and Σ curvature into its bias."""
         for rows, entries in self._spans:
             run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self.curvatures, squared, out)
 
     @property
     def by_class(self) -> Array:
-        """The curvature in each class's bias."""
         return np.bincount(self.entries.classes, self.curvatures, self.block.layout.classes)
 
-    def pick(self, blocks: int, rows_each: int) -> Picked:
-        """For each block, at most about `rows_each` entries, drawn by their curvature."""
+    def pick(self, picking: Picking) -> Picked:
+        """For each block, entries drawn by their curvature."""
+        blocks, rows_each, slack = picking
         layout, classes, curvatures = self.block.layout, self.entries.classes, self.curvatures
         places = np.repeat(np.arange(len(self.row_numbers)), np.diff(self.entries.starts))
         if blocks > 1:
             order = np.argsort(classes.astype(np.min_scalar_type(blocks)), kind="stable")
             classes, places, curvatures = classes[order], places[order], curvatures[order]
         owners, curvatures = classes % blocks, curvatures * (blocks / layout.classes)
-        if self.size > 1.2 * blocks * rows_each or (self.size > rows_each and layout.features > 64):
+        if self.size > slack * rows_each:
             chances = _chances(owners, curvatures * self._importance[places], blocks, rows_each)
             kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0))
             owners, classes, places = owners[kept], classes[kept], places[kept]
@@ -113,13 +113,10 @@ class Sketch:
             np.searchsorted(owners, np.arange(blocks + 1)), self.row_numbers[places], classes, curvatures
         )
 
-    def factorise(
-        self, scaling: Scaling, blocks: int, rows_each: int, ridge: Ridge, jitter: float
-    ) -> Factors:
-        """Factorise the Hessian's block for each class, or if `blocks` is 1, their mean."""
-        return factorise_picked(self.block, self.pick(blocks, rows_each), scaling, ridge, jitter)
+    def factorise(self, scaling: Scaling, picking: Picking, ridge: Ridge, jitter: float) -> Factors:
+        return factorise_picked(self.block, self.pick(picking), scaling, ridge, jitter)
 
-    def sweeps(self, listed: Array, model: Quadratic, step: Array) -> Iterator[float]:
+    def sweeps(self, listed: Array, model: Quadratic, step: Array, per_round: int) -> Iterator[float]:
         """Coordinate descent on the listed parameters of sparse rows. Yield the model's fall each round."""
         dtype, numbers = self._dtype, np.full(self.block.layout.size, -1, np.int32)
         numbers[listed] = np.arange(len(listed))
@@ -131,10 +128,9 @@ class Sketch:
         state = step, np.zeros(self.size), np.zeros(len(self.row_numbers))
         while True:
             sweep = functools.partial(run_sweep[FLOAT64], self.entries, self.curvatures, columns, model)
-            yield sum(sweep(number == 0, *state) for number in range(_SWEEPS_PER_ROUND))
+            yield sum(sweep(number == 0, *state) for number in range(per_round))
 
     def largest_move(self, step: Array) -> float:
-        """The most that a step changes any kept score against its row's anchor."""
         if not self.size:
             return 0.0
         starts = self.entries.starts
@@ -151,7 +147,7 @@ def _chances(owners: Array, sizes: Array, blocks: int, each: int) -> Array:
     for _ in range(3):
         sure = chances >= 1
         left = each - np.bincount(owners, sure, blocks)
-        rates = left / np.maximum(np.bincount(owners, np.where(sure, 0, sizes), blocks), 1e-300)
+        rates = left / np.maximum(np.bincount(owners, np.where(sure, 0, sizes), blocks), TINY)
         chances = np.where(sure, 1, np.minimum(sizes * rates[owners], 1))
     return np.where(counts[owners] > each, chances, 1)
 

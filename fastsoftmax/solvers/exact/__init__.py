@@ -1,0 +1,29 @@
+"""The solver that finds the optimum without tuning. `descent.py` takes its steps, as `schedule.py` says."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.objective import Objective, ScaledObjective, survey
+from fastsoftmax.solvers.base import Solver, Steps, Task
+from fastsoftmax.solvers.exact.descent import descend
+
+
+@dataclass(frozen=True)
+class Exact(Solver):
+    """Run to the optimum: until (f - f*) / f* is about `tol`, and at most ten times that."""
+
+    _: KW_ONLY
+    tol: float = 1e-6
+    max_iter: int = 1000
+
+    _finds_optimum = True
+
+    def __post_init__(self) -> None:
+        checks.in_range("tol", self.tol, 0, 1)
+        checks.whole_number("max_iter", self.max_iter, 1)
+
+    def _prepare(self, objective: Objective) -> ScaledObjective:
+        return survey(objective)
+
+    def _minimise(self, task: Task) -> Steps:
+        return descend(task, self.tol, self.max_iter)

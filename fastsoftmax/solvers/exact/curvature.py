@@ -1,0 +1,86 @@
+"""A sampled Hessian and its preconditioner, kept up to date as the budget says."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from fastsoftmax.hessian.operator import Hessian
+from fastsoftmax.hessian.preconditioner import Preconditioner
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.solver.algebra import team_of
+from fastsoftmax.kernels.solver.scaling import run_ridge
+from fastsoftmax.objective import Penalty, ScaledObjective
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.conjugate_gradients import Progress, conjugate_gradients
+from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.solvers.exact.schedule import Budget
+from fastsoftmax.solvers.exact.trace import Trace
+
+
+class Curvature:
+    """The Hessian's stand-in at some recent point of one objective. A path keeps it from fit to fit."""
+
+    hessian: Hessian
+
+    def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
+        self.objective, self.budget, self.trace = objective, Budget(objective, penalty), Trace()
+        self._preconditioner = Preconditioner(objective.layout, objective.dtype, objective.fit_bias)
+        self._room = [objective.zeros() for _ in range(4)]
+
+    def assume_zero_weights(self, value: float) -> bool:
+        """Precondition by the curvature at zero weights, which needs no sample, if that will do."""
+        objective, classes = self.objective, self.objective.layout.classes
+        by_class = (
+            objective.shares * (1 - objective.shares) if objective.fit_bias else np.full(classes, 1 / classes)
+        )
+        if enough := self.budget.spares_first_sample(by_class, value):
+            self._preconditioner.assume(objective.spreads, by_class, self.budget.first_ridge())
+        return enough
+
+    def refresh(self, here: Point, damping: float, *, sparing: bool = False) -> None:
+        """Draw a new sample, and from it a preconditioner unless the old factors are to stay."""
+        budget, timed = self.budget, self.trace.timed
+        vars(self).pop("hessian", None)  # its copied rows must go before the next come
+        self.hessian = timed("sample", self.objective.sample_hessian, here.parameters, budget.quota())
+        budget.note_sample(self.hessian, here.value)
+        blocks = budget.blocks_due(self.hessian.size, sparing)
+        if blocks or not budget.blocks:
+            timed("scale", self._preconditioner.rescale, self.hessian, budget.scaling_ridge(damping, blocks))
+        if blocks:
+            self._factorise(blocks)
+
+    def _factorise(self, blocks: int) -> None:
+        picking, jitter = self.budget.picking(blocks), schedule.JITTER[self.objective.dtype.itemsize]
+        self.trace.timed("factorise", self._preconditioner.factorise, self.hessian, picking, jitter)
+        self.budget.note_factors(blocks, self._preconditioner.independence())
+
+    def restrict(self, a: Array, b: Array) -> None:
+        """Keep solutions at zero in the weights where both a and b are zero."""
+        self._preconditioner.restrict(a, b)
+        if self.budget.blocks:
+            self._factorise(self.budget.blocks)
+
+    def precondition(self, vector: Array, out: Array) -> None:
+        self.trace.timed("precondition", self._preconditioner.apply, vector, out, not self.budget.penalty.l1)
+        self.budget.spend(self.budget.preconditioner_work)
+
+    def multiply(self, damping: float, vector: Array, out: Array) -> None:
+        """out = (Hessian + L2 penalty + damping) vector."""
+        run_ridge[out.dtype](team_of(out), self.objective.layout, self.budget.ridge(damping), vector, out)
+        self.trace.timed("product", self.hessian.add_product, vector, out)
+        self.trace.inner_steps += 1
+        self.budget.spend(self.budget.product_work)
+
+    def solving(self, damping: float, target: Array, out: Array) -> Iterator[Progress]:
+        multiply = partial(self.multiply, damping)
+        return conjugate_gradients(multiply, self.precondition, target, out, self._room, schedule.FLAT)
+
+    def solve(self, damping: float, target: Array, out: Array, *, closely: bool = False) -> None:
+        """out = Hessian⁻¹ target, as well as a sample deserves."""
+        looseness = schedule.CLOSE_SOLVE if closely else schedule.LOOSE_SOLVE
+        most_steps = self.budget.most_solve_steps(closely)
+        for state in self.solving(damping, target, out):
+            exhausted = state.steps >= most_steps or state.size < schedule.SOLVED * state.first_size
+            if exhausted or schedule.is_solved(state, looseness):
+                return

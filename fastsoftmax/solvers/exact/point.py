@@ -1,0 +1,59 @@
+"""A point of a descent, and the line from it to the next."""
+
+import math
+
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.solver.algebra import combine, team_of
+from fastsoftmax.kernels.solver.l1 import run_advance, run_pseudo_gradient
+from fastsoftmax.objective import Figures, Penalty, ScaledObjective
+from fastsoftmax.solvers.exact.line_search import Probe
+
+
+class Point:
+    """Parameters, with what `measure` last found there."""
+
+    figures: Figures
+
+    def __init__(self, objective: ScaledObjective, penalty: Penalty, parameters: Array) -> None:
+        self.objective, self.penalty, self.parameters = objective, penalty, parameters
+        self.gradient = objective.zeros()  # of all but the L1 penalty
+        self.pseudo_gradient = objective.zeros() if penalty.l1 else self.gradient  # the shortest subgradient
+
+    @property
+    def value(self) -> float:
+        return self.figures.objective
+
+    def measure(self) -> None:
+        x, l1 = self.parameters, self.penalty.l1
+        self.figures = self.objective.measure(x, self.penalty, self.gradient)
+        if l1:
+            run_pseudo_gradient[x.dtype](
+                team_of(x), self.objective.layout, l1, x, self.gradient, self.pseudo_gradient
+            )
+
+    def advance(self, length: float, direction: Array, out: Array) -> None:
+        """out = parameters + length * direction. Under L1 it stays in the orthant, as in OWL-QN."""
+        x = self.parameters
+        if self.penalty.l1:
+            run_advance[x.dtype](
+                team_of(x), self.objective.layout, x, self.pseudo_gradient, length, direction, out
+            )
+        else:
+            combine(out, length, direction, 1.0, x)
+
+    def probe(
+        self, direction: Array, there: "Point", room: tuple[Array, Array], length: float
+    ) -> Probe | None:
+        """Move `there` along a direction from here. `room` receives the step and the change of gradient."""
+        step, change = room
+        self.advance(length, direction, there.parameters)
+        first = combine(step, 1.0, there.parameters, -1.0, self.parameters, self.pseudo_gradient)
+        if first < 0:
+            there.measure()
+            last = first + combine(change, 1.0, there.gradient, -1.0, self.gradient, step)
+            return Probe(there.value - self.value, first, last)
+        if not self.penalty.l1 and math.isfinite(first):
+            return None
+        return Probe(
+            math.nan, math.nan, math.nan
+        )  # overflow, or so many weights stopped at zero that it is uphill
