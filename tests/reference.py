@@ -1,8 +1,6 @@
 """Plain NumPy answers in higher precision, and the inputs to compare on. Imports nothing of the library."""
 
 import math
-import tracemalloc
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -155,18 +153,6 @@ def assert_all_close(actual, expected, dtype, note="", **options):
 def ulps(actual, expected):
     """Return the largest error in units of the last place of actual's type."""
     return float((np.abs(actual - expected) / np.spacing(np.abs(expected).astype(actual.dtype))).max())
-
-
-@contextmanager
-def peak_memory():
-    """Yield a list that receives the most bytes held at once by what the block allocates."""
-    peak = []
-    tracemalloc.start()
-    try:
-        yield peak
-        peak.append(tracemalloc.get_traced_memory()[1])
-    finally:
-        tracemalloc.stop()
 
 
 # Inputs

@@ -10,8 +10,9 @@ import numpy as np
 import problems
 import pytest
 import sklearn
+from memory import peak_memory
 from numpy.testing import assert_allclose, assert_array_equal
-from reference import learnable, peak_memory
+from reference import learnable
 from scipy import sparse, special
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV

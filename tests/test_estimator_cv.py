@@ -4,8 +4,9 @@ import numpy as np
 import problems
 import pytest
 import sklearn
+from memory import peak_memory
 from numpy.testing import assert_allclose
-from reference import learnable, peak_memory
+from reference import learnable
 from scipy import sparse
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import f1_score, get_scorer, make_scorer

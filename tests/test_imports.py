@@ -10,8 +10,20 @@ PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
 # "__init__" is the public face: the command line may use it, and it gathers what lies below.
 LAYERS = [
     *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "checkpoint"],
-    *["model", "model_file", "solvers", "objective", "data", "kernels", "progress", "storage", "extras"],
+    *[
+        "model",
+        "model_file",
+        "solvers",
+        "objective",
+        "hessian",
+        "data",
+        "kernels",
+        "progress",
+        "storage",
+        "extras",
+    ],
 ]
+KERNEL_LAYERS = ["__init__", "api", "solver", "drivers", "micro", "operands", "simd", "runtime"]
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 DECORATORS = {"entry", "Entry", "serial", "inlined", "parallel", "primitive", "builtin", "njit", "jit"}
 
@@ -49,6 +61,19 @@ def test_every_module_has_a_layer():
 def test_imports_point_down(source):
     above = LAYERS[: LAYERS.index(layer_of(source))]
     assert not set(imported_layers(source)) & set(above)
+
+
+@pytest.mark.parametrize("source", [each for each in SOURCES if layer_of(each) == "kernels"], ids=str)
+def test_imports_point_down_among_the_kernels(source):
+    allowed = KERNEL_LAYERS[KERNEL_LAYERS.index(source.parts[1].removesuffix(".py")) :]
+    assert {name.split(".")[2] for name in imports(source) if name.startswith("fastsoftmax")} <= set(allowed)
+
+
+def test_no_two_classes_share_a_name():
+    trees = [ast.parse((PACKAGE / source).read_text("utf-8")) for source in SOURCES]
+    names = [node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    # The estimators' warning is the library's, and scikit-learn's as well.
+    assert {name for name in names if names.count(name) > 1} == {"ConvergenceWarning"}
 
 
 def test_only_the_estimators_import_scikit_learn():

@@ -65,3 +65,8 @@ def test_a_checkpoint_resumes(folder, name, tmp_path):
     assert name == "adam" or steps[0].objective < model.history[1].objective
     finished = answer(folder, f"{name}-finished")
     assert_allclose(model.predict_proba(call["X"]), finished, atol=1e-10 if name == "adam" else 2e-3)
+
+
+def test_pickled_kernels_are_found_under_their_first_modules(folder):
+    for module, kernel in [("scores", fs.softmax), ("gradients", fs.sgd_update)]:
+        assert pickle.loads(f"cfastsoftmax.kernels.{module}\n{kernel.__name__}\n.".encode()) is kernel

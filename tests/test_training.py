@@ -4,6 +4,7 @@ import numba
 import numpy as np
 import pytest
 import reference as ref
+from memory import peak_memory
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_all_close, learnable
@@ -60,7 +61,7 @@ def test_x_is_not_copied(matrix, dtype, batch_size):
     options = {"solver": fs.SGD(1e-3, batch_size=batch_size, epochs=1), "validation": (X, y)}
     options["sample_weight"] = ref.sample_weights(len(y))
     fs.train(X, y, **options)  # Compiling allocates too.
-    with ref.peak_memory() as peak:
+    with peak_memory() as peak:
         fs.train(X, y, **options).predict(X)
     assert peak[0] < values.nbytes / 2
 

@@ -7,11 +7,20 @@ import pytest
 import reference as ref
 from hypothesis import given
 from hypothesis import strategies as st
+from memory import peak_memory
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import assert_all_close, problem
 
 import fastsoftmax as fs
+from fastsoftmax.kernels.drivers import blocks
+from fastsoftmax.kernels.drivers.gradient import Round, run_pass
+from fastsoftmax.kernels.micro.tiles import TALLY_SIZE
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime.compiler import Doubles, entry
+from fastsoftmax.kernels.runtime.pointers import address
+from fastsoftmax.kernels.simd.vectors import allocate, release
 
 pytestmark = pytest.mark.usefixtures("each_route")
 each_float = pytest.mark.parametrize("dtype", ref.FLOATS)
@@ -216,16 +225,38 @@ def test_a_million_float32_rows_are_summed_without_drift():
     assert_all_close(result, ref.loss_and_gradient(row + 1, y, weights, bias), np.float32)
 
 
-@main_matrices
-def test_scratch_memory_does_not_grow_with_the_rows(matrix):
+def scratch_per_row(matrix):
     peaks = []
-    for rows in (100, 30_000, 60_000):  # The first call compiles.
+    for rows in (3000, 30_000, 60_000):  # The first call compiles.
         X, y, weights, bias = problem(rows, 40, 40, np.float32)
         X = ref.MATRICES[matrix](X)
-        with ref.peak_memory() as peak:
-            fs.loss_and_gradient(X, y, weights, bias)
+        with peak_memory() as peak:
+            for _ in range(10):
+                fs.loss_and_gradient(X, y, weights, bias)
         peaks += peak
-    assert peaks[2] - peaks[1] < 30_000 * 40  # A row of X, or of probabilities, is 160 bytes.
+    return (peaks[2] - peaks[1]) / 30_000
+
+
+@main_matrices
+def test_scratch_memory_does_not_grow_with_the_rows(matrix):
+    assert scratch_per_row(matrix) < 40  # A row of X, or of probabilities, is 160 bytes.
+
+
+_sweep = run_pass.function
+
+
+@entry
+def _greedy_pass(team: int, rows: Rows, targets: Targets, job: Round, tally: Doubles) -> None:
+    """The pass, with 800 bytes more for each row, which it never touches and frees at the end."""
+    wasted = allocate(tally, 100 * (job.end - job.first))
+    _sweep(team, rows, targets, job, tally)
+    tally[TALLY_SIZE - 1] = address(wasted)  # or the compiler would remove it
+    release(wasted)
+
+
+def test_the_measure_of_scratch_memory_sees_inside_a_kernel(monkeypatch):
+    monkeypatch.setattr(blocks, "run_pass", _greedy_pass)
+    assert scratch_per_row(next(iter(ref.MATRICES))) > 700
 
 
 @each_float

@@ -367,7 +367,7 @@ class Phase(enum.Enum):
     CAREFUL = "careful"  # a hard problem: Newton's method, solved closely, on a fresh and growing sample
 
 
-class Plan(NamedTuple):
+class StepPlan(NamedTuple):
     """How to take a step."""
 
     newton: bool
@@ -430,15 +430,15 @@ class Schedule:
         """After a new sample. L-BFGS's pairs tell of older curvature, which only a rough inverse needs."""
         return not (self._budget.repays_solving or self.careful)
 
-    def plan(self) -> Plan:
+    def plan(self) -> StepPlan:
         length, self._length = self._length, 1.0
-        return Plan(self._wants_newton(), length)
+        return StepPlan(self._wants_newton(), length)
 
     def note_move(self, step: Accepted, value: float) -> None:
         self._values.append(value)
         self.fall = -step.first_slope / 2 / max(value, TINY)
 
-    def end_step(self, plan: Plan, step: Accepted | None) -> None:
+    def end_step(self, plan: StepPlan, step: Accepted | None) -> None:
         """Damp more after a step that failed, was cut short or overshot, and less after a timid one."""
         self.stale = step is None
         if step is None:
