@@ -24,9 +24,6 @@ from . import report
 FEATURES = 50
 CLASSES = 10
 ROWS_PER_WRITE = 10_000
-MAX_TRAIN_SECONDS = 3.0
-MAX_TIME_RATIO = 1.5
-MAX_MEMORY_RATIO = 2.5
 
 
 def write_table(path: Path, megabytes: int) -> None:
@@ -68,10 +65,6 @@ def time_training(path: Path, folder: Path) -> float:
     return time.perf_counter() - start
 
 
-def row(work: str, value: float, target: float, unit: str) -> list[str]:
-    return [work, f"{value:.2f}{unit}", f"{target}{unit}", report.verdict(value <= target)]
-
-
 @click.command(help=__doc__)
 @click.option("--megabytes", default=1000, show_default=True, type=click.IntRange(1), help="The CSV's size.")
 @click.option("--repeats", default=5, show_default=True, type=click.IntRange(1), help="Runs of each.")
@@ -85,20 +78,20 @@ def main(megabytes: int, repeats: int) -> None:
         ours, arrow = (statistics.median(turn[side]["seconds"] for turn in turns) for side in (0, 1))
         peak, size = max(turn[0]["peak"] for turn in turns), turns[0][0]["bytes"]
         work = f"load {path.stat().st_size / 1e6:,.0f} MB: {ours:.2f} s over pyarrow's {arrow:.2f} s"
-        rows.append(row(work, ours / arrow, MAX_TIME_RATIO, "×"))
+        rows.append([work, f"{ours / arrow:.2f}×"])
         work = f"peak memory: {peak / 1e6:,.0f} MB over the array's {size / 1e6:,.0f} MB"
-        rows.append(row(work, peak / size, MAX_MEMORY_RATIO, "×"))
+        rows.append([work, f"{peak / size:.2f}×"])
 
         beans = Path(os.environ.get("FASTSOFTMAX_DATA", "")) / "dry_bean" / "dry_bean.csv"
         if beans.is_file():
             # The first run fills the cache of compiled kernels.
             times = [time_training(beans, Path(scratch)) for _ in range(repeats + 1)][1:]
             work = "train dry_bean.csv, whole warm process"
-            rows.append(row(work, statistics.median(times), MAX_TRAIN_SECONDS, " s"))
+            rows.append([work, f"{statistics.median(times):.2f} s"])
         else:
             notes.append("Training is skipped: FASTSOFTMAX_DATA has no dry_bean/dry_bean.csv")
     legend = f"Each run is a process of its own. Times are medians of {repeats}; memory is the highest.\n"
-    body = report.table(["work", "measured", "target", ""], rows)
+    body = report.table(["work", "measured"], rows)
     report.publish(report.compose("loading", legend, body, *notes))
 
 

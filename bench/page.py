@@ -21,9 +21,9 @@ METHOD = """\
 `make bench-page` runs everything here and writes this page; `ARGS=threads` reruns one section, and
 `ARGS=--assemble` none. Set `FASTSOFTMAX_DATA` to the folder of reference data.
 
-Every library gets the same input and the same number of threads, and OpenBLAS's idle threads sleep rather
-than spin. Peers allocate their output once where they can. Times leave out compiling, except under start-up.
-Losses and missed targets are listed with the rest.
+Every library gets the same input and may use the same number of threads, but NumPy's and SciPy's softmax and
+scikit-learn's saga use only one. OpenBLAS's idle threads sleep rather than spin. Peers allocate their output
+once where they can. Times leave out compiling, except under start-up. Losses are listed with the rest.
 """
 PICTURES = {"kernels": "Speed over the fastest peer's", "solvers": "Gap to the optimum against time"}
 

@@ -46,10 +46,6 @@ def dimensions(shape: tuple[int, ...]) -> str:
     return " × ".join(f"{size:,}" for size in shape)
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "missed"
-
-
 def hardware() -> list[str]:
     """Return the conditions that all benchmarks have in common."""
     return [

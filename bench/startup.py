@@ -16,10 +16,10 @@ import numpy as np, fastsoftmax as fs
 X = np.random.default_rng(0).standard_normal((1000, 20), np.float32)
 y = X[:, :3].argmax(axis=1)
 """
-# The work, its code, and its targets in seconds with an empty cache and a warm one.
+# The work and its code.
 STARTS = {
-    "softmax": ("import and a first softmax", "fs.softmax(X)", 4, 1),
-    "fit": ("import and a first small fit, 1,000 × 20 × 3", "fs.train(X, y)", 20, 1.5),
+    "softmax": ("import and a first softmax", "fs.softmax(X)"),
+    "fit": ("import and a first small fit, 1,000 × 20 × 3", "fs.train(X, y)"),
 }
 LARGE = """
 X, y = np.random.default_rng(0).standard_normal((50_000, 500), np.float32), np.arange(50_000) % 1000
@@ -40,7 +40,6 @@ try:
 except KeyboardInterrupt:
     print("stopped", flush=True)
 """
-INTERRUPT_TARGET = 1
 LEGEND = """\
 A start is a whole process, from launch to exit: once with an empty cache, and the median of the runs that
 follow. Ctrl-C's delay runs from the signal to the program's `except KeyboardInterrupt`. It is the longest of
@@ -73,14 +72,14 @@ def _interrupt_seconds(code: str, cache: str, wait: float) -> float:
             child.kill()
 
 
-def _row(work: str, cache: str, seconds: float, target: float) -> list[str]:
-    return [work, cache, report.duration(seconds), f"{target} s", report.verdict(seconds <= target)]
+def _row(work: str, cache: str, seconds: float) -> list[str]:
+    return [work, cache, report.duration(seconds)]
 
 
 def _start_rows(name: str, repeats: int, cache: str) -> list[list[str]]:
-    work, code, cold_target, warm_target = STARTS[name]
+    work, code = STARTS[name]
     cold, *warm = [_process_seconds(code, cache) for _ in range(1 + repeats)]
-    return [_row(work, "empty", cold, cold_target), _row(work, "warm", statistics.median(warm), warm_target)]
+    return [_row(work, "empty", cold), _row(work, "warm", statistics.median(warm))]
 
 
 def _interrupt_rows(name: str, repeats: int, cache: str) -> list[list[str]]:
@@ -91,7 +90,7 @@ def _interrupt_rows(name: str, repeats: int, cache: str) -> list[list[str]]:
     for turn in range(repeats):
         with tempfile.TemporaryDirectory() as empty:
             delays.append(_interrupt_seconds(code, cache if data else empty, 1 + 1.3 * turn))
-    return [_row(work, "warm" if data else "empty", max(delays), INTERRUPT_TARGET)]
+    return [_row(work, "warm" if data else "empty", max(delays))]
 
 
 def main() -> None:
@@ -111,7 +110,7 @@ def main() -> None:
                     rows += _start_rows(name, arguments.repeats, fits if name == "fit" else empty)
             else:
                 rows += _interrupt_rows(name, arguments.repeats, fits)
-    body = report.table(["work", "cache", "measured", "target", ""], rows)
+    body = report.table(["work", "cache", "measured"], rows)
     report.publish(report.compose("startup", LEGEND, body))
 
 

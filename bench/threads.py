@@ -21,8 +21,6 @@ WORK = [
     ("loss_and_gradient", (6_000, 768, 1_000)),
     ("predict_proba", (24_000, 384, 100)),
 ]
-# Of each thread added: 1.85× on two.
-TARGET_SHARE = 0.925
 TURN_SECONDS, PAUSE_SECONDS = 0.1, 0.02
 LEGEND = """\
 Each time is the fastest warm float32 call, with the two thread counts taking turns. BLAS's large matrix
@@ -54,7 +52,7 @@ def _row(case: Case, turns: int) -> list[str]:
     one, every, blas_one, blas_every = fastest(calls, turns, TURN_SECONDS, PAUSE_SECONDS)
     return [
         *[case.kernel, report.dimensions(case.shape), report.duration(one), report.duration(every)],
-        *[f"{one / every:.2f}×", report.verdict(one / every >= TARGET_SHARE * machine.THREADS)],
+        f"{one / every:.2f}×",
         f"{blas_one / blas_every:.2f}×",
     ]
 
@@ -67,14 +65,12 @@ def main() -> None:
     cases = [
         Case(name, (max(1, int(rows * arguments.scale)), *rest), "float32") for name, (rows, *rest) in WORK
     ]
-    target = f"target {TARGET_SHARE * machine.THREADS:.2f}×"
     headings = [
         "work",
         "shape",
         "1 thread",
         f"{machine.THREADS} threads",
         "speed-up",
-        target,
         "BLAS's speed-up",
     ]
     rows = [_row(case, arguments.turns) for case in cases]

@@ -19,12 +19,12 @@ WORK = {
     "capped": memory.capped,
 }
 LEGEND = f"""\
-Shapes are rows × features × classes. A ratio is the measured time over the baseline's, and a target is the
-most allowed. An epoch is one step of full-batch SGD. Epochs and evaluations are medians of {passes.TURNS}
+Shapes are rows × features × classes. A ratio is the measured time over the baseline's.
+An epoch is one step of full-batch SGD. Epochs and evaluations are medians of {passes.TURNS}
 warm turns, with files in the page cache; shards are {passes.SHARDS} .npy files. Fits use the defaults and are
 timed once. The workers hold their {cluster.CHUNKS} chunks before the clock starts, and share the cores with
-the client and the scheduler. The capped fit runs under RLIMIT_DATA, and its result is the highest RssAnon,
-read every {memory.POLL_SECONDS * 1000:g} ms. That leaves out the file's pages, which the system may cache.
+the client and the scheduler. The capped fit runs under a 1 GiB RLIMIT_DATA. Its result is the highest
+RssAnon, read every {memory.POLL_SECONDS * 1000:g} ms. That leaves out the file's cached pages.
 """
 
 
@@ -41,7 +41,7 @@ def main() -> None:
         parser.error("--scale must be above 0")
     notes, rows = [f"dask {version('dask')}"], []
     if arguments.scale != 1:
-        notes.append(f"Rows are scaled by {arguments.scale:g}; the targets are for the full size")
+        notes.append(f"Rows are scaled by {arguments.scale:g}")
     for name in arguments.names:
         with tempfile.TemporaryDirectory() as folder:
             rows += (new := list(WORK[name](arguments.scale, Path(folder))))

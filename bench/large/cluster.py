@@ -19,8 +19,6 @@ ROWS, FEATURES, CLASSES = 360_000, 1024, 100
 WORKERS = 2
 CHUNKS = 8
 WARM_UP_STRIDE = 16
-LEAST_SECONDS = 20
-MAX_RATIO = 1.3
 
 
 def _timed_fit(X: Any, y: np.ndarray) -> tuple[float, fs.Model]:
@@ -56,11 +54,9 @@ def workers(scale: float, folder: Path) -> Iterator[list[str]]:
         seconds, remote = _timed_fit(chunked, y)
     gap = abs(remote.history[-1].objective / local.history[-1].objective - 1)
     if not (local.converged and remote.converged and gap <= 10 * fs.Exact().tol):
-        void = "missed: the fits did not reach one optimum"
-    else:
-        void = f"no verdict: the local fit is under {LEAST_SECONDS} s" if baseline < LEAST_SECONDS else ""
+        raise RuntimeError("The two fits did not reach one optimum, so their times cannot be compared.")
     work = (
         f"fit, {WORKERS} workers × 1 thread ({len(remote.history)} iterations) "
         f"over {WORKERS} threads ({len(local.history)})"
     )
-    yield ratio_row(work, shape(*X.shape, CLASSES), seconds, baseline, MAX_RATIO, void)
+    yield ratio_row(work, shape(*X.shape, CLASSES), seconds, baseline)

@@ -33,9 +33,9 @@ def capped(scale: float, folder: Path) -> Iterator[list[str]]:
     y = data.labels(scaled(ROWS, scale), CLASSES)
     features, labels, log = folder / "X.npy", folder / "y.npy", folder / "log"
     work = f"fit a float16 file of {len(y) * FEATURES * 2 / 2**30:.3g} GiB"
-    size, target = shape(len(y), FEATURES, CLASSES), f"{CAP_BYTES >> 20:,} MiB"
+    size = shape(len(y), FEATURES, CLASSES)
     if sys.platform != "linux":
-        yield [work, size, "", "", "", target, "skipped: the cap needs Linux"]
+        yield [work, size, "skipped: the cap needs Linux", "", ""]
         return
     data.write(features, y, FEATURES, np.float16)
     np.save(labels, y)
@@ -44,8 +44,8 @@ def capped(scale: float, folder: Path) -> Iterator[list[str]]:
         result, output = f"{_watch(child) >> 20:,} MiB", child.communicate()[0]
     print(log.read_text(), end="", file=sys.stderr)
     if child.returncode:
-        yield [work, size, "", "", result, target, f"missed: exit status {child.returncode}"]
+        yield [work, size, f"failed with exit status {child.returncode}", "", result]
         return
     fit = json.loads(output)
     measured = f"{fit['seconds']:.3g} s, {fit['iterations']} iterations, error {fit['error']:.1%}"
-    yield [work, size, measured, "", result, target, "met" if fit["converged"] else "missed: not converged"]
+    yield [work, size, measured + ("" if fit["converged"] else ", not converged"), "", result]

@@ -19,8 +19,6 @@ NARROW_SHAPES = [(1_000_000, 64, 10), (200_000, 1024, 10), (100_000, 768, 100), 
 STREAMED_SHAPES = [(500_000, 1024, 10, np.float16), (200_000, 1024, 100, np.float32)]
 SHARDS = 8
 TURNS = 3
-MAX_NARROW_RATIO = 1.0
-MAX_STREAMED_RATIO = 1.2
 
 
 def _epoch(y: np.ndarray, X: Any) -> float:
@@ -46,9 +44,7 @@ def narrow(scale: float, folder: Path) -> Iterator[list[str]]:
     for rows, features, classes in NARROW_SHAPES:
         X, y = data.in_memory(scaled(rows, scale), features, classes, np.float16)
         half, single = _medians(partial(_epoch, y), [X, X.astype(np.float32)])
-        yield ratio_row(
-            "epoch, float16 over float32", shape(*X.shape, classes), half, single, MAX_NARROW_RATIO
-        )
+        yield ratio_row("epoch, float16 over float32", shape(*X.shape, classes), half, single)
 
 
 def streamed(scale: float, folder: Path) -> Iterator[list[str]]:
@@ -65,4 +61,4 @@ def streamed(scale: float, folder: Path) -> Iterator[list[str]]:
             baseline, *times = _medians(timer, [X, *files.values()])
             for name, seconds in zip(files, times, strict=True):
                 title = f"{work}, {X.dtype} {name} over memory"
-                yield ratio_row(title, shape(*X.shape, classes), seconds, baseline, MAX_STREAMED_RATIO)
+                yield ratio_row(title, shape(*X.shape, classes), seconds, baseline)

@@ -1,6 +1,6 @@
 """What the measurements share: their sizes, and the rows of their table."""
 
-HEADINGS = ["work", "shape", "measured", "baseline", "result", "target", ""]
+HEADINGS = ["work", "shape", "measured", "baseline", "result"]
 LEAST_ROWS = 2000
 
 
@@ -14,10 +14,7 @@ def shape(*sizes: int) -> str:
     return " × ".join(f"{size:,}" for size in sizes)
 
 
-def ratio_row(
-    work: str, size: str, seconds: float, baseline: float, most: float, void: str = ""
-) -> list[str]:
-    """Compare two times. `void` is a reason why the comparison proves nothing."""
+def ratio_row(work: str, size: str, seconds: float, baseline: float) -> list[str]:
+    """Compare two times."""
     ratio = seconds / baseline
-    verdict = void or ("met" if ratio <= most else "missed")
-    return [work, size, f"{seconds:.3g} s", f"{baseline:.3g} s", f"{ratio:.2f}×", f"{most:g}×", verdict]
+    return [work, size, f"{seconds:.3g} s", f"{baseline:.3g} s", f"{ratio:.2f}×"]

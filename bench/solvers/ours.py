@@ -6,8 +6,8 @@ import warnings
 import numpy as np
 
 import fastsoftmax as fs
+from tests.memory import peak_memory
 from tests.problems import Problem, generate, objective
-from tests.reference import peak_memory
 
 from .curves import Iterate, Point, score
 from .tracing import repeats

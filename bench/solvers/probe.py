@@ -3,8 +3,8 @@
 import time
 
 import fastsoftmax as fs
+from tests.memory import peak_memory
 from tests.problems import generate, objective
-from tests.reference import peak_memory
 
 from .. import report
 from .curves import TARGET_GAP, Iterate, score
@@ -19,10 +19,11 @@ def section() -> str:
     warm = generate(5000, 64, 200, C=100.0)
     fs.train(warm.X, warm.y, C=warm.C)  # compiles or loads the kernels
     problem = generate(*SHAPE, separation=4.0)
-    with peak_memory() as peak:
-        began = time.perf_counter()
-        model = fs.train(problem.X, problem.y, solver=fs.Exact(tol=TARGET_GAP), progress=False)
-        seconds = time.perf_counter() - began
+    solver, began = fs.Exact(tol=TARGET_GAP), time.perf_counter()
+    model = fs.train(problem.X, problem.y, solver=solver, progress=False)
+    seconds = time.perf_counter() - began
+    with peak_memory() as peak:  # watching takes time, so it has a fit of its own
+        fs.train(problem.X, problem.y, solver=solver, progress=False)
     reached = objective(problem.X, problem.y, model.weights, model.bias)
     ours = score(
         problem, Iterate(seconds, len(model.history), model.weights, model.bias), f"tol={TARGET_GAP:.0e}"
@@ -42,6 +43,6 @@ def section() -> str:
     return (
         f"## probe\n\n{report.dimensions(SHAPE)}, float32, C = 1, generated with correlated features and "
         f"overlapping classes.\nThe peer stops within {TARGET_GAP:.0e} of our objective, or after "
-        f"{PATIENCE} times our time. Our fit's arrays peak at {peak[0] / 2**20:.0f} MiB beyond X.\n\n"
+        f"{PATIENCE} times our time. Our fit allocates at most {peak[0] / 2**20:.0f} MiB beyond X.\n\n"
         + report.table(["solver", "setting", "time", "above our objective", "test accuracy"], rows)
     )

@@ -9,8 +9,10 @@ from .tracing import PRUNING
 
 LEGEND = """\
 Times are those of a warm fit to a gap (f − f*)/f* of 1e-4, measured in float64 on the weights. Default calls
-are timed to their own end, whatever their gap. A ratio is the other's time over fastsoftmax's, and ">" marks
-a peer that had not arrived by then. lbfgs, newton-cg, newton-cholesky and saga are scikit-learn's.
+are timed to their own end, whatever their gap. The row "fastsoftmax" is the best of five tolerances. A ratio
+is the other's time over that of our default call, and ">" marks a peer that had not arrived by then. lbfgs,
+newton-cg, newton-cholesky and saga are scikit-learn's. On bean, newton-cholesky finds its Hessian
+ill-conditioned and falls back to L-BFGS. Memory is the peak of what malloc has handed out, kernels included.
 
 fastsoftmax and saga are timed by whole calls. Other peers are stopped at their first iterate that arrives,
 found to 1% of the time, which no tolerance could better; the time to observe them is left out. Fits under a
@@ -29,13 +31,22 @@ def header(full: bool) -> str:
 
 def overview(races: list[Race]) -> str:
     """Return one row for each problem."""
-    headings = ["problem", OURS, OUR_DEFAULT, "fastest peer", "its time", "ratio", CHOLESKY, DEFAULT]
+    headings = [
+        "problem",
+        OUR_DEFAULT,
+        "best of five tolerances",
+        "fastest peer",
+        "its time",
+        "ratio",
+        CHOLESKY,
+        DEFAULT,
+    ]
     rows = []
     for race in races:
         peer = race.fastest_peer()
         rivals = [peer, _time(race, peer), ratio(race, peer)] if peer else ["", "", ""]
         named = [ratio(race, name) if name in race.curves else "" for name in (CHOLESKY, DEFAULT)]
-        rows.append([race.name, _time(race, OURS), _time(race, OUR_DEFAULT), *rivals, *named])
+        rows.append([race.name, _time(race, OUR_DEFAULT), _time(race, OURS), *rivals, *named])
     return table(headings, rows)
 
 
@@ -63,8 +74,8 @@ def scaling(sizes: list[tuple[int, float, int]]) -> str:
 
 
 def ratio(race: Race, name: str) -> str:
-    """Return a solver's time over ours, as a lower bound if it did not arrive."""
-    ours, theirs, spent = _result(race, OURS), _result(race, name), race.curves[name].spent
+    """Return a solver's time over our default call's, as a lower bound if it did not arrive."""
+    ours, theirs, spent = _result(race, OUR_DEFAULT), _result(race, name), race.curves[name].spent
     if not ours or not spent:
         return ""
     return f"{theirs.seconds / ours.seconds:,.2f}×" if theirs else f"> {spent / ours.seconds:,.2f}×"
