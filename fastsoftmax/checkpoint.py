@@ -60,11 +60,11 @@ class Checkpoint:
             raise self._refusal("is damaged: its arrays have the wrong shapes")
         return Snapshot(pack(layout, weights, bias, dtype), rest | state, history)
 
-    def save(self, layout: Layout, snapshot: Snapshot, *, last: bool = False) -> None:
-        """Save, unless that was done too recently."""
+    def is_due(self) -> bool:
+        return time.perf_counter() >= self._due
+
+    def save(self, layout: Layout, snapshot: Snapshot) -> None:
         began = time.perf_counter()
-        if began < self._due and not last:
-            return
         rest = {name: each for name, each in snapshot.state.items() if not isinstance(each, np.ndarray)}
         arrays = {_STATE + name: each for name, each in snapshot.state.items() if name not in rest}
         weights, bias = unpack(layout, snapshot.parameters)

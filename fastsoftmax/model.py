@@ -14,7 +14,7 @@ from fastsoftmax.data.matrices import column_names, has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
-from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows
+from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows, refuse_nan_model
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.storage import PathLike
 
@@ -84,6 +84,7 @@ class Model:
         if type(X) is np.ndarray or not isinstance(X, Source):  # asking an abstract class is slow
             return self._predict_rows(form, X, 0)
         weights, bias, dtype = self._checked(X)
+        refuse_nan_model(weights, bias)
         frozen = Model(weights.copy(), bias.copy(), np.array(self.classes))  # the result may be lazy
         empty = frozen.classes[:0] if form is None else np.empty((0, len(bias)), dtype)
         return X.collect(functools.partial(frozen._predict_rows, form), empty)
@@ -110,7 +111,9 @@ class Model:
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
         _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight)
-        layout, parameters = packed_for(has_sparse_rows(X), *self._checked(X))
+        weights, bias, dtype = self._checked(X)
+        refuse_nan_model(weights, bias)
+        layout, parameters = packed_for(has_sparse_rows(X), weights, bias, dtype)
         return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
 
     def save(self, path: PathLike) -> None:

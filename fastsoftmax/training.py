@@ -6,23 +6,32 @@ import math
 import os
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.checkpoint import Checkpoint, Snapshot
+from fastsoftmax.data import matrices
 from fastsoftmax.data.labels import ClassWeight, encode_targets
-from fastsoftmax.data.matrices import column_names, open_rows
+from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.kernels.drivers.parameters import pack
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
-from fastsoftmax.objective import Penalty, objective_of
+from fastsoftmax.objective import Figures, Objective, Penalty, objective_of
 from fastsoftmax.progress import ProgressBar
-from fastsoftmax.solvers.base import ConvergenceWarning, Iterate, Outcome, Solver, State, Task, warn_caller
+from fastsoftmax.solvers.base import (
+    ConvergenceWarning,
+    Iterate,
+    Names,
+    Outcome,
+    Solver,
+    State,
+    Task,
+    warn_caller,
+)
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.storage import PathLike
 
@@ -124,18 +133,24 @@ def _blaming(argument: str) -> Iterator[None]:
         raise ValueError(f"With {argument}: {error}") from None
 
 
+def _validate(model: Model, X: Any, y: ArrayLike, weights: Any = None) -> tuple[float, float]:
+    return model.evaluate(X, y, sample_weight=weights)
+
+
 class Trainer:
     """Checked input, to be fitted at one value of C after another.
 
-    The options are `train`'s, and two more. `warning` is the category for a fit that has not converged.
+    The options are `train`'s, and three more. `warning` is the category for a fit that has not converged.
     `remeasure` replaces an epoch's running figures by those of all rows at its end, as validation does.
+    `column_names` are for messages, if X has lost its own.
     """
 
     def __init__(
         self, X: Any, y: ArrayLike, *, solver: Solver = Exact(), l1_ratio: float = 0.0, fit_bias: bool = True,
         classes: ArrayLike | None = None, start: Model | None = None, validation: Validation | None = None,
         callback: Callback | None = None, progress: bool | None = None, threads: int | None = None,
-        warning: type[Warning] = ConvergenceWarning, remeasure: bool = False, **weighting: Any,
+        warning: type[Warning] = ConvergenceWarning, remeasure: bool = False,
+        column_names: Sequence[str] | None = None, **weighting: Any,
     ) -> None:  # fmt: skip
         self._began = time.perf_counter()
         if not isinstance(solver, Solver):
@@ -152,7 +167,7 @@ class Trainer:
         self._carried: dict[str, Any] = {}
         self._l1_ratio = checks.in_range("l1_ratio", l1_ratio, 0, 1, ends="[]")
         self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
-        self._names, self._start = column_names(X), start
+        self._names, self._start = matrices.column_names(X), start
         with contextlib.nullcontext() if start is None else _blaming("start"):
             X = open_rows(X) if start is None else start._check_columns(X)
             if not X.shape[0]:
@@ -168,27 +183,23 @@ class Trainer:
             raise ValueError(
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
             )
+        self._spoken = Names(self._names or column_names, self._classes)
         self._objective = objective = objective_of(X, targets, len(self._classes), bool(fit_bias))
         self._settings = functools.partial(_settings, solver, self._l1_ratio, fit_bias, **weighting)
-        self._path: list[tuple[float, tuple[Array, Array]]] = []  # the last two fits' C and parameters
+        self._path: list[tuple[float, Iterate]] = []  # the last two fits, each with its C
         with using_threads(self._threads):
             if validation is not None:
                 with _blaming("validation"):
-                    self._validation = validation = (
-                        self._model(objective.zeros())._check_columns(validation[0]),
-                        *validation[1:],
-                    )
-                    self._validate(objective.zeros(), *validation)
+                    blank = self._model(objective, objective.zeros())
+                    self._validation = (blank._check_columns(validation[0]), *validation[1:])
+                    _validate(blank, *self._validation)
             self._objective = solver._prepare(objective)
 
-    def _model(self, parameters: Array) -> Model:
-        return Model(*self._objective.model_of(parameters), self._classes.copy(), feature_names=self._names)
+    def _model(self, objective: Objective, parameters: Array) -> Model:
+        return Model(*objective.model_of(parameters), self._classes.copy(), feature_names=self._names)
 
-    def _validate(self, parameters: Array, X: Any, y: ArrayLike, weights: Any = None) -> tuple[float, float]:
-        return self._model(parameters).evaluate(X, y, sample_weight=weights)
-
-    def _result(self, C: float, parameters: Array, history: list[Record], converged: bool) -> Model:
-        model = self._model(parameters)
+    def _result(self, C: float, last: Iterate, history: list[Record], converged: bool) -> Model:
+        model = self._model(last.objective, last.parameters)
         model.history, model.converged = history, converged
         model.settings = {"C": float(C), **self._settings()}
         return model
@@ -198,8 +209,8 @@ class Trainer:
         if not self._path:
             return objective.zeros() if start is None else objective.parameters_of(start.weights, start.bias)
         (first_C, first), (last_C, last) = (
-            (each, pack(objective.layout, *parts, objective.dtype))
-            for each, parts in (self._path[0], self._path[-1])
+            (each, aligned_copy(objective.adopt(*fitted[:2])))
+            for each, fitted in (self._path[0], self._path[-1])
         )
         if self._solver._finds_optimum and first_C < last_C < C < math.inf:
             # Weights grow about linearly in log C.
@@ -211,7 +222,11 @@ class Trainer:
 
     def _record(self, step: int, iterate: Iterate, penalty: Penalty) -> Record:
         objective, parameters, figures, running = iterate
-        scores = () if self._validation is None else self._validate(parameters, *self._validation)
+        scores = (
+            ()
+            if self._validation is None
+            else _validate(self._model(objective, parameters), *self._validation)
+        )
         if running and self._remeasure:
             figures = objective.measure(parameters, penalty)
         return Record(step, time.perf_counter() - self._began, *figures, *scores)
@@ -233,49 +248,52 @@ class Trainer:
         return Checkpoint(path, {"C": C, **settings, **self._origin})
 
     def _run(
-        self, penalty: Penalty, now: Snapshot, checkpoint: Checkpoint | None
-    ) -> tuple[Snapshot, Outcome]:
-        epochs, history, outcome = self._solver._epochs, now.history, Outcome(False)
+        self, penalty: Penalty, start: Snapshot, checkpoint: Checkpoint | None
+    ) -> tuple[Iterate, Outcome]:
+        objective, epochs, (parameters, state, history) = self._objective, self._solver._epochs, start
         steps = self._solver._minimise(
-            Task(self._objective, penalty, now.parameters, now.state, self._carried)
+            Task(objective, penalty, parameters, state, self._carried, self._spoken)
         )
         count = (None, "iteration") if epochs is None else (epochs - len(history), "epoch")
+        last, outcome = Iterate(objective, parameters, Figures(math.nan, math.nan, math.nan)), Outcome(False)
+
+        def snapshot() -> Snapshot:
+            return Snapshot(objective.adopt(last.objective, last.parameters), state, history)
+
         try:
             with ProgressBar(self._progress, *count) as bar:
                 while True:
                     try:
-                        iterate = next(steps)
+                        last = next(steps)
                     except StopIteration as end:
                         outcome = end.value
                         break
-                    self._objective, now = iterate.objective, now._replace(parameters=iterate.parameters)
-                    history.append(self._record(len(history) + 1, iterate, penalty))
-                    if checkpoint is not None:
-                        checkpoint.save(self._objective.layout, now)
+                    history.append(self._record(len(history) + 1, last, penalty))
+                    if checkpoint is not None and checkpoint.is_due():
+                        checkpoint.save(objective.layout, snapshot())
                     bar.advance(f"objective {history[-1].objective:.6g}")
                     if self._callback is not None and self._callback(history[-1]):
                         break
         except KeyboardInterrupt as interrupt:
             if history:  # the command line saves this
-                vars(interrupt)["_model_so_far"] = self._result(penalty.C, now.parameters, history, False)
+                vars(interrupt)["_model_so_far"] = self._result(penalty.C, last, history, False)
             raise
         if checkpoint is not None and history:
-            checkpoint.save(self._objective.layout, now, last=True)
-        return now, outcome
+            checkpoint.save(objective.layout, snapshot())
+        return last, outcome
 
     def fit(self, C: float, checkpoint_path: PathLike | None = None) -> Model:
-        C = _checked_C(C)
-        penalty = self._objective.penalty(C, self._l1_ratio)
+        C, objective = _checked_C(C), self._objective
+        penalty = objective.penalty(C, self._l1_ratio)
         with using_threads(self._threads):
             checkpoint = None if checkpoint_path is None else self._checkpoint(C, checkpoint_path)
-            now = Snapshot(self._starting_point(penalty), State(), [])
-            if saved := checkpoint and checkpoint.load(self._objective.layout, self._objective.dtype):
-                now = saved
+            start = Snapshot(self._starting_point(penalty), State(), [])
+            if saved := checkpoint and checkpoint.load(objective.layout, objective.dtype):
+                start = saved
                 self._began -= saved.history[-1].seconds
-            now, outcome = self._run(penalty, now, checkpoint)
-            model = self._result(C, now.parameters, now.history, outcome.converged)
-        layout = self._objective.layout
-        self._path = [*self._path[-1:], (C, (layout.weights(now.parameters), layout.bias(now.parameters)))]
+            last, outcome = self._run(penalty, start, checkpoint)
+            model = self._result(C, last, start.history, outcome.converged)
+        self._path = [*self._path[-1:], (C, last)]
         self._began = time.perf_counter()
         if outcome.warning:
             warn_caller(outcome.warning, self._warning)

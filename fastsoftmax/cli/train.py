@@ -97,6 +97,7 @@ def train(
     fit: dict[str, Any] = {
         "solver": method, "l1_ratio": l1_ratio, "fit_bias": bias, "sample_weight": weights,
         "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
+        "column_names": data.source.feature_names,
     }  # fmt: skip
     began, by_epoch = time.perf_counter(), method._epochs is not None
     if C is None:

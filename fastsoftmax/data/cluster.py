@@ -5,17 +5,43 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
+import numpy as np
 
+from fastsoftmax.data.labels import UNSTABLE
 from fastsoftmax.data.sources import Item, Source, Span, add_up
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.runtime.threads import using_threads
 
 # Partial sums are added in a tree with this many branches at each node.
 BRANCHES = 8
+# A chunk is recognised by this many of its rows, to this share of their range, which allows for rounding.
+_MARKED_ROWS, _MARK_TOLERANCE = 64, 1e-3
+
+
+class _Expected(NamedTuple):
+    """What a chunk must be."""
+
+    shape: tuple[int, int]
+    marks: Array | None = None
+
+
+def _marks(matrix: Any) -> Array:
+    """Some columns of a few dense rows, or the sums of a few sparse rows' values and column numbers."""
+    count = min(matrix.shape[0], _MARKED_ROWS)
+    rows = matrix[np.arange(count) * matrix.shape[0] // max(count, 1)]
+    if not is_sparse(rows):
+        return rows[:, :: rows.shape[1] // _MARKED_ROWS + 1].astype(np.float64)
+    stored = np.repeat(np.arange(count), np.diff(rows.indptr))
+    return np.column_stack([np.bincount(stored, each, count) for each in (rows.data, rows.indices + 1)])
+
+
+def _marks_of(chunk: Any, expected: _Expected) -> Array:
+    return _marks(_matrix(chunk, expected))
 
 
 def _has_client() -> bool:
@@ -28,14 +54,20 @@ def _has_client() -> bool:
     return True
 
 
-def _matrix(chunk: Any, shape: tuple[int, int]) -> Any:
+def _matrix(chunk: Any, expected: _Expected) -> Any:
     """A chunk as a checked matrix. Those of pydata/sparse are no SciPy matrices, but can become one."""
     matrix = checks.features(chunk.tocsr() if hasattr(chunk, "tocsr") and not is_sparse(chunk) else chunk)
-    if matrix.shape != shape:  # Dask takes the declared shape on trust, and kernels have no bounds checks
+    if matrix.shape != (
+        shape := expected.shape
+    ):  # Dask takes the declared shape on trust, and kernels have no bounds checks
         raise ValueError(
             f"A chunk of X has shape {matrix.shape}, but the Dask array declares {shape}. "
             "If map_blocks changes the shape, give it chunks=."
         )
+    if expected.marks is not None and len(expected.marks):
+        marks = np.nan_to_num([_marks(matrix), expected.marks], posinf=0, neginf=0)
+        if (abs(marks[0] - marks[1]) > _MARK_TOLERANCE * np.ptp(marks, axis=(0, 1))).any():
+            raise ValueError(UNSTABLE.format("X"))
     return matrix
 
 
@@ -54,7 +86,7 @@ class _OnChunk:
 
     def __call__(self, chunk: Any, parcel: "_Parcel") -> Any:
         with using_threads(1):
-            return self.task(_matrix(chunk, parcel.shape), parcel.contents)
+            return self.task(_matrix(chunk, parcel.expected), parcel.contents)
 
 
 def _run(task: _OnChunk, chunk: Any, parcel: "_Parcel") -> Any:
@@ -62,14 +94,14 @@ def _run(task: _OnChunk, chunk: Any, parcel: "_Parcel") -> Any:
 
 
 def _repack(task: _OnChunk, chunk: Any, parcel: "_Parcel") -> "_Parcel":
-    return _Parcel(task(chunk, parcel), *parcel.shape)
+    return _Parcel(task(chunk, parcel), parcel.expected)
 
 
 class _Parcel:
-    """What goes with a chunk, and the shape that the chunk should have."""
+    """What goes with a chunk, and what the chunk should be."""
 
-    def __init__(self, contents: Any, rows: int, features: int) -> None:
-        self.contents, self.shape = contents, (rows, features)
+    def __init__(self, contents: Any, expected: _Expected) -> None:
+        self.contents, self.expected = contents, expected
 
 
 def _node(value: object) -> Any:
@@ -86,6 +118,7 @@ class DaskRows(Source):
         self._array, self.on_cluster = array.rechunk({1: -1}), _has_client()
         self._chunks = list(self._array.to_delayed()[:, 0])
         self._persisted = False
+        self._marks: dict[int, Array] = {}  # by each chunk's first row
         seams = [0, *itertools.accumulate(self._array.chunks[0])]
         super().__init__(seams, array.shape[1], array.dtype, max(seams[-1], 1))
 
@@ -97,8 +130,18 @@ class DaskRows(Source):
     def _chunk(self, first: int) -> Any:
         return self._chunks[bisect.bisect_right(self.seams, first) - 1]
 
+    def _expected(self, first: int, end: int) -> _Expected:
+        return _Expected((end - first, self.shape[1]), self._marks.get(first))
+
+    def fix_order(self) -> None:
+        """This computes X once more, which is the only way to learn whether it comes back the same."""
+        if not self._marks:
+            mark, spans = dask.delayed(_marks_of, pure=False), self.spans()
+            tasks = [mark(self._chunk(span[0]), _node(self._expected(*span))) for span in spans]
+            self._marks = dict(zip((first for first, _ in spans), dask.compute(*tasks), strict=True))
+
     def read(self, first: int, end: int) -> Any:
-        return _matrix(self._chunk(first).compute(), (end - first, self.shape[1]))
+        return _matrix(self._chunk(first).compute(), self._expected(first, end))
 
     def attach(self, spans: list[Span], companions: list[Any]) -> list[Any]:
         """On a cluster, both stay in the workers' memory. Nothing is scattered, so a lost part is remade."""
@@ -108,9 +151,7 @@ class DaskRows(Source):
             self._array = self._array.persist()
             self._chunks, self._persisted = list(self._array.to_delayed()[:, 0]), True
         wrap, pairs = dask.delayed(_Parcel, pure=False), zip(spans, companions, strict=True)
-        parcels = dask.persist(
-            *(wrap(_node(each), end - first, self.shape[1]) for (first, end), each in pairs)
-        )
+        parcels = dask.persist(*(wrap(_node(each), _node(self._expected(*span))) for span, each in pairs))
         return [(self._chunk(first), parcel) for (first, _), parcel in zip(spans, parcels, strict=True)]
 
     def reattach(self, task: Callable[[Any, Any], Any], pairs: list[Any]) -> list[Any]:
@@ -143,7 +184,7 @@ class DaskRows(Source):
         shared, run = _node(_OnChunk(task)), dask.delayed(_run, pure=False)
         parts = [
             dask.array.from_delayed(
-                run(shared, chunk, _Parcel(first, end - first, self.shape[1])),
+                run(shared, chunk, _Parcel(first, self._expected(first, end))),
                 (end - first, *empty.shape[1:]),
                 meta=empty,
             )

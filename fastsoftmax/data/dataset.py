@@ -18,6 +18,14 @@ from fastsoftmax.kernels.operands.targets import Targets
 _CHECKSUM_BYTES = 1 << 22
 
 
+# From a checked matrix to an edited copy of it.
+Edit = Callable[[Any], Any]
+
+
+def _edited(edits: tuple[Edit, ...], X: Any) -> Any:
+    return functools.reduce(lambda rows, edit: edit(rows), edits, X)
+
+
 def dataset_of(X: Any, targets: Targets, layout: Layout) -> "Dataset":
     return (StreamedDataset if isinstance(X, Source) else Dataset)(X, targets, layout)
 
@@ -26,6 +34,7 @@ class Dataset:
     """Rows in memory."""
 
     in_memory, on_cluster = True, False
+    _edits: tuple[Edit, ...] = ()  # that a source's blocks get as they are read
 
     def __init__(self, X: Any, targets: Targets, layout: Layout) -> None:
         self.X, self.targets = X, targets
@@ -42,6 +51,16 @@ class Dataset:
     def _arrange(self, layout: Layout, center: Array | None) -> None:
         self.layout, self.center = layout, center
         self._block = Block(self.X, layout, self.targets, center)
+
+    def edited(self, edit: Edit) -> "Dataset":
+        """The same targets with edited rows. If they are more than a block, each is edited as it is read."""
+        if size_in_bytes(self.X) > sources.BLOCK_BYTES:
+            return (
+                StreamedDataset(sources.Sliced(self.X), self.targets, self.layout)
+                .edited(edit)
+                .arranged(self.layout, self.center)
+            )
+        return Dataset(edit(self.X), self.targets, self.layout).arranged(self.layout, self.center)
 
     def first_block(self) -> Block:
         """One block, to judge the others by."""
@@ -83,11 +102,11 @@ def _checksum(block: Block) -> int:
 
 
 def _on_block(
-    function: Callable[..., Item], arguments: tuple[Any, ...], layout: Layout, center: Array | None, X: Any,
-    companion: tuple[Any, ...],
+    function: Callable[..., Item], arguments: tuple[Any, ...], layout: Layout, center: Array | None,
+    edits: tuple[Edit, ...], X: Any, companion: tuple[Any, ...],
 ) -> Item:  # fmt: skip
     targets, first_row, *kept = companion
-    return function(Block(X, layout, targets, center, first_row), *kept, *arguments)
+    return function(Block(_edited(edits, X), layout, targets, center, first_row), *kept, *arguments)
 
 
 def _with_result(task: Callable[[Any, Any], Any], X: Any, companion: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -110,9 +129,15 @@ class StreamedDataset(Dataset):
     def __init__(self, X: Source, targets: Targets, layout: Layout) -> None:
         super().__init__(X, targets, layout)
         self.on_cluster = X.on_cluster
+        X.fix_order()
 
     def _arrange(self, layout: Layout, center: Array | None) -> None:
         self.layout, self.center = layout, center
+
+    def edited(self, edit: Edit) -> Dataset:
+        other = copy.copy(self)
+        other._edits = (*self._edits, edit)
+        return other
 
     def _used(self, spans: list[sources.Span]) -> list[sources.Span]:
         weights = self.targets.weights
@@ -125,14 +150,18 @@ class StreamedDataset(Dataset):
 
     def _read(self, span: sources.Span) -> Block:
         return Block(
-            self.X.read(*span), self.layout, self.targets.of_rows(slice(*span)), self.center, span[0]
+            _edited(self._edits, self.X.read(*span)),
+            self.layout,
+            self.targets.of_rows(slice(*span)),
+            self.center,
+            span[0],
         )
 
     def first_block(self) -> Block:
         return self._read(self._used(self.X.spans())[0])
 
     def _task(self, function: Callable[..., Item], arguments: tuple[Any, ...]) -> Callable[[Any, Any], Item]:
-        return functools.partial(_on_block, function, arguments, self.layout, self.center)
+        return functools.partial(_on_block, function, arguments, self.layout, self.center, self._edits)
 
     def each(self, function: Callable[..., Item], *arguments: Any) -> Iterable[Item]:
         return self.X.apply(self._task(function, arguments), self._attached)

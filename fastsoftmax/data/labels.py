@@ -16,11 +16,35 @@ ClassWeight = Mapping[Any, float] | str | None
 _SOFT_ELEMENTS = 1 << 16
 
 
+UNSTABLE = (
+    "{} comes back different each time that Dask computes it, as after a shuffle, so rows would lose their "
+    "labels. Compute them together once: X, y = dask.persist(X, y)."
+)
+
+
+def _computed(name: str, values: Any) -> Any:
+    """A Dask collection's values, if two computations agree on them. Anything else as it is."""
+    if not hasattr(values, "dask"):
+        return values
+    first, second = np.asarray(values), np.asarray(values)
+    if first.dtype.kind == "O":  # a missing label equals nothing
+        same = np.array_equal(first.astype(str), second.astype(str))
+    else:
+        same = (
+            np.allclose(first, second, equal_nan=True)
+            if first.dtype.kind == "f"
+            else np.array_equal(first, second)
+        )
+    if not same:
+        raise ValueError(UNSTABLE.format(name))
+    return first
+
+
 def as_labels(y: ArrayLike, rows: int) -> Array:
     """y as labels (rows,) or targets (rows, classes). A single column is taken as labels."""
     if is_sparse(y):
         raise TypeError("y is a sparse matrix, but must be dense. Pass labels, or y.toarray().")
-    given, y = y, checks.unmasked("y", y)
+    given, y = y, checks.unmasked("y", _computed("y", y))
     if y.dtype.kind == "U" and isinstance(given, list | tuple) and (y == "nan").any():
         y = np.array(given, object)  # NumPy turns a NaN among strings into a string
     if y.ndim == 2 and y.shape[1] == 1:
@@ -128,7 +152,7 @@ def encode_targets(
     label_smoothing: float = 0.0,
 ) -> tuple[Array, Targets]:
     """The classes, found in y unless given, and y's targets. The labels of rows of weight 0 are ignored."""
-    y, weights = as_labels(y, rows), checks.sample_weights(sample_weight, rows)
+    y, weights = as_labels(y, rows), checks.sample_weights(_computed("sample_weight", sample_weight), rows)
     smoothing = checks.in_range("label_smoothing", label_smoothing, 0, 1, ends="[]")
     known = None if classes is None else _checked_classes(classes)
     if weights is not None and not weights.any():

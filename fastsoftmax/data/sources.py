@@ -52,6 +52,7 @@ class Source:
 
     def __init__(self, seams: Sequence[int], features: int, dtype: np.dtype[Any], grain: int) -> None:
         self.seams, self.shape, self.dtype = list(seams), (seams[-1], features), dtype
+        self._row_bytes = features * dtype.itemsize
         self._grain = grain  # reading fewer rows than this saves nothing
         if dtype.kind not in "biuf":
             raise TypeError(f"X must hold real numbers, but its dtype is {dtype}.")
@@ -62,13 +63,16 @@ class Source:
 
     def spans(self, size: int | None = None) -> list[Span]:
         """The rows in runs of about `size` bytes, by default a block's."""
-        rows = (size or BLOCK_BYTES) // max(self.shape[1] * self.dtype.itemsize, 1)
+        rows = (size or BLOCK_BYTES) // max(self._row_bytes, 1)
         step = max(rows // self._grain, 1) * self._grain
         return [
             (first, min(first + step, end))
             for start, end in itertools.pairwise(self.seams)
             for first in range(start, end, step)
         ]
+
+    def fix_order(self) -> None:
+        """From now on, refuse rows that are not in today's order, which their labels have."""
 
     def attach(self, spans: list[Span], companions: list[Any]) -> list[Any]:
         """Pair each span with what goes with it, for many calls of `apply`."""
@@ -103,13 +107,15 @@ def _check_matrix(name: str, shape: tuple[int, ...]) -> None:
 
 
 class Sliced(Source):
-    """A memory map, or an h5py or Zarr array."""
+    """A memory map, an h5py or Zarr array, or a matrix in memory."""
 
     def __init__(self, array: Any) -> None:
         _check_matrix("X", array.shape)
         chunks = getattr(array, "chunks", None)
         super().__init__([0, array.shape[0]], array.shape[1], array.dtype, chunks[0] if chunks else 1)
-        self._array = array
+        self._array, self.sparse = array, is_sparse(array)
+        if self.sparse:
+            self._row_bytes = (array.data.nbytes + array.indices.nbytes) // array.shape[0]
 
     def read(self, first: int, end: int) -> Any:
         return _fetched(self._array[first:end])

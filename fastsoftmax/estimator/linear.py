@@ -70,6 +70,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         check_classification_targets(labels)
         return checks.features(X), labels
 
+    @property
+    def _column_names(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", ()))
+
     def _model(self) -> Model:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)

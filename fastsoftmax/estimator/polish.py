@@ -37,5 +37,7 @@ class Polished(Exact):
         small = objective.rows * objective.layout.features * objective.layout.classes <= _POLISHED_SIZE
         if outcome.converged and small and objective.model_dtype.itemsize == 8:
             for _ in range(_POLISH_ROUNDS):
-                _, last = yield from _with_last(_POLISH._minimise(task._replace(start=last.parameters)))
+                _, last = yield from _with_last(
+                    _POLISH._minimise(task._replace(start=task.objective.adopt(*last[:2])))
+                )
         return outcome

@@ -133,7 +133,14 @@ class SoftmaxRegression(LinearClassifier):
         # These rows bear only their share of the penalty.
         C *= stream.weight / weight
         model = Trainer(
-            X, y, l1_ratio=l1_ratio, sample_weight=weights, classes=classes, start=start, **options
+            X,
+            y,
+            l1_ratio=l1_ratio,
+            sample_weight=weights,
+            classes=classes,
+            start=start,
+            column_names=self._column_names,
+            **options,
         ).fit(C)
         self.coef_, self.intercept_ = coefficients(model)
         self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream

@@ -105,7 +105,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         for_splitter, for_scorer = self._route("fit", sample_weight, metadata)
         X, y = self._training_data(X, y)
         classes, targets = encode_targets(y, len(y), np.unique(y), sample_weight, self.class_weight)
-        options |= {"classes": classes, "sample_weight": targets.weights}
+        options |= {"classes": classes, "sample_weight": targets.weights, "column_names": self._column_names}
         rows, splits = np.arange(len(y)), check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter)
         folds = [Fold(rows[training], rows[held_out]) for training, held_out in splits]
         if not folds:

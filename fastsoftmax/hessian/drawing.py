@@ -14,6 +14,7 @@ from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.hessian.sampled import Drawn, SampledHessian, starts_of
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.drivers.predict import PROBABILITIES
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
@@ -98,7 +99,9 @@ def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
     step = math.ceil(block.count / math.ceil(block.count * max(classes, 16) / _BLOCK_PROBABILITIES))
     parts, rate = [], quota.first_rate
     for first in range(0, block.count, step):
-        probabilities = block.probabilities(sampling.parameters, first, min(first + step, block.count))
+        probabilities = block.numbers(
+            sampling.parameters, first, min(first + step, block.count), PROBABILITIES
+        )
         count, team = len(probabilities), team_for(probabilities.size * costs.EXP_WORK)
         anchors = np.full(count, -1, np.int32)
         draw = Draw(

@@ -4,7 +4,7 @@ import itertools
 import sys
 import traceback
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -34,6 +34,13 @@ class Outcome(NamedTuple):
 State = dict[str, Any]
 
 
+class Names(NamedTuple):
+    """For messages."""
+
+    features: Sequence[str] | None
+    classes: Array
+
+
 class Task(NamedTuple):
     """One fit: minimise objective + penalty."""
 
@@ -42,12 +49,13 @@ class Task(NamedTuple):
     start: Array  # parameters, which the solver may overwrite
     state: State  # empty, or what a checkpoint had; the solver has it up to date at every yield
     carried: dict[str, Any]  # whatever the solver keeps from one fit of a path to the next
+    names: Names
 
 
 class Iterate(NamedTuple):
     """Where a fit stands after a step."""
 
-    objective: Objective  # whose parameters these are: the task's, unless the solver has changed precision
+    objective: Objective  # whose parameters these are: the task's, or another form of it
     parameters: Array
     figures: Figures
     running: bool = False  # whether the figures were gathered during the step, and not at its end

@@ -52,7 +52,7 @@ class MiniBatchSolver(Solver):
         return self.epochs
 
     def _minimise(self, task: Task) -> Steps:
-        objective, penalty, parameters, state, _ = task
+        objective, penalty, parameters, state, *_ = task
         size = int(min(self.batch_size or objective.rows, objective.rows))
         steps, rule = math.ceil(objective.rows / size), self._rule(objective)
         random = np.random.default_rng(self.seed) if self.shuffle and steps > 1 else None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
-from fastsoftmax.kernels.drivers.predict import PROBABILITIES, Prediction, run_prediction
+from fastsoftmax.kernels.drivers.predict import Prediction, run_prediction
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
 from fastsoftmax.kernels.drivers.update import Rule
 from fastsoftmax.kernels.micro.tiles import ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
@@ -121,10 +121,10 @@ class Block:
             self._check_scores(self._predict_span(parameters, first, end, form, result[first:]))
         return result
 
-    def probabilities(self, parameters: Array, first: int, end: int) -> Array:
+    def numbers(self, parameters: Array, first: int, end: int, form: int) -> Array:
         """`predict` for a range of positions whose rows are known to be finite."""
         out = np.empty((end - first, self.layout.classes), parameters.dtype)
-        self._predict_span(parameters, first, end, PROBABILITIES, out)
+        self._predict_span(parameters, first, end, form, out)
         return out
 
     def descend(self, parameters: Array, batches: Batches, rule: Rule, positions: Array | None) -> Sums:

@@ -1,5 +1,6 @@
 """Gradients and predictions from a model's weights, by the tiled pass or by `small_batch`'s short route."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ RAGGED_CLASSES = range(13, 64 if cpu.VECTOR_BYTES == 64 else 128)
 MANY_CLASSES, FEW_FEATURES = 64, 128
 # For sparse rows it takes this many stored values, and one and a half more for each feature.
 FEW_STORED = 4096
+# So many weights are searched for NaN in about the time that one sparse row takes.
+FEW_WEIGHTS = 1 << 16
 # Limits on the rows that are summed in the working precision, and on the scores or a converted X.
 MOST_ROWS, MOST_ELEMENTS = 2048, 1 << 21
 
@@ -50,6 +53,18 @@ def _short_route(
     return None if scores is None else (X, scores)
 
 
+def _has_nan(values: Array) -> bool:
+    return bool(values.size) and math.isnan(values.item(values.argmax()))  # the quickest test that NumPy has
+
+
+def refuse_nan_model(weights: Array, bias: Array) -> None:
+    if np.isnan(weights.min(initial=0)):
+        feature, column = np.argwhere(np.isnan(weights))[0]
+        raise ValueError(f"The model's weights have NaN for feature {feature} and class number {column}.")
+    if np.isnan(bias).any():
+        raise ValueError(f"The model's bias has NaN for class number {np.isnan(bias).argmax()}.")
+
+
 def packed_for(
     sparse: bool, weights: Array, bias: Array | None, dtype: np.dtype[Any]
 ) -> tuple[Layout, Array]:
@@ -75,7 +90,11 @@ def predict_rows(
     X: Any, weights: Array, bias: Array, dtype: np.dtype[Any], form: int | None, first_row: int
 ) -> Array:
     """What `Block.predict` gives, for checked input."""
-    if short := _short_route(X, None, weights, bias, dtype):
+    short = _short_route(X, None, weights, bias, dtype)
+    # A NaN that is read reaches the scores. Sparse rows read few weights, and may not wait for a look at many.
+    if not short or _has_nan(short[1]) or (type(X) is not np.ndarray and weights.size <= FEW_WEIGHTS):
+        refuse_nan_model(weights, bias)
+    if short:
         return few_predictions(short[1], form)
     layout, parameters = packed_for(is_sparse(X), weights, bias, dtype)
     return Block(X, layout, origin=first_row).predict(parameters, form)

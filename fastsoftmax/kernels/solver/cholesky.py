@@ -4,7 +4,7 @@ A matrix has `size` lines of `pitch` elements. Only its upper triangle, from the
 diagonal, is used. A factor U keeps zeros on the diagonal, and the diagonal's inverses in one more line.
 """
 
-from fastsoftmax.kernels.runtime.compiler import Floats, serial
+from fastsoftmax.kernels.runtime.compiler import Floats, entry, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel
 from fastsoftmax.kernels.simd.register_tiles import OUTER_LINES, add_outers, outer_vectors
@@ -65,10 +65,13 @@ def add_products(
 
 
 @serial
-def factorise(team: int, matrix: Floats, size: int, pitch: int, band: int, least_pivot: float) -> None:
-    """Take one band of lines from minus A, for A with a unit diagonal, to U with UᵀU = A. Go in order.
+def factorise(
+    team: int, matrix: Floats, size: int, pitch: int, band: int, least_pivot: float, loose: float
+) -> None:
+    """Take one band of lines from minus A, for a diagonal of at most 1, to U with UᵀU = A. Go in order.
 
-    A line whose pivot rounding has pushed below `least_pivot` is cut loose from the later ones.
+    A line whose pivot rounding has pushed below `least_pivot` is cut loose from the later ones, and gets
+    `loose` as its inverse.
     """
     width, inverses, top = lanes(matrix), matrix + size * pitch, band * BAND
     bottom = minimum(top + BAND, size)
@@ -81,7 +84,7 @@ def factorise(team: int, matrix: Floats, size: int, pitch: int, band: int, least
             for above in range(first, i):
                 add_multiple(line, matrix[above * pitch + i], matrix + above * pitch, i, size)
             sound = -line[i] >= least_pivot
-            inverses[i] = 1 / sqrt(-line[i]) if sound else 1.0
+            inverses[i] = 1 / sqrt(-line[i]) if sound else loose
             for v in range(i // width, ceil_div(size, width)):
                 scaled = load(line + v * width) * (-inverses[i] if sound else 0.0)
                 store(line + v * width, where(lane_numbers(line) > i - v * width, scaled, 0.0))
@@ -102,3 +105,17 @@ def solve(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats)
             total = fma(load(factor + i * pitch + j), load(result + j), total)
         value, j = (vector[i] * inverses[i] - lane_sum(total)) * inverses[i], i // width * width
         store(result + j, where(lane_numbers(result) == i - j, value, load(result + j)))
+
+
+@entry
+def run_factorise(
+    team: int, matrix: Floats, size: int, pitch: int, first: int, end: int, least_pivot: float
+) -> None:
+    """`factorise` for a range of bands. A line that is cut loose gets an inverse of 0."""
+    for band in range(first, end):
+        factorise(team, matrix, size, pitch, band, least_pivot, 0.0)
+
+
+@entry
+def run_solve(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats) -> None:
+    solve(factor, size, pitch, vector, result)

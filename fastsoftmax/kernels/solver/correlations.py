@@ -133,7 +133,7 @@ def _build_block(
             continue
         if step == sums:
             _scale_to_unit(rows.layout, terms, factors, block, matrix, tile)
-        factorise(team, matrix, size, pitch, step - sums, terms.jitter / 4)
+        factorise(team, matrix, size, pitch, step - sums, terms.jitter / 4, 1.0)
 
 
 @entry

@@ -1,9 +1,10 @@
-"""The solver that finds the optimum without tuning. `descent.py` takes its steps, as `schedule.py` says."""
+"""The solver that finds the optimum without tuning. `descent.py` runs it, as `schedule.py` says."""
 
 from dataclasses import KW_ONLY, dataclass
 
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.objective import Objective, ScaledObjective, survey
+from fastsoftmax.objective import Objective
+from fastsoftmax.scaled_objective import ScaledObjective, survey
 from fastsoftmax.solvers.base import Solver, Steps, Task
 from fastsoftmax.solvers.exact.descent import descend
 

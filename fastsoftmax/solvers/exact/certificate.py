@@ -1,11 +1,13 @@
-"""Deciding, honestly, whether a point is within a given distance of the optimum's value."""
+"""Bounds on how far a point is above the optimum, and an estimate for when no bound is affordable."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.hessian.exact import Listed
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.solver.algebra import combine, dot, team_of
 from fastsoftmax.kernels.solver.l1 import run_pseudo_gradient
 from fastsoftmax.solvers.exact import schedule
@@ -20,28 +22,56 @@ class Estimate(NamedTuple):
     steady: bool  # whether the Newton step is short enough to trust the estimate
 
 
-def penalty_bound(here: Point, gradient: Array) -> float:
-    """The most that the objective can fall from a point with this gradient, given the L2 penalty's curvature.
+def _unlisted(vector: Array, here: Point, listed: Listed) -> Array:
+    """A copy without the listed parameters and the bias."""
+    layout, rest = here.objective.layout, aligned_copy(vector)
+    rest[listed.places(layout)] = rest[layout.bias_start :] = 0
+    return rest
 
-    The bias has no penalty. Its gradient is charged as if moved onto the weights, and again under the small
-    share of its first curvature that it surely keeps.
+
+def unlisted_bound(there: Point, listed: Listed, error: float) -> float:
+    """What the weights outside a list can add to the gap, from the gradient after a Newton step on the list.
+
+    `error` is the step's largest move times the root of its curvature. See docs/exact.md.
     """
+    objective, (_, l1, l2), layout = there.objective, there.penalty, there.objective.layout
+    outside = np.bincount(listed.columns, minlength=layout.features + 1)[:-1] < layout.classes
+    if not outside.any():
+        return 0.0
+    errors = schedule.SECOND_ORDER * error * np.sqrt(objective.spreads * outside)
+    if l1 and not _unlisted(there.parameters, there, listed).any():
+        slopes = abs(layout.weights(_unlisted(there.gradient, there, listed))).max(axis=1)
+        if (slopes + errors <= l1).all():
+            return 0.0
+    if not l2:
+        return math.inf
+    rest = _unlisted(there.pseudo_gradient, there, listed)
+    return (math.sqrt(dot(rest, rest)) + math.sqrt(np.square(errors).sum())) ** 2 / (2 * l2)
+
+
+def likely_bound(here: Point) -> float:
+    """About what `unlisted_bound` would be after a step on the bias and the far columns. It proves nothing."""
     if not here.penalty.l2:
         return math.inf
-    weights = gradient[: here.objective.layout.bias_start]
-    bound = dot(weights, weights) / here.penalty.l2
-    if here.objective.fit_bias:
-        squares = np.square(here.objective.layout.bias(gradient), dtype=np.float64)
-        bound += float(
-            (
-                squares
-                * (
-                    here.objective.total_spread / here.penalty.l2
-                    + schedule.BIAS_FADING / (here.objective.shares + 1e-12)
-                )
-            ).sum()
-        )
-    return bound / 2
+    objective, slopes = here.objective, here.pseudo_gradient
+    if len(objective.far):
+        slopes = aligned_copy(slopes)
+        objective.layout.weights(slopes)[objective.far] = 0
+    weights = slopes[: objective.layout.bias_start]
+    return dot(weights, weights) / (2 * here.penalty.l2)
+
+
+def _penalty_limit(curvature: Curvature, here: Point, residual: Array) -> float:
+    """About the most that a residual can hide under the L2 penalty. The bias has only its own curvature."""
+    objective, l2 = here.objective, here.penalty.l2
+    weights, squares = (
+        residual[: objective.layout.bias_start],
+        np.square(objective.layout.bias(residual), dtype=FLOAT64),
+    )
+    by_class = objective.total_spread / l2 + 1 / np.maximum(
+        curvature.hessian.by_class, schedule.LEAST_CURVATURE
+    )
+    return (dot(weights, weights) / l2 + float((squares * by_class)[objective.shares > 0].sum())) / 2
 
 
 def _released(curvature: Curvature, here: Point, step: Array) -> float:
@@ -91,8 +121,8 @@ def estimate_gap(curvature: Curvature, here: Point, allowed: float, step: Array)
     gap = hidden = 0.0
     for state in curvature.solving(0.0, target, step):
         gap, hidden = state.energy / 2, state.size / (2 * least)
-        if not here.penalty.l1:
-            hidden = min(hidden, penalty_bound(here, state.residual))
+        if here.penalty.l2 and not here.penalty.l1:
+            hidden = min(hidden, _penalty_limit(curvature, here, state.residual))
         useful = schedule.is_useful(state)
         if (
             gap + hidden <= 2 * allowed >= 2 * gap

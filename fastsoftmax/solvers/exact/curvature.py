@@ -10,7 +10,8 @@ from fastsoftmax.hessian.preconditioner import Preconditioner
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.solver.algebra import team_of
 from fastsoftmax.kernels.solver.scaling import run_ridge
-from fastsoftmax.objective import Penalty, ScaledObjective
+from fastsoftmax.objective import Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress, conjugate_gradients
 from fastsoftmax.solvers.exact.point import Point

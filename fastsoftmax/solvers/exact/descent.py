@@ -1,156 +1,154 @@
-"""L-BFGS around a sampled Hessian. Where that is cheap to solve, it is a subsampled Newton method."""
+"""A whole fit: cheap steps on a sampled Hessian, Newton's method where they falter, and the outcome."""
 
-import math
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.objective import Penalty, ScaledObjective
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.scaled_objective import ScaledObjective, Tamed, refine, tame
 from fastsoftmax.solvers.base import Iterate, Outcome, Steps, Task
-from fastsoftmax.solvers.exact import l1, outcomes, schedule
-from fastsoftmax.solvers.exact.certificate import estimate_gap, penalty_bound
+from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.curvature import Curvature
-from fastsoftmax.solvers.exact.lbfgs import LBFGS
-from fastsoftmax.solvers.exact.line_search import Accepted, line_search
-from fastsoftmax.solvers.exact.point import Point
-from fastsoftmax.solvers.exact.schedule import Schedule
+from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
+from fastsoftmax.solvers.exact.outcomes import Outcomes
+from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
+from fastsoftmax.solvers.exact.schedule import Phase, Verdict
+from fastsoftmax.solvers.exact.separation import at_fault, escape_direction
 from fastsoftmax.solvers.exact.trace import Trace
+
+_CONVERGED = Verdict.PROVED, Verdict.ESTIMATED
+_HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_FLOAT64, Verdict.TOO_MANY
 
 
 def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
-    objective, penalty = task.objective, task.penalty
-    assert isinstance(objective, ScaledObjective)
-    tol = max(asked_tol, schedule.LEAST_TOL[objective.model_dtype.itemsize])
-    if "curvature" not in task.carried:
-        task.carried["curvature"] = Curvature(objective, penalty)
-    descent = Descent(task.carried["curvature"], penalty, task.start, tol)
+    assert isinstance(task.objective, ScaledObjective)
+    tol = max(asked_tol, schedule.LEAST_TOL[task.objective.model_dtype.itemsize])
+    fit, outcomes = _Fit(task, task.objective, tol), Outcomes(task.penalty, task.names)
     for _ in range(max_iter):
-        if descent.schedule.stalls >= schedule.STALLS_IN_FLOAT32 and objective.dtype.itemsize == 4:
-            objective, parameters = objective.widened(descent.here.parameters)
-            task.carried["curvature"] = Curvature(objective, penalty)
-            descent = Descent(task.carried["curvature"], penalty, parameters, tol)
-        outcome, here = descent.iterate(), descent.here
-        descent.trace.log(descent.schedule.phase.value, here.value, descent.gap)
-        yield Iterate(objective, here.parameters, here.figures)
-        if outcome is not None:
+        verdict = fit.iterate()
+        yield fit.best
+        if verdict is not None:
             break
-    else:
-        return outcomes.out_of_iterations(penalty, max_iter)
-    if outcome.converged and tol > asked_tol:
-        return outcomes.out_of_digits(objective, penalty, f"tol={asked_tol:g} is too small to check")
-    allowed = schedule.ROUNDED * tol * here.value
-    if outcome.converged and not objective.survives_rounding(here.parameters, penalty, allowed):
-        return outcomes.rounded_away(penalty)
-    return outcome
+    objective = fit.truth
+    if verdict is None:
+        return outcomes.out_of_iterations(objective, max_iter)
+    if fit.escape is not None:
+        return outcomes.separable(at_fault(objective, fit.escape), proved=verdict is not Verdict.FADING)
+    if verdict is Verdict.STALLED:
+        return outcomes.stalled(objective, fit.descent.flat)
+    if tol > asked_tol:
+        return outcomes.tol_too_small(objective, asked_tol)
+    allowed = schedule.ROUNDED * tol * fit.best.figures.objective
+    if not objective.survives_rounding(fit.best.parameters, task.penalty, allowed):
+        return outcomes.rounded_away(objective)
+    return Outcome(True)
 
 
-class Descent:
-    """The points, and the steps between them."""
+class _Fit:
+    """Hands over between the two descents, and keeps the point to return."""
 
-    def __init__(self, curvature: Curvature, penalty: Penalty, start: Array, tol: float) -> None:
-        objective, self._curvature, self._penalty = curvature.objective, curvature, penalty
-        self._objective, self._budget = objective, curvature.budget
-        self._budget.penalty = penalty
-        self.trace = curvature.trace = Trace()
-        self._memory = LBFGS(objective.layout.size, objective.dtype, schedule.lbfgs_pairs(objective))
-        self.here, self._there = (
-            Point(objective, penalty, start),
-            Point(objective, penalty, objective.zeros()),
+    descent: SampledDescent | NewtonDescent
+    best: Iterate
+
+    def __init__(self, task: Task, objective: ScaledObjective, tol: float) -> None:
+        self._carried, self._penalty, self._tol, self._trace = task.carried, task.penalty, tol, Trace()
+        self.truth = objective  # what figures are measured on, and the model is made from
+        self._tamed = Tamed(objective, [])  # what steps are taken on
+        self.escape: Array | None = None  # a direction in which the loss falls for ever
+        self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
+        newton = schedule.starts_with_newton(objective, task.penalty)
+        if newton or len(objective.far):
+            self._refine()
+        self._begin(self.truth.adopt(objective, task.start), newton)
+        self._keep(self._reached())
+
+    def _once(self, name: str, make: Callable[[], Any]) -> Any:
+        """What is made once for a path."""
+        if name not in self._carried:
+            self._carried[name] = self._trace.timed("survey", make)
+        return self._carried[name]
+
+    def _refine(self) -> None:
+        self.truth = self._once("refined", partial(refine, self.truth))
+        self._tamed = self._once("tamed", partial(tame, self.truth, tying=False))
+
+    def _begin(self, start: Array, newton: bool, may_hand_over: bool = True) -> None:
+        objective, penalty = self._tamed.objective, self._penalty
+        if newton:
+            self.descent = NewtonDescent(objective, penalty, start, self._tol, self._trace)
+            return
+        if "curvature" not in self._carried or self._carried["curvature"].objective is not objective:
+            self._carried["curvature"] = Curvature(objective, penalty)
+        self.descent = SampledDescent(
+            self._carried["curvature"], penalty, start, self._tol, self._trace, may_hand_over
         )
-        self._direction = objective.zeros()
-        cold = not start.any()
-        self._begin()
-        if not cold and not self.here.value <= math.log(objective.layout.classes):
-            start.fill(0)  # a start that is worse than none is saturated, and slow to leave
-            cold = True
-            self._begin()
-        self.schedule = Schedule(self._budget, tol, self.here.value, cold)
-        self.schedule.stale = not (cold and curvature.assume_zero_weights(self.here.value))
-        self.gap = math.inf  # relative, and as far as is known
 
-    def _begin(self) -> None:
-        self._objective.prepare_start(self.here.parameters, self._penalty)
-        self.trace.timed("pass", self.here.measure)
+    def _hand_over(self, verdict: Verdict) -> None:
+        before = self.truth
+        start = self.best.parameters if self._tamed.objective is before else self.descent.here.parameters
+        if before.dtype != FLOAT64:
+            self._refine()
+        start = aligned_copy(self.truth.adopt(before, start))
+        self._begin(start, verdict is Verdict.NEEDS_NEWTON, may_hand_over=verdict is not Verdict.TOO_MANY)
+        if self.truth is not before:  # float32's figures are not to be compared with float64's
+            self._keep(self._reached())
 
-    def iterate(self) -> Outcome | None:
-        """Take a step, and give the outcome if it is the last."""
-        self._step()
-        course, here, penalty, tol = self.schedule, self.here, self._penalty, self.schedule.tol
-        self.gap = course.fall
-        if (
-            not penalty.strength
-            and here.figures.error == 0
-            and self._objective.certain
-            and here.figures.loss < tol
-        ):
-            return outcomes.separable(penalty)
-        if (
-            course.wants_bound
-            and penalty_bound(here, here.pseudo_gradient) <= schedule.BOUNDED * tol * here.value
-        ):
-            self.trace.methods.append("bound")
-            return Outcome(True)
-        return self._estimate() if course.wants_estimate else None
+    def _retry_with(self, tamed: Tamed) -> None:
+        self._tamed = tamed
+        self._begin(tamed.objective.zeros(), schedule.has_few_parameters(self.truth))
 
-    def _estimate(self) -> Outcome | None:
-        """Estimate the gap. If it is too large, take the Newton step that the estimate has found."""
-        course, here, penalty = self.schedule, self.here, self._penalty
-        self.trace.methods.append("estimate")
-        allowed = schedule.ESTIMATED * course.tol * here.value
-        estimate = estimate_gap(self._curvature, here, allowed, self._direction)
-        self.gap = estimate.gap / max(here.value, TINY)
-        if estimate.steady:
-            return Outcome(True)
-        if estimate.small:  # some rows' curvature is still fading, and may hide a slope beneath it
-            course.drifts += 1
-        else:
-            course.note_large_gap(self.gap)
-        if penalty.l1 and not self._budget.suits_coordinates:
-            l1.keep_signs(self._curvature, here, course.damping, self._direction)
-        step = self._move(1.0, schedule.CLOSE_SEARCH if estimate.small else schedule.LOOSE_SEARCH)
-        if step is None or step.length < schedule.SHORT_STEP:
-            self._budget.enlarge()
-        if estimate.small and (step is None or course.drifts > schedule.MOST_DRIFTS):
-            return Outcome(True) if penalty.strength else outcomes.separable(penalty)
-        if course.stalls > schedule.MOST_STALLS:
-            return outcomes.out_of_digits(self._objective, penalty, "the objective has stopped falling")
-        return None
+    def _reached(self) -> Iterate:
+        here = self.descent.here
+        if self._tamed.objective is self.truth:
+            return Iterate(self.truth, here.parameters, here.figures)
+        parameters = self._tamed.untamed(here.parameters)
+        return Iterate(self.truth, parameters, self.truth.measure(parameters, self._penalty))
 
-    def _step(self) -> None:
-        course = self.schedule
-        if course.begin_step():
-            self._curvature.refresh(self.here, course.damping)
-            if not course.trusts_old_pairs:
-                self._memory.forget()
-        plan = course.plan()
-        self.trace.methods.append("sampled Newton" if plan.newton else "L-BFGS")
-        self._find_direction(plan.newton)
-        step = self._move(plan.length, schedule.LOOSE_SEARCH)
-        if step is None:
-            self._memory.forget()
-        course.end_step(plan, step)
+    @property
+    def _keeps_every_step(self) -> bool:
+        """Steps only go down, but on a tamed objective that proves nothing, and weights may be running away."""
+        return self._tamed.objective is self.truth and self._penalty.strength > 0
 
-    def _find_direction(self, newton: bool) -> None:
-        curvature, here, memory, damping = self._curvature, self.here, self._memory, self.schedule.damping
-        if newton and self._penalty.l1:
-            l1.newton_step(curvature, here, damping, self._direction)
-        elif newton:
-            solve = partial(curvature.solve, damping, closely=self.schedule.careful)
-            memory.direction(here.gradient, solve, 1.0, self._direction)
-        else:
-            if self._penalty.l1:
-                curvature.restrict(here.parameters, here.pseudo_gradient)
-            scale = min(memory.secant_scale(curvature.precondition), schedule.MOST_SCALE)
-            memory.direction(here.pseudo_gradient, curvature.precondition, scale, self._direction)
+    def _keep(self, reached: Iterate) -> None:
+        self.best = (
+            reached
+            if self._keeps_every_step
+            else reached._replace(parameters=aligned_copy(reached.parameters))
+        )
 
-    def _move(self, length: float, flatness: float) -> Accepted | None:
-        objective, memory = self._objective, self._memory
-        probe = partial(self.here.probe, self._direction, self._there, memory.spare())
-        rules = schedule.search_rules(flatness, self.here.value, objective.dtype)
-        step = self.trace.timed("pass", line_search, probe, length, rules)
-        if step is not None:
-            self.here, self._there, self.trace.length = self._there, self.here, step.length
-            memory.keep(step.last_slope - step.first_slope)
-            self._budget.spend(step.trials * objective.pass_work + 4 * memory.slots * objective.vector_work)
-            self.schedule.note_move(step, self.here.value)
-        return step
+    def iterate(self) -> Verdict | None:
+        """Take a step, and give a verdict if it is the last."""
+        if self._next is not None:
+            self._next()
+        verdict, here, self._next = self.descent.iterate(), self.descent.here, None
+        reached, allowed = self._reached(), self._tol * here.value
+        value = reached.figures.objective
+        if verdict in _CONVERGED and not abs(value - here.value) <= schedule.TAMED_SHARE * allowed:
+            verdict = Verdict.STALLED
+        if not self._penalty.strength:
+            verdict = self._look_for_separation(verdict, reached, allowed)
+        margin = 0.0 if self._penalty.strength else schedule.WORTH_KEEPING * allowed
+        converged = verdict in _CONVERGED and self.escape is None
+        if converged or self._keeps_every_step or value < self.best.figures.objective - margin:
+            self._keep(reached)
+        self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
+        if verdict in _HANDOVERS:
+            self._next = partial(self._hand_over, verdict)
+        elif verdict is Verdict.STALLED and not self._tamed.ties:
+            tied = self._once("tied", partial(tame, self.truth, tying=True))
+            self._next = partial(self._retry_with, tied) if tied.ties else None
+        return None if self._next else verdict
+
+    def _look_for_separation(
+        self, verdict: Verdict | None, reached: Iterate, allowed: float
+    ) -> Verdict | None:
+        here, (_, loss, error) = self.descent.here, reached.figures
+        if error == 0 and loss < self._tol and self.truth.certain:  # complete, so the infimum is 0
+            self.escape = here.parameters
+            return Verdict.PROVED
+        if verdict is Verdict.FADING:
+            self.escape = here.parameters - self.best.parameters
+        elif verdict is Verdict.PROVED and self.descent.phase is Phase.NEWTON:
+            self.escape = self._trace.timed("separation", escape_direction, here, allowed)
+        return verdict

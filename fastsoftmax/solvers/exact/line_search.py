@@ -21,8 +21,8 @@ class SearchRules(NamedTuple):
 
     flatness: float  # a step is too short while the slope is above this
     sufficient_decrease: float  # Armijo's constant
-    noise: float  # a rise below this may be rounding,
-    overshoot: float  # and is then accepted unless the slope has turned up by more than this
+    noise: float  # a rise below this may be rounding
+    overshoot: float  # without that decrease, the slope may have turned up by this much
     most_trials: int
     hasty_trials: int  # from this trial on, any decrease will do
     gentle_trials: int  # until this trial a step grows by the first factor, and is cut by a secant
@@ -53,7 +53,7 @@ def _next_length(low: _Trial, high: _Trial, trials: int, rules: SearchRules) -> 
         return low.length * rules.growth[not gentle]
     width, (least, most) = high.length - low.length, rules.secant_range
     turn = (high.falling - low.falling) * width
-    if not (math.isfinite(high.rise + high.falling) and turn):
+    if not (math.isfinite(high.rise + high.falling) and turn < 0):
         return low.length + least * width
     share = low.falling / (low.falling - high.falling)  # a secant on the slope
     if high.falling < -rules.wall or not gentle:  # as when a far-out row crosses a boundary
@@ -73,14 +73,12 @@ def line_search(probe: Callable[[float], Probe | None], length: float, rules: Se
             return None
         rise, first, last = found
         here = _Trial(length, rise * length / -first, last / first)
-        lower = rise <= rules.sufficient_decrease * first or (
-            rise <= rules.noise and here.falling > -rules.overshoot
-        )
-        if not math.isfinite(rise + here.falling):
+        lower = rise <= rules.sufficient_decrease * first or here.falling > -rules.overshoot
+        if not (math.isfinite(rise + here.falling) and rise <= rules.noise):
             high = here
         elif here.falling > rules.flatness and trial < rules.hasty_trials:
             low = here
-        elif here.falling >= 0 or lower:
+        elif lower:
             return Accepted(length, first, last, trial)
         else:
             high = here

@@ -1,34 +1,86 @@
 """Why a fit has not converged, and what to change."""
 
-from fastsoftmax.objective import Objective, Penalty
-from fastsoftmax.solvers.base import Outcome
+from collections.abc import Iterable
+
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.objective import Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.base import Names, Outcome
+
+# A message names at most this many features, and classes of each.
+_MOST_NAMED = 8
 
 
-def _failure(penalty: Penalty, reason: str) -> Outcome:
-    return Outcome(False, f"The fit at C={penalty.C:g} has not converged: {reason}")
+def _some(items: Iterable[str]) -> str:
+    named = list(items)
+    more = f" and {len(named) - _MOST_NAMED:,} more" if len(named) > _MOST_NAMED else ""
+    return ", ".join(named[:_MOST_NAMED]) + more
 
 
-def out_of_iterations(penalty: Penalty, max_iter: int) -> Outcome:
-    return _failure(
-        penalty, f"it used all of max_iter={max_iter} iterations. Raise max_iter or tol, or lower C."
-    )
+class Outcomes:
+    def __init__(self, penalty: Penalty, names: Names) -> None:
+        self._penalty, self._names = penalty, names
 
+    def _failure(self, reason: str) -> Outcome:
+        return Outcome(False, f"The fit at C={self._penalty.C:g} has not converged: {reason}")
 
-def out_of_digits(objective: Objective, penalty: Penalty, symptom: str) -> Outcome:
-    remedy = "Pass X as float64, raise tol" if objective.model_dtype.itemsize == 4 else "Raise tol"
-    return _failure(penalty, f"{symptom} in {objective.model_dtype}. {remedy}, or lower C.")
+    def _column(self, number: int) -> str:
+        return f"column {self._names.features[number]!r}" if self._names.features else f"column {number}"
 
+    def _outlier(self, objective: ScaledObjective) -> str:
+        """Words on the furthest value, if there is a far column."""
+        if not len(objective.far):
+            return ""
+        column = int(objective.far[0])
+        value, row = objective.furthest_value(column)
+        others = (
+            f" The same goes for {_some(map(self._column, objective.far[1:]))}."
+            if len(objective.far) > 1
+            else ""
+        )
+        return (
+            f"X's {self._column(column)} has the outlier {value:.10g} in row {row}, where values typically vary by "
+            f"{objective.typical[column]:.2g}.{others} If that stands for a missing value, replace it. "
+        )
 
-def rounded_away(penalty: Penalty) -> Outcome:
-    return _failure(
-        penalty,
-        "float32 weights and bias cannot hold the optimum, as when the features lie far from zero. "
-        "Subtract their means, or pass X as float64.",
-    )
+    def out_of_iterations(self, objective: ScaledObjective, max_iter: int) -> Outcome:
+        return self._failure(
+            f"it used all of max_iter={max_iter} iterations. {self._outlier(objective)}Raise max_iter or tol, or lower C."
+        )
 
+    def tol_too_small(self, objective: ScaledObjective, tol: float) -> Outcome:
+        remedy = "Pass X as float64, or raise tol" if objective.model_dtype.itemsize == 4 else "Raise tol"
+        return self._failure(f"tol={tol:g} is too small to check in {objective.model_dtype}. {remedy}.")
 
-def separable(penalty: Penalty) -> Outcome:
-    return _failure(
-        penalty,
-        "the classes can be separated, so without a penalty no finite weights are best. Set a finite C.",
-    )
+    def stalled(self, objective: ScaledObjective, flat: Iterable[int] = ()) -> Outcome:
+        cause = self._outlier(objective)
+        if not cause and (columns := sorted({int(j) for j in flat} - {objective.layout.features})):
+            cause = f"X's {_some(map(self._column, columns))} nearly repeats other columns. Drop it, or take their difference. "
+        return self._failure(
+            f"the objective has stopped falling within float64's digits. {cause}{'Otherwise raise' if cause else 'Raise'} tol, or lower C."
+        )
+
+    def rounded_away(self, objective: ScaledObjective) -> Outcome:
+        narrow = objective.model_dtype.itemsize == 4
+        cause = (
+            self._outlier(objective)
+            or "The features lie far from zero, or nearly repeat each other. Subtract their means, or lower C. "
+        )
+        remedy = "Or pass X as float64." if narrow else ""
+        return self._failure(
+            f"{objective.model_dtype} weights and bias cannot hold the optimum. {cause}{remedy}".rstrip()
+        )
+
+    def separable(self, at_fault: dict[int, Array], *, proved: bool = True) -> Outcome:
+        labels = self._names.classes.tolist()
+
+        def classes(numbers: Array) -> str:
+            if len(labels) == 2:
+                return f"class {labels[0]!r} from class {labels[1]!r}"
+            return f"class{'es' * (len(numbers) > 1)} {_some(repr(labels[c]) for c in numbers)}"
+
+        named = _some(f"{self._column(j)} ({classes(numbers)})" for j, numbers in at_fault.items())
+        return self._failure(
+            f"some classes {'can be' if proved else 'seem to be'} separated from the others, so without a penalty no finite weights are "
+            f"best. This separation is by {named or 'the bias'}. The weights were kept modest. Set a finite C, or merge or drop those columns."
+        )

@@ -5,7 +5,8 @@ import math
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.solver.algebra import combine, team_of
 from fastsoftmax.kernels.solver.l1 import run_advance, run_pseudo_gradient
-from fastsoftmax.objective import Figures, Penalty, ScaledObjective
+from fastsoftmax.objective import Figures, Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.line_search import Probe
 
 
@@ -57,3 +58,14 @@ class Point:
         return Probe(
             math.nan, math.nan, math.nan
         )  # overflow, or so many weights stopped at zero that it is uphill
+
+
+def starting_point(objective: ScaledObjective, penalty: Penalty, start: Array) -> tuple[Point, bool]:
+    """A measured point, and whether it has zero weights. A start that is worse is saturated, and is dropped."""
+    point, cold = Point(objective, penalty, start), not start.any()
+    objective.prepare_start(start, penalty)
+    point.measure()
+    if cold or point.value <= math.log(objective.layout.classes):
+        return point, cold
+    start.fill(0)
+    return starting_point(objective, penalty, start)

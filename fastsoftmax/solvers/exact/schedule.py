@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax.hessian.drawing import Quota
+from fastsoftmax.hessian.exact import row_work
 from fastsoftmax.hessian.operator import Hessian, Picking
 from fastsoftmax.hessian.sampled import product_work
 from fastsoftmax.kernels.operands.layout import Array
@@ -18,7 +19,9 @@ from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.solver.algebra import TINY
 from fastsoftmax.kernels.solver.correlations import SOLVE_WORK
 from fastsoftmax.kernels.solver.scaling import Ridge
-from fastsoftmax.objective import Penalty, ScaledObjective
+from fastsoftmax.objective import Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact.active_set import ActiveSetRules
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
 from fastsoftmax.solvers.exact.line_search import Accepted, SearchRules
 
@@ -30,10 +33,13 @@ LEAST_TOL = {4: 1e-10, 8: 1e-15}
 BOUNDED, ESTIMATED, ROUNDED = 6, 2, 3
 # The bound costs a sweep, so it is tried only once a step predicts a fall of under this many tol.
 BOUND_FALL = 1e3
-# The bias is taken to keep at least the inverse of this share of its first curvature.
-BIAS_FADING = 1e4
 # Curvature changes by at most e to the power of a score's move, so below this a quadratic model holds.
 STEADY_MOVE = 0.7
+# A Newton step proves its bound if no score moves by more than 1; half leaves room for rounding. The gradient
+# after such a step then differs from its linear prediction by at most the second constant. See docs/exact.md.
+PROVING_MOVE, SECOND_ORDER = 0.5, 1.2
+# Pulled-in cells may change the objective by this share of tol. Their rows' entropy is some 20 times that.
+TAMED_SHARE = 0.05
 # An estimate of the gap gives up after so many inner steps.
 MOST_ESTIMATE_STEPS = 400
 # Estimates in a row that may fail without halving the gap, or find it small but the step unsteady.
@@ -44,6 +50,29 @@ STALLS_IN_FLOAT32 = 2
 PROGRESS = 10
 # A failed estimate puts off the next until steps predict less, in proportion, but by no more than this.
 MOST_DELAY = 1e-3
+
+# -- Newton's method on the exact Hessian
+
+# The most parameters that it lists. Their matrix takes 50 MiB, and a solve needs about six such.
+MOST_LISTED = 2560
+# Beside a sampled Hessian, columns with outliers get exact steps, up to this many parameters.
+MOST_FAR_PARAMETERS = 1024
+# A Hessian is affordable at this many passes, or at this much work, which takes some 20 ms.
+AFFORDABLE_PASSES, AFFORDABLE_WORK = 20, 5e8
+# A pivot under this share of its diagonal is rounding. One model takes at most so many factorisations.
+ACTIVE_SET = ActiveSetRules(flat=1e-14, most_rounds=100)
+# A slope under this share of a feature's scale is rounding: of float64's sums, or of X's own float32 digits.
+SLOPE_NOISE = {8: 1e-13, 4: 1e-7}
+# Under this relative decrease, the slope along a step is rounding. The step is then taken whole.
+UNMEASURABLE = 1e-27
+# It has stalled after so many steps that together gain under tol. Leaving an exponential tail takes about half.
+NEWTON_PATIENCE = 40
+# Without a penalty, a step is kept only if it gains this many tol.
+WORTH_KEEPING = 0.5
+# Separation is a direction with under this share of the curvature, in which some score has moved this far.
+ESCAPE_FLAT, ESCAPE_MOVE = 1e-10, 1.0
+# Its features are found by a lasso of this strength, and named if they move scores by this share of the most.
+NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
 # -- Phases and steps
 
@@ -111,6 +140,8 @@ LEVERAGE_PENALTIES = 10
 LEAST_CURVATURE = 1e-30
 # An inner step is cheap under this work, which takes well under a millisecond.
 CHEAP_WORK = 300 * costs.PYTHON_WORK
+# Under this work for a product, the gap is estimated on every row and class.
+WHOLE_SAMPLE_WORK = 5e7
 # Newton's inner steps repay themselves under this share of a pass.
 NEWTON_SHARE = 0.4
 # With so few parameters a handful of Newton steps beats any number of cheaper ones.
@@ -134,6 +165,8 @@ CLASS_FACTOR_PASSES, SHARED_FACTOR_PASSES = 3, 10
 ITERATION_WORK = 1000 * costs.PYTHON_WORK
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}
+# With no penalty, factors get this share of the curvature, or rounding would inflate redundant weights.
+UNPENALISED_RIDGE = {4: 1e-3, 8: 1e-9}
 # A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
 EXTRA_DAMPING = 10
 
@@ -144,6 +177,35 @@ def lbfgs_pairs(objective: ScaledObjective) -> int:
         return MOST_PAIRS
     affordable = min(PAIR_BYTES / (2 * size), objective.pass_work / (8 * objective.vector_work))
     return int(min(max(affordable, LEAST_PAIRS), MOST_PAIRS))
+
+
+def has_few_parameters(objective: ScaledObjective) -> bool:
+    return (objective.layout.features + objective.fit_bias) * objective.layout.classes <= MOST_LISTED
+
+
+def most_far_columns(objective: ScaledObjective) -> int:
+    return MOST_FAR_PARAMETERS // objective.layout.classes
+
+
+def _hessian_work(objective: ScaledObjective, size: int) -> float:
+    return objective.rows * row_work(objective.layout, size, objective.stored_per_row) + size**3 / 2
+
+
+def _is_affordable(objective: ScaledObjective, work: float) -> bool:
+    return work < max(AFFORDABLE_PASSES * objective.pass_work, AFFORDABLE_WORK)
+
+
+def starts_with_newton(objective: ScaledObjective, penalty: Penalty) -> bool:
+    """Outliers mislead a sample, and with no penalty nothing checks its flat directions."""
+    features, classes, *_ = objective.layout
+    unchecked = not penalty.strength and _is_affordable(
+        objective, _hessian_work(objective, features * classes)
+    )
+    return has_few_parameters(objective) and (len(objective.far) > 0 or unchecked)
+
+
+def slope_noise(objective: ScaledObjective) -> float:
+    return SLOPE_NOISE[objective.model_dtype.itemsize]
 
 
 def search_rules(flatness: float, value: float, dtype: np.dtype[Any]) -> SearchRules:
@@ -171,7 +233,7 @@ class Budget:
     """How much curvature is sampled and factorised, and when. It lasts for a path of fits."""
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
-        self._objective, self.penalty, layout = objective, penalty, objective.layout
+        self.objective, self.penalty, layout = objective, penalty, objective.layout
         useful = ENTRIES_PER_PARAMETER * (layout.features + 1) * layout.classes
         cheap = objective.rows * max(SHARE_OF_SCORES * layout.classes, SHARE_OF_ROWS)
         if penalty.l1 and layout.sparse:
@@ -179,7 +241,7 @@ class Budget:
         self._entries = min(max(min(useful, cheap), LEAST_ENTRIES), MOST_ENTRIES)
         self._balance, self._rate = 1 / np.maximum(objective.shares * layout.classes, LEAST_BALANCE), 1.0
         self._since_sample, self._since_factors = math.inf, 0.0  # work
-        self._sampled_value = math.inf
+        self.spent, self._sampled_value = 0.0, math.inf
         self._mean = 0.0  # curvature of one class's bias
         self._independence = 1.0  # the share of a feature's spread that the others do not explain
         self.blocks = 0  # of correlations, in the preconditioner
@@ -195,20 +257,21 @@ class Budget:
     # -- Costs
 
     def spend(self, work: float) -> None:
+        self.spent += work
         self._since_sample += work
         self._since_factors += work
 
     @property
     def preconditioner_work(self) -> float:
-        layout = self._objective.layout
-        return 3 * self._objective.vector_work + (
+        layout = self.objective.layout
+        return 3 * self.objective.vector_work + (
             SOLVE_WORK * layout.classes * layout.features**2 if self.blocks else 0
         )
 
     @property
     def product_work(self) -> float:
         """With the vector operations of an inner step."""
-        return self._product_work + 5 * self._objective.vector_work
+        return self._product_work + 5 * self.objective.vector_work
 
     @property
     def _step_work(self) -> float:
@@ -223,15 +286,15 @@ class Budget:
         """Whether steps on the sample are cheap enough to be worth more than steps on the objective."""
         if self._thin:
             return False
-        few = self._objective.layout.size < FEW_PARAMETERS
-        return self._step_work < NEWTON_SHARE * self._objective.pass_work or (
+        few = self.objective.layout.size < FEW_PARAMETERS
+        return self._step_work < NEWTON_SHARE * self.objective.pass_work or (
             self.is_cheap and (bool(self.blocks) or few)
         )
 
     # -- Samples
 
     def quota(self) -> Quota:
-        objective = self._objective
+        objective = self.objective
         penalties = LEVERAGE_PENALTIES * self.penalty.l2 * objective.layout.classes
         metric = 1 / np.maximum(objective.spreads + penalties, LEAST_CURVATURE)
         return Quota(
@@ -247,9 +310,19 @@ class Budget:
         """Draw more entries from now on."""
         self._entries = min(2 * self._entries, MOST_ENTRIES)
 
+    def sample_everything_if_affordable(self) -> None:
+        """So that an estimate of the gap misses no row. Outliers make that worth any cost."""
+        objective = self.objective
+        entries = objective.rows * objective.layout.classes
+        if (
+            len(objective.far)
+            or product_work(objective.row_size, entries, objective.rows) < WHOLE_SAMPLE_WORK
+        ):
+            self._entries = max(self._entries, min(entries, MOST_ENTRIES))
+
     def is_sample_due(self, value: float) -> bool:
         """Whether as much work has been done on the old sample as a new one costs."""
-        objective = self._objective
+        objective = self.objective
         cost = objective.pass_work + 2 * self._product_work + 12 * objective.vector_work + CHEAP_WORK
         if not self.repays_solving:
             cost *= PRECONDITIONER_WAIT
@@ -261,12 +334,12 @@ class Budget:
         by_class = hessian.by_class
         self._mean = float(by_class.mean())
         # Below this curvature the penalty outweighs a class's Hessian, so it needs no more entries.
-        floor = self.penalty.l2 / max(self._objective.total_spread, TINY) + LEAST_BALANCE * self._mean + TINY
+        floor = self.penalty.l2 / max(self.objective.total_spread, TINY) + LEAST_BALANCE * self._mean + TINY
         self._balance = np.maximum((self._mean + floor) / (by_class + floor), 1)
 
     def spares_first_sample(self, by_class: Array, value: float) -> bool:
         """Whether the known curvature at zero weights will do. It will not if correlations are needed."""
-        objective, (features, classes, *_) = self._objective, self._objective.layout
+        objective, (features, classes, *_) = self.objective, self.objective.layout
         self._mean = float(by_class.mean())
         # With fewer rows than weights, most of this curvature fades as the rows are fitted.
         lasting = min(1.0, objective.rows / (classes * features + 1))
@@ -283,26 +356,30 @@ class Budget:
     def ridge(self, damping: float) -> Ridge:
         """The L2 penalty, and damping by a share of the mean curvature."""
         share = damping * self._mean * self._independence + LEAST_CURVATURE
-        return Ridge(self.penalty.l2, share, self._objective.reaches)
+        return Ridge(self.penalty.l2, share, self.objective.reaches)
 
     def first_ridge(self) -> Ridge:
-        return self.ridge(1.0 if self._objective.layout.sparse else EXTRA_DAMPING)
+        return self.ridge(1.0 if self.objective.layout.sparse else EXTRA_DAMPING)
 
     def scaling_ridge(self, damping: float, blocks: int) -> Ridge:
         """For a preconditioner with so many blocks. Costly factors are used long after the damping fades."""
         if blocks:
-            return self.ridge(damping * (bool(self.blocks) and self.is_cheap))
+            ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
+            least = (
+                0 if self.penalty.strength else UNPENALISED_RIDGE[self.objective.dtype.itemsize] * self._mean
+            )
+            return ridge._replace(damping=max(ridge.damping, least))
         return self.ridge(damping * EXTRA_DAMPING if self.repays_solving else damping)
 
     def _is_ill_conditioned(self, lasting: float = 1.0) -> bool:
-        return self._mean * lasting * self._objective.total_spread > ILL_CONDITIONED * self.penalty.l2
+        return self._mean * lasting * self.objective.total_spread > ILL_CONDITIONED * self.penalty.l2
 
     @property
     def _factor_rows(self) -> int:
-        return ROWS_PER_FEATURE * self._objective.layout.features + FACTOR_ROWS
+        return ROWS_PER_FEATURE * self.objective.layout.features + FACTOR_ROWS
 
     def picking(self, blocks: int) -> Picking:
-        few = self._objective.layout.features <= FEW_FEATURES
+        few = self.objective.layout.features <= FEW_FEATURES
         return Picking(blocks, self._factor_rows, SPARE_ROWS * blocks if few else 1.0)
 
     def blocks_due(self, entries: int, sparing: bool) -> int:
@@ -310,7 +387,7 @@ class Budget:
 
         `sparing` keeps those of each class, unless they are cheap.
         """
-        objective, (features, classes, *_) = self._objective, self._objective.layout
+        objective, (features, classes, *_) = self.objective, self.objective.layout
         if (sparing and self.blocks > 1 and not self.is_cheap) or not (
             self.blocks or self._is_ill_conditioned()
         ):
@@ -330,7 +407,7 @@ class Budget:
 
     def note_factors(self, blocks: int, independence: float) -> None:
         self.blocks, self._independence = blocks, independence
-        if blocks > 1 or self._objective.layout.classes > self._most_blocks:
+        if blocks > 1 or self.objective.layout.classes > self._most_blocks:
             self._since_factors = 0.0
 
     # -- Inner solves
@@ -338,8 +415,8 @@ class Budget:
     @property
     def suits_coordinates(self) -> bool:
         """Sparse data has thousands of weights on the edge of zero, and each touches few rows."""
-        few = self._entries * self._objective.stored_per_row < MOST_LISTED_VALUES
-        return bool(self.penalty.l1) and self._objective.layout.sparse and not self.blocks and few
+        few = self._entries * self.objective.stored_per_row < MOST_LISTED_VALUES
+        return bool(self.penalty.l1) and self.objective.layout.sparse and not self.blocks and few
 
     def most_solve_steps(self, closely: bool) -> float:
         least = (
@@ -349,7 +426,7 @@ class Budget:
             if self.penalty.l1
             else SOLVE_STEPS
         )
-        return max(least, SOLVE_PASSES * self._objective.pass_work / self._step_work)
+        return max(least, SOLVE_PASSES * self.objective.pass_work / self._step_work)
 
     @property
     def least_eigenvalue(self) -> float:
@@ -365,6 +442,32 @@ class Phase(enum.Enum):
     EARLY = "early"  # the objective is falling fast: L-BFGS
     MAIN = "main"  # L-BFGS, or Newton's method on the sample where that is cheap
     CAREFUL = "careful"  # a hard problem: Newton's method, solved closely, on a fresh and growing sample
+    NEWTON = "Newton"  # on the exact Hessian
+
+
+class Verdict(enum.Enum):
+    """Why a descent is over."""
+
+    PROVED = enum.auto()
+    ESTIMATED = enum.auto()
+    FADING = enum.auto()  # the gap is small, but scores go on growing
+    STALLED = enum.auto()
+    NEEDS_NEWTON = enum.auto()
+    NEEDS_FLOAT64 = enum.auto()
+    TOO_MANY = enum.auto()  # parameters for the exact Hessian
+
+
+class NewtonWatch:
+    """Whether steps on the exact Hessian still lead anywhere."""
+
+    def __init__(self, value: float, tol: float) -> None:
+        self._value, self._tol, self._idle = value, tol, 0
+
+    def has_stalled(self, moved: bool, value: float) -> bool:
+        self._idle += 1
+        if value < (1 - self._tol) * self._value:
+            self._value, self._idle = value, 0
+        return not moved or self._idle > NEWTON_PATIENCE
 
 
 class StepPlan(NamedTuple):
@@ -387,6 +490,7 @@ class Schedule:
         self._estimate_below = float(ESTIMATED)  # a fall, in units of tol
         self._estimated_value = self._least_gap = math.inf
         self.stalls = self.drifts = 0
+        self._tried_bound, self._overtime_from = math.inf, math.inf
 
     @property
     def damping(self) -> float:
@@ -454,6 +558,36 @@ class Schedule:
     @property
     def wants_bound(self) -> bool:
         return self.fall < BOUND_FALL * self.tol
+
+    def tries_bound(self, likely: float) -> bool:
+        """Whether a bound of about this size is worth proving. After a failure it must first halve."""
+        worth = (
+            likely <= min(ESTIMATED * self.tol, self._tried_bound / 2)
+            and self._budget.objective.layout.classes <= MOST_LISTED
+        )
+        self._tried_bound = likely if worth else self._tried_bound
+        return worth
+
+    @property
+    def falters(self) -> bool:
+        return self.stale or len(self._values) > PATIENCE
+
+    def affords_newton(self, size: int) -> bool:
+        """With few parameters it always does. Under L1 a short list will do, if it is cheap or much needed."""
+        objective = self._budget.objective
+        needed = self.stalls > 0 and (self.careful or len(objective.far) > 0)
+        return (
+            has_few_parameters(objective)
+            or needed
+            or _is_affordable(objective, _hessian_work(objective, size))
+        )
+
+    def gives_way(self, size: int, likely: float) -> bool:
+        """Cheap steps may still bring the penalty's bound within reach, for half the work of a Hessian."""
+        budget = self._budget
+        self._overtime_from = min(self._overtime_from, budget.spent)
+        overtime = budget.spent - self._overtime_from + ITERATION_WORK / 10
+        return self.stale or not likely < math.inf or overtime > _hessian_work(budget.objective, size) / 2
 
     @property
     def wants_estimate(self) -> bool:

@@ -15,7 +15,7 @@ class Trace:
     """What the current iteration has done so far."""
 
     def __init__(self) -> None:
-        self._iteration = 0
+        self._iteration, self._enabled = 0, logger.isEnabledFor(logging.DEBUG)
         self._reset()
 
     def _reset(self) -> None:
@@ -34,6 +34,8 @@ class Trace:
         self, part: str, call: Callable[Arguments, Result], *given: Arguments.args, **named: Arguments.kwargs
     ) -> Result:
         """Make a call, and charge its time to a part, less that of the timed calls inside it."""
+        if not self._enabled:
+            return call(*given, **named)
         outer = self._turn_to(part)
         result = call(*given, **named)
         self._turn_to(outer)
@@ -42,7 +44,7 @@ class Trace:
     def log(self, phase: str, value: float, gap: float) -> None:
         """End an iteration. The record's `args` is a dict of the fields."""
         self._iteration += 1
-        if logger.isEnabledFor(logging.DEBUG):
+        if self._enabled:
             self._turn_to("other")
             logger.debug(
                 "iteration %(iteration)d, %(phase)s: %(method)s, length %(length).3g, %(inner_steps)d inner "

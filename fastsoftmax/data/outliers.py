@@ -1,0 +1,122 @@
+"""Columns whose values lie far from their typical ones, and the edits that let float64 cope with them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.rows import is_sparse
+
+# A column is far if its mean square is this many times the square of its typical deviation.
+_FAR_SPREAD = 1e4
+# Rows that screen for such columns, and that describe them; and the most values of a sample.
+SCREEN_ROWS, SAMPLE_ROWS, _SAMPLE_VALUES = 31, 511, 1 << 21
+# A median this many times the column's other values is a fill value, and would round their digits away.
+_FILL_RATIO = 1e3
+# Past this many typical deviations, float64 weights cannot differ by little enough to set a row's scores.
+HUGE_DEVIATION = 1e10
+
+
+def _distinct_median(values: Array) -> Array:
+    """Each column's lower median of its distinct magnitudes above zero, so that a code counts once."""
+    ordered = np.sort(abs(values), axis=0)
+    fresh = ordered > 0
+    fresh[1:] &= ordered[1:] > ordered[:-1]
+    ranks = fresh.cumsum(axis=0)
+    return ordered[(2 * ranks >= ranks[-1]).argmax(axis=0), np.arange(values.shape[1])]
+
+
+def typical_values(
+    block: Block, rows: int, centred: bool, columns: Array | None = None
+) -> tuple[Array, Array]:
+    """For each column, or each given one: a median, and a typical deviation from it, by a sample of rows."""
+    width = block.X.shape[1] if columns is None else len(columns)
+    count = min(block.count, rows, max(SCREEN_ROWS, _SAMPLE_VALUES // max(width, 1)))
+    sample = block.X[block.row_numbers(np.arange(count) * block.count // count)]
+    sample = sample if columns is None else sample[:, columns]
+    seen: Any = np.s_[:]
+    if block.layout.sparse:
+        seen = np.unique(sample.indices)
+        sample = sample[:, seen].toarray()
+    sample, (centers, deviations) = sample.astype(np.float64), np.zeros((2, width))
+    if centred:
+        middle = np.sort(sample, axis=0)[(count - 1) // 2]
+        centers[seen] = np.where(abs(middle) > _FILL_RATIO * _distinct_median(sample), 0, middle)
+    deviations[seen] = _distinct_median(sample - centers[seen])
+    return centers, deviations
+
+
+def far_columns(spreads: Array, deviations: Array) -> Array:
+    """Furthest first."""
+    far = np.flatnonzero(spreads > _FAR_SPREAD * deviations**2)
+    return far[np.argsort(deviations[far] ** 2 / spreads[far], kind="stable")]
+
+
+def filled_in(deviations: Array) -> Array:
+    """A column in which a sample did not vary gets the other columns' deviation."""
+    if deviations.all():
+        return deviations
+    known = np.sort(deviations[deviations > 0])
+    return np.where(deviations > 0, deviations, known[len(known) // 2] if len(known) else 1.0)
+
+
+def _dense_columns(X: Any, columns: Array) -> Array:
+    return np.asarray(X[:, columns].toarray() if is_sparse(X) else X[:, columns], np.float64)
+
+
+def _runs(block: Block, columns: Array) -> Iterator[tuple[Array, Array]]:
+    """Row numbers, and those rows' values in some columns."""
+    step = max(1, int(_SAMPLE_VALUES / (block.row_size + len(columns))))
+    for first in range(0, block.count, step):
+        rows = block.row_numbers(np.arange(first, min(first + step, block.count)))
+        yield rows, _dense_columns(block.X[rows], columns)
+
+
+def furthest_value(block: Block, column: int, center: float) -> tuple[float, float, int]:
+    """Its distance from a centre, the value, and its row in the whole data."""
+    found = []
+    for rows, values in _runs(block, np.array([column])):
+        i = abs(values[:, 0] - center).argmax()
+        found.append((abs(values[i, 0] - center), float(values[i, 0]), int(block.origin + rows[i])))
+    return max(found)
+
+
+def huge_cells(block: Block, columns: Array, centers: Array, limits: Array) -> tuple[Array]:
+    """How many cells lie past their column's limit, as (below or above, columns, labels)."""
+    counts = np.zeros((2, len(columns), block.layout.classes))
+    for rows, values in _runs(block, columns):
+        places, which = np.nonzero(abs(values - centers) > limits)
+        above = (values[places, which] > centers[which]).astype(np.intp)
+        np.add.at(counts, (above, which, block.targets.labels[rows[places]]), 1)
+    return (counts,)
+
+
+def with_zeros_stored(columns: Array, X: Any) -> Any:
+    """Sparse X in which every row stores these columns once, as centring them needs."""
+    cells, count = X.tocoo(), X.shape[0]
+    rows = np.append(cells.row, np.repeat(np.arange(count), len(columns)))
+    values = np.append(cells.data, np.zeros(count * len(columns), cells.dtype))
+    places = rows, np.append(cells.col, np.tile(columns, count))
+    return checks.features(type(X)((values.astype(checks.working_dtype(X.dtype)), places), shape=X.shape))
+
+
+def pulled_in(columns: Array, centers: Array, limits: Array, setting: Array, X: Any) -> Any:
+    """X with some rows' values in these columns scaled towards the centres, all of a row's by one factor.
+
+    It is the least that brings the columns marked in `setting` within their limits.
+    """
+    with np.errstate(invalid="ignore"):  # a row of weight 0 may have anything
+        excess = np.maximum((abs(_dense_columns(X, columns) - centers) / limits)[:, setting].max(axis=1), 1)
+    X = X.astype(np.float64)
+    if not is_sparse(X):
+        rows = np.ix_(excess > 1, columns)
+        X[rows] = centers + (X[rows] - centers) / excess[excess > 1, None]
+        return X
+    by_value = np.repeat(excess, np.diff(X.indptr))
+    cells = np.flatnonzero((by_value > 1) & np.isin(X.indices[: len(by_value)], columns))
+    center = centers[np.searchsorted(columns, X.indices[cells])]
+    X.data[cells] = center + (X.data[cells] - center) / by_value[cells]
+    return X

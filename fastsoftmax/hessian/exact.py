@@ -1,0 +1,112 @@
+"""The Hessian of every row, in float64, as a matrix over a list of parameters."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsoftmax.data.dataset import Dataset
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.drivers.predict import PROBABILITIES, SCORES
+from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_copy, aligned_zeros, lay_out
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.solver.cholesky import BAND
+from fastsoftmax.kernels.solver.gram import GramJob, Listing, run_gram, run_largest_move
+
+# Scores that are in memory at once, and the room for the matrices of threads' slots, in elements.
+_BLOCK_SCORES, _SLOT_ROOM, _MOST_SLOTS = 1 << 19, 1 << 22, 16
+# A sparse row's product is scattered, and costs this many dense ones.
+_SCATTER_WORK = 24
+
+
+class Listed(NamedTuple):
+    """Some parameters, in order of class. The bias is the column after the last feature."""
+
+    columns: Array
+    classes: Array
+
+    def places(self, layout: Layout) -> Array:
+        """In a vector of parameters."""
+        down, across = (layout.pitch, 1) if layout.sparse else (1, layout.pitch)
+        weights = self.columns * down + self.classes * across
+        return np.where(self.columns == layout.features, layout.bias_start + self.classes, weights)
+
+
+def whole_columns(columns: Array, classes: int) -> Listed:
+    by_class, places = np.divmod(np.arange(classes * len(columns)), max(len(columns), 1))
+    return Listed(columns[places], by_class)
+
+
+def row_work(layout: Layout, size: int, stored: float) -> float:
+    """About the work of one row, which stores so many values, in a Hessian of so many parameters."""
+    if layout.sparse and size > layout.classes:
+        return _SCATTER_WORK * min(size, (stored + 1) * layout.classes) ** 2
+    return size * (size + 8 * costs.MEMORY_WORK)
+
+
+def _listing(layout: Layout, listed: Listed) -> Listing:
+    size, firsts, nexts = len(listed.columns), None, None
+    starts = np.searchsorted(listed.classes, np.arange(layout.classes + 1))
+    if layout.sparse:
+        firsts, nexts = np.full(layout.features + 1, -1), np.empty(size, np.int64)
+        for first, end in itertools.pairwise(starts.tolist()):
+            nexts[first:end] = firsts[listed.columns[first:end]]
+            firsts[listed.columns[first:end]] = np.arange(first, end)
+    has_weights = bool(listed.columns.min() < layout.features)
+    return Listing(size, lay_out(size, 1, False, 8).pitch, *listed, starts, firsts, nexts, has_weights)
+
+
+def _spans(block: Block, work_each: float) -> Iterator[tuple[int, int]]:
+    return costs.spans(block.count, max(work_each, costs.CALL_WORK * block.layout.classes / _BLOCK_SCORES))
+
+
+def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float) -> tuple[Array]:
+    listing, parameters, weights = (
+        _listing(block.layout, listed),
+        aligned_copy(parameters),
+        block.targets.weights,
+    )
+    size, pitch = listing.length, listing.pitch
+    work = row_work(block.layout, size, len(block.X.data) / block.X.shape[0] if block.layout.sparse else 0)
+    slots = max(1, min(_MOST_SLOTS, _SLOT_ROOM // (2 * size * pitch), block.count // (4 * BAND)))
+    sums = aligned_zeros(slots * 2 * size * pitch, FLOAT64)
+    for first, end in _spans(block, work + block.row_work):
+        probabilities = block.numbers(parameters, first, end, PROBABILITIES).astype(FLOAT64, copy=False)
+        shares = (
+            np.full(end - first, scale)
+            if weights is None
+            else scale * weights[block.row_numbers(np.arange(first, end))]
+        )
+        job = GramJob(first, end, probabilities, shares, slots, sums)
+        run_gram[FLOAT64](team_for((end - first) * work), block.rows, listing, job)
+    within, across = sums.reshape(slots, 2, size, pitch).sum(axis=0)[:, :, :size]
+    if block.layout.sparse and listing.has_weights:
+        return (within,)
+    upper = np.where(listed.classes[:, None] == listed.classes, within, -across)
+    return (np.where(np.arange(size)[:, None] <= np.arange(size), upper, upper.T),)
+
+
+def exact_hessian(data: Dataset, parameters: Array, listed: Listed) -> Array:
+    """Of the mean loss. Unless only biases are listed, the parameters must be float64."""
+    if not len(listed.columns):
+        return np.zeros((0, 0))
+    assert parameters.dtype == FLOAT64 or listed.columns.min() == data.layout.features
+    return data.total(_block_hessian, parameters, listed, 1 / data.total_weight)[0]
+
+
+def _block_move(block: Block, parameters: Array, step: Array) -> float:
+    vectors, widest = (aligned_copy(parameters), aligned_copy(step)), 0.0
+    for first, end in _spans(block, block.row_work):
+        scores, moves = (block.numbers(each, first, end, SCORES) for each in vectors)
+        widest = max(widest, run_largest_move[step.dtype](*scores.shape, scores, moves))
+    return widest
+
+
+def largest_move(data: Dataset, parameters: Array, step: Array) -> float:
+    """The most that a step changes one score of any row against another, where both have any probability."""
+    if not step[: data.layout.bias_start].any():
+        return float(np.ptp(data.layout.bias(step)))
+    return max(data.each(_block_move, parameters, step))

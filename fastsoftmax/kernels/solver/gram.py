@@ -1,0 +1,190 @@
+"""The exact Hessian of the loss, over a list of parameters, as sums of outer products in float64.
+
+Between the weight of feature j for class c and that of feature l for class k, a row adds
+weight * x[j] x[l] * p[c] (1 - p[c]) if c is k, and -weight * x[j] x[l] * p[c] p[k] if it is not.
+"""
+
+import math
+from typing import NamedTuple
+
+from fastsoftmax.kernels.micro.packing import pack_rows
+from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Indices, entry, inlined, serial
+from fastsoftmax.kernels.runtime.pointers import as_indices
+from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
+from fastsoftmax.kernels.simd.vectors import (
+    allocate,
+    clear,
+    maximum,
+    minimum,
+    release,
+    round_up,
+    sqrt,
+    where,
+)
+from fastsoftmax.kernels.solver.cholesky import BAND, add_products
+
+# A probability below this is taken as 0, which keeps products out of the slow subnormal range.
+LEAST_LOG_PROBABILITY = -345.0
+_LEAST = math.exp(LEAST_LOG_PROBABILITY)
+
+
+class Listing(NamedTuple):
+    """Parameters in order of class. The bias is the column after the last feature."""
+
+    length: int
+    pitch: int  # of a matrix over them
+    columns: Indices
+    classes: Indices
+    starts: Indices  # where each class's parameters start, and then the length
+    firsts: Indices  # for sparse rows: each column's first parameter, or -1
+    nexts: Indices  # and each parameter's next one in its column
+    has_weights: bool
+
+
+class GramJob(NamedTuple):
+    """Each slot has a share of the positions, and two matrices: for pairs within a class, and across."""
+
+    first: int
+    end: int
+    probabilities: Doubles  # these two start at the first position
+    weights: Doubles
+    slots: int
+    sums: Doubles
+
+
+@inlined
+def _row_terms(job: GramJob, position: int, classes: int, plain: Doubles, own: Doubles) -> None:
+    """plain = p √weight, and own = √(weight p (1 - p)), where 1 - p does not cancel."""
+    p, weight = job.probabilities + (position - job.first) * classes, job.weights[position - job.first]
+    others, root = 0.0, sqrt(weight)
+    for c in range(classes):
+        others += p[c] if p[c] <= 0.75 else 0.0
+    for c in range(classes):
+        plain[c] = p[c] * root if p[c] > _LEAST else 0.0
+        rest = 1 - p[c] if p[c] <= 0.75 else others if others > _LEAST else 0.0
+        own[c] = sqrt(plain[c] * root * rest)
+
+
+@serial
+def _add_dense(
+    team: int,
+    rows: Rows,
+    listing: Listing,
+    job: GramJob,
+    first: int,
+    end: int,
+    within: Doubles,
+    room: Doubles,
+) -> None:
+    (features, classes), size, pitch = (
+        (rows.layout.features, rows.layout.classes),
+        listing.length,
+        listing.pitch,
+    )
+    u, v, plain = room, room + BAND * pitch, room + 2 * BAND * pitch
+    own, x = plain + classes, plain + 2 * classes
+    while first < end:
+        count = minimum(BAND, end - first)
+        for r in range(count):
+            if listing.has_weights:
+                pack_rows(rows.values, rows.order, first + r, 1, rows.center, x, 0)
+            x[features] = 1.0
+            _row_terms(job, first + r, classes, plain, own)
+            for c in range(classes):
+                across, inside = plain[c], own[c]
+                for a in range(listing.starts[c], listing.starts[c + 1]):
+                    value = x[listing.columns[a]]
+                    u[r * pitch + a], v[r * pitch + a] = value * across, value * inside
+        last = listing.starts[listing.classes[size - 1]]
+        add_products(team, u, count, size, pitch, 0, last, within + size * pitch)
+        for c in range(classes):
+            stop = listing.starts[c + 1]
+            add_products(team, v, count, stop, pitch, listing.starts[c], stop, within)
+        first += count
+
+
+@inlined
+def _note(listing: Listing, column: int, value: float, x: Doubles, touched: Indices, count: int) -> int:
+    """Add a value to each parameter of its column. x is NaN where the row has not touched it."""
+    a = listing.firsts[column]
+    while a >= 0:
+        if x[a] == x[a]:
+            x[a] += value
+        else:
+            x[a], touched[count] = value, a
+            count += 1
+        a = listing.nexts[a]
+    return count
+
+
+@serial
+def _add_sparse(
+    rows: Rows, listing: Listing, job: GramJob, first: int, end: int, within: Doubles, room: Doubles
+) -> None:
+    """Fill `within` alone, and whole."""
+    classes, pitch = rows.layout.classes, listing.pitch
+    x, u, touched, plain = room, room + pitch, as_indices(room + 2 * pitch), room + 3 * pitch
+    own = plain + classes
+    for a in range(listing.length):
+        x[a] = math.nan
+    for position in range(first, end):
+        count, (start, stop) = (
+            _note(listing, rows.layout.features, 1.0, x, touched, 0),
+            entries_of(rows, position),
+        )
+        for stored in range(start, stop):
+            column = column_at(rows, stored)
+            count = _note(listing, column, value_at(rows, stored, column), x, touched, count)
+        _row_terms(job, position, classes, plain, own)
+        for i in range(count):
+            u[i] = x[touched[i]] * plain[listing.classes[touched[i]]]
+        for i in range(count):
+            line, c = within + touched[i] * pitch, listing.classes[touched[i]]
+            across, inside = -u[i], x[touched[i]] * own[c] * own[c]
+            for k in range(count):
+                b = touched[k]
+                line[b] += where(listing.classes[b] == c, inside * x[b], across * u[k])
+        for i in range(count):
+            x[touched[i]] = math.nan
+
+
+@parallel
+def _add_slot(
+    slot: int, worker: int, team: int, rows: Rows, listing: Listing, job: GramJob, scratch: Doubles, room: int
+) -> None:
+    count, within = job.end - job.first, job.sums + slot * 2 * listing.length * listing.pitch
+    first, end = job.first + count * slot // job.slots, job.first + count * (slot + 1) // job.slots
+    if rows.layout.sparse and listing.has_weights:
+        _add_sparse(rows, listing, job, first, end, within, scratch + worker * room)
+    else:
+        _add_dense(team, rows, listing, job, first, end, within, scratch + worker * room)
+
+
+@entry
+def run_gram(team: int, rows: Rows, listing: Listing, job: GramJob) -> None:
+    """Add to the upper triangles of job.sums, for at least one parameter. Threads share slots, or the only one."""
+    outer, inner = (team, ALONE) if job.slots > 1 else (ALONE, team)
+    room = round_up(2 * BAND * listing.pitch + 2 * rows.layout.classes + rows.layout.features + 32, 8)
+    size = minimum(team_size(outer), job.slots) * room
+    scratch = allocate(job.sums, size)
+    clear(scratch, size)
+    _add_slot(outer, job.slots, inner, rows, listing, job, scratch, room)
+    release(scratch)
+
+
+@entry
+def run_largest_move(count: int, classes: int, scores: Floats, moves: Floats) -> float:
+    """The widest range of a row's moves, among its classes that have any probability before or after."""
+    widest = 0.0
+    for r in range(count):
+        z, move, anchor, low, high = scores + r * classes, moves + r * classes, 0, 0.0, 0.0
+        for c in range(classes):
+            anchor = where(z[c] > z[anchor], c, anchor)
+        for c in range(classes):
+            change = move[c] - move[anchor]
+            if not z[c] - z[anchor] + maximum(change, 0.0) < LEAST_LOG_PROBABILITY:
+                low, high = minimum(change, low), maximum(change, high) if change == change else math.inf
+        widest = maximum(high - low, widest)
+    return widest

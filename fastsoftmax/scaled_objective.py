@@ -1,0 +1,216 @@
+"""An objective that knows its features' scales, and the forms of it that dirty data calls for."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastsoftmax.data import outliers, scales
+from fastsoftmax.data.labels import class_totals
+from fastsoftmax.hessian.drawing import Quota, sample_hessian
+from fastsoftmax.hessian.exact import Listed, exact_hessian, largest_move
+from fastsoftmax.hessian.operator import Hessian
+from fastsoftmax.kernels.drivers.blocks import row_costs
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.objective import Figures, Objective, Penalty, padded
+
+# A class without rows gets this bias. Its optimum is minus infinity, and this is as good.
+_ABSENT_BIAS = -60.0
+# A rare word's weight moves its few rows as far as if the word were in this many.
+_COMMON_ROWS = 128
+# Sums of squares must keep clear of float32's ends; other data is computed in float64.
+_FLOAT32_SPREADS = 1e-26, 1e26
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScaledObjective(Objective):
+    """An objective on centred features, which knows their scales and what its work costs. See `survey`."""
+
+    spreads: Array  # each feature's mean square about its centre
+    total_spread: float
+    reaches: Array  # how far a unit of each feature's weight moves the scores, squared
+    far: Array  # columns with outliers, or far from their centre, furthest first
+    typical: Array  # each feature's deviation: the root of its spread, unless it is far
+    shares: Array  # each class's share of the targets
+    absent: Array  # classes without rows, whose bias is left where it starts
+    stored_per_row: float
+    row_size: float  # the work of one score
+    pass_work: float
+    vector_work: float  # of one sweep over a vector of parameters
+
+    @property
+    def row_bytes(self) -> float:
+        return self.stored_per_row * (self.data.X.dtype.itemsize + 4 * self.layout.sparse) + 8
+
+    @functools.cached_property
+    def certain(self) -> bool:
+        """Whether every target is a single class, so that the loss can fall to zero."""
+        soft = self.data.targets.soft.data
+        return not self.data.targets.smoothing and (soft is None or int(np.count_nonzero(soft)) <= len(soft))
+
+    def furthest_value(self, column: int) -> tuple[float, int]:
+        """A column's value that lies furthest from the centre, and its row."""
+        center = 0.0 if self.center is None else self.center[column]
+        return max(self.data.each(outliers.furthest_value, column, center))[1:]
+
+    def measure(self, parameters: Array, penalty: Penalty, gradient: Array | None = None) -> Figures:
+        figures = super().measure(parameters, penalty, gradient)
+        if gradient is not None and len(self.absent):
+            self.layout.bias(gradient)[self.absent] = 0
+        return figures
+
+    def sample_hessian(self, parameters: Array, quota: Quota) -> Hessian:
+        return sample_hessian(self.data, parameters, quota)
+
+    def exact_hessian(self, parameters: Array, listed: Listed) -> Array:
+        """Of the loss. Classes without rows are left out, as at the infimum."""
+        hessian = exact_hessian(self.data, parameters, listed)
+        if len(self.absent):
+            present = self.shares[listed.classes] > 0
+            hessian = hessian * present * present[:, None]
+        return hessian
+
+    def largest_move(self, parameters: Array, step: Array) -> float:
+        return largest_move(self.data, parameters, step)
+
+    def survives_rounding(self, parameters: Array, penalty: Penalty, allowed: float) -> bool:
+        """Whether the model made from an optimum's parameters has at most this much more objective."""
+        bias = self.bias_of(parameters, self.layout.weights(parameters))
+        errors = bias.astype(self.model_dtype) - bias
+        # A class's share bounds the curvature in its bias.
+        bound = float((self.shares * (errors - (self.shares * errors).sum()) ** 2).sum()) / 2
+        if self.dtype == self.model_dtype and bound <= allowed and not len(self.far):
+            return True
+        rounded = self.parameters_of(*self.model_of(parameters))
+        return (
+            self.measure(rounded, penalty).objective - self.measure(parameters, penalty).objective <= allowed
+        )
+
+    def prepare_start(self, parameters: Array, penalty: Penalty) -> None:
+        """Mend in a start what needs no pass to mend."""
+        weights = self.layout.weights(parameters)
+        bias = self.layout.bias(parameters)
+        absent = self.shares == 0
+        if not parameters.any():
+            if self.fit_bias:
+                bias[~absent] = np.log(self.shares[~absent])
+        elif not penalty.l1:  # adding the same to every class changes only the penalty
+            means = weights.mean(axis=1, keepdims=True)
+            means[self.far] = 0  # it could round away the small differences that an outlier needs
+            weights -= means
+        if self.fit_bias:
+            bias -= bias[~absent].mean()
+            bias[absent] = bias[~absent].min() + _ABSENT_BIAS
+
+
+def _spreads(objective: Objective) -> tuple[Array, Any]:
+    return objective.data.total(scales.sum_squares, objective.dtype, 1 / objective.data.total_weight)
+
+
+def _scaled(objective: Objective, spreads: Array, stored: Any, deviations: Array) -> ScaledObjective:
+    for column in np.flatnonzero(~(spreads < 1e280))[:1]:
+        raise ValueError(f"X's column {column} has values whose squares overflow. Scale it down.")
+    data, (features, classes, sparse, *_) = objective.data, objective.layout
+    reaches = spreads * np.maximum(min(_COMMON_ROWS, data.count) / np.maximum(stored, 1), 1)
+    far, typical = outliers.far_columns(spreads, deviations), np.sqrt(spreads)
+    typical[far] = deviations[far]
+    totals, smoothing = class_totals(data.targets, classes), data.targets.smoothing
+    shares = (1 - smoothing) * totals / totals.sum() + smoothing / classes
+    stored_per_row = float(stored.sum()) / data.X.shape[0] if sparse else features
+    row_size, row_work = row_costs(data.layout, stored_per_row)
+    vector_work = data.layout.size * costs.MEMORY_WORK + costs.PYTHON_WORK
+    return ScaledObjective(
+        data, objective.fit_bias, objective.dtype, objective.model_dtype, objective.center, spreads=spreads,
+        total_spread=float(spreads.sum()), reaches=padded(reaches, objective.dtype), typical=typical, far=far,
+        shares=shares, absent=np.flatnonzero(shares == 0), stored_per_row=stored_per_row, row_size=row_size,
+        pass_work=data.count * row_work + 2 * vector_work + 10 * costs.PYTHON_WORK, vector_work=vector_work,
+    )  # fmt: skip
+
+
+def survey(objective: Objective) -> ScaledObjective:
+    """Centre the features if there is a bias, and measure them. Data beyond float32 moves to float64.
+
+    Checkpoints store parameters of this form, so its centre is part of their format.
+    """
+    if objective.fit_bias and (center := scales.find_center(objective.data)).any():
+        with np.errstate(over="ignore"):
+            objective = objective.recast(objective.dtype, center.astype(objective.dtype).astype(np.float64))
+    (spreads, stored), block, (least, most) = (
+        _spreads(objective),
+        objective.data.first_block(),
+        _FLOAT32_SPREADS,
+    )
+    if objective.dtype == np.float32:
+        in_range = ((spreads == 0) | ((spreads > least) & (spreads < most))).all()
+        if not (in_range and (objective.fit_bias or not scales.lie_far_out(block))):
+            objective = objective.recast(FLOAT64, objective.center)
+            spreads, stored = _spreads(objective)
+    deviations = outliers.filled_in(
+        outliers.typical_values(block, outliers.SCREEN_ROWS, objective.fit_bias)[1]
+    )
+    if len(suspects := outliers.far_columns(spreads, deviations)):
+        closer = outliers.typical_values(block, outliers.SAMPLE_ROWS, objective.fit_bias, suspects)[1]
+        deviations[suspects] = np.where(closer > 0, closer, deviations[suspects])
+    return _scaled(objective, spreads, stored, deviations)
+
+
+def refine(objective: ScaledObjective) -> ScaledObjective:
+    """The same in float64, with far columns centred on their medians, which no outlier drags."""
+    far, data = objective.far, objective.data
+    if not len(far):
+        if objective.dtype == FLOAT64:
+            return objective
+        return replace(
+            objective.recast(FLOAT64, objective.center), reaches=padded(objective.reaches, FLOAT64)
+        )
+    center = np.zeros(objective.layout.features) if objective.center is None else objective.center.copy()
+    medians = outliers.typical_values(data.first_block(), outliers.SAMPLE_ROWS, objective.fit_bias, far)[0]
+    if objective.layout.sparse and len(unstored := far[(medians != 0) & (center[far] == 0)]):
+        data = data.edited(functools.partial(outliers.with_zeros_stored, unstored))
+    center[far] = medians
+    centred = replace(objective, data=data).recast(FLOAT64, center if center.any() else None)
+    return _scaled(centred, *_spreads(centred), objective.typical)
+
+
+class Tamed(NamedTuple):
+    """An objective with huge cells pulled in, and how its optimum becomes one of the true objective."""
+
+    objective: ScaledObjective
+    ties: list[tuple[int, Array]]  # columns, each with classes whose weights must be made equal
+
+    def untamed(self, parameters: Array) -> Array:
+        if self.ties:
+            parameters = aligned_copy(parameters)
+        weights = self.objective.layout.weights(parameters)
+        for column, classes in self.ties:
+            weights[column, classes] = weights[column, classes].mean()
+        return parameters
+
+
+def tame(objective: ScaledObjective, *, tying: bool) -> Tamed:
+    """Pull in the huge cells of a refined objective, where that leaves the optimum as it is.
+
+    If a column's huge cells of one sign all share a label, a negligible weight fits their rows. They then act
+    only as constraints, that the label's weight is the column's largest, and any large value says as much.
+    If they have several labels, those classes' weights must differ by less than float64 can tell, unless they
+    are all near zero. `tying` pulls those cells in too, which gives nearly the optimum.
+    """
+    limits = outliers.HUGE_DEVIATION * objective.typical
+    columns = np.sort(objective.far[(objective.spreads * objective.rows > limits**2)[objective.far]])
+    if not (len(columns) and objective.certain):
+        return Tamed(objective, [])
+    center = np.zeros(len(limits)) if objective.center is None else objective.center
+    cells = columns, center[columns], limits[columns]
+    labels = objective.data.total(outliers.huge_cells, *cells)[0] > 0
+    counts = labels.sum(axis=2)
+    most = objective.layout.classes - 1 if tying else 1
+    setting = (counts <= most).all(axis=0) & counts.any(axis=0) & ~labels.all(axis=0).any(axis=1)
+    if not setting.any():
+        return Tamed(objective, [])
+    ties = [(columns[i], np.flatnonzero(labels[side, i])) for side, i in np.argwhere((counts > 1) & setting)]
+    edit = functools.partial(outliers.pulled_in, *cells, setting)
+    tamed = replace(objective, data=objective.data.edited(edit))
+    return Tamed(_scaled(tamed, *_spreads(tamed), objective.typical), ties)

@@ -1,0 +1,120 @@
+"""A step of Newton's method on every row, over a list of parameters; under L1, proximal Newton.
+
+See Lee, Sun and Saunders (2014). docs/exact.md derives the bound that a step proves.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsoftmax.hessian.exact import Listed, whole_columns
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.active_set import QuadraticModel, Solution, minimise
+from fastsoftmax.solvers.exact.certificate import unlisted_bound
+from fastsoftmax.solvers.exact.line_search import Probe, line_search
+from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.solvers.exact.trace import Trace
+
+
+class NewtonReport(NamedTuple):
+    moved: bool  # whether `there` is the next point
+    decrease: float  # that the step predicted
+    settled: bool  # whether the listed parameters are proved to have at most that left to give
+    bound: float  # proved, on f - f* for all parameters; infinity if there is none
+    flat: Array  # columns along which rounding hides a slope's end
+
+
+def _columns(objective: ScaledObjective, features: Array) -> Array:
+    return np.append(features, objective.layout.features) if objective.fit_bias else features
+
+
+def bias_and_far_columns(objective: ScaledObjective) -> Listed:
+    far = objective.far[: schedule.most_far_columns(objective)]
+    return whole_columns(_columns(objective, np.sort(far)), objective.layout.classes)
+
+
+def all_parameters(objective: ScaledObjective) -> Listed:
+    return whole_columns(_columns(objective, np.arange(objective.layout.features)), objective.layout.classes)
+
+
+def working_set(here: Point) -> Listed | None:
+    """Every parameter that may move, or None if they are too many. Under L1 most zeros are left out."""
+    objective, layout, l1 = here.objective, here.objective.layout, here.penalty.l1
+    if not l1:
+        return all_parameters(objective) if schedule.has_few_parameters(objective) else None
+    free = layout.weights(here.parameters) != 0
+    if np.count_nonzero(free) > schedule.MOST_LISTED:
+        return None
+    free |= abs(layout.weights(here.gradient)) > schedule.NEARLY_FREE * l1
+    free[objective.far[: schedule.most_far_columns(objective)]] = True
+    classes, columns = np.nonzero(np.vstack([free, np.full(layout.classes, objective.fit_bias)]).T)
+    return Listed(columns.copy(), classes.copy()) if len(columns) <= schedule.MOST_LISTED else None
+
+
+def quadratic_model(here: Point, listed: Listed) -> QuadraticModel:
+    objective, penalty = here.objective, here.penalty
+    places, is_weight = listed.places(objective.layout), listed.columns < objective.layout.features
+    x, l2 = here.parameters[places].astype(FLOAT64), penalty.l2 * is_weight
+    scales = np.append(objective.typical, 1.0)[listed.columns] * math.sqrt(here.value)
+    return QuadraticModel(
+        listed, objective.exact_hessian(here.parameters, listed), here.gradient[places] - l2 * x, x,
+        penalty.l1 * is_weight, l2, scales, schedule.slope_noise(objective) * scales,
+    )  # fmt: skip
+
+
+def _level(here: Point, listed: Listed, step: Array) -> None:
+    """Where no penalty sets a column's mean over the classes, keep it as it is. It changes no probability."""
+    objective = here.objective
+    layout = objective.layout
+    if here.penalty.strength:
+        step[listed.columns == layout.features] -= (
+            step[listed.columns == layout.features].sum() / layout.classes
+        )
+        return
+    means = np.bincount(listed.columns, step, layout.features + 1) / layout.classes
+    means[objective.far] = 0  # it could round away the small differences that an outlier needs
+    step -= means[listed.columns]
+
+
+def _probe(
+    here: Point, there: Point, model: QuadraticModel, solution: Solution, places: Array, length: float
+) -> Probe:
+    """A straight line. Under L1 a weight may pass through zero within the step, and stops there beyond it."""
+    there.parameters[:] = here.parameters
+    reached = model.x + length * solution.step
+    stopped = (length > 1) & (model.l1 > 0) & (reached * (model.x + solution.step) <= 0)
+    there.parameters[places] = reached * ~stopped
+    there.measure()
+    sides = np.sign(np.where(reached == 0, -solution.step, reached))
+    slope = float(((there.gradient[places] + model.l1 * sides) * solution.step * ~stopped).sum())
+    return Probe(there.value - here.value, -length * solution.decrease, length * slope)
+
+
+def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trace: Trace) -> NewtonReport:
+    objective, allowed = here.objective, schedule.BOUNDED * tol * here.value
+    model = trace.timed("Hessian", quadratic_model, here, listed)
+    solution = trace.timed("solve", minimise, model, objective.layout.classes, schedule.ACTIVE_SET)
+    trace.inner_steps += solution.rounds
+    _level(here, listed, solution.step)
+    places, flat = listed.places(objective.layout), listed.columns[solution.flat & (not solution.exact)]
+    probe = partial(_probe, here, there, model, solution, places)
+    rules = schedule.search_rules(schedule.CLOSE_SEARCH, here.value, objective.dtype)
+    if solution.decrease <= allowed and solution.exact:
+        step = objective.zeros()
+        step[places] = solution.step
+        move = trace.timed("moves", objective.largest_move, here.parameters, step)
+        if move <= schedule.PROVING_MOVE:
+            moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
+            rest = unlisted_bound(there, listed, move * math.sqrt(solution.curvature))
+            return NewtonReport(moved, solution.decrease, True, max(solution.decrease, 0.0) + rest, flat)
+    if solution.exact and abs(solution.decrease) < schedule.UNMEASURABLE * here.value:
+        moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
+        return NewtonReport(moved, solution.decrease, False, math.inf, flat)
+    accepted = trace.timed("pass", line_search, probe, 1.0, rules) if solution.decrease > 0 else None
+    trace.length = accepted.length if accepted else 0.0
+    return NewtonReport(accepted is not None, solution.decrease, False, math.inf, flat)

@@ -1,0 +1,106 @@
+"""Fit dirty problems in every form, and judge each fit: `make soak`, or `python tests/soak.py 200`."""
+
+import argparse
+import math
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from typing import NamedTuple
+
+import dirty
+import judge
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+import fastsoftmax as fs
+
+TOL = fs.Exact().tol
+FORMS = {
+    f"{kind} {dtype.__name__}": (store, dtype)
+    for dtype in (np.float64, np.float32)
+    for kind, store in (("dense", np.asarray), ("sparse", sparse.csr_array))
+}
+CONVERGED, SEPARATED, NARROW = "converged", "separation named", "beyond float32, and said so"
+OUTLIER = "beyond float64, and the outlier named"
+UNRESOLVED, FALSE = "warned, but unresolved", "false claim"
+
+
+class Finding(NamedTuple):
+    seed: int
+    name: str
+    form: str
+    result: str
+    iterations: int
+    gap: float
+    warning: str
+
+
+def _fit(X, y, options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = fs.train(X, y, threads=1, progress=False, **options)
+    assert [each.category for each in caught] == [fs.ConvergenceWarning] * (not model.converged), caught[0]
+    return model, "".join(str(each.message) for each in caught)
+
+
+def examine(seed):
+    """Each form is judged against the best that the independent solver, or any other form, has reached."""
+    name, X, y, options = dirty.generate(seed)
+    fits = {form: _fit(store(X.astype(dtype)), y, options) for form, (store, dtype) in FORMS.items()}
+    points = {form: np.vstack([model.weights, model.bias]).astype(float) for form, (model, _) in fits.items()}
+    with np.errstate(all="ignore"), threadpool_limits(1):
+        objective, least = (
+            judge.Objective(X, y, **options),
+            judge.least_objective(X, y, options, list(points.values())),
+        )
+        separable = options["C"] == math.inf and (least < TOL or judge.is_separable(X, y))
+        rounded = objective(min(points.values(), key=objective).astype(np.float32).astype(float))
+    findings = []
+    for form, (model, warning) in fits.items():
+        gap = (objective(points[form]) - least) / (1 if separable and least < TOL else least)
+        if model.converged:
+            result = CONVERGED if gap <= 10 * TOL and not separable else FALSE
+        elif "separation" in warning:
+            result = SEPARATED if separable and gap <= TOL else UNRESOLVED
+        else:
+            narrow = "float32 weights" in warning and min(gap, rounded / least - 1) > 2 * TOL
+            result = (
+                NARROW
+                if narrow
+                else OUTLIER
+                if "the outlier" in warning and judge.conflicts(X, y)
+                else UNRESOLVED
+            )
+        findings.append(Finding(seed, name, form, result, len(model.history), gap, warning))
+    return findings
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", type=int, nargs="?", default=5000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    arguments, findings = parser.parse_args(), []
+    with ProcessPoolExecutor() as pool:
+        for found in pool.map(
+            examine, range(arguments.first, arguments.first + arguments.problems), chunksize=8
+        ):
+            findings += found
+            for each in found:
+                if each.result in (OUTLIER, UNRESOLVED, FALSE) or each.iterations > 100:
+                    print(
+                        *each[:5],
+                        f"{each.gap:.1e}",
+                        each.warning.partition(": ")[2][:60],
+                        sep=" | ",
+                        flush=True,
+                    )
+    counts = Counter(each.result for each in findings)
+    for result in (CONVERGED, SEPARATED, NARROW, OUTLIER, UNRESOLVED, FALSE):
+        print(f"{result}: {counts[result]:,} ({counts[result] / len(findings):.2%})")
+    iterations = np.array([each.iterations for each in findings])
+    print(f"iterations: median {np.median(iterations):g}, over 100 in {(iterations > 100).sum():,} fits")
+    raise SystemExit(bool(counts[FALSE]) or counts[UNRESOLVED] > 0.01 * len(findings))
+
+
+if __name__ == "__main__":
+    main()
