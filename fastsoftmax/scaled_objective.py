@@ -8,8 +8,9 @@ import numpy as np
 
 from fastsoftmax.data import outliers, scales
 from fastsoftmax.data.labels import class_totals
+from fastsoftmax.data.moves import largest_move, margin_changes
 from fastsoftmax.hessian.drawing import Quota, sample_hessian
-from fastsoftmax.hessian.exact import Listed, exact_hessian, largest_move
+from fastsoftmax.hessian.exact import Listed, exact_hessian
 from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.kernels.drivers.blocks import row_costs
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
@@ -75,6 +76,9 @@ class ScaledObjective(Objective):
 
     def largest_move(self, parameters: Array, step: Array) -> float:
         return largest_move(self.data, parameters, step)
+
+    def margin_changes(self, direction: Array) -> tuple[float, float]:
+        return margin_changes(self.data, direction, self.shares > 0)
 
     def survives_rounding(self, parameters: Array, penalty: Penalty, allowed: float) -> bool:
         """Whether the model made from an optimum's parameters has at most this much more objective."""
@@ -176,7 +180,7 @@ def refine(objective: ScaledObjective) -> ScaledObjective:
 
 
 class Tamed(NamedTuple):
-    """An objective with huge cells pulled in, and how its optimum becomes one of the true objective."""
+    """An objective with its furthest rows pulled in, and how its optimum becomes one of the true objective."""
 
     objective: ScaledObjective
     ties: list[tuple[int, Array]]  # columns, each with classes whose weights must be made equal
@@ -191,26 +195,25 @@ class Tamed(NamedTuple):
 
 
 def tame(objective: ScaledObjective, *, tying: bool) -> Tamed:
-    """Pull in the huge cells of a refined objective, where that leaves the optimum as it is.
+    """Pull in a refined objective's rows with huge cells, where that leaves the optimum as it is.
 
     If a column's huge cells of one sign all share a label, a negligible weight fits their rows. They then act
     only as constraints, that the label's weight is the column's largest, and any large value says as much.
     If they have several labels, those classes' weights must differ by less than float64 can tell, unless they
-    are all near zero. `tying` pulls those cells in too, which gives nearly the optimum.
+    are all near zero. `tying` pulls those rows in too, which gives nearly the optimum.
     """
     limits = outliers.HUGE_DEVIATION * objective.typical
     columns = np.sort(objective.far[(objective.spreads * objective.rows > limits**2)[objective.far]])
     if not (len(columns) and objective.certain):
         return Tamed(objective, [])
     center = np.zeros(len(limits)) if objective.center is None else objective.center
-    cells = columns, center[columns], limits[columns]
-    labels = objective.data.total(outliers.huge_cells, *cells)[0] > 0
+    labels = objective.data.total(outliers.huge_cells, columns, center[columns], limits[columns])[0] > 0
     counts = labels.sum(axis=2)
     most = objective.layout.classes - 1 if tying else 1
     setting = (counts <= most).all(axis=0) & counts.any(axis=0) & ~labels.all(axis=0).any(axis=1)
     if not setting.any():
         return Tamed(objective, [])
     ties = [(columns[i], np.flatnonzero(labels[side, i])) for side, i in np.argwhere((counts > 1) & setting)]
-    edit = functools.partial(outliers.pulled_in, *cells, setting)
+    edit = functools.partial(outliers.pulled_in, columns[setting], center, limits[columns[setting]])
     tamed = replace(objective, data=objective.data.edited(edit))
     return Tamed(_scaled(tamed, *_spreads(tamed), objective.typical), ties)

@@ -92,11 +92,11 @@ class Objective:
 
 
 def conflicts(X, y):
-    """Columns with values past float64's digits in rows of several labels, and those labels."""
+    """Columns with values past float64's digits in rows of several labels but not all, and those labels."""
     labels = {
         column: np.unique(y[abs(X[:, column]) > 1e16]) for column in np.flatnonzero(abs(X).max(axis=0) > 1e16)
     }
-    return {column: each for column, each in labels.items() if len(each) > 1}
+    return {column: each for column, each in labels.items() if 1 < len(each) <= y.max()}
 
 
 def least_objective(X, y, options, points):

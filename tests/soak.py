@@ -55,22 +55,19 @@ def examine(seed):
         )
         separable = options["C"] == math.inf and (least < TOL or judge.is_separable(X, y))
         rounded = objective(min(points.values(), key=objective).astype(np.float32).astype(float))
-    findings = []
+    findings, scale = [], 1 if separable and least < TOL else least
     for form, (model, warning) in fits.items():
-        gap = (objective(points[form]) - least) / (1 if separable and least < TOL else least)
+        gap = (objective(points[form]) - least) / scale
         if model.converged:
             result = CONVERGED if gap <= 10 * TOL and not separable else FALSE
-        elif "separation" in warning:
+        elif "separation" in warning and "cannot hold" not in warning:
             result = SEPARATED if separable and gap <= TOL else UNRESOLVED
         else:
-            narrow = "float32 weights" in warning and min(gap, rounded / least - 1) > 2 * TOL
-            result = (
-                NARROW
-                if narrow
-                else OUTLIER
-                if "the outlier" in warning and judge.conflicts(X, y)
-                else UNRESOLVED
-            )
+            result = UNRESOLVED
+            if "float32 weights" in warning and min(gap * scale, rounded - least) > TOL * scale / 2:
+                result = NARROW
+            elif "the outlier" in warning and judge.conflicts(X, y):
+                result = OUTLIER
         findings.append(Finding(seed, name, form, result, len(model.history), gap, warning))
     return findings
 

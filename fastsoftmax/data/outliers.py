@@ -103,20 +103,15 @@ def with_zeros_stored(columns: Array, X: Any) -> Any:
     return checks.features(type(X)((values.astype(checks.working_dtype(X.dtype)), places), shape=X.shape))
 
 
-def pulled_in(columns: Array, centers: Array, limits: Array, setting: Array, X: Any) -> Any:
-    """X with some rows' values in these columns scaled towards the centres, all of a row's by one factor.
-
-    It is the least that brings the columns marked in `setting` within their limits.
-    """
+def pulled_in(columns: Array, center: Array, limits: Array, X: Any) -> Any:
+    """X with rows scaled towards the centre, each as little as brings these columns within their limits."""
     with np.errstate(invalid="ignore"):  # a row of weight 0 may have anything
-        excess = np.maximum((abs(_dense_columns(X, columns) - centers) / limits)[:, setting].max(axis=1), 1)
-    X = X.astype(np.float64)
-    if not is_sparse(X):
-        rows = np.ix_(excess > 1, columns)
-        X[rows] = centers + (X[rows] - centers) / excess[excess > 1, None]
-        return X
-    by_value = np.repeat(excess, np.diff(X.indptr))
-    cells = np.flatnonzero((by_value > 1) & np.isin(X.indices[: len(by_value)], columns))
-    center = centers[np.searchsorted(columns, X.indices[cells])]
-    X.data[cells] = center + (X.data[cells] - center) / by_value[cells]
+        excess = (abs(_dense_columns(X, columns) - center[columns]) / limits).max(axis=1)
+        X, far = X.astype(np.float64), excess > 1
+        if is_sparse(X):
+            cells = np.flatnonzero(np.repeat(far, np.diff(X.indptr)))
+            middle, factors = center[X.indices[cells]], np.repeat(excess[far], np.diff(X.indptr)[far])
+            X.data[cells] = middle + (X.data[cells] - middle) / factors
+        else:
+            X[far] = center + (X[far] - center) / excess[far, None]
     return X

@@ -1,23 +1,22 @@
 """The Hessian of every row, in float64, as a matrix over a list of parameters."""
 
 import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.drivers.predict import PROBABILITIES, SCORES
+from fastsoftmax.kernels.drivers.predict import PROBABILITIES
 from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_copy, aligned_zeros, lay_out
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.solver.cholesky import BAND
-from fastsoftmax.kernels.solver.gram import GramJob, Listing, run_gram, run_largest_move
+from fastsoftmax.kernels.solver.gram import GramJob, Listing, run_gram
 
-# Scores that are in memory at once, and the room for the matrices of threads' slots, in elements.
-_BLOCK_SCORES, _SLOT_ROOM, _MOST_SLOTS = 1 << 19, 1 << 22, 16
+# The room for the matrices of threads' slots, in elements.
+_SLOT_ROOM, _MOST_SLOTS = 1 << 22, 16
 # A sparse row's product is scattered, and costs this many dense ones.
 _SCATTER_WORK = 24
 
@@ -59,10 +58,6 @@ def _listing(layout: Layout, listed: Listed) -> Listing:
     return Listing(size, lay_out(size, 1, False, 8).pitch, *listed, starts, firsts, nexts, has_weights)
 
 
-def _spans(block: Block, work_each: float) -> Iterator[tuple[int, int]]:
-    return costs.spans(block.count, max(work_each, costs.CALL_WORK * block.layout.classes / _BLOCK_SCORES))
-
-
 def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float) -> tuple[Array]:
     listing, parameters, weights = (
         _listing(block.layout, listed),
@@ -73,7 +68,7 @@ def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float
     work = row_work(block.layout, size, len(block.X.data) / block.X.shape[0] if block.layout.sparse else 0)
     slots = max(1, min(_MOST_SLOTS, _SLOT_ROOM // (2 * size * pitch), block.count // (4 * BAND)))
     sums = aligned_zeros(slots * 2 * size * pitch, FLOAT64)
-    for first, end in _spans(block, work + block.row_work):
+    for first, end in block.score_spans(work + block.row_work):
         probabilities = block.numbers(parameters, first, end, PROBABILITIES).astype(FLOAT64, copy=False)
         shares = (
             np.full(end - first, scale)
@@ -90,23 +85,8 @@ def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float
 
 
 def exact_hessian(data: Dataset, parameters: Array, listed: Listed) -> Array:
-    """Of the mean loss. Unless only biases are listed, the parameters must be float64."""
+    """Of the mean loss. To list weights, parameters must be float64."""
     if not len(listed.columns):
         return np.zeros((0, 0))
     assert parameters.dtype == FLOAT64 or listed.columns.min() == data.layout.features
     return data.total(_block_hessian, parameters, listed, 1 / data.total_weight)[0]
-
-
-def _block_move(block: Block, parameters: Array, step: Array) -> float:
-    vectors, widest = (aligned_copy(parameters), aligned_copy(step)), 0.0
-    for first, end in _spans(block, block.row_work):
-        scores, moves = (block.numbers(each, first, end, SCORES) for each in vectors)
-        widest = max(widest, run_largest_move[step.dtype](*scores.shape, scores, moves))
-    return widest
-
-
-def largest_move(data: Dataset, parameters: Array, step: Array) -> float:
-    """The most that a step changes one score of any row against another, where both have any probability."""
-    if not step[: data.layout.bias_start].any():
-        return float(np.ptp(data.layout.bias(step)))
-    return max(data.each(_block_move, parameters, step))

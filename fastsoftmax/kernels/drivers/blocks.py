@@ -1,5 +1,6 @@
 """A block of rows in memory, and the passes that can be run over it."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from fastsoftmax.kernels.runtime.pool import team_for
 _SPARSE_WORK = 8
 # A span of a pass has whole tiles, and enough of them to share among threads.
 _SPAN_ROWS = 256
+_SPAN_SCORES = 1 << 19
 
 
 class Sums(NamedTuple):
@@ -120,6 +122,10 @@ class Block:
         for first, end in costs.spans(self.count, self.row_work, _SPAN_ROWS):
             self._check_scores(self._predict_span(parameters, first, end, form, result[first:]))
         return result
+
+    def score_spans(self, work_each: float) -> Iterator[tuple[int, int]]:
+        """Ranges of positions that are short enough for one call, and whose scores take little memory."""
+        return costs.spans(self.count, max(work_each, costs.CALL_WORK * self.layout.classes / _SPAN_SCORES))
 
     def numbers(self, parameters: Array, first: int, end: int, form: int) -> Array:
         """`predict` for a range of positions whose rows are known to be finite."""

@@ -54,7 +54,7 @@ def aligned_zeros(size: int, dtype: DTypeLike) -> Array:
     """A vector that starts on a cache line, so that no load straddles two."""
     itemsize = np.dtype(dtype).itemsize
     padded = np.zeros(size + LINE_BYTES // itemsize, dtype)
-    start = -padded.ctypes.data % LINE_BYTES // itemsize
+    start = -padded.__array_interface__["data"][0] % LINE_BYTES // itemsize
     return padded[start : start + size]
 
 

@@ -4,7 +4,7 @@ from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, inlined
 from fastsoftmax.kernels.runtime.pointers import as_doubles, null, present
-from fastsoftmax.kernels.runtime.pool import parallel, team_for
+from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_for
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
@@ -20,6 +20,8 @@ from fastsoftmax.kernels.simd.vectors import (
 )
 
 TASK_SIZE = 1 << 14
+# No team repays a shorter vector, and small fits ask very often.
+_SHARED_SIZE = 2 * costs.THREAD_WORK // costs.MEMORY_WORK
 # Stands in for a divisor of zero.
 TINY = 1e-300
 
@@ -76,7 +78,7 @@ _combine = _run_combine.function
 
 def team_of(vector: Array) -> int:
     """The team for one sweep over a vector."""
-    return team_for(len(vector) * costs.MEMORY_WORK)
+    return ALONE if len(vector) < _SHARED_SIZE else team_for(len(vector) * costs.MEMORY_WORK)
 
 
 def combine(

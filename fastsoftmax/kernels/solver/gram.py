@@ -26,8 +26,8 @@ from fastsoftmax.kernels.simd.vectors import (
 from fastsoftmax.kernels.solver.cholesky import BAND, add_products
 
 # A probability below this is taken as 0, which keeps products out of the slow subnormal range.
-LEAST_LOG_PROBABILITY = -345.0
-_LEAST = math.exp(LEAST_LOG_PROBABILITY)
+_LOG_LEAST = -345.0
+_LEAST = math.exp(_LOG_LEAST)
 
 
 class Listing(NamedTuple):
@@ -55,16 +55,17 @@ class GramJob(NamedTuple):
 
 
 @inlined
-def _row_terms(job: GramJob, position: int, classes: int, plain: Doubles, own: Doubles) -> None:
-    """plain = p √weight, and own = √(weight p (1 - p)), where 1 - p does not cancel."""
+def _row_terms(job: GramJob, position: int, classes: int, plain: Doubles, own: Doubles) -> bool:
+    """plain = p √weight, and own = √(weight p (1 - p)) without cancellation. False if the row adds nothing."""
     p, weight = job.probabilities + (position - job.first) * classes, job.weights[position - job.first]
-    others, root = 0.0, sqrt(weight)
+    peak, others, root = 0.0, 0.0, sqrt(weight)
     for c in range(classes):
-        others += p[c] if p[c] <= 0.75 else 0.0
-    for c in range(classes):
-        plain[c] = p[c] * root if p[c] > _LEAST else 0.0
-        rest = 1 - p[c] if p[c] <= 0.75 else others if others > _LEAST else 0.0
-        own[c] = sqrt(plain[c] * root * rest)
+        kept = where(p[c] > _LEAST, p[c], 0.0)
+        plain[c], peak, others = kept, maximum(kept, peak), others + minimum(kept, peak)
+    for c in range(classes if others else 0):
+        own[c] = sqrt(weight * plain[c] * (others + (peak - plain[c])))
+        plain[c] *= root
+    return others > 0
 
 
 @serial
@@ -86,23 +87,25 @@ def _add_dense(
     u, v, plain = room, room + BAND * pitch, room + 2 * BAND * pitch
     own, x = plain + classes, plain + 2 * classes
     while first < end:
-        count = minimum(BAND, end - first)
-        for r in range(count):
+        count = 0
+        while count < BAND and first < end:
+            first += 1
+            if not _row_terms(job, first - 1, classes, plain, own):
+                continue
             if listing.has_weights:
-                pack_rows(rows.values, rows.order, first + r, 1, rows.center, x, 0)
+                pack_rows(rows.values, rows.order, first - 1, 1, rows.center, x, 0)
             x[features] = 1.0
-            _row_terms(job, first + r, classes, plain, own)
             for c in range(classes):
                 across, inside = plain[c], own[c]
                 for a in range(listing.starts[c], listing.starts[c + 1]):
                     value = x[listing.columns[a]]
-                    u[r * pitch + a], v[r * pitch + a] = value * across, value * inside
+                    u[count * pitch + a], v[count * pitch + a] = value * across, value * inside
+            count += 1
         last = listing.starts[listing.classes[size - 1]]
         add_products(team, u, count, size, pitch, 0, last, within + size * pitch)
         for c in range(classes):
             stop = listing.starts[c + 1]
             add_products(team, v, count, stop, pitch, listing.starts[c], stop, within)
-        first += count
 
 
 @inlined
@@ -130,6 +133,8 @@ def _add_sparse(
     for a in range(listing.length):
         x[a] = math.nan
     for position in range(first, end):
+        if not _row_terms(job, position, classes, plain, own):
+            continue
         count, (start, stop) = (
             _note(listing, rows.layout.features, 1.0, x, touched, 0),
             entries_of(rows, position),
@@ -137,7 +142,6 @@ def _add_sparse(
         for stored in range(start, stop):
             column = column_at(rows, stored)
             count = _note(listing, column, value_at(rows, stored, column), x, touched, count)
-        _row_terms(job, position, classes, plain, own)
         for i in range(count):
             u[i] = x[touched[i]] * plain[listing.classes[touched[i]]]
         for i in range(count):
@@ -184,7 +188,7 @@ def run_largest_move(count: int, classes: int, scores: Floats, moves: Floats) ->
             anchor = where(z[c] > z[anchor], c, anchor)
         for c in range(classes):
             change = move[c] - move[anchor]
-            if not z[c] - z[anchor] + maximum(change, 0.0) < LEAST_LOG_PROBABILITY:
+            if not z[c] - z[anchor] + maximum(change, 0.0) < _LOG_LEAST:
                 low, high = minimum(change, low), maximum(change, high) if change == change else math.inf
         widest = maximum(high - low, widest)
     return widest

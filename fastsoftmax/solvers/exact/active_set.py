@@ -41,7 +41,7 @@ class Solution(NamedTuple):
     decrease: float  # by the loss's tangent and the penalty itself
     curvature: float  # step hessian step
     exact: bool  # whether no slope above the noise is left
-    flat: Array  # variables along which the model has no curvature of its own
+    face: "Face | None"  # the last one, unless no variable was free
     rounds: int
 
 
@@ -59,61 +59,80 @@ class _Problem:
     def relative(self, step: Array) -> Array:
         return step - self.whole * step[self.reference]
 
-    def _by_reference(self, values: Array, among: Array) -> Array:
+    def by_reference(self, values: Array, among: Array) -> Array:
         return np.bincount(self.reference, values * among, len(values))
 
     def loss_slopes(self, step: Array) -> Array:
         slopes = self.model.gradient + multiply(self.model.hessian, self.relative(step))
-        return np.where(self.is_reference, -self._by_reference(slopes, self.follows), slopes)
+        return np.where(self.is_reference, -self.by_reference(slopes, self.follows), slopes)
 
     def changes(self, step: Array) -> tuple[float, float]:
         """The model's change without the loss's curvature, and that curvature."""
         (_, hessian, gradient, x, l1, l2, *_), relative = self.model, self.relative(step)
-        lengths = np.where(x * (x + step) > 0, np.sign(x) * step, abs(x + step) - abs(x))
-        change = gradient * relative + l2 * step * (x + step / 2) + l1 * lengths
+        change = gradient * relative + l2 * step * (x + step / 2)
+        if l1.any():
+            change += l1 * np.where(x * (x + step) > 0, np.sign(x) * step, abs(x + step) - abs(x))
         return float(change.sum()), float((relative * multiply(hessian, relative)).sum())
 
     def value(self, step: Array) -> float:
         change, curvature = self.changes(step)
         return change + curvature / 2
 
-    def _to_basis(self, lines: Array, free: Array) -> Array:
-        """A free reference moves all its column's free classes, which to the loss is the others moving back."""
-        result = lines[free]
-        result[self.is_reference[free]] = 0
-        if len(fixed := np.flatnonzero(~free & self.follows & free[self.reference])):
-            places = np.cumsum(free) - 1
-            for c in np.unique(classes := self.model.listed.classes[fixed]):
-                result[places[self.reference[fixed[classes == c]]]] -= lines[fixed[classes == c]]
+
+class Face:
+    """The model with only some variables free, factorised.
+
+    A free reference moves all its column's free classes. To the loss, that is the others moving back.
+    """
+
+    def __init__(self, problem: _Problem, free: Array, flat: float) -> None:
+        model, reference, places = problem.model, problem.reference, np.cumsum(free) - 1
+        self._problem, self._free, led = problem, free, problem.follows & free[reference]
+        self._members, fixed = led & free, np.flatnonzero(led & ~free)
+        self._leaders = places[reference[self._members]]
+        by_class = (
+            fixed[model.listed.classes[fixed] == c] for c in sorted({*model.listed.classes[fixed].tolist()})
+        )
+        self._fixed = [(each, places[reference[each]]) for each in by_class]
+        self._matrix = matrix = self._of_loss(self._of_loss(model.hessian).T)
+        matrix[places[self._members], self._leaders] += model.l2[self._members]
+        matrix[self._leaders, places[self._members]] += model.l2[self._members]
+        diagonal = matrix.diagonal() + self._of_penalty(model.l2)
+        np.fill_diagonal(matrix, diagonal)
+        self._factor = Cholesky(matrix, np.maximum(np.sqrt(abs(diagonal)), model.scales[free]), flat)
+        self.flat = np.zeros(len(free), bool)
+        self.flat[free] = self._factor.flat & ~problem.is_reference[free]
+
+    def _of_loss(self, lines: Array) -> Array:
+        result = lines[self._free]
+        result[self._problem.is_reference[self._free]] = 0
+        for fixed, leaders in self._fixed:
+            result[leaders] -= lines[fixed]
         return result
 
-    def newton(
-        self, free: Array, loss_slopes: Array, penalty_slopes: Array, flat: float
-    ) -> tuple[Array, bool, Array]:
-        """The direction among the free variables, whether it is exact, and which of them are flat."""
-        model, members = self.model, free & self.follows & free[self.reference]
-        matrix = self._to_basis(self._to_basis(model.hessian, free).T, free)
-        places = np.cumsum(free) - 1
-        own, theirs = places[members], places[self.reference[members]]
-        matrix[own, theirs] += model.l2[members]
-        matrix[theirs, own] += model.l2[members]
-        diagonal = matrix.diagonal() + (model.l2 + self._by_reference(model.l2, members))[free]
-        np.fill_diagonal(matrix, diagonal)
-        target = (
-            -self._to_basis(loss_slopes, free)
-            - (penalty_slopes + self._by_reference(penalty_slopes, members))[free]
-        )
-        factor = Cholesky(matrix, np.maximum(np.sqrt(abs(diagonal)), model.scales[free]), flat)
-        solved, exact = factor.solve(target), True
+    def _of_penalty(self, values: Array) -> Array:
+        return (values + self._problem.by_reference(values, self._members))[self._free]
+
+    def _direction(self, solved: Array) -> Array:
+        direction = np.zeros(len(self._free))
+        direction[self._free] = solved
+        direction[self._members] += solved[self._leaders]
+        return direction
+
+    def newton(self, loss_slopes: Array, penalty_slopes: Array) -> tuple[Array, bool]:
+        """The direction to the minimum, and whether it is exact: no flat variable has a slope."""
+        factor, target = self._factor, -self._of_loss(loss_slopes) - self._of_penalty(penalty_slopes)
+        solved = factor.solve(target)
         if factor.flat.any():
-            sloping = factor.flat & (abs(target - multiply(matrix, solved)) > model.noise[free])
-            if sloping.any():
+            residuals = abs(target - multiply(self._matrix, solved))
+            if (sloping := factor.flat & (residuals > self._problem.model.noise[self._free])).any():
                 factor.release(sloping)
-                solved, exact = factor.solve(target), False
-        direction, flats = np.zeros(len(free)), np.zeros(len(free), bool)
-        direction[free], flats[free] = solved, factor.flat
-        direction[members] += solved[theirs]
-        return direction, exact, flats & ~self.is_reference
+                return self._direction(factor.solve(target)), False
+        return self._direction(solved), True
+
+    def solve(self, vector: Array) -> Array:
+        """The inverse of the model's Hessian, penalty included, times a vector."""
+        return self._direction(self._factor.solve(self._of_penalty(vector)))
 
 
 def _advance(problem: _Problem, step: Array, direction: Array, sides: Array) -> tuple[Array, bool]:
@@ -134,36 +153,41 @@ def _advance(problem: _Problem, step: Array, direction: Array, sides: Array) -> 
     return best[1], False
 
 
-def minimise(model: QuadraticModel, classes: int, rules: ActiveSetRules) -> Solution:
-    problem, smooth = _Problem(model, classes), model.l1 == 0
-    step, flat = np.zeros(len(smooth)), np.zeros(len(smooth), bool)
+def _search_signs(problem: _Problem, rules: ActiveSetRules) -> tuple[Array, bool, Face | None, int]:
+    """The step, whether it is exact, its face, and the rounds that it took."""
+    model, smooth = problem.model, problem.model.l1 == 0
+    step, face = np.zeros(len(smooth)), None
     arrived, exact, rounds, admitted = not len(step), True, 0, len(step)
     lengths = np.maximum(np.sqrt(model.hessian.diagonal() + model.l2), model.scales)
     while True:
         at, loss_slopes = model.x + step, problem.loss_slopes(step)
-        excess = np.where(~smooth & (at == 0), abs(loss_slopes) - model.l1 - model.noise, 0)
-        if (arrived and not (excess > 0).any()) or rounds >= rules.most_rounds:
-            break
+        excess = abs(loss_slopes) - model.l1 - model.noise
+        wanting = np.flatnonzero(~smooth & (at == 0) & (excess > 0))
+        if (arrived and not len(wanting)) or rounds >= rules.most_rounds:
+            return step, exact and arrived and not len(wanting), face, rounds
         entering = np.zeros(len(step), bool)
         if arrived or not rounds:  # the steepest first
-            wanting = np.flatnonzero(excess > 0)
             entering[wanting[np.argsort(lengths[wanting] / excess[wanting], kind="stable")[:admitted]]] = True
         sides = np.sign(np.where(entering, -loss_slopes, at)) * ~smooth
         while True:
             free, rounds = smooth | (sides != 0), rounds + 1
-            direction, exact, flat = problem.newton(
-                free, loss_slopes, model.l2 * at + model.l1 * sides, rules.flat
-            )
+            face = Face(problem, free, rules.flat)
+            direction, exact = face.newton(loss_slopes, model.l2 * at + model.l1 * sides)
             # Those that would turn back stay out. So do those that repeat others, unless they come alone.
-            refused = entering & ((direction * sides < 0) | (flat & (not exact and entering.sum() > 1)))
+            refused = entering & ((direction * sides < 0) | (face.flat & (not exact and entering.sum() > 1)))
             if not refused.any():
                 break
             admitted = max(int(entering.sum()) // 2, 1) if (refused == entering).all() else admitted
             sides[refused], entering = 0, entering & ~refused
         step, arrived = _advance(problem, step, direction, sides)
-        if smooth.all():
-            break
+
+
+def minimise(model: QuadraticModel, classes: int, rules: ActiveSetRules) -> Solution:
+    problem, rounds = _Problem(model, classes), 1
+    if model.l1.any():
+        step, exact, face, rounds = _search_signs(problem, rules)
+    else:
+        face = Face(problem, model.l1 == 0, rules.flat)
+        step, exact = face.newton(model.gradient, model.l2 * model.x)
     change, curvature = problem.changes(step)
-    return Solution(
-        step, -change, max(curvature, 0.0), exact and arrived and not (excess > 0).any(), flat, rounds
-    )
+    return Solution(step, -change, max(curvature, 0.0), exact, face, rounds)

@@ -74,6 +74,15 @@ def _penalty_limit(curvature: Curvature, here: Point, residual: Array) -> float:
     return (dot(weights, weights) / l2 + float((squares * by_class)[objective.shares > 0].sum())) / 2
 
 
+def _is_steady(curvature: Curvature, here: Point, step: Array) -> bool:
+    """Whether the sample's curvature lasts over a step. With no penalty to hold a weight, every row's must."""
+    if not curvature.hessian.largest_move(step) < schedule.STEADY_MOVE:
+        return False
+    return (
+        here.penalty.strength > 0 or here.objective.largest_move(here.parameters, step) < schedule.STEADY_MOVE
+    )
+
+
 def _released(curvature: Curvature, here: Point, step: Array) -> float:
     """How far the step would put weights that are fixed at zero out of balance, sized like a residual."""
     slopes, pull, x = here.objective.zeros(), here.objective.zeros(), here.parameters
@@ -96,7 +105,7 @@ def _estimate_by_coordinates(curvature: Curvature, here: Point, allowed: float, 
             return Estimate(
                 gap + schedule.MOST_ESTIMATE_STEPS * last,
                 True,
-                curvature.hessian.largest_move(step) < schedule.STEADY_MOVE,
+                _is_steady(curvature, here, step),
             )
         if (
             gap > allowed and rounds * last <= schedule.DIMINISHED * gap
@@ -134,4 +143,4 @@ def estimate_gap(curvature: Curvature, here: Point, allowed: float, step: Array)
         return Estimate(gap, False, False)
     if here.penalty.l1 and _released(curvature, here, step) / (2 * least) > allowed:
         return Estimate(gap, False, False)
-    return Estimate(gap + hidden, True, curvature.hessian.largest_move(step) < schedule.STEADY_MOVE)
+    return Estimate(gap + hidden, True, _is_steady(curvature, here, step))

@@ -13,8 +13,8 @@ from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
 from fastsoftmax.solvers.exact.outcomes import Outcomes
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
-from fastsoftmax.solvers.exact.schedule import Phase, Verdict
-from fastsoftmax.solvers.exact.separation import at_fault, escape_direction
+from fastsoftmax.solvers.exact.schedule import Verdict
+from fastsoftmax.solvers.exact.separation import at_fault, flat_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
 
 _CONVERGED = Verdict.PROVED, Verdict.ESTIMATED
@@ -33,13 +33,21 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     objective = fit.truth
     if verdict is None:
         return outcomes.out_of_iterations(objective, max_iter)
+    # Complete separation leaves no objective for tol to be a share of.
+    value = fit.best.figures.objective
+    allowed = schedule.ROUNDED * tol * (value if task.penalty.strength or value > tol else 1.0)
     if fit.escape is not None:
-        return outcomes.separable(at_fault(objective, fit.escape), proved=verdict is not Verdict.FADING)
+        whole = objective.survives_rounding(fit.best.parameters, task.penalty, allowed / schedule.ROUNDED / 2)
+        return outcomes.separable(
+            objective,
+            at_fault(fit.descent.here.objective, fit.escape),
+            proved=verdict is not Verdict.FADING,
+            whole=whole,
+        )
     if verdict is Verdict.STALLED:
         return outcomes.stalled(objective, fit.descent.flat)
     if tol > asked_tol:
         return outcomes.tol_too_small(objective, asked_tol)
-    allowed = schedule.ROUNDED * tol * fit.best.figures.objective
     if not objective.survives_rounding(fit.best.parameters, task.penalty, allowed):
         return outcomes.rounded_away(objective)
     return Outcome(True)
@@ -55,6 +63,7 @@ class _Fit:
         self._carried, self._penalty, self._tol, self._trace = task.carried, task.penalty, tol, Trace()
         self.truth = objective  # what figures are measured on, and the model is made from
         self._tamed = Tamed(objective, [])  # what steps are taken on
+        self._retrying = False
         self.escape: Array | None = None  # a direction in which the loss falls for ever
         self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
         newton = schedule.starts_with_newton(objective, task.penalty)
@@ -94,8 +103,17 @@ class _Fit:
         if self.truth is not before:  # float32's figures are not to be compared with float64's
             self._keep(self._reached())
 
+    def _other_taming(self) -> Tamed | None:
+        """After a stall: rows as they are, for pulling them in may have changed the optimum; and then ties."""
+        if self._tamed.ties:
+            return None
+        if self._tamed.objective is not self.truth:
+            return Tamed(self.truth, [])
+        tied = tame(self.truth, tying=True)
+        return tied if tied.ties else None
+
     def _retry_with(self, tamed: Tamed) -> None:
-        self._tamed = tamed
+        self._tamed, self._retrying = tamed, True
         self._begin(tamed.objective.zeros(), schedule.has_few_parameters(self.truth))
 
     def _reached(self) -> Iterate:
@@ -108,7 +126,7 @@ class _Fit:
     @property
     def _keeps_every_step(self) -> bool:
         """Steps only go down, but on a tamed objective that proves nothing, and weights may be running away."""
-        return self._tamed.objective is self.truth and self._penalty.strength > 0
+        return self._tamed.objective is self.truth and self._penalty.strength > 0 and not self._retrying
 
     def _keep(self, reached: Iterate) -> None:
         self.best = (
@@ -124,10 +142,11 @@ class _Fit:
         verdict, here, self._next = self.descent.iterate(), self.descent.here, None
         reached, allowed = self._reached(), self._tol * here.value
         value = reached.figures.objective
-        if verdict in _CONVERGED and not abs(value - here.value) <= schedule.TAMED_SHARE * allowed:
+        faithful = not self._tamed.ties and abs(value - here.value) <= schedule.TAMED_SHARE * allowed
+        if verdict in _CONVERGED and not faithful:
             verdict = Verdict.STALLED
         if not self._penalty.strength:
-            verdict = self._look_for_separation(verdict, reached, allowed)
+            verdict = self._look_for_separation(verdict, reached)
         margin = 0.0 if self._penalty.strength else schedule.WORTH_KEEPING * allowed
         converged = verdict in _CONVERGED and self.escape is None
         if converged or self._keeps_every_step or value < self.best.figures.objective - margin:
@@ -135,20 +154,24 @@ class _Fit:
         self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
         if verdict in _HANDOVERS:
             self._next = partial(self._hand_over, verdict)
-        elif verdict is Verdict.STALLED and not self._tamed.ties:
-            tied = self._once("tied", partial(tame, self.truth, tying=True))
-            self._next = partial(self._retry_with, tied) if tied.ties else None
+        elif verdict is Verdict.STALLED and (other := self._other_taming()):
+            self._next = partial(self._retry_with, other)
         return None if self._next else verdict
 
-    def _look_for_separation(
-        self, verdict: Verdict | None, reached: Iterate, allowed: float
-    ) -> Verdict | None:
+    def _look_for_separation(self, verdict: Verdict | None, reached: Iterate) -> Verdict | None:
         here, (_, loss, error) = self.descent.here, reached.figures
         if error == 0 and loss < self._tol and self.truth.certain:  # complete, so the infimum is 0
             self.escape = here.parameters
             return Verdict.PROVED
         if verdict is Verdict.FADING:
             self.escape = here.parameters - self.best.parameters
-        elif verdict is Verdict.PROVED and self.descent.phase is Phase.NEWTON:
-            self.escape = self._trace.timed("separation", escape_direction, here, allowed)
+        elif (
+            self.escape is None
+            and isinstance(self.descent, NewtonDescent)
+            and self.descent.gap < schedule.BOUNDED * self._tol
+        ):
+            direction = self.descent.last_step() if verdict is None else flat_part(here)
+            self.escape = (
+                direction if self._trace.timed("separation", separates, here.objective, direction) else None
+            )
         return verdict

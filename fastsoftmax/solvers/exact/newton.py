@@ -23,10 +23,9 @@ from fastsoftmax.solvers.exact.trace import Trace
 
 class NewtonReport(NamedTuple):
     moved: bool  # whether `there` is the next point
-    decrease: float  # that the step predicted
-    settled: bool  # whether the listed parameters are proved to have at most that left to give
-    bound: float  # proved, on f - f* for all parameters; infinity if there is none
-    flat: Array  # columns along which rounding hides a slope's end
+    solution: Solution
+    settled: bool = False  # whether the listed parameters provably have at most its decrease to give
+    bound: float = math.inf  # proved, on f - f* for all parameters
 
 
 def _columns(objective: ScaledObjective, features: Array) -> Array:
@@ -95,13 +94,19 @@ def _probe(
     return Probe(there.value - here.value, -length * solution.decrease, length * slope)
 
 
+def _score_rounding(here: Point, model: QuadraticModel) -> float:
+    """About how much the objective is in doubt, where large terms of the scores swamp the rest."""
+    lengths = np.sqrt(model.hessian.diagonal() * here.value)
+    return float(np.finfo(FLOAT64).eps * (abs(model.x) * lengths).sum())
+
+
 def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trace: Trace) -> NewtonReport:
     objective, allowed = here.objective, schedule.BOUNDED * tol * here.value
     model = trace.timed("Hessian", quadratic_model, here, listed)
     solution = trace.timed("solve", minimise, model, objective.layout.classes, schedule.ACTIVE_SET)
     trace.inner_steps += solution.rounds
     _level(here, listed, solution.step)
-    places, flat = listed.places(objective.layout), listed.columns[solution.flat & (not solution.exact)]
+    places = listed.places(objective.layout)
     probe = partial(_probe, here, there, model, solution, places)
     rules = schedule.search_rules(schedule.CLOSE_SEARCH, here.value, objective.dtype)
     if solution.decrease <= allowed and solution.exact:
@@ -109,12 +114,14 @@ def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trac
         step[places] = solution.step
         move = trace.timed("moves", objective.largest_move, here.parameters, step)
         if move <= schedule.PROVING_MOVE:
+            if _score_rounding(here, model) > max(allowed, schedule.SLOPE_NOISE[8] * here.value):
+                return NewtonReport(False, solution)
             moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
             rest = unlisted_bound(there, listed, move * math.sqrt(solution.curvature))
-            return NewtonReport(moved, solution.decrease, True, max(solution.decrease, 0.0) + rest, flat)
+            return NewtonReport(moved, solution, True, max(solution.decrease, 0.0) + rest)
     if solution.exact and abs(solution.decrease) < schedule.UNMEASURABLE * here.value:
         moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
-        return NewtonReport(moved, solution.decrease, False, math.inf, flat)
+        return NewtonReport(moved, solution)
     accepted = trace.timed("pass", line_search, probe, 1.0, rules) if solution.decrease > 0 else None
     trace.length = accepted.length if accepted else 0.0
-    return NewtonReport(accepted is not None, solution.decrease, False, math.inf, flat)
+    return NewtonReport(accepted is not None, solution)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
@@ -31,56 +33,52 @@ class Outcomes:
         """Words on the furthest value, if there is a far column."""
         if not len(objective.far):
             return ""
-        column = int(objective.far[0])
+        column, *others = objective.far.tolist()
         value, row = objective.furthest_value(column)
-        others = (
-            f" The same goes for {_some(map(self._column, objective.far[1:]))}."
-            if len(objective.far) > 1
-            else ""
-        )
         return (
-            f"X's {self._column(column)} has the outlier {value:.10g} in row {row}, where values typically vary by "
-            f"{objective.typical[column]:.2g}.{others} If that stands for a missing value, replace it. "
+            f"X's {self._column(column)} has the outlier {value:.10g} in row {row}, where values "
+            f"typically vary by {objective.typical[column]:.2g}. "
+            + (f"There are more in {_some(map(self._column, others))}. " if others else "")
+            + "If that stands for a missing value, replace it. "
         )
 
-    def out_of_iterations(self, objective: ScaledObjective, max_iter: int) -> Outcome:
-        return self._failure(
-            f"it used all of max_iter={max_iter} iterations. {self._outlier(objective)}Raise max_iter or tol, or lower C."
+    def _rounding(self, objective: ScaledObjective) -> str:
+        cause = self._outlier(objective) or (
+            "The features lie far from zero, or nearly repeat each other. Subtract their means, or lower C. "
         )
+        remedy = "Or pass X as float64." if objective.model_dtype.itemsize == 4 else ""
+        return f"{objective.model_dtype} weights and bias cannot hold the optimum. {cause}{remedy}".rstrip()
+
+    def out_of_iterations(self, objective: ScaledObjective, max_iter: int) -> Outcome:
+        remedy = f"{self._outlier(objective)}Raise max_iter or tol, or lower C."
+        return self._failure(f"it used all of max_iter={max_iter} iterations. {remedy}")
 
     def tol_too_small(self, objective: ScaledObjective, tol: float) -> Outcome:
         remedy = "Pass X as float64, or raise tol" if objective.model_dtype.itemsize == 4 else "Raise tol"
         return self._failure(f"tol={tol:g} is too small to check in {objective.model_dtype}. {remedy}.")
 
-    def stalled(self, objective: ScaledObjective, flat: Iterable[int] = ()) -> Outcome:
+    def stalled(self, objective: ScaledObjective, flat: Iterable[int]) -> Outcome:
         cause = self._outlier(objective)
         if not cause and (columns := sorted({int(j) for j in flat} - {objective.layout.features})):
-            cause = f"X's {_some(map(self._column, columns))} nearly repeats other columns. Drop it, or take their difference. "
-        return self._failure(
-            f"the objective has stopped falling within float64's digits. {cause}{'Otherwise raise' if cause else 'Raise'} tol, or lower C."
-        )
+            cause = f"Other columns nearly repeat {_some(map(self._column, columns))}. Drop the repeats. "
+        remedy = f"{cause}Otherwise raise tol" if cause else "Raise tol"
+        return self._failure(f"float64's digits are too few to go further. {remedy}, or lower C.")
 
     def rounded_away(self, objective: ScaledObjective) -> Outcome:
-        narrow = objective.model_dtype.itemsize == 4
-        cause = (
-            self._outlier(objective)
-            or "The features lie far from zero, or nearly repeat each other. Subtract their means, or lower C. "
-        )
-        remedy = "Or pass X as float64." if narrow else ""
-        return self._failure(
-            f"{objective.model_dtype} weights and bias cannot hold the optimum. {cause}{remedy}".rstrip()
-        )
+        return self._failure(self._rounding(objective))
 
-    def separable(self, at_fault: dict[int, Array], *, proved: bool = True) -> Outcome:
+    def separable(
+        self, objective: ScaledObjective, at_fault: dict[int, Array], *, proved: bool, whole: bool
+    ) -> Outcome:
         labels = self._names.classes.tolist()
 
         def classes(numbers: Array) -> str:
-            if len(labels) == 2:
-                return f"class {labels[0]!r} from class {labels[1]!r}"
+            numbers = np.arange(2) if len(labels) == 2 else numbers
             return f"class{'es' * (len(numbers) > 1)} {_some(repr(labels[c]) for c in numbers)}"
 
         named = _some(f"{self._column(j)} ({classes(numbers)})" for j, numbers in at_fault.items())
         return self._failure(
-            f"some classes {'can be' if proved else 'seem to be'} separated from the others, so without a penalty no finite weights are "
-            f"best. This separation is by {named or 'the bias'}. The weights were kept modest. Set a finite C, or merge or drop those columns."
+            f"some classes {'can be' if proved else 'seem to be'} separated from the others, so without a "
+            f"penalty no finite weights are best. The separation is by {named or 'the bias'}. Set a finite C."
+            + ("" if whole else f" Besides, {self._rounding(objective)}")
         )

@@ -57,6 +57,8 @@ class SampledDescent:
                 self.gap = report.bound / max(self.here.value, TINY)
                 return Verdict.PROVED
             settled = report.settled or not len(objective.far)
+        if course.outgrows_sample(likely):
+            return Verdict.NEEDS_NEWTON
         if course.falters or course.wants_estimate:
             listed = working_set(self.here) if self._may_hand_over else None
             if listed is not None and course.affords_newton(len(listed.columns)):

@@ -59,6 +59,11 @@ MOST_LISTED = 2560
 MOST_FAR_PARAMETERS = 1024
 # A Hessian is affordable at this many passes, or at this much work, which takes some 20 ms.
 AFFORDABLE_PASSES, AFFORDABLE_WORK = 20, 5e8
+# L-BFGS steps around an exact Hessian go on for as long as a new one would take, but at most so many, and
+# until they predict this many tol: by then the next exact step is short enough for a proof.
+MOST_QUASI_STEPS, QUASI_FALL = 40, 1e-3
+# The penalty's bound is out of reach where it is this many times the predicted fall.
+LOOSE_BOUND = 1e5
 # A pivot under this share of its diagonal is rounding. One model takes at most so many factorisations.
 ACTIVE_SET = ActiveSetRules(flat=1e-14, most_rounds=100)
 # A slope under this share of a feature's scale is rounding: of float64's sums, or of X's own float32 digits.
@@ -69,8 +74,9 @@ UNMEASURABLE = 1e-27
 NEWTON_PATIENCE = 40
 # Without a penalty, a step is kept only if it gains this many tol.
 WORTH_KEEPING = 0.5
-# Separation is a direction with under this share of the curvature, in which some score has moved this far.
-ESCAPE_FLAT, ESCAPE_MOVE = 1e-10, 1.0
+# A separating direction widens some margin by this much, and narrows none by more than this share of that.
+# It is looked for among steps, and among directions with under the last share of their curvature.
+ESCAPE_MOVE, ESCAPE_LOSS, ESCAPE_FLAT = 0.5, 1e-4, 1e-12
 # Its features are found by a lasso of this strength, and named if they move scores by this share of the most.
 NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
@@ -245,7 +251,6 @@ class Budget:
         self._mean = 0.0  # curvature of one class's bias
         self._independence = 1.0  # the share of a feature's spread that the others do not explain
         self.blocks = 0  # of correlations, in the preconditioner
-        self._product_work = 0.0
         self._most_rows = math.inf if objective.data.in_memory else max(COPIED_BYTES / objective.row_bytes, 1)
         thin = min(objective.rows, self._entries) > self._most_rows < THIN_ROWS * layout.size
         fitting = FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
@@ -253,6 +258,7 @@ class Budget:
         # A cluster's workers can keep a full sample, but coordinate descent needs it all in one place.
         self._on_cluster = thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse)
         self._thin = thin and not self._on_cluster
+        self._cost_steps(0.0)
 
     # -- Costs
 
@@ -261,34 +267,19 @@ class Budget:
         self._since_sample += work
         self._since_factors += work
 
-    @property
-    def preconditioner_work(self) -> float:
-        layout = self.objective.layout
-        return 3 * self.objective.vector_work + (
-            SOLVE_WORK * layout.classes * layout.features**2 if self.blocks else 0
-        )
-
-    @property
-    def product_work(self) -> float:
-        """With the vector operations of an inner step."""
-        return self._product_work + 5 * self.objective.vector_work
-
-    @property
-    def _step_work(self) -> float:
-        return self.product_work + self.preconditioner_work
-
-    @property
-    def is_cheap(self) -> bool:
-        return self._step_work < CHEAP_WORK
-
-    @property
-    def repays_solving(self) -> bool:
-        """Whether steps on the sample are cheap enough to be worth more than steps on the objective."""
-        if self._thin:
-            return False
-        few = self.objective.layout.size < FEW_PARAMETERS
-        return self._step_work < NEWTON_SHARE * self.objective.pass_work or (
-            self.is_cheap and (bool(self.blocks) or few)
+    def _cost_steps(self, product_work: float) -> None:
+        """Work out what inner steps cost, whenever the sample or the factors change."""
+        objective, layout = self.objective, self.objective.layout
+        self._product_work = product_work
+        self.product_work = product_work + 5 * objective.vector_work  # with the vector operations of a step
+        solves = SOLVE_WORK * layout.classes * layout.features**2 if self.blocks else 0
+        self.preconditioner_work = 3 * objective.vector_work + solves
+        self._step_work = self.product_work + self.preconditioner_work
+        self.is_cheap = self._step_work < CHEAP_WORK
+        # Whether steps on the sample are cheap enough to be worth more than steps on the objective.
+        self.repays_solving = not self._thin and (
+            self._step_work < NEWTON_SHARE * objective.pass_work
+            or (self.is_cheap and (self.blocks > 0 or layout.size < FEW_PARAMETERS))
         )
 
     # -- Samples
@@ -329,7 +320,8 @@ class Budget:
         return self._since_sample >= cost * (1 if value < UNCHANGED * self._sampled_value else UNCHANGED_WAIT)
 
     def note_sample(self, hessian: Hessian, value: float) -> None:
-        self._product_work, self._rate = hessian.work + 2 * costs.PYTHON_WORK, hessian.rate
+        self._rate = hessian.rate
+        self._cost_steps(hessian.work + 2 * costs.PYTHON_WORK)
         self._since_sample, self._sampled_value = 0.0, value
         by_class = hessian.by_class
         self._mean = float(by_class.mean())
@@ -347,7 +339,7 @@ class Budget:
             return False
         rows = min(objective.rows, self._entries)
         entries = min(rows + self._entries, objective.rows * classes)
-        self._product_work = product_work(objective.row_size, entries, rows)
+        self._cost_steps(product_work(objective.row_size, entries, rows))
         self._since_sample, self._sampled_value = 0.0, value
         return True
 
@@ -407,6 +399,7 @@ class Budget:
 
     def note_factors(self, blocks: int, independence: float) -> None:
         self.blocks, self._independence = blocks, independence
+        self._cost_steps(self._product_work)
         if blocks > 1 or self.objective.layout.classes > self._most_blocks:
             self._since_factors = 0.0
 
@@ -455,6 +448,14 @@ class Verdict(enum.Enum):
     NEEDS_NEWTON = enum.auto()
     NEEDS_FLOAT64 = enum.auto()
     TOO_MANY = enum.auto()  # parameters for the exact Hessian
+
+
+def quasi_newton_steps(objective: ScaledObjective, penalty: Penalty) -> int:
+    """How many may follow an exact step. Under L1 or with outliers, the Hessian changes too abruptly."""
+    if penalty.l1 or not penalty.l2 or len(objective.far):
+        return 0
+    size = (objective.layout.features + 1) * objective.layout.classes
+    return int(min(_hessian_work(objective, size) / objective.pass_work, MOST_QUASI_STEPS))
 
 
 class NewtonWatch:
@@ -571,6 +572,17 @@ class Schedule:
     @property
     def falters(self) -> bool:
         return self.stale or len(self._values) > PATIENCE
+
+    def outgrows_sample(self, likely: float) -> bool:
+        """Whether an exact Hessian will be needed in any case, and costs no more than the steps so far."""
+        objective, near = (
+            self._budget.objective,
+            self.wants_bound and LOOSE_BOUND * self.fall < likely < math.inf,
+        )
+        if not (near and has_few_parameters(objective)) or self._budget.penalty.l1:
+            return False
+        work = _hessian_work(objective, (objective.layout.features + 1) * objective.layout.classes)
+        return work < max(self._budget.spent, AFFORDABLE_WORK)
 
     def affords_newton(self, size: int) -> bool:
         """With few parameters it always does. Under L1 a short list will do, if it is cheap or much needed."""

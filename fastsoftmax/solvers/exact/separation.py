@@ -8,7 +8,6 @@ from fastsoftmax.hessian.dense import multiply
 from fastsoftmax.hessian.exact import Listed
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.kernels.solver.algebra import combine
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, minimise
@@ -22,42 +21,41 @@ def _vector(objective: ScaledObjective, listed: Listed, values: Array) -> Array:
     return vector
 
 
-def escape_direction(here: Point, allowed: float) -> Array | None:
-    """At the infimum of few parameters: the part of them that could grow without end, if there is one.
+def separates(objective: ScaledObjective, direction: Array) -> bool:
+    """Whether a direction widens some row's margin, and narrows none by more than rounding or a settling fit.
 
-    Such a direction has no curvature left. Unlike that of redundant columns it changes some scores, and unlike
-    that of nearly equal columns it does not raise the loss.
+    An outlier's margin grows along any direction, so a gain counts only up to the size of typical moves.
     """
+    if objective.data.targets.smoothing:
+        return False
+    (gain, loss), layout = objective.margin_changes(direction), objective.layout
+    typical = np.append(
+        np.ptp(layout.weights(direction), axis=1) * objective.typical, np.ptp(layout.bias(direction))
+    )
+    return gain > schedule.ESCAPE_MOVE and loss <= schedule.ESCAPE_LOSS * min(gain, typical.max())
+
+
+def flat_part(here: Point) -> Array:
+    """Of few parameters, the part along which the loss has no curvature left. Separation ends there."""
     objective, listed = here.objective, all_parameters(here.objective)
     model, classes = quadratic_model(here, listed), objective.layout.classes
-    by_class = model.x.reshape(classes, -1)
-    x = (
-        by_class
-        - by_class[model.hessian.diagonal().reshape(classes, -1).argmax(axis=0), range(by_class.shape[1])]
-    ).ravel()
+    by_class, curvatures = model.x.reshape(classes, -1), model.hessian.diagonal().reshape(classes, -1)
+    x = (by_class - np.take_along_axis(by_class, curvatures.argmax(axis=0)[None], 0)).ravel()
     curved = model._replace(gradient=multiply(model.hessian, x), noise=np.full(len(x), np.inf))
-    flat = (
-        x + minimise(curved, classes, schedule.ACTIVE_SET._replace(flat=schedule.ESCAPE_FLAT)).step
-    ).reshape(classes, -1)
-    flat[objective.absent] = flat[objective.shares.argmax()]  # their bias is low by design
-    direction = _vector(objective, listed, flat.ravel())
-    if objective.largest_move(objective.zeros(), direction) < schedule.ESCAPE_MOVE:
-        return None
-    further = objective.zeros()
-    combine(further, 1.0, here.parameters, 1.0, direction)
-    if not objective.measure(further, here.penalty).objective <= here.value + allowed:
-        return None
-    return _vector(objective, listed, _sparsest(objective, model, flat.ravel()))
+    rules = schedule.ACTIVE_SET._replace(flat=schedule.ESCAPE_FLAT)
+    return _vector(objective, listed, x + minimise(curved, classes, rules).step)
 
 
-def _sparsest(objective: ScaledObjective, model: QuadraticModel, direction: Array) -> Array:
+def _sparsest(objective: ScaledObjective, vector: Array) -> Array:
     """Among directions that move the scores nearly alike, one with few weights: a lasso."""
-    gram = objective.exact_hessian(objective.zeros(), model.listed)
+    listed = all_parameters(objective)
+    direction = vector[listed.places(objective.layout)]
+    gram = objective.exact_hessian(objective.zeros(), listed)
     lengths = np.sqrt(gram.diagonal())
     size = math.sqrt(float((direction * multiply(gram, direction)).sum()))
-    l1 = schedule.NAMING_L1 * size * lengths * (model.listed.columns < objective.layout.features)
+    l1 = schedule.NAMING_L1 * size * lengths * (listed.columns < objective.layout.features)
     lasso = QuadraticModel(
-        model.listed,
+        listed,
         gram,
         -multiply(gram, direction),
         0 * lengths,
@@ -66,11 +64,13 @@ def _sparsest(objective: ScaledObjective, model: QuadraticModel, direction: Arra
         lengths,
         schedule.NAMING_L1 * l1,
     )
-    return minimise(lasso, objective.layout.classes, schedule.ACTIVE_SET).step
+    return _vector(objective, listed, minimise(lasso, objective.layout.classes, schedule.ACTIVE_SET).step)
 
 
 def at_fault(objective: ScaledObjective, direction: Array) -> dict[int, Array]:
     """The features that move the scores most along a direction, most first, each with its classes."""
+    if schedule.has_few_parameters(objective) and objective.dtype == FLOAT64:
+        direction = _sparsest(objective, direction)
     weights = objective.layout.weights(direction)
     middle = np.sort(weights, axis=1)[:, weights.shape[1] // 2, None]
     moves = abs(weights - middle) * np.sqrt(objective.reaches[: len(weights), None], dtype=FLOAT64)

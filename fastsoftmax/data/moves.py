@@ -1,0 +1,44 @@
+"""How far a step moves the scores, over every row."""
+
+import numpy as np
+
+from fastsoftmax.data.dataset import Dataset
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.drivers.predict import SCORES
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.solver.gram import run_largest_move
+
+
+def _block_move(block: Block, parameters: Array, step: Array) -> float:
+    vectors, widest = (aligned_copy(parameters), aligned_copy(step)), 0.0
+    for first, end in block.score_spans(block.row_work):
+        scores, moves = (block.numbers(each, first, end, SCORES) for each in vectors)
+        widest = max(widest, run_largest_move[step.dtype](*scores.shape, scores, moves))
+    return widest
+
+
+def largest_move(data: Dataset, parameters: Array, step: Array) -> float:
+    """The most that a step changes one score of a row against another, where both have any probability."""
+    if not step[: data.layout.bias_start].any():
+        return float(np.ptp(data.layout.bias(step)))
+    return max(data.each(_block_move, parameters, step))
+
+
+def _block_margins(block: Block, direction: Array, present: Array) -> tuple[float, float]:
+    direction, targets, gain, loss = aligned_copy(direction), block.targets, 0.0, 0.0
+    for first, end in block.score_spans(block.row_work):
+        moves, rows = block.numbers(direction, first, end, SCORES), block.row_numbers(np.arange(first, end))
+        wanted = (
+            targets.labels[rows, None] == np.arange(len(present))
+            if targets.soft.data is None
+            else targets.soft.data[rows] > 0
+        )
+        margins = (moves.min(axis=1, where=wanted, initial=np.inf, keepdims=True) - moves)[:, present]
+        gain, loss = max(gain, margins.max()), max(loss, -margins.min())
+    return gain, loss
+
+
+def margin_changes(data: Dataset, direction: Array, present: Array) -> tuple[float, float]:
+    """The most that a direction widens, and narrows, the lead of a row's target over one of the present classes."""
+    gain, loss = np.max(list(data.each(_block_margins, direction, present)), axis=0)
+    return float(gain), float(loss)
