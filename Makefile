@@ -3,13 +3,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test bench bench-solvers bench-sweeps bench-loading bench-large bench-page lint
+.PHONY: run test soak bench bench-solvers bench-sweeps bench-loading bench-large bench-page lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
 
 test: .venv/has-dev
 	$(BIN)/pytest $(ARGS)
+
+soak: .venv/has-dev
+	$(BIN)/python tests/soak.py $(ARGS)
 
 # OpenBLAS picks its own best kernels, and its idle threads sleep instead of spinning on the cores that
 # the next contender needs. It reads these variables once, when it loads.

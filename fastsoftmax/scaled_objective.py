@@ -180,7 +180,7 @@ def refine(objective: ScaledObjective) -> ScaledObjective:
 
 
 class Tamed(NamedTuple):
-    """An objective with its furthest rows pulled in, and how its optimum becomes one of the true objective."""
+    """An objective with its furthest rows pulled in, and the way back to the true one."""
 
     objective: ScaledObjective
     ties: list[tuple[int, Array]]  # columns, each with classes whose weights must be made equal

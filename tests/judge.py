@@ -100,7 +100,7 @@ def conflicts(X, y):
 
 
 def least_objective(X, y, options, points):
-    """From the best of some points; from zero; and from zero with huge values clipped, or their rows left out."""
+    """From the best of some points; from zero; and with huge values clipped, or their rows left out."""
     objective, zero = Objective(X, y, **options), np.zeros_like(points[0])
     found = [objective.improve(min(points, key=objective), 12)]
     if len(zero) <= MOST_COLUMNS:

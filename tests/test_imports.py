@@ -9,20 +9,9 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
 # "__init__" is the public face: the command line may use it, and it gathers what lies below.
 LAYERS = [
-    *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "checkpoint"],
-    *[
-        "model",
-        "model_file",
-        "solvers",
-        "scaled_objective",
-        "hessian",
-        "objective",
-        "data",
-        "kernels",
-        "progress",
-        "storage",
-        "extras",
-    ],
+    *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "checkpoint", "model"],
+    *["model_file", "solvers", "scaled_objective", "hessian", "objective", "data", "kernels"],
+    *["progress", "storage", "extras"],
 ]
 KERNEL_LAYERS = ["__init__", "api", "solver", "drivers", "micro", "operands", "simd", "runtime"]
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

@@ -39,6 +39,6 @@ def _block_margins(block: Block, direction: Array, present: Array) -> tuple[floa
 
 
 def margin_changes(data: Dataset, direction: Array, present: Array) -> tuple[float, float]:
-    """The most that a direction widens, and narrows, the lead of a row's target over one of the present classes."""
+    """The most that a direction widens, and narrows, the lead of a row's target over a present class."""
     gain, loss = np.max(list(data.each(_block_margins, direction, present)), axis=0)
     return float(gain), float(loss)

@@ -43,7 +43,7 @@ def row_work(layout: Layout, size: int, stored: float) -> float:
     """About the work of one row, which stores so many values, in a Hessian of so many parameters."""
     if layout.sparse and size > layout.classes:
         return _SCATTER_WORK * min(size, (stored + 1) * layout.classes) ** 2
-    return size * (size + 8 * costs.MEMORY_WORK)
+    return size * (size + 4 * costs.MEMORY_WORK)
 
 
 def _listing(layout: Layout, listed: Listed) -> Listing:
@@ -55,7 +55,8 @@ def _listing(layout: Layout, listed: Listed) -> Listing:
             nexts[first:end] = firsts[listed.columns[first:end]]
             firsts[listed.columns[first:end]] = np.arange(first, end)
     has_weights = bool(listed.columns.min() < layout.features)
-    return Listing(size, lay_out(size, 1, False, 8).pitch, *listed, starts, firsts, nexts, has_weights)
+    whole = not (np.bincount(listed.columns) % layout.classes).any()
+    return Listing(size, lay_out(size, 1, False, 8).pitch, *listed, starts, firsts, nexts, has_weights, whole)
 
 
 def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float) -> tuple[Array]:
@@ -80,8 +81,14 @@ def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float
     within, across = sums.reshape(slots, 2, size, pitch).sum(axis=0)[:, :, :size]
     if block.layout.sparse and listing.has_weights:
         return (within,)
-    upper = np.where(listed.classes[:, None] == listed.classes, within, -across)
-    return (np.where(np.arange(size)[:, None] <= np.arange(size), upper, upper.T),)
+    same = listed.classes[:, None] == listed.classes
+    upper = np.where(same, within, -across)
+    hessian = np.where(np.arange(size)[:, None] <= np.arange(size), upper, upper.T)
+    if listing.whole:  # each row of diag(p) - p pᵀ sums to zero
+        classes = np.arange(block.layout.classes)
+        blocks = hessian.reshape(len(classes), size // len(classes), len(classes), -1)
+        blocks[classes, :, classes] = -blocks.sum(axis=2)
+    return (hessian,)
 
 
 def exact_hessian(data: Dataset, parameters: Array, listed: Listed) -> Array:

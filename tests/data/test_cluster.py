@@ -156,3 +156,27 @@ def test_a_chunk_of_another_shape_than_declared_is_refused(request, on_cluster, 
         model.evaluate(rows, y)
     with pytest.raises(ValueError, match="the Dask array declares"):
         model.predict(rows).compute()
+
+
+def reshuffled(array):
+    return array.map_blocks(
+        lambda rows: rows[np.random.default_rng().permutation(rows.shape[0])], meta=array._meta
+    )
+
+
+@each_form
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_chunks_that_come_back_in_another_order_are_refused(request, form, on_cluster):
+    if on_cluster:
+        request.getfixturevalue("client")
+    rows, model = reshuffled(form(X)), fs.train(X, y)
+    for call in (fs.train, model.evaluate, lambda *data: fs.train(*data, solver=fs.SGD())):
+        with pytest.raises(ValueError, match=r"X comes back different.*persist"):
+            call(rows, y)
+
+
+def test_a_shuffled_table_is_refused_until_it_is_persisted_whole():
+    whole = reshuffled(da.from_array(np.column_stack([X, y]), chunks=(400, -1)))
+    with pytest.raises(ValueError, match=r"y comes back different.*persist"):
+        fs.train(whole[:, :-1].persist(), whole[:, -1])
+    assert_optimal(fs.train(*dask.persist(whole[:, :-1], whole[:, -1])), X, y)

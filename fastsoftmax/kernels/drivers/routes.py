@@ -91,7 +91,7 @@ def predict_rows(
 ) -> Array:
     """What `Block.predict` gives, for checked input."""
     short = _short_route(X, None, weights, bias, dtype)
-    # A NaN that is read reaches the scores. Sparse rows read few weights, and may not wait for a look at many.
+    # A NaN that is read reaches the scores. Sparse rows read few weights, and cannot wait for the rest.
     if not short or _has_nan(short[1]) or (type(X) is not np.ndarray and weights.size <= FEW_WEIGHTS):
         refuse_nan_model(weights, bias)
     if short:

@@ -15,12 +15,16 @@ from fastsoftmax.kernels.runtime.pointers import as_indices
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
+    ceil_div,
     clear,
+    lanes,
+    load,
     maximum,
     minimum,
     release,
     round_up,
     sqrt,
+    store,
     where,
 )
 from fastsoftmax.kernels.solver.cholesky import BAND, add_products
@@ -41,6 +45,7 @@ class Listing(NamedTuple):
     firsts: Indices  # for sparse rows: each column's first parameter, or -1
     nexts: Indices  # and each parameter's next one in its column
     has_weights: bool
+    whole: bool  # whether every class has the same columns; dense rows then add no pairs within a class
 
 
 class GramJob(NamedTuple):
@@ -56,7 +61,7 @@ class GramJob(NamedTuple):
 
 @inlined
 def _row_terms(job: GramJob, position: int, classes: int, plain: Doubles, own: Doubles) -> bool:
-    """plain = p √weight, and own = √(weight p (1 - p)) without cancellation. False if the row adds nothing."""
+    """plain = p √weight, and own = √(weight p (1 - p)) without cancellation. False if both are 0."""
     p, weight = job.probabilities + (position - job.first) * classes, job.weights[position - job.first]
     peak, others, root = 0.0, 0.0, sqrt(weight)
     for c in range(classes):
@@ -66,6 +71,24 @@ def _row_terms(job: GramJob, position: int, classes: int, plain: Doubles, own: D
         own[c] = sqrt(weight * plain[c] * (others + (peak - plain[c])))
         plain[c] *= root
     return others > 0
+
+
+@inlined
+def _pack_row(
+    listing: Listing, classes: int, x: Doubles, plain: Doubles, own: Doubles, u: Doubles, v: Doubles
+) -> None:
+    """u = x plain and v = x own, for each parameter. For whole columns, only u."""
+    if listing.whole:
+        width = listing.starts[1]
+        for a in range(width):
+            v[a] = x[listing.columns[a]]
+        for c in range(classes):
+            for i in range(ceil_div(width, lanes(u))):  # running over, into what is written next
+                store(u + c * width + i * lanes(u), load(v + i * lanes(u)) * plain[c])
+        return
+    for c in range(classes):
+        for a in range(listing.starts[c], listing.starts[c + 1]):
+            u[a], v[a] = x[listing.columns[a]] * plain[c], x[listing.columns[a]] * own[c]
 
 
 @serial
@@ -95,15 +118,11 @@ def _add_dense(
             if listing.has_weights:
                 pack_rows(rows.values, rows.order, first - 1, 1, rows.center, x, 0)
             x[features] = 1.0
-            for c in range(classes):
-                across, inside = plain[c], own[c]
-                for a in range(listing.starts[c], listing.starts[c + 1]):
-                    value = x[listing.columns[a]]
-                    u[count * pitch + a], v[count * pitch + a] = value * across, value * inside
+            _pack_row(listing, classes, x, plain, own, u + count * pitch, v + count * pitch)
             count += 1
         last = listing.starts[listing.classes[size - 1]]
         add_products(team, u, count, size, pitch, 0, last, within + size * pitch)
-        for c in range(classes):
+        for c in range(0 if listing.whole else classes):
             stop = listing.starts[c + 1]
             add_products(team, v, count, stop, pitch, listing.starts[c], stop, within)
 
@@ -168,7 +187,7 @@ def _add_slot(
 
 @entry
 def run_gram(team: int, rows: Rows, listing: Listing, job: GramJob) -> None:
-    """Add to the upper triangles of job.sums, for at least one parameter. Threads share slots, or the only one."""
+    """Add to the upper triangles of job.sums, for at least one parameter."""
     outer, inner = (team, ALONE) if job.slots > 1 else (ALONE, team)
     room = round_up(2 * BAND * listing.pitch + 2 * rows.layout.classes + rows.layout.features + 32, 8)
     size = minimum(team_size(outer), job.slots) * room

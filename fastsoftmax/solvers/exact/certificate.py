@@ -50,7 +50,7 @@ def unlisted_bound(there: Point, listed: Listed, error: float) -> float:
 
 
 def likely_bound(here: Point) -> float:
-    """About what `unlisted_bound` would be after a step on the bias and the far columns. It proves nothing."""
+    """About what `unlisted_bound` would be after a step on the bias and the far columns. No proof."""
     if not here.penalty.l2:
         return math.inf
     objective, slopes = here.objective, here.pseudo_gradient
@@ -75,7 +75,7 @@ def _penalty_limit(curvature: Curvature, here: Point, residual: Array) -> float:
 
 
 def _is_steady(curvature: Curvature, here: Point, step: Array) -> bool:
-    """Whether the sample's curvature lasts over a step. With no penalty to hold a weight, every row's must."""
+    """Whether the sample's curvature lasts over a step. With no penalty, every row's must."""
     if not curvature.hessian.largest_move(step) < schedule.STEADY_MOVE:
         return False
     return (

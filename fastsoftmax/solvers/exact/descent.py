@@ -104,7 +104,7 @@ class _Fit:
             self._keep(self._reached())
 
     def _other_taming(self) -> Tamed | None:
-        """After a stall: rows as they are, for pulling them in may have changed the optimum; and then ties."""
+        """After a stall: rows as they are, for pulling them in may have moved the optimum; then ties."""
         if self._tamed.ties:
             return None
         if self._tamed.objective is not self.truth:
@@ -125,7 +125,7 @@ class _Fit:
 
     @property
     def _keeps_every_step(self) -> bool:
-        """Steps only go down, but on a tamed objective that proves nothing, and weights may be running away."""
+        """Steps only go down. But that may be on a tamed objective, or with weights running away."""
         return self._tamed.objective is self.truth and self._penalty.strength > 0 and not self._retrying
 
     def _keep(self, reached: Iterate) -> None:

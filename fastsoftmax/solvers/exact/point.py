@@ -61,7 +61,7 @@ class Point:
 
 
 def starting_point(objective: ScaledObjective, penalty: Penalty, start: Array) -> tuple[Point, bool]:
-    """A measured point, and whether it has zero weights. A start that is worse is saturated, and is dropped."""
+    """A measured point, and whether it has zero weights. A worse start is saturated, and is dropped."""
     point, cold = Point(objective, penalty, start), not start.any()
     objective.prepare_start(start, penalty)
     point.measure()

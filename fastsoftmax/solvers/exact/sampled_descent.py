@@ -68,7 +68,7 @@ class SampledDescent:
         return self._estimate(settled) if course.wants_estimate else None
 
     def _newton_on_block(self) -> NewtonReport:
-        """An exact step on the parameters that the penalty does not bound: the bias, and columns with outliers."""
+        """An exact step on the parameters that the penalty does not bound: the bias and far columns."""
         self.trace.methods.append("exact Newton on a block")
         listed = bias_and_far_columns(self._objective)
         report = newton_iteration(self.here, self._there, listed, self.schedule.tol, self.trace)

@@ -61,7 +61,7 @@ MOST_FAR_PARAMETERS = 1024
 AFFORDABLE_PASSES, AFFORDABLE_WORK = 20, 5e8
 # L-BFGS steps around an exact Hessian go on for as long as a new one would take, but at most so many, and
 # until they predict this many tol: by then the next exact step is short enough for a proof.
-MOST_QUASI_STEPS, QUASI_FALL = 40, 1e-3
+MOST_QUASI_STEPS, QUASI_FALL = 40, 1e-5
 # The penalty's bound is out of reach where it is this many times the predicted fall.
 LOOSE_BOUND = 1e5
 # A pivot under this share of its diagonal is rounding. One model takes at most so many factorisations.
@@ -70,7 +70,7 @@ ACTIVE_SET = ActiveSetRules(flat=1e-14, most_rounds=100)
 SLOPE_NOISE = {8: 1e-13, 4: 1e-7}
 # Under this relative decrease, the slope along a step is rounding. The step is then taken whole.
 UNMEASURABLE = 1e-27
-# It has stalled after so many steps that together gain under tol. Leaving an exponential tail takes about half.
+# It has stalled after so many steps that together gain under tol. An exponential tail can take half.
 NEWTON_PATIENCE = 40
 # Without a penalty, a step is kept only if it gains this many tol.
 WORTH_KEEPING = 0.5
@@ -585,7 +585,7 @@ class Schedule:
         return work < max(self._budget.spent, AFFORDABLE_WORK)
 
     def affords_newton(self, size: int) -> bool:
-        """With few parameters it always does. Under L1 a short list will do, if it is cheap or much needed."""
+        """With few parameters it always does. Under L1 a short list will do, if cheap or much needed."""
         objective = self._budget.objective
         needed = self.stalls > 0 and (self.careful or len(objective.far) > 0)
         return (
