@@ -139,6 +139,9 @@ class DaskRows(Source):
             mark, spans = dask.delayed(_marks_of, pure=False), self.spans()
             tasks = [mark(self._chunk(span[0]), _node(self._expected(*span))) for span in spans]
             self._marks = dict(zip((first for first, _ in spans), dask.compute(*tasks), strict=True))
+            # Check one before any is persisted: a second try would find that copy, and take it for stable.
+            for span in spans[:1]:
+                mark(self._chunk(span[0]), _node(self._expected(*span))).compute()
 
     def read(self, first: int, end: int) -> Any:
         return _matrix(self._chunk(first).compute(), self._expected(first, end))

@@ -1,4 +1,4 @@
-"""How far a step moves the scores, over every row."""
+"""How far, and which way, a step moves the scores, over every row."""
 
 import numpy as np
 
@@ -42,3 +42,14 @@ def margin_changes(data: Dataset, direction: Array, present: Array) -> tuple[flo
     """The most that a direction widens, and narrows, the lead of a row's target over a present class."""
     gain, loss = np.max(list(data.each(_block_margins, direction, present)), axis=0)
     return float(gain), float(loss)
+
+
+def count_signs(block: Block) -> tuple[Array]:
+    """How many values are below and above zero, as (2, features, labels)."""
+    counts, classes = np.zeros((2, *block.layout[:2])), block.layout.classes
+    for rows, values in block.copied_runs():
+        labels = block.targets.labels[rows]
+        for side, signed in enumerate((values < 0, values > 0)):
+            places, columns = signed.nonzero()
+            np.add.at(counts[side].reshape(-1), columns * np.intp(classes) + labels[places], 1.0)
+    return (counts,)

@@ -69,10 +69,7 @@ def _dense_columns(X: Any, columns: Array) -> Array:
 
 def _runs(block: Block, columns: Array) -> Iterator[tuple[Array, Array]]:
     """Row numbers, and those rows' values in some columns."""
-    step = max(1, int(_SAMPLE_VALUES / (block.row_size + len(columns))))
-    for first in range(0, block.count, step):
-        rows = block.row_numbers(np.arange(first, min(first + step, block.count)))
-        yield rows, _dense_columns(block.X[rows], columns)
+    return ((rows, _dense_columns(values, columns)) for rows, values in block.copied_runs(len(columns)))
 
 
 def furthest_value(block: Block, column: int, center: float) -> tuple[float, float, int]:

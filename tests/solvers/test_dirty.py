@@ -47,8 +47,8 @@ def test_generated_problems_get_no_false_claim_and_few_stay_unresolved():
 
 def test_the_judge_exposes_a_fit_that_ignores_a_column_with_a_fill_value():
     X, y = table()
-    blind = point(fs.train(X * [1, 1, 0, 1, 1], y))
-    X[0, 2] = 1e20
+    blind, leader = point(fs.train(X * [1, 1, 0, 1, 1], y)), fs.train(X, y).weights[2].argmax()
+    X[np.flatnonzero(y == leader)[0], 2] = 1e20
     with np.errstate(all="ignore"):
         assert judge.least_objective(X, y, {}, [blind]) < 0.99 * judge.Objective(X, y)(blind)
 
@@ -190,13 +190,15 @@ def test_a_thin_direction_that_carries_the_signal_is_found():
 @pytest.mark.parametrize("seed", range(0, 64, 3))
 def test_a_tighter_tol_never_gives_a_worse_model_and_no_step_goes_up(seed):
     _, X, y, options = dirty.generate(seed)
-    with warnings.catch_warnings(action="ignore", category=fs.ConvergenceWarning):
-        models = [fs.train(X, y, solver=fs.Exact(tol=tol), **options) for tol in (1e-3, 1e-6, 1e-9, 1e-13)]
-    for values in [
-        [each.history[-1].objective for each in models],
-        *([record.objective for record in each.history] for each in models),
-    ]:
+    reached = math.inf
+    for tol in (1e-3, 1e-6, 1e-9, 1e-13):
+        with warnings.catch_warnings(action="ignore", category=fs.ConvergenceWarning):
+            values = [
+                record.objective for record in fs.train(X, y, solver=fs.Exact(tol=tol), **options).history
+            ]
         assert (np.diff(values) <= 1e-11 * values[0]).all()
+        assert values[-1] <= reached * (1 + max(tol, 1e-11))  # a looser fit may pass this tol by luck
+        reached = min(reached, values[-1])
 
 
 @each_storage

@@ -21,7 +21,7 @@ from fastsoftmax.kernels.runtime.pool import team_for
 _SPARSE_WORK = 8
 # A span of a pass has whole tiles, and enough of them to share among threads.
 _SPAN_ROWS = 256
-_SPAN_SCORES = 1 << 19
+_SPAN_SCORES, _RUN_VALUES = 1 << 19, 1 << 21
 
 
 class Sums(NamedTuple):
@@ -64,6 +64,13 @@ class Block:
 
     def in_order(self, order: Order) -> Rows:
         return rows_of(self.X, self.layout, order, self.center)
+
+    def copied_runs(self, extra: int = 0) -> Iterator[tuple[Array, Any]]:
+        """Row numbers and copies of those rows, in runs that leave room for so many more values a row."""
+        step = max(1, int(_RUN_VALUES / (self.row_size + extra + 1)))
+        for first in range(0, self.count, step):
+            rows = self.row_numbers(np.arange(first, min(first + step, self.count)))
+            yield rows, self.X[rows]
 
     def refuse_non_finite(self) -> None:
         refuse_non_finite(self.X, self.used, self.origin)

@@ -45,7 +45,7 @@ class Solution(NamedTuple):
     rounds: int
 
 
-class _Problem:
+class _Referenced:
     def __init__(self, model: QuadraticModel, classes: int) -> None:
         self.model, columns = model, model.listed.columns
         # Each parameter's reference; one that is not in a whole column has none, and its own number.
@@ -85,7 +85,7 @@ class Face:
     A free reference moves all its column's free classes. To the loss, that is the others moving back.
     """
 
-    def __init__(self, problem: _Problem, free: Array, flat: float) -> None:
+    def __init__(self, problem: _Referenced, free: Array, flat: float) -> None:
         model, reference, places = problem.model, problem.reference, np.cumsum(free) - 1
         self._problem, self._free, led = problem, free, problem.follows & free[reference]
         self._members, fixed = led & free, np.flatnonzero(led & ~free)
@@ -135,7 +135,7 @@ class Face:
         return self._direction(self._factor.solve(self._of_penalty(vector)))
 
 
-def _advance(problem: _Problem, step: Array, direction: Array, sides: Array) -> tuple[Array, bool]:
+def _advance(problem: _Referenced, step: Array, direction: Array, sides: Array) -> tuple[Array, bool]:
     """Go along a direction, with weights stopping at zero. Say whether none had to."""
     x = problem.model.x
     crossing = sides * (x + step + direction) < 0
@@ -153,7 +153,7 @@ def _advance(problem: _Problem, step: Array, direction: Array, sides: Array) -> 
     return best[1], False
 
 
-def _search_signs(problem: _Problem, rules: ActiveSetRules) -> tuple[Array, bool, Face | None, int]:
+def _search_signs(problem: _Referenced, rules: ActiveSetRules) -> tuple[Array, bool, Face | None, int]:
     """The step, whether it is exact, its face, and the rounds that it took."""
     model, smooth = problem.model, problem.model.l1 == 0
     step, face = np.zeros(len(smooth)), None
@@ -183,7 +183,7 @@ def _search_signs(problem: _Problem, rules: ActiveSetRules) -> tuple[Array, bool
 
 
 def minimise(model: QuadraticModel, classes: int, rules: ActiveSetRules) -> Solution:
-    problem, rounds = _Problem(model, classes), 1
+    problem, rounds = _Referenced(model, classes), 1
     if model.l1.any():
         step, exact, face, rounds = _search_signs(problem, rules)
     else:

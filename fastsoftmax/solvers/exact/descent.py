@@ -14,7 +14,7 @@ from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
 from fastsoftmax.solvers.exact.outcomes import Outcomes
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
 from fastsoftmax.solvers.exact.schedule import Verdict
-from fastsoftmax.solvers.exact.separation import at_fault, flat_part, separates
+from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
 
 _CONVERGED = Verdict.PROVED, Verdict.ESTIMATED
@@ -24,7 +24,7 @@ _HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_FLOAT64, Verdict.TOO_MANY
 def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     assert isinstance(task.objective, ScaledObjective)
     tol = max(asked_tol, schedule.LEAST_TOL[task.objective.model_dtype.itemsize])
-    fit, outcomes = _Fit(task, task.objective, tol), Outcomes(task.penalty, task.names)
+    fit, outcomes = _Relay(task, task.objective, tol), Outcomes(task.penalty, task.names)
     for _ in range(max_iter):
         verdict = fit.iterate()
         yield fit.best
@@ -53,7 +53,7 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     return Outcome(True)
 
 
-class _Fit:
+class _Relay:
     """Hands over between the two descents, and keeps the point to return."""
 
     descent: SampledDescent | NewtonDescent
@@ -63,7 +63,6 @@ class _Fit:
         self._carried, self._penalty, self._tol, self._trace = task.carried, task.penalty, tol, Trace()
         self.truth = objective  # what figures are measured on, and the model is made from
         self._tamed = Tamed(objective, [])  # what steps are taken on
-        self._retrying = False
         self.escape: Array | None = None  # a direction in which the loss falls for ever
         self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
         newton = schedule.starts_with_newton(objective, task.penalty)
@@ -113,7 +112,7 @@ class _Fit:
         return tied if tied.ties else None
 
     def _retry_with(self, tamed: Tamed) -> None:
-        self._tamed, self._retrying = tamed, True
+        self._tamed = tamed
         self._begin(tamed.objective.zeros(), schedule.has_few_parameters(self.truth))
 
     def _reached(self) -> Iterate:
@@ -125,8 +124,8 @@ class _Fit:
 
     @property
     def _keeps_every_step(self) -> bool:
-        """Steps only go down. But that may be on a tamed objective, or with weights running away."""
-        return self._tamed.objective is self.truth and self._penalty.strength > 0 and not self._retrying
+        """Steps only go down. But outliers blur the figures, and with no penalty weights may run away."""
+        return not len(self.truth.far) and self._penalty.strength > 0
 
     def _keep(self, reached: Iterate) -> None:
         self.best = (
@@ -148,8 +147,9 @@ class _Fit:
         if not self._penalty.strength:
             verdict = self._look_for_separation(verdict, reached)
         margin = 0.0 if self._penalty.strength else schedule.WORTH_KEEPING * allowed
-        converged = verdict in _CONVERGED and self.escape is None
-        if converged or self._keeps_every_step or value < self.best.figures.objective - margin:
+        if verdict in _CONVERGED and self.escape is None:
+            margin = -schedule.ROUNDING * value
+        if self._keeps_every_step or value < self.best.figures.objective - margin:
             self._keep(reached)
         self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
         if verdict in _HANDOVERS:
@@ -165,6 +165,8 @@ class _Fit:
             return Verdict.PROVED
         if verdict is Verdict.FADING:
             self.escape = here.parameters - self.best.parameters
+        elif verdict is Verdict.ESTIMATED:
+            self.escape = self._trace.timed("separation", along_empty_cells, here.objective)
         elif (
             self.escape is None
             and isinstance(self.descent, NewtonDescent)

@@ -72,6 +72,8 @@ SLOPE_NOISE = {8: 1e-13, 4: 1e-7}
 UNMEASURABLE = 1e-27
 # It has stalled after so many steps that together gain under tol. An exponential tail can take half.
 NEWTON_PATIENCE = 40
+# A last step is kept though its objective is higher by this share, which is rounding.
+ROUNDING = 1e-14
 # Without a penalty, a step is kept only if it gains this many tol.
 WORTH_KEEPING = 0.5
 # A separating direction widens some margin by this much, and narrows none by more than this share of that.
@@ -171,8 +173,8 @@ CLASS_FACTOR_PASSES, SHARED_FACTOR_PASSES = 3, 10
 ITERATION_WORK = 1000 * costs.PYTHON_WORK
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}
-# With no penalty, factors get this share of the curvature, or rounding would inflate redundant weights.
-UNPENALISED_RIDGE = {4: 1e-3, 8: 1e-9}
+# With no penalty, factors get this share of the curvature, or weights that a sample misses would run away.
+UNPENALISED_RIDGE = 1e-3
 # A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
 EXTRA_DAMPING = 10
 
@@ -357,9 +359,7 @@ class Budget:
         """For a preconditioner with so many blocks. Costly factors are used long after the damping fades."""
         if blocks:
             ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
-            least = (
-                0 if self.penalty.strength else UNPENALISED_RIDGE[self.objective.dtype.itemsize] * self._mean
-            )
+            least = 0 if self.penalty.strength else UNPENALISED_RIDGE * self._mean
             return ridge._replace(damping=max(ridge.damping, least))
         return self.ridge(damping * EXTRA_DAMPING if self.repays_solving else damping)
 
@@ -599,7 +599,8 @@ class Schedule:
         budget = self._budget
         self._overtime_from = min(self._overtime_from, budget.spent)
         overtime = budget.spent - self._overtime_from + ITERATION_WORK / 10
-        return self.stale or not likely < math.inf or overtime > _hessian_work(budget.objective, size) / 2
+        spent = self.stale or self.fall < LEAST_TOL[budget.objective.dtype.itemsize]
+        return spent or not likely < math.inf or overtime > _hessian_work(budget.objective, size) / 2
 
     @property
     def wants_estimate(self) -> bool:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fastsoftmax.data.moves import count_signs
 from fastsoftmax.hessian.dense import multiply
 from fastsoftmax.hessian.exact import Listed
 from fastsoftmax.kernels.operands.layout import Array
@@ -44,6 +45,22 @@ def flat_part(here: Point) -> Array:
     curved = model._replace(gradient=multiply(model.hessian, x), noise=np.full(len(x), np.inf))
     rules = schedule.ACTIVE_SET._replace(flat=schedule.ESCAPE_FLAT)
     return _vector(objective, listed, x + minimise(curved, classes, rules).step)
+
+
+def along_empty_cells(objective: ScaledObjective) -> Array | None:
+    """A direction that separates by single columns, if there is one. It serves for any number of parameters.
+
+    Where a column has one sign, and is zero in all of a class's rows, that class's weight can fall for ever.
+    """
+    if not objective.certain:
+        return None
+    below, above = objective.data.total(count_signs)[0] > 0
+    sides = below.any(axis=1) * 1.0 - above.any(axis=1)
+    moves = sides[:, None] * (~(below | above) & (objective.shares > 0))
+    if not moves.any():
+        return None
+    scales = np.sqrt(objective.spreads + (objective.spreads == 0))
+    return objective.parameters_of(moves / scales[:, None], np.zeros(objective.layout.classes))
 
 
 def _sparsest(objective: ScaledObjective, vector: Array) -> Array:
