@@ -11,7 +11,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.parameters import pack
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches
 from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
-from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros, lay_out
+from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.solver.algebra import combine, dot, team_of
 from fastsoftmax.kernels.solver.l1 import run_l1_norm
@@ -35,15 +35,32 @@ class Penalty(NamedTuple):
         return self.l1 + self.l2
 
 
+class UsedColumns(NamedTuple):
+    """The columns of X that an objective has. The others are empty, and get weights of zero."""
+
+    numbers: Array
+    features: int
+
+    def spread(self, by_column: Array) -> Array:
+        whole = np.zeros((self.features, *by_column.shape[1:]), by_column.dtype)
+        whole[self.numbers] = by_column
+        return whole
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Σ sᵢ lossᵢ / S, with s the sample weights and S their sum, plus whatever penalty a call is given."""
+    """Σ sᵢ lossᵢ / S, with s the sample weights and S their sum, plus whatever penalty a call is given.
+
+    It may be in a smaller form than its models: without empty columns, or with a sigmoid's one line of weights
+    w in place of two classes' -w / 2 and w / 2.
+    """
 
     data: Dataset
     fit_bias: bool
     dtype: np.dtype[Any]  # of the parameters
     model_dtype: np.dtype[Any]
     center: Array | None = None  # what is taken from each row; the parameters' bias is for centred rows
+    used: UsedColumns | None = None
 
     @property
     def layout(self) -> Layout:
@@ -57,6 +74,14 @@ class Objective:
         strength = 1 / (C * self.data.total_weight)
         return Penalty(C, l1_ratio * strength, (1 - l1_ratio) * strength)
 
+    def own_penalty(self, penalty: Penalty) -> Penalty:
+        """The same penalty, as a function of this form's weights."""
+        return Penalty(penalty.C, penalty.l1, penalty.l2 / 2) if self.data.targets.sigmoid else penalty
+
+    def column_number(self, feature: int) -> int:
+        """In the X that was given."""
+        return feature if self.used is None else int(self.used.numbers[feature])
+
     def zeros(self) -> Array:
         return aligned_zeros(self.layout.size, self.dtype)
 
@@ -69,7 +94,7 @@ class Objective:
 
     def measure(self, parameters: Array, penalty: Penalty, gradient: Array | None = None) -> Figures:
         """The figures at a point. `gradient` is overwritten with that of all but the L1 penalty."""
-        means = self.data.sums(parameters, gradient, self.fit_bias)
+        means, penalty = self.data.sums(parameters, gradient, self.fit_bias), self.own_penalty(penalty)
         if gradient is not None and penalty.l2:
             combine(gradient, penalty.l2, parameters[: self.layout.bias_start], 1.0, gradient)
         return self._figures(parameters, penalty, *means)
@@ -100,11 +125,27 @@ class Objective:
             parameters, penalty, loss / self.data.total_weight, errors / self.data.total_weight
         )
 
-    def parameters_of(self, weights: Array, bias: Array) -> Array:
-        """A model's weights and bias as parameters, whose bias is for centred features."""
+    def for_each_class(self, lines: Array) -> Array:
+        """This form's weights or bias, with a column for each class."""
+        if not self.data.targets.sigmoid:
+            return lines
+        both = np.empty((*lines.shape[:-1], 2), lines.dtype)
+        np.multiply(lines[..., 0], 0.5, out=both[..., 1])
+        np.subtract(0.0, both[..., 1], out=both[..., 0])
+        return both
+
+    def packed(self, weights: Array, bias: Array) -> Array:
+        """Parameters, from each class's weights on this form's columns and bias for features not centred."""
+        if self.data.targets.sigmoid:
+            weights, bias = weights[:, 1:] - weights[:, :1], bias[1:] - bias[:1]
         if self.center is not None:
             bias = bias + np.einsum("j,jc->c", self.center, weights)
-        return pack(self.layout, np.asarray(weights), bias if self.fit_bias else None, self.dtype)
+        return pack(self.layout, weights, bias if self.fit_bias else None, self.dtype)
+
+    def parameters_of(self, weights: Array, bias: Array) -> Array:
+        """A model's weights and bias as parameters."""
+        weights = np.asarray(weights)
+        return self.packed(weights if self.used is None else weights[self.used.numbers], np.asarray(bias))
 
     def bias_of(self, parameters: Array, weights: Array) -> Array:
         """In float64, the bias that goes with these weights on features that are not centred."""
@@ -120,14 +161,22 @@ class Objective:
         This runs after Ctrl-C too, so it uses no kernel, which might have to be compiled first.
         """
         weights = self.layout.weights(parameters).astype(self.model_dtype, order="C")
-        return weights, self.bias_of(parameters, weights).astype(self.model_dtype)
+        bias = self.for_each_class(self.bias_of(parameters, weights).astype(self.model_dtype))
+        weights = self.for_each_class(weights)
+        return weights if self.used is None else self.used.spread(weights), bias
 
     def adopt(self, other: "Objective", parameters: Array) -> Array:
         """The parameters of another form of this objective, in this one's. They may be the same array."""
         if other is self:
             return parameters
         weights = other.layout.weights(parameters)
-        return self.parameters_of(weights, other.bias_of(parameters, weights))
+        weights, bias = (
+            other.for_each_class(weights),
+            other.for_each_class(other.bias_of(parameters, weights)),
+        )
+        if other.used is self.used:
+            return self.packed(weights, bias)
+        return self.parameters_of(weights if other.used is None else other.used.spread(weights), bias)
 
     def recast(self, dtype: np.dtype[Any], center: Array | None) -> Self:
         """With parameters of another dtype, and another centre. X stays as it is."""
@@ -135,14 +184,15 @@ class Objective:
         data = self.data.arranged(layout, None if center is None else padded(center, dtype))
         return replace(self, data=data, dtype=dtype, center=center)
 
+    def centred_as(self, other: "Objective") -> "Objective":
+        """This whole objective, with the dtype and centre of another form of it."""
+        if other.layout == self.layout and other.used is None:
+            return other
+        whole = other.center is None or other.used is None
+        return self.recast(other.dtype, other.center if whole else other.used.spread(other.center))  # type: ignore
+
 
 def objective_of(X: Any, targets: Targets, classes: int, fit_bias: bool) -> Objective:
     dtype = checks.working_dtype(X.dtype)
     layout = lay_out(X.shape[1], classes, has_sparse_rows(X), dtype.itemsize)
     return Objective(dataset_of(X, targets, layout), fit_bias, dtype, dtype)
-
-
-def padded(by_feature: Array, dtype: np.dtype[Any]) -> Array:
-    padded = aligned_zeros(len(by_feature) + 32, dtype)
-    padded[: len(by_feature)] = by_feature
-    return padded

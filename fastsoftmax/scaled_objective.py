@@ -1,22 +1,25 @@
 """An objective that knows its features' scales, and the forms of it that dirty data calls for."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastsoftmax.data import outliers, scales
+from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.data.labels import class_totals
+from fastsoftmax.data.matrices import without_empty_columns
 from fastsoftmax.data.moves import largest_move, margin_changes
 from fastsoftmax.hessian.drawing import Quota, sample_hessian
 from fastsoftmax.hessian.exact import Listed, exact_hessian
 from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.kernels.drivers.blocks import row_costs
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy, lay_out, padded
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.objective import Figures, Objective, Penalty, padded
+from fastsoftmax.objective import Figures, Objective, Penalty, UsedColumns
 
 # A class without rows gets this bias. Its optimum is minus infinity, and this is as good.
 _ABSENT_BIAS = -60.0
@@ -24,6 +27,8 @@ _ABSENT_BIAS = -60.0
 _COMMON_ROWS = 128
 # Sums of squares must keep clear of float32's ends; other data is computed in float64.
 _FLOAT32_SPREADS = 1e-26, 1e26
+# Sparse X loses its empty columns if they are this share of all.
+_EMPTY_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +56,25 @@ class ScaledObjective(Objective):
         """Whether every target is a single class, so that the loss can fall to zero."""
         soft = self.data.targets.soft.data
         return not self.data.targets.smoothing and (soft is None or int(np.count_nonzero(soft)) <= len(soft))
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether the rows are in memory, have no outlier, and have plain labels of every class."""
+        targets = self.data.targets
+        labelled = targets.soft.data is None and not targets.smoothing and not len(self.absent)
+        return self.data.in_memory and labelled and not len(self.far) and self.layout.features > 0
+
+    @property
+    def first_curvatures(self) -> Array:
+        """Of each line's bias, at zero weights."""
+        shares = self.shares if self.fit_bias else np.full(len(self.shares), 1 / len(self.shares))
+        return (shares * (1 - shares))[-self.layout.classes :]
+
+    def relined(self, lines: int) -> "ScaledObjective":
+        """Two classes with one line of weights, as a sigmoid, or with two."""
+        layout = lay_out(self.layout.features, lines, self.layout.sparse, self.dtype.itemsize)
+        data = self.data.relined(layout)
+        return replace(self, data=data, **_costs(data, self.stored_per_row))
 
     def furthest_value(self, column: int) -> tuple[float, int]:
         """A column's value that lies furthest from the centre, and its row."""
@@ -82,8 +106,9 @@ class ScaledObjective(Objective):
 
     def survives_rounding(self, parameters: Array, penalty: Penalty, allowed: float) -> bool:
         """Whether the model made from an optimum's parameters has at most this much more objective."""
-        bias = self.bias_of(parameters, self.layout.weights(parameters))
-        errors = bias.astype(self.model_dtype) - bias
+        weights = self.layout.weights(parameters)
+        bias = self.bias_of(parameters, weights)
+        errors = self.for_each_class(bias.astype(self.model_dtype) - bias)
         # A class's share bounds the curvature in its bias.
         bound = float((self.shares * (errors - (self.shares * errors).sum()) ** 2).sum()) / 2
         if self.dtype == self.model_dtype and bound <= allowed and not len(self.far):
@@ -95,8 +120,11 @@ class ScaledObjective(Objective):
 
     def prepare_start(self, parameters: Array, penalty: Penalty) -> None:
         """Mend in a start what needs no pass to mend."""
-        weights = self.layout.weights(parameters)
-        bias = self.layout.bias(parameters)
+        weights, bias = self.layout.weights(parameters), self.layout.bias(parameters)
+        if self.data.targets.sigmoid:
+            if self.fit_bias and not parameters.any():
+                bias[:] = math.log(self.shares[1] / self.shares[0])
+            return
         absent = self.shares == 0
         if not parameters.any():
             if self.fit_bias:
@@ -114,31 +142,48 @@ def _spreads(objective: Objective) -> tuple[Array, Any]:
     return objective.data.total(scales.sum_squares, objective.dtype, 1 / objective.data.total_weight)
 
 
+def _costs(data: Dataset, stored_per_row: float) -> dict[str, Any]:
+    row_size, row_work = row_costs(data.layout, stored_per_row)
+    vector_work = data.layout.size * costs.MEMORY_WORK + costs.PYTHON_WORK
+    pass_work = data.count * row_work + 2 * vector_work + 10 * costs.PYTHON_WORK
+    return {"row_size": row_size, "pass_work": pass_work, "vector_work": vector_work}
+
+
 def _scaled(objective: Objective, spreads: Array, stored: Any, deviations: Array) -> ScaledObjective:
     for column in np.flatnonzero(~(spreads < 1e280))[:1]:
-        raise ValueError(f"X's column {column} has values whose squares overflow. Scale it down.")
+        raise ValueError(
+            f"X's column {objective.column_number(column)} has values whose squares overflow. Scale it down."
+        )
     data, (features, classes, sparse, *_) = objective.data, objective.layout
     reaches = spreads * np.maximum(min(_COMMON_ROWS, data.count) / np.maximum(stored, 1), 1)
     far, typical = outliers.far_columns(spreads, deviations), np.sqrt(spreads)
     typical[far] = deviations[far]
     totals, smoothing = class_totals(data.targets, classes), data.targets.smoothing
     shares = (1 - smoothing) * totals / totals.sum() + smoothing / classes
-    stored_per_row = float(stored.sum()) / data.X.shape[0] if sparse else features
-    row_size, row_work = row_costs(data.layout, stored_per_row)
-    vector_work = data.layout.size * costs.MEMORY_WORK + costs.PYTHON_WORK
+    stored_per_row = float(stored.sum()) / data.count if sparse else features
     return ScaledObjective(
-        data, objective.fit_bias, objective.dtype, objective.model_dtype, objective.center, spreads=spreads,
-        total_spread=float(spreads.sum()), reaches=padded(reaches, objective.dtype), typical=typical, far=far,
-        shares=shares, absent=np.flatnonzero(shares == 0), stored_per_row=stored_per_row, row_size=row_size,
-        pass_work=data.count * row_work + 2 * vector_work + 10 * costs.PYTHON_WORK, vector_work=vector_work,
+        data, objective.fit_bias, objective.dtype, objective.model_dtype, objective.center, objective.used,
+        spreads=spreads, total_spread=float(spreads.sum()), reaches=padded(reaches, objective.dtype),
+        typical=typical, far=far, shares=shares, absent=np.flatnonzero(shares == 0),
+        stored_per_row=stored_per_row, **_costs(data, stored_per_row),
     )  # fmt: skip
+
+
+def _on_used_columns(objective: Objective) -> Objective:
+    data, (features, classes, sparse, *_) = objective.data, objective.layout
+    if not (sparse and data.in_memory and (narrowed := without_empty_columns(data.X, _EMPTY_SHARE))):
+        return objective
+    X, numbers = narrowed
+    layout = lay_out(len(numbers), classes, True, objective.dtype.itemsize)
+    return replace(objective, data=Dataset(X, data.targets, layout), used=UsedColumns(numbers, features))
 
 
 def survey(objective: Objective) -> ScaledObjective:
     """Centre the features if there is a bias, and measure them. Data beyond float32 moves to float64.
 
-    Checkpoints store parameters of this form, so its centre is part of their format.
+    Checkpoints store parameters with this centre and dtype, so those are part of their format.
     """
+    objective = _on_used_columns(objective)
     if objective.fit_bias and (center := scales.find_center(objective.data)).any():
         with np.errstate(over="ignore"):
             objective = objective.recast(objective.dtype, center.astype(objective.dtype).astype(np.float64))

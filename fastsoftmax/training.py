@@ -184,7 +184,7 @@ class Trainer:
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
             )
         self._spoken = Names(self._names or column_names, self._classes)
-        self._objective = objective = objective_of(X, targets, len(self._classes), bool(fit_bias))
+        self._whole = objective = objective_of(X, targets, len(self._classes), bool(fit_bias))
         self._settings = functools.partial(_settings, solver, self._l1_ratio, fit_bias, **weighting)
         self._path: list[tuple[float, Iterate]] = []  # the last two fits, each with its C
         with using_threads(self._threads):
@@ -232,9 +232,14 @@ class Trainer:
         return Record(step, time.perf_counter() - self._began, *figures, *scores)
 
     @functools.cached_property
+    def _stored(self) -> Objective:
+        """The form whose parameters a checkpoint has."""
+        return self._whole.centred_as(self._objective)
+
+    @functools.cached_property
     def _origin(self) -> dict[str, Any]:
         """What a checkpoint must have in common with this trainer, besides the settings."""
-        objective, start = self._objective, self._start
+        objective, start = self._stored, self._start
         return {
             "data": [*objective.data.X.shape, str(objective.data.X.dtype), objective.data.checksum()],
             "classes": zlib.crc32(repr(self._classes.tolist()).encode()),
@@ -258,7 +263,7 @@ class Trainer:
         last, outcome = Iterate(objective, parameters, Figures(math.nan, math.nan, math.nan)), Outcome(False)
 
         def snapshot() -> Snapshot:
-            return Snapshot(objective.adopt(last.objective, last.parameters), state, history)
+            return Snapshot(self._stored.adopt(last.objective, last.parameters), state, history)
 
         try:
             with ProgressBar(self._progress, *count) as bar:
@@ -270,7 +275,7 @@ class Trainer:
                         break
                     history.append(self._record(len(history) + 1, last, penalty))
                     if checkpoint is not None and checkpoint.is_due():
-                        checkpoint.save(objective.layout, snapshot())
+                        checkpoint.save(self._stored.layout, snapshot())
                     bar.advance(f"objective {history[-1].objective:.6g}")
                     if self._callback is not None and self._callback(history[-1]):
                         break
@@ -279,7 +284,7 @@ class Trainer:
                 vars(interrupt)["_model_so_far"] = self._result(penalty.C, last, history, False)
             raise
         if checkpoint is not None and history:
-            checkpoint.save(objective.layout, snapshot())
+            checkpoint.save(self._stored.layout, snapshot())
         return last, outcome
 
     def fit(self, C: float, checkpoint_path: PathLike | None = None) -> Model:
@@ -288,8 +293,8 @@ class Trainer:
         with using_threads(self._threads):
             checkpoint = None if checkpoint_path is None else self._checkpoint(C, checkpoint_path)
             start = Snapshot(self._starting_point(penalty), State(), [])
-            if saved := checkpoint and checkpoint.load(objective.layout, objective.dtype):
-                start = saved
+            if saved := checkpoint and checkpoint.load(self._stored.layout, objective.dtype):
+                start = saved._replace(parameters=objective.adopt(self._stored, saved.parameters))
                 self._began -= saved.history[-1].seconds
             last, outcome = self._run(penalty, start, checkpoint)
             model = self._result(C, last, start.history, outcome.converged)

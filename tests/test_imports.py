@@ -13,7 +13,7 @@ LAYERS = [
     *["model_file", "solvers", "scaled_objective", "hessian", "objective", "data", "kernels"],
     *["progress", "storage", "extras"],
 ]
-KERNEL_LAYERS = ["__init__", "api", "solver", "drivers", "micro", "operands", "simd", "runtime"]
+KERNEL_LAYERS = ["__init__", "api", "descent", "solver", "drivers", "micro", "operands", "simd", "runtime"]
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 DECORATORS = {"entry", "Entry", "serial", "inlined", "parallel", "primitive", "builtin", "njit", "jit"}
 

@@ -48,6 +48,13 @@ class Dataset:
         other._arrange(layout, center)
         return other
 
+    def relined(self, layout: Layout) -> Self:
+        """Two classes as a sigmoid, if the layout has one line, or else as a softmax."""
+        other = copy.copy(self)
+        other.targets = self.targets._replace(sigmoid=layout.classes == 1)
+        other._arrange(layout, self.center)
+        return other
+
     def _arrange(self, layout: Layout, center: Array | None) -> None:
         self.layout, self.center = layout, center
         self._block = Block(self.X, layout, self.targets, center)

@@ -8,7 +8,11 @@ import numpy as np
 
 from fastsoftmax.data import sources
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
+
+# So few empty columns cost next to nothing.
+_FEW_COLUMNS, _RUN_VALUES = 1024, 1 << 16
 
 
 def column_names(X: object) -> tuple[str, ...] | None:
@@ -64,3 +68,26 @@ def stack(matrices: list[Any]) -> Any:
 
 def size_in_bytes(X: Any) -> int:
     return X.data.nbytes + X.indices.nbytes if has_sparse_rows(X) else X.nbytes
+
+
+def without_empty_columns(X: Any, least_share: float) -> tuple[Any, Array] | None:
+    """Checked CSR rows on their used columns, and those columns' numbers. Only the indices are copied.
+
+    None if too few are empty; or if a value is not finite, for its error must name the column.
+    """
+    (rows, features), count = X.shape, X.indptr[-1]
+    if features * least_share < _FEW_COLUMNS:
+        return None
+    used, spans = np.zeros(features, bool), range(0, count, _RUN_VALUES)  # indexing makes a copy in int64
+    for first in spans:
+        used[X.indices[first : min(first + _RUN_VALUES, count)]] = True
+    numbers = np.flatnonzero(used)
+    if not 0 < len(numbers) <= (1 - least_share) * features or not np.isfinite(X.data[:count]).all():
+        return None
+    places, indices = np.empty(features, X.indices.dtype), np.empty(count, X.indices.dtype)
+    places[numbers] = np.arange(len(numbers))
+    for first in spans:
+        indices[first : first + _RUN_VALUES] = places[X.indices[first : min(first + _RUN_VALUES, count)]]
+    narrow = type(X)((rows, len(numbers)))
+    narrow.data, narrow.indices, narrow.indptr = X.data[:count], indices, X.indptr
+    return narrow, numbers

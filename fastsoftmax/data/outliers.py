@@ -8,7 +8,10 @@ import numpy as np
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.matrices import stored_matrix
 from fastsoftmax.kernels.operands.rows import is_sparse
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.solver.features import run_typical
 
 # A column is far if its mean square is this many times the square of its typical deviation.
 _FAR_SPREAD = 1e4
@@ -18,15 +21,6 @@ SCREEN_ROWS, SAMPLE_ROWS, _SAMPLE_VALUES = 31, 511, 1 << 21
 _FILL_RATIO = 1e3
 # Past this many typical deviations, float64 weights cannot differ by little enough to set a row's scores.
 HUGE_DEVIATION = 1e10
-
-
-def _distinct_median(values: Array) -> Array:
-    """Each column's lower median of its distinct magnitudes above zero, so that a code counts once."""
-    ordered = np.sort(abs(values), axis=0)
-    fresh = ordered > 0
-    fresh[1:] &= ordered[1:] > ordered[:-1]
-    ranks = fresh.cumsum(axis=0)
-    return ordered[(2 * ranks >= ranks[-1]).argmax(axis=0), np.arange(values.shape[1])]
 
 
 def typical_values(
@@ -41,12 +35,11 @@ def typical_values(
     if block.layout.sparse:
         seen = np.unique(sample.indices)
         sample = sample[:, seen].toarray()
-    sample, (centers, deviations) = sample.astype(np.float64), np.zeros((2, width))
-    if centred:
-        middle = np.sort(sample, axis=0)[(count - 1) // 2]
-        centers[seen] = np.where(abs(middle) > _FILL_RATIO * _distinct_median(sample), 0, middle)
-    deviations[seen] = _distinct_median(sample - centers[seen])
-    return centers, deviations
+    sample, found = np.ascontiguousarray(sample, FLOAT64), np.zeros((2, width))
+    known = np.empty((2, sample.shape[1]))
+    run_typical[FLOAT64](stored_matrix(sample), _FILL_RATIO if centred else 0.0, *known)
+    found[:, seen] = known
+    return found[0], found[1]
 
 
 def far_columns(spreads: Array, deviations: Array) -> Array:

@@ -1,25 +1,23 @@
 """Where the features lie and how far they spread, so that a solver need not care."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.drivers.parameters import pack
-from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out
+from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.matrices import Order
-from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.kernels.solver.hessian_products import Entries, run_gather, run_scatter
+from fastsoftmax.kernels.solver.features import run_lengths, run_squares
 
 # Any point among the rows will do as a centre, so a sample's mean serves.
 _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22
 _NEARLY_CONSTANT = 0.01
-# Rows whose squares are summed in the working precision.
-_RUN_ROWS = 1 << 16
+# Squares are summed in slots, each for at least so many values a feature, and so many more.
+_MOST_SLOTS, _SLOT_DEPTH, _SLOT_VALUES = 32, 64, 1 << 15
 
 
 def find_center(data: Dataset) -> Array:
@@ -78,47 +76,25 @@ def _stored_once_in_every_row(X: Any, sample: Array) -> Any:
     return np.flatnonzero(wanted)
 
 
-def _runs(block: Block, dtype: np.dtype[Any]) -> Iterator[tuple[int, Rows, Entries]]:
-    """The block's rows in runs, as the entries of a model with one class, each with a team."""
-    layout = lay_out(block.layout.features, 1, block.layout.sparse, dtype.itemsize)
-    for first in range(0, block.count, _RUN_ROWS):
-        count = min(_RUN_ROWS, block.count - first)
-        order = Order(block.row_numbers(np.arange(first, first + count)), count)
-        team = team_for(count * block.row_size * costs.MEMORY_WORK)
-        yield (
-            team,
-            block.rows._replace(order=order, layout=layout),
-            Entries(np.arange(count + 1), np.zeros(count, np.int32)),
-        )
-
-
-def _count_stored(X: Any) -> Array:
-    """The values that a CSR matrix stores in each column."""
-    counts, step = np.zeros(X.shape[1], np.intp), max(_SAMPLE_ELEMENTS, X.shape[1])
-    for first in range(0, X.indptr[-1], step):  # bincount copies its input
-        counts += np.bincount(X.indices[first : min(first + step, X.indptr[-1])], minlength=len(counts))
-    return counts
-
-
 def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> tuple[Array, Any]:
     """For each feature, scale * Σ weight (x - centre)², and how many rows store it."""
-    total, weights = np.zeros(block.layout.features), block.targets.weights
-    for team, rows, entries in _runs(block, dtype):
-        sums = aligned_zeros(rows.layout.size, dtype)
-        factors = np.ones(rows.order.length) if weights is None else weights[rows.order.rows]
-        run_scatter[dtype](team, rows, entries, factors * scale, True, sums)
-        total += rows.layout.weights(sums)[:, 0]
+    features, work = block.layout.features, block.row_size * costs.MEMORY_WORK
+    pitch = lay_out(features, 1, False, 4).pitch
+    slots = int(min(block.count * block.row_size / (_SLOT_DEPTH * pitch + _SLOT_VALUES), _MOST_SLOTS)) or 1
+    sums = aligned_zeros(2 * slots * pitch, FLOAT64).reshape(slots, 2, pitch)
+    for first, end in costs.spans(block.count, work):
+        team = team_for((end - first) * work)
+        run_squares[dtype](team, block.rows, block.targets.weights, scale, first, end, slots, pitch, sums)
+    total, stored = (sums.sum(axis=0) if slots > 1 else sums[0])[:, :features]
     if not np.isfinite(total).all():
         block.refuse_non_finite()
-    return total, _count_stored(block.X) if block.layout.sparse else block.X.shape[0]
+    return total, stored if block.layout.sparse else block.count
 
 
-def row_lengths(block: Block, dtype: np.dtype[Any], metric: Array) -> Array:
-    """1 + Σ metric (x - centre)² for each position."""
-    lengths = []
-    for team, rows, entries in _runs(block, dtype):
-        lengths.append(np.empty(rows.order.length))
-        run_gather[dtype](
-            team, rows, entries, pack(rows.layout, metric[:, None], np.ones(1), dtype), True, lengths[-1]
-        )
-    return np.concatenate(lengths)
+def row_lengths(block: Block, order: Order, metric: Array, dtype: np.dtype[Any]) -> Array:
+    """1 + Σ metric (x - centre)² for some rows, padded with zeros."""
+    lengths, work = aligned_zeros(order.length + 16, dtype), block.row_size * costs.MEMORY_WORK
+    rows, metric = block.in_order(order), padded(metric, dtype)
+    for first, end in costs.spans(order.length, work):
+        run_lengths[dtype](team_for((end - first) * work), rows, first, end, metric, lengths)
+    return lengths

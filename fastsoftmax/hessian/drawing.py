@@ -82,11 +82,11 @@ def _draw_copies(block: Block, sampling: _Sampling) -> tuple[Any, Drawn, float]:
 def _importance(block: Block, sampling: _Sampling) -> Array:
     if block.importance is None:
         everything = sampling.quota.entries >= block.layout.classes - 1
-        lengths = (
-            np.ones(block.count)
-            if everything
-            else scales.row_lengths(block, sampling.parameters.dtype, sampling.quota.metric)
-        )
+        lengths = np.ones(block.count)
+        if not everything:
+            lengths[:] = scales.row_lengths(
+                block, block.rows.order, sampling.quota.metric, sampling.parameters.dtype
+            )[: block.count]
         if (weights := block.targets.weights) is not None:
             lengths *= weights[block.row_numbers(np.arange(block.count))] / block.targets.weight_unit
         block.importance = lengths / lengths.mean()

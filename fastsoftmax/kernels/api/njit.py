@@ -144,7 +144,7 @@ def _hard_targets(y: Any, rows: int, classes: int) -> tuple[Targets, Any]:
             raise ValueError("y has a label that is not one of 0 to classes - 1.")
         labels[row] = y[row]
     return Targets(
-        pointer(labels), StoredMatrix(as_bytes(0), 0, 0, 0, 0, 0, 0), as_doubles(0), 0.0, 1.0
+        pointer(labels), StoredMatrix(as_bytes(0), 0, 0, 0, 0, 0, 0), as_doubles(0), 0.0, 1.0, False
     ), labels
 
 
@@ -158,7 +158,7 @@ def _soft_targets(y: Any, rows: int, classes: int) -> tuple[Targets, Any]:
             total += y[row, c] if y[row, c] >= 0 else np.nan
         if not abs(total - 1) <= _TARGET_SUM_TOLERANCE:
             raise ValueError("y has a row of targets that is negative or does not sum to 1.")
-    return Targets(as_labels(0), _source(y), as_doubles(0), 0.0, 1.0), y
+    return Targets(as_labels(0), _source(y), as_doubles(0), 0.0, 1.0, False), y
 
 
 def _targets_from(y: Any) -> Any:
@@ -223,7 +223,7 @@ def _accumulate_gradient(X: Any, y: Any, weights: Any, bias: Any, grad_weights: 
                 parameters[c * layout.pitch + j] = weights[j, c]
         order, nothing = Order(as_indices(0), count, False), as_bytes(0)
         rows = Rows(_source(X), nothing, nothing, False, order, null(pointer(parameters)), layout)
-        job = Round(0, count, pointer(parameters), Scales(1.0, 1.0, 1.0), pointer(gradient))
+        job = Round(0, count, pointer(parameters), Scales(1.0, 1.0, 1.0, False), pointer(gradient))
         if count:
             _run_pass(ALONE, rows, targets, job, pointer(tally))
         keep_alive((X, arrays, parameters))

@@ -85,11 +85,12 @@ class Block:
         return Sums(float(tally[LOSS]) * unit, float(tally[ERRORS]) * unit)
 
     def sums(
-        self, parameters: Array, gradient: Array | None = None, scale: float = 1.0, fit_bias: bool = True
-    ) -> Sums:
+        self, parameters: Array, gradient: Array | None = None, scale: float = 1.0, fit_bias: bool = True,
+        curvatures: bool = False,
+    ) -> Sums:  # fmt: skip
         """Loss and errors. If there are rows, `gradient` is overwritten with theirs, times `scale`."""
-        tally, scales = np.zeros(TALLY_SIZE), Scales(1.0, scale * self.targets.weight_unit, float(fit_bias))
-        earlier = None
+        scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), curvatures)
+        tally, earlier = np.zeros(TALLY_SIZE), None
         for first, end in costs.spans(self.count, self.row_work, _SPAN_ROWS):
             if gradient is not None and first:
                 earlier = (

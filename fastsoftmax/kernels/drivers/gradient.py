@@ -130,7 +130,7 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
         first += tile.rows
         ahead = look_ahead(rows, first, tile.rows, kept, accumulates)
         ahead = score_tile(rows, tiling, tile, job.parameters, job.scales.weights, tally, ahead)
-        loss_and_residuals(rows, targets, tiling, tile, job.scales.residuals, backward, tally)
+        loss_and_residuals(rows, targets, tiling, tile, job.scales, backward, tally)
         if accumulates:
             accumulate_tile(rows, tiling, tile, 0, 1, job.scales.bias, slot, ahead)
 

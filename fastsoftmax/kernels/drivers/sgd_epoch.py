@@ -64,7 +64,7 @@ def run_batches(
         mean = targets.weight_unit / ((end - first) * batches.mean_weight)
         if direct:
             decayed = factor * (1 - rate * rule.decay)
-            scales = Scales(factor, -rate * mean / decayed, bias * decayed)
+            scales = Scales(factor, -rate * mean / decayed, bias * decayed, False)
             add_round(team, rows, targets, space, Round(first, end, parameters, scales, parameters), tally)
             factor = decayed
             if factor < LEAST_FACTOR:
@@ -76,7 +76,7 @@ def run_batches(
                 rows,
                 targets,
                 space,
-                Round(first, end, parameters, Scales(1.0, mean, bias), gradient),
+                Round(first, end, parameters, Scales(1.0, mean, bias, False), gradient),
                 tally,
             )
             step = Step(

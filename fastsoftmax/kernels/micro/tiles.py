@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.micro.cross_entropy import (
     ROW_STATS,
     LossOptions,
+    RowStats,
     best_class,
     cross_entropy,
     stats_in,
@@ -17,6 +18,7 @@ from fastsoftmax.kernels.micro.packing import (
     lies_packed,
     pack_rows,
 )
+from fastsoftmax.kernels.micro.sigmoid import logistic_loss
 from fastsoftmax.kernels.micro.softmax import in_place
 from fastsoftmax.kernels.micro.sparse_products import count_owners, sparse_gradient, sparse_scores
 from fastsoftmax.kernels.micro.strips import Matrix, across_rows
@@ -27,6 +29,7 @@ from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import null, pointer_like, present
+from fastsoftmax.kernels.simd.elementary import negligible
 from fastsoftmax.kernels.simd.register_tiles import outer_vectors
 from fastsoftmax.kernels.simd.vectors import (
     ceil_div,
@@ -35,6 +38,7 @@ from fastsoftmax.kernels.simd.vectors import (
     lanes,
     load,
     load_beside,
+    magnitude,
     maximum,
     minimum,
     round_up,
@@ -85,6 +89,7 @@ class Scales(NamedTuple):
     weights: float  # the real weights are this times the stored ones
     residuals: float
     bias: float  # the bias's gradient is multiplied by this as well; 0 leaves it out
+    curvatures: bool = False  # whether p (1 - p) stands in for the residuals of plain labels
 
 
 @serial
@@ -142,15 +147,13 @@ def score_tile(
     return ahead
 
 
-@serial
-def loss_and_residuals(
-    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, scale: float, backward: bool, tally: Doubles
-) -> None:
-    """Tally the weighted loss and errors. If `backward`, turn the scores into residuals times `scale`."""
+@inlined
+def _softmax_loss(
+    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, stats: RowStats, scale: float, backward: bool
+) -> tuple[float, float]:
     like, classes, pitch = tile.by_class, rows.layout.classes, tiling.class_pitch
-    strips, stats = across_rows(like, tile.rows, classes, pitch), stats_in(tile.stats, tiling.rows)
+    strips = across_rows(like, tile.rows, classes, pitch)
     soft = tile.soft if present(targets.soft.data) else null(like)
-    gather_targets(targets, rows.order, tile.first, tile.rows, stats.labels, stats.weights)
     if present(soft):
         gather_soft_targets(targets, rows.order, tile.first, tile.rows, soft + classes * pitch, soft, pitch)
     loss, errors = widen(splat(like, 0.0)), widen(splat(like, 0.0))
@@ -158,16 +161,40 @@ def loss_and_residuals(
         r = v * lanes(like)
         right = best_class(strips, like + r) == load_beside(like, stats.labels + r)
         errors += widen(where(right, 0.0, load(stats.weights + r)))
-    cross_entropy(
-        strips,
-        in_place(like, backward),
-        LossOptions(Matrix(soft, 1, 0), targets.smoothing, scale, True),
-        stats,
-    )
+    options = LossOptions(Matrix(soft, 1, 0), targets.smoothing, scale, True)
+    cross_entropy(strips, in_place(like, backward), options, stats)
     for v in range(ceil_div(tile.rows, lanes(like))):
         loss += widen(load(stats.losses + v * lanes(like)))
-    tally[LOSS] += lane_sum(loss)
-    tally[ERRORS] += lane_sum(errors)
+    return lane_sum(loss), lane_sum(errors)
+
+
+@inlined
+def _turn_to_curvatures(tile: Tile, classes: int, pitch: int, weights: Floats, scale: float) -> None:
+    """A residual's size is p or 1 - p, times the row's gain."""
+    for v in range(ceil_div(tile.rows, lanes(weights))):
+        gain = load(weights + v * lanes(weights)) * scale
+        inverse = where(gain > negligible(gain), 1.0 / gain, 0.0)
+        for c in range(classes):
+            place = tile.by_class + c * pitch + v * lanes(weights)
+            size = magnitude(load(place))
+            store(place, size * maximum(1.0 - size * inverse, 0.0))
+
+
+@serial
+def loss_and_residuals(
+    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, scales: Scales, backward: bool, tally: Doubles
+) -> None:
+    """Tally the weighted loss and errors. If `backward`, turn the scores into scaled residuals."""
+    classes, pitch, stats = rows.layout.classes, tiling.class_pitch, stats_in(tile.stats, tiling.rows)
+    gather_targets(targets, rows.order, tile.first, tile.rows, stats.labels, stats.weights)
+    if targets.sigmoid:
+        loss, errors = logistic_loss(tile.by_class, tile.rows, stats, scales.residuals)
+    else:
+        loss, errors = _softmax_loss(rows, targets, tiling, tile, stats, scales.residuals, backward)
+    tally[LOSS] += loss
+    tally[ERRORS] += errors
+    if scales.curvatures:
+        _turn_to_curvatures(tile, classes, pitch, stats.weights, scales.residuals)
     if backward and rows.layout.sparse:
         copy_block(tile.by_class, 1, pitch, tile.by_row, tiling.row_pitch, 1, tile.rows, classes)
 

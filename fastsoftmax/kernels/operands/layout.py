@@ -62,3 +62,10 @@ def aligned_copy(vector: Array) -> Array:
     copy = aligned_zeros(len(vector), vector.dtype)
     copy[:] = vector
     return copy
+
+
+def padded(by_feature: Array, dtype: DTypeLike) -> Array:
+    """With zeros up to any layout's pitch."""
+    vector = aligned_zeros(len(by_feature) + 32, dtype)
+    vector[: len(by_feature)] = by_feature
+    return vector

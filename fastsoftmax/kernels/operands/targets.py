@@ -18,6 +18,7 @@ class Targets(NamedTuple):
     weights: Doubles = None
     smoothing: float = 0.0
     weight_unit: float = 1.0  # kernels count weights in this unit, which keeps them in float32's range
+    sigmoid: bool = False  # whether two classes with plain labels share one line of scores
 
     def used_rows(self) -> Array | None:
         """The rows of weight above 0, or None if that is all of them."""

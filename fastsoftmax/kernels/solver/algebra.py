@@ -1,13 +1,16 @@
 """Threaded arithmetic on whole vectors of parameters. With sparse X, it is most of a solver's work."""
 
+from typing import NamedTuple
+
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, inlined
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_doubles, null, present
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_for
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
+    clear,
     fma,
     lane_sum,
     lanes,
@@ -63,7 +66,7 @@ def _combine_piece(
 
 
 @entry
-def _run_combine(
+def run_combine(
     team: int, size: int, out: Floats, a: float, x: Floats, b: float, y: Floats, z: Floats
 ) -> float:
     """out = a x + b y. Return out · z. All but x may be null, and size is a whole number of vectors."""
@@ -73,7 +76,7 @@ def _run_combine(
     return sum_in_order(sums, tasks)
 
 
-_combine = _run_combine.function
+_combine = run_combine.function
 
 
 def team_of(vector: Array) -> int:
@@ -85,28 +88,77 @@ def combine(
     out: Array | None, a: float, x: Array, b: float = 0.0, y: Array | None = None, z: Array | None = None
 ) -> float:
     """out = a x + b y, and its dot product with z, for vectors of one layout and dtype."""
-    return _run_combine[x.dtype](team_of(x), len(x), out, a, x, b, y, z)
+    return run_combine[x.dtype](team_of(x), len(x), out, a, x, b, y, z)
 
 
 def dot(x: Array, z: Array) -> float:
     return combine(None, 1.0, x, z=z)
 
 
-@entry
-def run_recursion(
-    team: int, size: int, tests: Floats, moves: Floats, slots: int, slot: int, turn: int, count: int,
-    inverse_products: Doubles, factors: Doubles, source: Floats, scale: float, out: Floats,
-) -> None:  # fmt: skip
-    """One loop of L-BFGS's two, over `count` slots of a ring, from `slot` in steps of `turn`.
+class Ring(NamedTuple):
+    """L-BFGS's pairs of a step and its change of gradient, and room for its two loops."""
 
-    From out = scale * source, each slot does: factor -= inverse_product * (test · out); out += factor * move.
+    size: int
+    slots: int
+    steps: Floats
+    changes: Floats
+    inverse_products: Doubles
+    factors: Doubles
+    remainder: Floats  # what the first loop leaves
+    solved: Floats  # that, times an approximate inverse Hessian
+
+
+@serial
+def _loop(
+    team: int, ring: Ring, tests: Floats, moves: Floats, slot: int, turn: int, count: int, source: Floats,
+    scale: float, out: Floats, last_test: Floats,
+) -> float:  # fmt: skip
+    """From out = scale * source, each slot does: factor -= inverse_product * (test · out); out += factor * move.
+
+    Return out · last_test.
     """
+    size, slot = ring.size, slot % ring.slots
     product = _combine(
-        team, size, out, scale, source, 0.0, null(out), tests + slot * size if count else null(out)
+        team, size, out, scale, source, 0.0, null(out), tests + slot * size if count else last_test
     )
     for i in range(count):
-        factors[slot] -= inverse_products[slot] * product
-        following = (slot + turn) % slots
-        test = tests + following * size if i + 1 < count else null(out)
-        product = _combine(team, size, out, 1.0, out, factors[slot], moves + slot * size, test)
+        ring.factors[slot] -= ring.inverse_products[slot] * product
+        following = (slot + turn) % ring.slots
+        test = tests + following * size if i + 1 < count else last_test
+        product = _combine(team, size, out, 1.0, out, ring.factors[slot], moves + slot * size, test)
         slot = following
+    return product
+
+
+@entry
+def run_first_loop(team: int, ring: Ring, spare: int, pairs: int, gradient: Floats) -> None:
+    """Take from minus the gradient what the pairs before the spare slot explain, newest first."""
+    clear(ring.factors, ring.slots)
+    _loop(
+        team,
+        ring,
+        ring.steps,
+        ring.changes,
+        spare - 1,
+        -1,
+        pairs,
+        gradient,
+        -1.0,
+        ring.remainder,
+        null(gradient),
+    )
+
+
+@entry
+def run_second_loop(
+    team: int, ring: Ring, spare: int, pairs: int, scale: float, out: Floats, gradient: Floats
+) -> float:
+    """out = scale * solved, corrected by each pair in turn. Return its slope."""
+    for slot in range(ring.slots):
+        ring.factors[slot] = -ring.factors[slot]
+    return _loop(
+        team, ring, ring.changes, ring.steps, spare - pairs, 1, pairs, ring.solved, scale, out, gradient
+    )
+
+
+first_loop, second_loop = run_first_loop.function, run_second_loop.function

@@ -10,6 +10,7 @@ from fastsoftmax.kernels.runtime.pool import ALONE, parallel
 from fastsoftmax.kernels.simd.register_tiles import OUTER_LINES, add_outers, outer_vectors
 from fastsoftmax.kernels.simd.vectors import (
     ceil_div,
+    clear,
     fma,
     itemsize,
     lane_numbers,
@@ -29,6 +30,8 @@ from fastsoftmax.kernels.solver.algebra import add_multiple
 BAND, PIECE_VECTORS = 16 * OUTER_LINES, 16
 # Lines of a factor that are finished together.
 PANEL = 2 * OUTER_LINES
+# A variable with less curvature than this is left out, for float32 could not hold its scale.
+LEAST_DIAGONAL = 1e-36
 
 
 @parallel
@@ -88,6 +91,29 @@ def factorise(
             for v in range(i // width, ceil_div(size, width)):
                 scaled = load(line + v * width) * (-inverses[i] if sound else 0.0)
                 store(line + v * width, where(lane_numbers(line) > i - v * width, scaled, 0.0))
+
+
+@serial
+def scale_to_unit(matrix: Floats, size: int, pitch: int, scales: Floats) -> None:
+    """Turn a matrix into minus its correlations. A scale is 1 over a diagonal's root, or 0 to leave it out."""
+    width = lanes(matrix)
+    for i in range(size):
+        line = matrix + i * pitch
+        for v in range(i // width, ceil_div(size, width)):
+            store(line + v * width, load(line + v * width) * load(scales + v * width) * -scales[i])
+        line[i] = -1.0
+
+
+@serial
+def factorise_scaled(team: int, matrix: Floats, size: int, pitch: int, jitter: float, scales: Floats) -> None:
+    """Factorise a whole matrix's correlations, after adding a share to its diagonal, and fill `scales`."""
+    clear(scales, pitch)
+    for i in range(size):
+        if matrix[i * pitch + i] > LEAST_DIAGONAL:
+            scales[i] = 1 / sqrt(matrix[i * pitch + i] * (1 + jitter))
+    scale_to_unit(matrix, size, pitch, scales)
+    for band in range(ceil_div(size, BAND)):
+        factorise(team, matrix, size, pitch, band, jitter / 4, 1.0)
 
 
 @serial

@@ -23,7 +23,14 @@ from fastsoftmax.kernels.simd.vectors import (
     sqrt,
     store,
 )
-from fastsoftmax.kernels.solver.cholesky import BAND, add_products, factorise, solve
+from fastsoftmax.kernels.solver.cholesky import (
+    BAND,
+    LEAST_DIAGONAL,
+    add_products,
+    factorise,
+    scale_to_unit,
+    solve,
+)
 from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
 
 # Terms are added to a block this many at a time, and packed in tasks of fewer.
@@ -95,24 +102,20 @@ def _pack_terms(
 
 
 @inlined
-def _scale_to_unit(
+def _add_ridge_and_scale(
     layout: Layout, terms: Terms, factors: Factors, block: int, matrix: Floats, scales: Floats
 ) -> None:
     """Add the ridge, and turn the matrix into minus its correlations."""
-    size, pitch, width, ridge = layout.features, factors.pitch, lanes(matrix), terms.ridge
+    size, pitch, ridge = layout.features, factors.pitch, terms.ridge
     start, step = _weights_of(layout, block)
     clear(scales, pitch)
     for i in range(size):
         diagonal = matrix[i * pitch + i] * (1 + terms.jitter) + (
             ridge.penalty + ridge.damping * ridge.spreads[i]
         )
-        if diagonal > 1e-36 and (factors.blocks == 1 or terms.scaling.roots[start + i * step]):
+        if diagonal > LEAST_DIAGONAL and (factors.blocks == 1 or terms.scaling.roots[start + i * step]):
             scales[i] = 1 / sqrt(diagonal)
-    for i in range(size):
-        line = matrix + i * pitch
-        for v in range(i // width, ceil_div(size, width)):
-            store(line + v * width, load(line + v * width) * load(scales + v * width) * -scales[i])
-        line[i] = -1.0
+    scale_to_unit(matrix, size, pitch, scales)
 
 
 @parallel
@@ -132,7 +135,7 @@ def _build_block(
             add_products(team, tile, end - first, size, pitch, 0, size, matrix)
             continue
         if step == sums:
-            _scale_to_unit(rows.layout, terms, factors, block, matrix, tile)
+            _add_ridge_and_scale(rows.layout, terms, factors, block, matrix, tile)
         factorise(team, matrix, size, pitch, step - sums, terms.jitter / 4, 1.0)
 
 

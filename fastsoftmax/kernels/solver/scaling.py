@@ -97,7 +97,7 @@ def run_ridge(team: int, layout: Layout, ridge: Ridge, vector: Floats, out: Floa
 
 @parallel
 def _prepare_piece(
-    task: int, worker: int, layout: Layout, ridge: Ridge, inverse: Floats, scaling: Scaling
+    task: int, worker: int, layout: Layout, ridge: Ridge, centred: bool, inverse: Floats, scaling: Scaling
 ) -> None:
     (start, lines, length), width = _lines(layout, task), lanes(inverse)
     for line in range(lines):
@@ -105,19 +105,22 @@ def _prepare_piece(
             j, left = start + line * layout.pitch + v * width, length - v * width
             first, second = load(scaling.means + j, left), load(scaling.roots + j, left)
             mean = first * _by_class(layout, inverse, line, v * width)
-            total = maximum(second - mean * first, second * LEAST_VARIANCE) + _ridge_at(
-                layout, ridge, task, line, v * width
-            )
+            total = second if centred else maximum(second - mean * first, second * LEAST_VARIANCE)
+            total += _ridge_at(layout, ridge, task, line, v * width)
             store(scaling.means + j, mean, left)
             store(scaling.roots + j, where(total > 1e-36, 1.0 / sqrt(total), 0.0), left)
 
 
 @entry
-def run_prepare(team: int, layout: Layout, ridge: Ridge, inverse: Floats, scaling: Scaling) -> None:
-    """Turn the weights' Σ h x and Σ h x² into a scaling. `inverse` is each class's 1 / Σ h, or 0."""
-    _prepare_piece(
-        team, ceil_div(layout.features, _features_per_task(layout)), layout, ridge, inverse, scaling
-    )
+def run_prepare(
+    team: int, layout: Layout, ridge: Ridge, centred: bool, inverse: Floats, scaling: Scaling
+) -> None:
+    """Turn the weights' Σ h x and Σ h x² into a scaling. `inverse` is each class's 1 / Σ h, or 0.
+
+    If `centred`, the squares are already about the mean.
+    """
+    tasks = ceil_div(layout.features, _features_per_task(layout))
+    _prepare_piece(team, tasks, layout, ridge, centred, inverse, scaling)
 
 
 @inlined
@@ -193,6 +196,6 @@ def run_scale(
         for task in range(tasks):
             value -= load(couplings + task * room + c)
         store(out + layout.bias_start + c, value)
-    if halves & SECOND_HALF:
+    if halves & SECOND_HALF and layout.classes > 1:
         _level_line(out + layout.bias_start, layout.classes)
     release(couplings)

@@ -24,7 +24,8 @@ class Exact(Solver):
         checks.whole_number("max_iter", self.max_iter, 1)
 
     def _prepare(self, objective: Objective) -> ScaledObjective:
-        return survey(objective)
+        scaled = survey(objective)
+        return scaled.relined(1) if scaled.layout.classes == 2 and scaled.is_plain else scaled
 
     def _minimise(self, task: Task) -> Steps:
         return descend(task, self.tol, self.max_iter)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
-
 from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.hessian.preconditioner import Preconditioner
 from fastsoftmax.kernels.operands.layout import Array
@@ -31,10 +29,7 @@ class Curvature:
 
     def assume_zero_weights(self, value: float) -> bool:
         """Precondition by the curvature at zero weights, which needs no sample, if that will do."""
-        objective, classes = self.objective, self.objective.layout.classes
-        by_class = (
-            objective.shares * (1 - objective.shares) if objective.fit_bias else np.full(classes, 1 / classes)
-        )
+        objective, by_class = self.objective, self.objective.first_curvatures
         if enough := self.budget.spares_first_sample(by_class, value):
             self._preconditioner.assume(objective.spreads, by_class, self.budget.first_ridge())
         return enough

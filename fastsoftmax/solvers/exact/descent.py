@@ -1,4 +1,4 @@
-"""A whole fit: cheap steps on a sampled Hessian, Newton's method where they falter, and the outcome."""
+"""A whole fit: the cheapest descent that suits it, a more careful one where that falters, and the outcome."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +9,7 @@ from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.scaled_objective import ScaledObjective, Tamed, refine, tame
 from fastsoftmax.solvers.base import Iterate, Outcome, Steps, Task
 from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
 from fastsoftmax.solvers.exact.outcomes import Outcomes
@@ -24,27 +25,29 @@ _HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_FLOAT64, Verdict.TOO_MANY
 def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     assert isinstance(task.objective, ScaledObjective)
     tol = max(asked_tol, schedule.LEAST_TOL[task.objective.model_dtype.itemsize])
-    fit, outcomes = _Relay(task, task.objective, tol), Outcomes(task.penalty, task.names)
+    trace, outcomes = Trace(), Outcomes(task)
+    fit: CompiledDescent | _Relay = (CompiledDescent if CompiledDescent.suits(task) else _Relay)(
+        task, tol, trace
+    )
+    verdict = None
     for _ in range(max_iter):
+        if verdict is Verdict.NEEDS_CARE:
+            task.carried["stepper"] = None  # weaker penalties would fare no better
+            fit = _Relay(task._replace(objective=fit.truth, start=fit.best.parameters), tol, trace)
         verdict = fit.iterate()
         yield fit.best
-        if verdict is not None:
+        if verdict is not None and verdict is not Verdict.NEEDS_CARE:
             break
-    objective = fit.truth
-    if verdict is None:
-        return outcomes.out_of_iterations(objective, max_iter)
+    else:
+        return outcomes.out_of_iterations(fit.truth, max_iter)
     # Complete separation leaves no objective for tol to be a share of.
-    value = fit.best.figures.objective
+    objective, value = fit.truth, fit.best.figures.objective
     allowed = schedule.ROUNDED * tol * (value if task.penalty.strength or value > tol else 1.0)
-    if fit.escape is not None:
+    if isinstance(fit, _Relay) and fit.escape is not None:
         whole = objective.survives_rounding(fit.best.parameters, task.penalty, allowed / schedule.ROUNDED / 2)
-        return outcomes.separable(
-            objective,
-            at_fault(fit.descent.here.objective, fit.escape),
-            proved=verdict is not Verdict.FADING,
-            whole=whole,
-        )
-    if verdict is Verdict.STALLED:
+        named = at_fault(fit.descent.here.objective, fit.escape)
+        return outcomes.separable(objective, named, proved=verdict is not Verdict.FADING, whole=whole)
+    if isinstance(fit, _Relay) and verdict is Verdict.STALLED:
         return outcomes.stalled(objective, fit.descent.flat)
     if tol > asked_tol:
         return outcomes.tol_too_small(objective, asked_tol)
@@ -54,13 +57,17 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
 
 
 class _Relay:
-    """Hands over between the two descents, and keeps the point to return."""
+    """Hands over between the sampled and the exact Hessian, and keeps the point to return."""
 
     descent: SampledDescent | NewtonDescent
     best: Iterate
 
-    def __init__(self, task: Task, objective: ScaledObjective, tol: float) -> None:
-        self._carried, self._penalty, self._tol, self._trace = task.carried, task.penalty, tol, Trace()
+    def __init__(self, task: Task, tol: float, trace: Trace) -> None:
+        self._carried, self._penalty, self._tol, self._trace = task.carried, task.penalty, tol, trace
+        objective = task.objective
+        assert isinstance(objective, ScaledObjective)
+        if objective.data.targets.sigmoid:
+            objective = self._once("softmax", partial(objective.relined, 2))
         self.truth = objective  # what figures are measured on, and the model is made from
         self._tamed = Tamed(objective, [])  # what steps are taken on
         self.escape: Array | None = None  # a direction in which the loss falls for ever
@@ -68,7 +75,7 @@ class _Relay:
         newton = schedule.starts_with_newton(objective, task.penalty)
         if newton or len(objective.far):
             self._refine()
-        self._begin(self.truth.adopt(objective, task.start), newton)
+        self._begin(self.truth.adopt(task.objective, task.start), newton)
         self._keep(self._reached())
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
-from fastsoftmax.solvers.base import Names, Outcome
+from fastsoftmax.solvers.base import Outcome, Task
 
 # A message names at most this many features, and classes of each.
 _MOST_NAMED = 8
@@ -20,13 +19,14 @@ def _some(items: Iterable[str]) -> str:
 
 
 class Outcomes:
-    def __init__(self, penalty: Penalty, names: Names) -> None:
-        self._penalty, self._names = penalty, names
+    def __init__(self, task: Task) -> None:
+        self._penalty, self._names, self._number = task.penalty, task.names, task.objective.column_number
 
     def _failure(self, reason: str) -> Outcome:
         return Outcome(False, f"The fit at C={self._penalty.C:g} has not converged: {reason}")
 
-    def _column(self, number: int) -> str:
+    def _column(self, feature: int) -> str:
+        number = self._number(feature)
         return f"column {self._names.features[number]!r}" if self._names.features else f"column {number}"
 
     def _outlier(self, objective: ScaledObjective) -> str:

@@ -60,7 +60,7 @@ def along_empty_cells(objective: ScaledObjective) -> Array | None:
     if not moves.any():
         return None
     scales = np.sqrt(objective.spreads + (objective.spreads == 0))
-    return objective.parameters_of(moves / scales[:, None], np.zeros(objective.layout.classes))
+    return objective.packed(moves / scales[:, None], np.zeros(objective.layout.classes))
 
 
 def _sparsest(objective: ScaledObjective, vector: Array) -> Array:

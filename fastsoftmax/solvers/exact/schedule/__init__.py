@@ -212,6 +212,11 @@ def starts_with_newton(objective: ScaledObjective, penalty: Penalty) -> bool:
     return has_few_parameters(objective) and (len(objective.far) > 0 or unchecked)
 
 
+def leverage_metric(objective: ScaledObjective, penalty: Penalty) -> Array:
+    penalties = LEVERAGE_PENALTIES * penalty.l2 * objective.layout.classes
+    return 1 / np.maximum(objective.spreads + penalties, LEAST_CURVATURE)
+
+
 def slope_noise(objective: ScaledObjective) -> float:
     return SLOPE_NOISE[objective.model_dtype.itemsize]
 
@@ -288,8 +293,7 @@ class Budget:
 
     def quota(self) -> Quota:
         objective = self.objective
-        penalties = LEVERAGE_PENALTIES * self.penalty.l2 * objective.layout.classes
-        metric = 1 / np.maximum(objective.spreads + penalties, LEAST_CURVATURE)
+        metric = leverage_metric(objective, self.penalty)
         return Quota(
             self._entries,
             self._balance.astype(objective.dtype),
@@ -432,6 +436,7 @@ class Budget:
 
 
 class Phase(enum.Enum):
+    COMPILED = "compiled"  # a clean problem that is small, or has two classes
     EARLY = "early"  # the objective is falling fast: L-BFGS
     MAIN = "main"  # L-BFGS, or Newton's method on the sample where that is cheap
     CAREFUL = "careful"  # a hard problem: Newton's method, solved closely, on a fresh and growing sample
@@ -445,6 +450,7 @@ class Verdict(enum.Enum):
     ESTIMATED = enum.auto()
     FADING = enum.auto()  # the gap is small, but scores go on growing
     STALLED = enum.auto()
+    NEEDS_CARE = enum.auto()  # the compiled descent has faltered
     NEEDS_NEWTON = enum.auto()
     NEEDS_FLOAT64 = enum.auto()
     TOO_MANY = enum.auto()  # parameters for the exact Hessian

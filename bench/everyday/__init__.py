@@ -1,0 +1,1 @@
+"""The fits that people run most, against the fastest peer for each."""

@@ -1,0 +1,69 @@
+"""A lasso path against glmnet, at its loosest threshold that reaches the gap for every penalty."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import fastsoftmax as fs
+from tests.problems import objective
+
+from ..timing import fastest
+from .judging import GAP, PAUSE_SECONDS, Result, shape_of, sklearn_objective
+from .problems import Data
+
+STEPS, LEAST_SHARE = 50, 0.01
+THRESHOLDS = np.logspace(-4, -12, 9)
+
+
+def penalties(X: Any, y: np.ndarray) -> np.ndarray:
+    """glmnet's lambdas, from the one at which the first weight enters."""
+    targets = np.eye(y.max() + 1)[y]
+    return abs(X.T @ (targets - targets.mean(axis=0))).max() / len(y) * np.geomspace(1, LEAST_SHARE, STEPS)
+
+
+def _glmnet(X: Any, y: np.ndarray, lambdas: np.ndarray, threshold: float) -> tuple[float, np.ndarray]:
+    """Its seconds, and (penalties, lines, 1 + features), with the intercept first."""
+    files = {"shape": X.shape, "y": y, "lambda": lambdas}
+    if sparse.issparse(X):
+        columns = X.tocsc()
+        files |= {"X": columns.data, "indices": columns.indices, "indptr": columns.indptr}
+    else:
+        files["X"] = X.T
+    with tempfile.TemporaryDirectory() as folder:
+        for name, values in files.items():
+            np.asarray(values, np.float64).tofile(Path(folder, name))
+        script = Path(__file__).resolve().with_name("glmnet.R")
+        subprocess.run(["Rscript", script, folder, f"{threshold:g}"], check=True, capture_output=True)
+        result = np.fromfile(Path(folder, "result"))
+    return result[0], result[1:].reshape(-1, len(lambdas), 1 + X.shape[1]).swapaxes(0, 1)
+
+
+def race(name: str, load: Callable[[], Data]) -> Result:
+    if not shutil.which("Rscript"):
+        raise FileNotFoundError("install R and glmnet (Debian's r-cran-glmnet)")
+    X, y = load()
+    Cs = 1 / (len(y) * (lambdas := penalties(X, y)))
+
+    def ours(X: Any = X, **options: Any) -> list[fs.Model]:
+        return fs.train_path(X, y, Cs, l1_ratio=1, **options)
+
+    def values(models: list[fs.Model]) -> np.ndarray:
+        fits = zip(models, Cs, strict=True)
+        return np.array([objective(X, y, each.weights, each.bias, C=C, l1_ratio=1) for each, C in fits])
+
+    least = values(ours(X.astype(np.float64), solver=fs.Exact(tol=1e-8)))
+    gap, before = (values(ours()) / least - 1).max(), fastest([ours], 1, 0.5, PAUSE_SECONDS)
+    for threshold in THRESHOLDS:
+        seconds, path = _glmnet(X, y, lambdas, threshold)
+        fits = zip(path, Cs, strict=True)
+        theirs = [sklearn_objective(X, y, lines[:, 1:], lines[:, 0], C, 1) for lines, C in fits]
+        if (theirs <= (1 + GAP) * least).all():
+            break
+    after = fastest([ours], 1, 0.5, PAUSE_SECONDS)
+    return Result(name, shape_of(X, y), min(before + after), gap, f"glmnet, thresh={threshold:.0e}", seconds)

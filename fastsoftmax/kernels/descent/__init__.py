@@ -1,0 +1,1 @@
+"""Whole iterations of Exact in one call each, for clean rows in memory."""

@@ -1,0 +1,185 @@
+"""An iteration under L1: proximal Newton (Lee, Sun and Saunders, 2014) on a working set.
+
+Where few columns of dense X matter, those are copied and solved for alone. The gap is then checked on all.
+"""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.descent.column_lasso import solve_on_columns
+from fastsoftmax.kernels.descent.gap import duality_gap, prove
+from fastsoftmax.kernels.descent.matrix_lasso import Lasso, SolveRules, solve_on_matrix
+from fastsoftmax.kernels.descent.pair_hessian import pair_hessian
+from fastsoftmax.kernels.descent.pairs import Candidates, find_roots
+from fastsoftmax.kernels.descent.sites import (
+    BIAS_GAP,
+    FIGURES,
+    LENGTH,
+    OBJECTIVE,
+    PROMISED,
+    Fitting,
+    Site,
+    StepRules,
+    backtrack,
+    measure,
+)
+from fastsoftmax.kernels.descent.working_set import copy_columns, find_support, number_columns
+from fastsoftmax.kernels.operands.layout import Layout
+from fastsoftmax.kernels.operands.matrices import StoredMatrix
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, entry, inlined, serial
+from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, null
+from fastsoftmax.kernels.simd.dtypes import kind_of
+from fastsoftmax.kernels.simd.vectors import allocate, clear, itemsize, magnitude, release, round_up
+
+# Narrow lines and vectors are a multiple of this many elements, which is a whole vector on any CPU.
+PADDING = 8
+
+
+class Admission(NamedTuple):
+    """The arguments of `find_support`. The bar is a share of the L1 penalty."""
+
+    bar: float
+    least: int
+    growth: float
+
+
+class LassoRules(NamedTuple):
+    stepping: Admission
+    screening: Admission
+    most_screened: int  # columns; with more, steps are taken on X itself
+    most_screened_steps: int
+    screened_gap: float  # they end at this share of the allowed gap
+    most_matrix: int  # parameters. A sigmoid on sparse rows goes on by columns, and any other fit gives up
+    least_entries: float  # of a sampled Hessian, and so many more for each parameter:
+    entries_each: float
+    solving: SolveRules
+
+
+@serial
+def _newton_step(
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, here: Site,
+    there: Site,
+) -> None:  # fmt: skip
+    layout, (bar, least, growth) = fitting.rows.layout, lassos.stepping
+    support = find_support(layout, fitting.fit_bias, here, bar * fitting.l1, least, growth)
+    size, pitch, by_matrix = support.length, support.pitch, support.length <= lassos.most_matrix
+    direction = allocate(here.gradient, layout.size + (3 + size * by_matrix) * pitch)
+    lines, slope, value = direction + layout.size, 0.0, here.figures[OBJECTIVE]
+    lasso = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
+    clear(direction, layout.size + 3 * pitch)
+    for a in range(size):
+        lasso.values[a], lasso.slopes[a] = (
+            here.parameters[support.places[a]],
+            here.gradient[support.places[a]],
+        )
+        lasso.kinks[a] = fitting.l1 if support.columns[a] < layout.features else 0.0
+    if by_matrix:
+        hessian, entries = lines + 3 * pitch, lassos.least_entries + lassos.entries_each * size
+        pair_hessian(team, fitting, candidates, here.parameters, support, entries, hessian)
+        solve_on_matrix(team, lasso, hessian, lassos.solving, value)
+    elif layout.sparse and fitting.targets.sigmoid:
+        roots = find_roots(team, fitting, candidates, here.parameters)
+        solve_on_columns(fitting, roots, support, lasso, lassos.solving, value)
+        release(roots.lines)
+    for a in range(size):
+        place = support.places[a]
+        before, direction[place] = here.parameters[place], lasso.values[a] - here.parameters[place]
+        slope += direction[place] * here.gradient[place]
+        slope += lasso.kinks[a] * (magnitude(lasso.values[a]) - magnitude(before))
+    backtrack(team, fitting, rules, here, direction, slope, null(direction), there)
+    release(direction)
+    release(support.starts)
+
+
+@inlined
+def _narrowed(fitting: Fitting, copy: Floats, pitch: int) -> Fitting:
+    rows, classes, size = fitting.rows, fitting.rows.layout.classes, itemsize(copy)
+    values = StoredMatrix(as_bytes(copy), kind_of(copy), size, rows.values.rows, pitch, pitch * size, size)
+    layout = Layout(
+        pitch, classes, False, pitch, classes * pitch, classes * pitch + round_up(classes, PADDING)
+    )
+    narrow = Rows(values, rows.columns, rows.starts, False, rows.order, null(copy), layout)
+    return Fitting(
+        narrow, fitting.targets, fitting.scale, fitting.fit_bias, fitting.l1, fitting.l2, fitting.total_spread,
+        fitting.most_spread,
+    )  # fmt: skip
+
+
+@inlined
+def _exchange(
+    whole: Layout, x: Floats, part: Layout, y: Floats, columns: Indices, count: int, back: bool
+) -> None:
+    """Copy the bias and some columns' weights from x to y, or back."""
+    for c in range(whole.classes):
+        for a in range(count + 1):
+            i = c * whole.pitch + columns[a] if a < count else whole.bias_start + c
+            j = c * part.pitch + a if a < count else part.bias_start + c
+            x[i] = y[j] = y[j] if back else x[i]
+
+
+@serial
+def _solve_screened(
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, columns: Indices,
+    count: int, here: Site, there: Site,
+) -> float:  # fmt: skip
+    """Take `there` to the optimum over some columns, and return its gap over all."""
+    layout, pitch = fitting.rows.layout, round_up(count + (count == 0), PADDING)
+    copy = allocate(here.gradient, fitting.rows.values.rows * pitch)
+    copy_columns(team, fitting.rows, columns, count, pitch, copy)
+    narrow = _narrowed(fitting, copy, pitch)
+    size = narrow.rows.layout.size
+    room = allocate(copy, 4 * size + 2 * FIGURES)
+    clear(room, 4 * size + 2 * FIGURES)
+    now = Site(room, room + size, as_doubles(room + 4 * size))
+    trial = Site(room + 2 * size, room + 3 * size, now.figures + FIGURES)
+    _exchange(layout, here.parameters, narrow.rows.layout, now.parameters, columns, count, False)
+    measure(team, narrow, now)
+    allowed = rules.allowed * lassos.screened_gap
+    there.figures[LENGTH], first = 0.0, now.figures[OBJECTIVE]
+    for _ in range(lassos.most_screened_steps):
+        if prove(team, narrow, candidates, rules, allowed, now) <= allowed:
+            break
+        _newton_step(team, narrow, candidates, rules, lassos, now, trial)
+        if not trial.figures[LENGTH]:
+            break
+        now, trial = trial, now
+    clear(there.parameters, layout.size)
+    _exchange(layout, there.parameters, narrow.rows.layout, now.parameters, columns, count, True)
+    bias_gap, there.figures[LENGTH], there.figures[PROMISED] = (
+        now.figures[BIAS_GAP],
+        1.0,
+        first - now.figures[OBJECTIVE],
+    )
+    release(room)
+    release(copy)
+    measure(team, fitting, there)
+    gap = duality_gap(fitting, there.figures, bias_gap) / there.figures[OBJECTIVE]
+    return gap if gap <= rules.allowed else prove(team, fitting, candidates, rules, rules.allowed, there)
+
+
+@entry
+def run_lasso_step(
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, measured: bool,
+    here: Site, there: Site,
+) -> float:  # fmt: skip
+    """Step to `there`, in float64. Return what `prove` gives there; or here, if the step's length is 0.
+
+    Unless `here` is measured, its gradient is that of a point nearby, as in the sequential strong rule
+    (Tibshirani et al., 2012).
+    """
+    layout, (bar, least, growth) = fitting.rows.layout, lassos.screening
+    if lassos.most_screened:
+        support = find_support(layout, False, here, bar * fitting.l1, least, growth)
+        numbers = allocate(support.starts, layout.features + support.length)
+        columns = numbers + layout.features
+        count, gap = number_columns(support, layout.features, numbers, columns), 0.0
+        if count <= lassos.most_screened:
+            gap = _solve_screened(team, fitting, candidates, rules, lassos, columns, count, here, there)
+        release(numbers)
+        release(support.starts)
+        if count <= lassos.most_screened:
+            return gap
+    if not measured:
+        measure(team, fitting, here)
+    _newton_step(team, fitting, candidates, rules, lassos, here, there)
+    return prove(team, fitting, candidates, rules, rules.allowed, there if there.figures[LENGTH] else here)

@@ -1,0 +1,152 @@
+"""The function that an iteration lowers, its value at a point, and a search along a line."""
+
+import math
+from typing import NamedTuple
+
+from fastsoftmax.kernels.drivers.gradient import Round, run_pass
+from fastsoftmax.kernels.micro.tiles import ERRORS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, serial
+from fastsoftmax.kernels.runtime.pointers import null
+from fastsoftmax.kernels.runtime.pool import parallel
+from fastsoftmax.kernels.simd.elementary import soft_threshold
+from fastsoftmax.kernels.simd.vectors import (
+    allocate,
+    ceil_div,
+    clear,
+    fma,
+    lane_max,
+    lane_sum,
+    lanes,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    on_stack,
+    release,
+    splat,
+    store,
+    where,
+    widen,
+)
+from fastsoftmax.kernels.solver.algebra import TASK_SIZE, run_combine
+
+_pass, _combine = run_pass.function, run_combine.function
+
+# A site's figures. After the first three come, of the weights: Σ w², Σ |w|, Σ w * slope, the sum of squares
+# of their pseudo-gradient, and their steepest slope. Then what the bias adds to the gap, if that is known;
+# and of the step that led here, its length and the fall that its slope promised.
+OBJECTIVE, MEAN_LOSS, MEAN_ERROR, SQUARES, NORM, PRODUCT, SLOPE_SQUARES, STEEPEST = range(8)
+BIAS_GAP, LENGTH, PROMISED, FIGURES = 8, 9, 10, 16
+
+
+class Fitting(NamedTuple):
+    """The mean loss of rows with plain labels, plus l1 ‖weights‖₁ + l2 ‖weights‖² / 2."""
+
+    rows: Rows
+    targets: Targets
+    scale: float  # 1 over the rows' total weight
+    fit_bias: bool
+    l1: float
+    l2: float
+    total_spread: float
+    most_spread: float
+
+
+class Site(NamedTuple):
+    """A point, and what `measure` last found there."""
+
+    parameters: Floats
+    gradient: Floats  # of all but the L1 penalty
+    figures: Doubles
+
+
+class StepRules(NamedTuple):
+    allowed: float  # the gap to prove, as a share of the objective
+    proving_move: float  # the most that the proof may move one bias against another
+    noise: float  # a rise below this share of the objective may be rounding
+    sufficient_decrease: float  # Armijo's constant
+    overshoot: float  # without that decrease, the slope may have turned up by this share of itself
+    most_trials: int
+    least_cut: float  # the shares of a refused length that the next trial may have
+    most_cut: float
+
+
+@parallel
+def _penalise_piece(
+    task: int, worker: int, size: int, l1: float, l2: float, site: Site, sums: Doubles
+) -> None:
+    zero = splat(site.gradient, 0.0)
+    squares, norm, product, slope_squares, steepest = widen(zero), widen(zero), widen(zero), widen(zero), zero
+    for v in range(minimum(TASK_SIZE, size - task * TASK_SIZE) // lanes(zero)):
+        j = task * TASK_SIZE + v * lanes(zero)
+        x = load(site.parameters + j)
+        slope = fma(x, l2, load(site.gradient + j))
+        store(site.gradient + j, slope)
+        if l1:
+            norm += widen(magnitude(x))
+            product += widen(x * slope)
+            steepest = maximum(steepest, magnitude(slope))
+            slope = where(x > 0.0, slope + l1, where(x < 0.0, slope - l1, soft_threshold(slope, l1)))
+        squares = fma(widen(x), widen(x), squares)
+        slope_squares = fma(widen(slope), widen(slope), slope_squares)
+    own = sums + task * FIGURES
+    own[SQUARES], own[NORM], own[PRODUCT] = lane_sum(squares), lane_sum(norm), lane_sum(product)
+    own[SLOPE_SQUARES], own[STEEPEST] = lane_sum(slope_squares), lane_max(steepest)
+
+
+@serial
+def measure(team: int, fitting: Fitting, site: Site) -> None:
+    rows, figures, tally = fitting.rows, site.figures, on_stack(site.figures)
+    scale = fitting.scale * fitting.targets.weight_unit
+    scales = Scales(1.0, scale, 1.0 if fitting.fit_bias else 0.0, False)
+    clear(tally, TALLY_SIZE)
+    _pass(
+        team,
+        rows,
+        fitting.targets,
+        Round(0, rows.order.length, site.parameters, scales, site.gradient),
+        tally,
+    )
+    tasks = ceil_div(rows.layout.bias_start, TASK_SIZE)
+    sums = allocate(figures, tasks * FIGURES)
+    _penalise_piece(team, tasks, rows.layout.bias_start, fitting.l1, fitting.l2, site, sums)
+    clear(figures, BIAS_GAP)
+    for task in range(tasks):
+        for figure in range(SQUARES, STEEPEST):
+            figures[figure] += sums[task * FIGURES + figure]
+        figures[STEEPEST] = maximum(figures[STEEPEST], sums[task * FIGURES + STEEPEST])
+    release(sums)
+    figures[MEAN_LOSS], figures[MEAN_ERROR], figures[BIAS_GAP] = (
+        tally[LOSS] * scale,
+        tally[ERRORS] * scale,
+        math.inf,
+    )
+    figures[OBJECTIVE] = figures[MEAN_LOSS] + fitting.l1 * figures[NORM] + fitting.l2 / 2 * figures[SQUARES]
+
+
+@serial
+def backtrack(
+    team: int, fitting: Fitting, rules: StepRules, here: Site, direction: Floats, slope: float, change: Floats,
+    there: Site,
+) -> float:  # fmt: skip
+    """Move `there` along a direction, as far as Armijo's rule allows, up to its whole length.
+
+    Return the change of gradient's product with the direction, and write that change unless it is null.
+    The length is left at 0 if no step lowers the objective.
+    """
+    size, value, length = fitting.rows.layout.size, here.figures[OBJECTIVE], 1.0
+    there.figures[LENGTH] = 0.0
+    for _ in range(rules.most_trials if slope < 0 else 0):
+        _combine(team, size, there.parameters, length, direction, 1.0, here.parameters, null(direction))
+        measure(team, fitting, there)
+        rise = there.figures[OBJECTIVE] - value
+        bend = _combine(team, size, change, 1.0, there.gradient, -1.0, here.gradient, direction)
+        level = rise <= rules.noise * value and slope + bend < -rules.overshoot * slope
+        if level or rise <= rules.sufficient_decrease * length * slope:
+            there.figures[LENGTH], there.figures[PROMISED] = length, -length * slope
+            return bend
+        vertex = -slope * length / (2 * (rise - slope * length))  # of a parabola
+        length *= minimum(maximum(vertex, rules.least_cut), rules.most_cut)
+    return 0.0

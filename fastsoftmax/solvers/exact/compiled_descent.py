@@ -1,0 +1,210 @@
+"""A descent whose iterations are one compiled call each, and which ends only by a proof.
+
+It serves clean problems that are small or have two classes. Where it falters, the other descents go on.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+from fastsoftmax.data import scales
+from fastsoftmax.hessian.exact import whole_columns
+from fastsoftmax.hessian.preconditioner import Preconditioner
+from fastsoftmax.kernels.descent import sites
+from fastsoftmax.kernels.descent.lasso import run_lasso_step
+from fastsoftmax.kernels.descent.pair_hessian import Support
+from fastsoftmax.kernels.descent.pairs import Candidates
+from fastsoftmax.kernels.descent.sites import Fitting, Site
+from fastsoftmax.kernels.descent.smooth import Inverse, run_factor, run_measure, run_smooth_step
+from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out
+from fastsoftmax.kernels.operands.matrices import Order
+from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.solver.algebra import TINY
+from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
+from fastsoftmax.objective import Figures, Penalty
+from fastsoftmax.scaled_objective import ScaledObjective, refine
+from fastsoftmax.solvers.base import Iterate, Task
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.lbfgs import LBFGS
+from fastsoftmax.solvers.exact.schedule import Phase, Verdict, compiled
+from fastsoftmax.solvers.exact.schedule.compiled import Pacing, Renewal, Watch
+from fastsoftmax.solvers.exact.trace import Trace
+
+_NO_SUPPORT = Support(0, 0, None, None, None)
+
+
+class Stepper:
+    """What a path keeps from one fit to the next."""
+
+    method: str
+
+    def __init__(self, objective: ScaledObjective, penalty: Penalty, most_candidates: float) -> None:
+        self.objective, self._first_penalty = objective, penalty
+        self._block = block = objective.data.first_block()
+        self._most_spread, order = float(objective.spreads.max(initial=0.0)), block.rows.order
+        if block.count > most_candidates:
+            count = int(most_candidates)
+            order = Order(block.row_numbers(np.arange(count) * block.count // count), count, True)
+        self._candidates = Candidates(order, order.length / block.count, None)
+        self._gradients = objective.zeros(), objective.zeros()
+
+    def _rank_candidates(self) -> None:
+        """Give each its leverage, so that no sample misses a rare column."""
+        objective, order = self.objective, self._candidates.order
+        metric = schedule.leverage_metric(objective, self._first_penalty)
+        lengths = scales.row_lengths(self._block, order, metric, objective.dtype)
+        lengths *= order.length / lengths.sum()
+        self._candidates = self._candidates._replace(importance=lengths)
+
+    def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
+        objective, block = self.objective, self._block
+        self._team, self.rules = team_for(objective.pass_work), compiled.step_rules(tol, start.itemsize)
+        self._fitting = Fitting(
+            block.rows, block.targets, 1 / objective.data.total_weight, objective.fit_bias,
+            *objective.own_penalty(penalty)[1:], objective.total_spread, self._most_spread,
+        )  # fmt: skip
+        first, second = np.zeros((2, sites.FIGURES))
+        return Site(start, self._gradients[0], first), Site(objective.zeros(), self._gradients[1], second)
+
+    def _measure_start(self, here: Site, penalty: Penalty) -> bool:
+        """Say whether it has zero weights. A start that is worse than those is saturated, and is dropped."""
+        cold = not here.parameters.any()
+        self.objective.prepare_start(here.parameters, penalty)
+        run_measure[here.parameters.dtype](self._team, self._fitting, here)
+        if cold or here.figures[sites.OBJECTIVE] <= math.log(len(self.objective.shares)):
+            return cold
+        here.parameters.fill(0)
+        return self._measure_start(here, penalty)
+
+    def step(self, here: Site, there: Site, trace: Trace) -> float:
+        """Step to `there`, and return the relative gap there; or here, if the step's length is 0."""
+        raise NotImplementedError
+
+
+class SmoothStepper(Stepper):
+    method = "L-BFGS"
+
+    def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
+        super().__init__(objective, penalty, compiled.MOST_CANDIDATES)
+        self._memory = LBFGS(objective.layout.size, objective.dtype, compiled.lbfgs_pairs(objective))
+        self._pacing = Pacing(objective)
+
+    def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
+        here, there = super().begin(penalty, tol, start)
+        self._at_zero = self._measure_start(here, penalty)
+        self._pacing.begin_fit(self._fitting.l2)
+        self._memory.forget()
+        return here, there
+
+    @functools.cached_property
+    def _scaled(self) -> tuple[Preconditioner, Inverse]:
+        scaler = Preconditioner(self.objective.layout, self.objective.dtype, self.objective.fit_bias)
+        return scaler, Inverse(scaler.layout, scaler.whole, _NO_SUPPORT, None, schedule.MOST_SCALE)
+
+    @functools.cached_property
+    def _factored(self) -> Inverse:
+        objective, layout = self.objective, self.objective.layout
+        self._rank_candidates()
+        listed = whole_columns(np.arange(layout.features + objective.fit_bias), layout.classes)
+        size, starts = (
+            len(listed.columns),
+            np.searchsorted(listed.classes, np.arange(len(objective.shares) + 1)),
+        )
+        pitch = lay_out(size, 1, False, objective.dtype.itemsize).pitch
+        support = Support(size, pitch, starts, listed.columns, listed.places(layout))
+        factor = aligned_zeros((size + 4) * pitch, objective.dtype)
+        return Inverse(layout, Scaling(None, None), support, factor, schedule.MOST_SCALE)
+
+    def _rescale(self, here: Site) -> None:
+        objective, (scaler, self._inverse) = self.objective, self._scaled
+        ridge = Ridge(self._fitting.l2, schedule.LEAST_CURVATURE, objective.reaches)
+        if self._at_zero and not objective.layout.sparse:
+            scaler.assume(objective.spreads, objective.first_curvatures, ridge)
+        else:
+            self._block.sums(here.parameters, scaler.whole.means, self._fitting.scale, curvatures=True)
+            scaler.recentre(objective.spreads, ridge)
+
+    def _factorise(self, here: Site) -> None:
+        self._inverse = inverse = self._factored
+        jitter, team = compiled.JITTER[here.parameters.itemsize], team_for(self._pacing.factor_work)
+        run_factor[here.parameters.dtype](
+            team, self._fitting, self._candidates, here.parameters, self._pacing.entries, jitter,
+            inverse.support, inverse.factor,
+        )  # fmt: skip
+        self._memory.forget()
+
+    def step(self, here: Site, there: Site, trace: Trace) -> float:
+        memory, figures = self._memory, here.figures
+        renewal = self._pacing.renewal(figures.item(sites.OBJECTIVE), figures.item(sites.PROMISED))
+        if renewal is not Renewal.NONE:
+            trace.timed(renewal.value, self._factorise if renewal is Renewal.FACTOR else self._rescale, here)
+        self._at_zero = False
+        product, gap = run_smooth_step[here.parameters.dtype](
+            self._team, self._fitting, self._candidates, self.rules, self._inverse, memory.ring, memory.next,
+            memory.pairs, here, there,
+        )  # fmt: skip
+        memory.keep(product)
+        return gap
+
+
+class LassoStepper(Stepper):
+    method = "proximal Newton"
+
+    def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
+        super().__init__(objective, penalty, math.inf)
+        self._rank_candidates()
+        self._lassos, self._has_gradient = compiled.lasso_rules(objective), False
+
+    def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
+        """Later fits of a path screen by the last one's gradient, and need not measure their start."""
+        here, there = super().begin(penalty, tol, start)
+        self._measured = not self._has_gradient
+        if self._measured:
+            self._measure_start(here, penalty)
+        return here, there
+
+    def step(self, here: Site, there: Site, trace: Trace) -> float:
+        gap = run_lasso_step[here.parameters.dtype](
+            self._team, self._fitting, self._candidates, self.rules, self._lassos, self._measured, here, there
+        )
+        self._measured = self._has_gradient = True
+        if there.figures[sites.LENGTH]:
+            self._gradients = there.gradient, here.gradient
+        return gap
+
+
+class CompiledDescent:
+    best: Iterate
+
+    @staticmethod
+    def suits(task: Task) -> bool:
+        assert isinstance(task.objective, ScaledObjective)
+        return task.carried.get("stepper", True) is not None and compiled.suits(task.objective, task.penalty)
+
+    def __init__(self, task: Task, tol: float, trace: Trace) -> None:
+        objective, penalty, start, _, carried, _ = task
+        assert isinstance(objective, ScaledObjective)
+        if "stepper" not in carried:  # L1's proof needs float64's digits
+            carried["stepper"] = (
+                LassoStepper(refine(objective), penalty) if penalty.l1 else SmoothStepper(objective, penalty)
+            )
+        self._stepper: Stepper = carried["stepper"]
+        self.truth, self._trace, self._watch = self._stepper.objective, trace, Watch(tol, bool(penalty.l1))
+        start = self.truth.adopt(objective, start)
+        self._here, self._there = trace.timed("pass", self._stepper.begin, penalty, tol, start)
+
+    def iterate(self) -> Verdict | None:
+        trace, stepper = self._trace, self._stepper
+        trace.methods.append(stepper.method)
+        gap = trace.timed("step", stepper.step, self._here, self._there, trace)
+        trace.length = length = self._there.figures.item(sites.LENGTH)
+        if length:
+            self._here, self._there = self._there, self._here
+        figures = self._here.figures.tolist()
+        self.best = Iterate(self.truth, self._here.parameters, Figures(*figures[:3]))
+        trace.log(Phase.COMPILED.value, figures[sites.OBJECTIVE], gap)
+        if gap <= stepper.rules.allowed:
+            return Verdict.PROVED
+        stalled = self._watch.has_stalled(gap, figures[sites.PROMISED] / max(figures[sites.OBJECTIVE], TINY))
+        return Verdict.NEEDS_CARE if stalled or not length else None
