@@ -72,8 +72,7 @@ class ScaledObjective(Objective):
 
     def relined(self, lines: int) -> "ScaledObjective":
         """Two classes with one line of weights, as a sigmoid, or with two."""
-        layout = lay_out(self.layout.features, lines, self.layout.sparse, self.dtype.itemsize)
-        data = self.data.relined(layout)
+        data = self.data.relined(lines, self.dtype.itemsize)
         return replace(self, data=data, **_costs(data, self.stored_per_row))
 
     def furthest_value(self, column: int) -> tuple[float, int]:

@@ -1,19 +1,34 @@
 """Choosing C by cross-validation. A fold is a set of sample weights, so X is never copied."""
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsoftmax.data.labels import as_labels, encode_targets
+from fastsoftmax.data.labels import Encoded, as_labels, encode_targets
 from fastsoftmax.data.matrices import open_rows
+from fastsoftmax.data.sources import Source
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.blocks import Sums
 from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime.threads import thread_count, using_threads
 from fastsoftmax.model import Model
+from fastsoftmax.objective import objective_of
 from fastsoftmax.progress import ProgressBar
 from fastsoftmax.training import Trainer
+
+# Folds run side by side if X's values times the classes are in this range: smaller fits are mostly Python's
+# work, and larger ones keep every thread busy. Their models wait in memory, up to so many weights.
+_SIDE_BY_SIDE, _KEPT_WEIGHTS = (5e4, 2e7), 1 << 24
+
+# A model, after its place among a path's Cs.
+Fitted = tuple[int, Model]
 
 
 class Path(NamedTuple):
@@ -46,30 +61,73 @@ def weights_of(rows: Array, count: int, sample_weight: Array | None) -> Array:
     return times if sample_weight is None else times * sample_weight
 
 
+def evaluator(X: Any, targets: Targets, classes: int) -> Callable[[Model], Sums]:
+    """`Model.evaluate`, for many fitted models on the same checked rows."""
+    objective = objective_of(X, targets, classes, True)
+    if classes == 2 and objective.data.in_memory:
+        objective = replace(objective, data=objective.data.relined(1, objective.dtype.itemsize))
+    return lambda model: objective.data.sums(objective.parameters_of(model.weights, model.bias))
+
+
+def _side_by_side(jobs: Sequence[Callable[[], Iterator[Fitted]]], threads: int) -> Iterator[list[Fitted]]:
+    """Run each job on a thread of its own. The last ones share the threads that have run out of jobs."""
+    done: list[None] = []
+
+    def run(job: Callable[[], Iterator[Fitted]]) -> list[Fitted]:
+        fits, results = job(), []
+        while len(done) < len(jobs):
+            with using_threads(max(threads // (len(jobs) - len(done)), 1)):
+                if (fitted := next(fits, None)) is None:
+                    break
+            results.append(fitted)
+        done.append(None)
+        return results
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            yield from pool.map(run, jobs)
+        finally:  # after an error or Ctrl-C, this stops the others
+            done += [None] * len(jobs)
+
+
 def cross_validate(
-    X: Any, y: Array, folds: Sequence[Fold], paths: Sequence[Path], score: Callable[[Model, Array], float],
-    keep: Callable[[tuple[int, int, int], Model], None] | None = None, *, sample_weight: Array | None,
-    progress: bool | None, **options: Any,
+    X: Any, y: Encoded, folds: Sequence[Fold], paths: Sequence[Path],
+    scorer: Callable[[Array], Callable[[Model], float]],
+    keep: Callable[[tuple[int, int, int], Model], None] | None = None, *, progress: bool | None,
+    threads: int | None = None, **options: Any,
 ) -> Array:  # fmt: skip
-    """Fit every path on each fold's training rows, and return score(model, held-out rows).
+    """Fit every path on each fold's training rows, and return scorer(held-out rows)(model).
 
     The result is (folds, paths, Cs). `keep` gets each model, after its index there.
     """
+
+    def fit(fold: int, number: int) -> Iterator[Fitted]:
+        weights = weights_of(folds[fold].training, X.shape[0], y.targets.weights)
+        if not weights.any():
+            raise ValueError(f"Fold {fold + 1} has no training row of weight above zero.")
+        Cs, l1_ratio = paths[number]
+        yield from Trainer(X, y.weighted(weights), l1_ratio=l1_ratio, progress=False, **options).fit_path(Cs)
+
     scores = np.empty((len(folds), len(paths), len(paths[0].Cs)))
-    with ProgressBar(progress, scores.size, "fit") as bar:
-        for fold, (training, held_out) in enumerate(folds):
-            weights = weights_of(training, len(y), sample_weight)
-            if not weights.any():
-                raise ValueError(f"Fold {fold + 1} has no training row of weight above zero.")
-            for number, (Cs, l1_ratio) in enumerate(paths):
-                trainer = Trainer(X, y, l1_ratio=l1_ratio, sample_weight=weights, progress=False, **options)
-                for place, model in trainer.fit_path(Cs):
-                    if keep is not None:
-                        keep((fold, number, place), model)
-                    with using_threads(options.get("threads")):
-                        scores[fold, number, place] = score(model, held_out)
-                    bar.advance(f"fold {fold + 1} of {len(folds)}")
+    indices = list(np.ndindex(scores.shape[:2]))
+    jobs = [functools.partial(fit, *index) for index in indices]
+    with ProgressBar(progress, scores.size, "fit") as bar, using_threads(threads), ExitStack() as stack:
+        results: Iterable[Iterable[Fitted]] = (job() for job in jobs)
+        if thread_count() > 1 and options.get("callback") is None and _are_small(X, len(y.classes), scores.size):
+            results = stack.enter_context(closing(_side_by_side(jobs, thread_count())))
+        for (fold, number), fits in zip(indices, results, strict=True):
+            score = scorer(folds[fold].held_out)
+            for place, model in fits:
+                if keep is not None:
+                    keep((fold, number, place), model)
+                scores[fold, number, place] = score(model)
+                bar.advance(f"fold {fold + 1} of {len(folds)}")
     return scores
+
+
+def _are_small(X: Any, classes: int, fits: int) -> bool:
+    in_memory = not isinstance(X, Source)
+    return in_memory and _SIDE_BY_SIDE[0] < X.size * classes < _SIDE_BY_SIDE[1] and X.shape[1] * classes * fits < _KEPT_WEIGHTS
 
 
 def _deal(labels: Array, weights: Array | None, folds: int, seed: int | None) -> Array:
@@ -103,13 +161,15 @@ def choose_C(
         raise ValueError("A search over C cannot keep a checkpoint.")
     y = as_labels(y, X.shape[0])
     weighting = {name: train_options.pop(name, None) for name in ("classes", "sample_weight", "class_weight")}
-    classes, targets = encode_targets(y, len(y), **weighting)
+    classes, targets = encoded = encode_targets(y, len(y), **weighting)
     holder = _deal(targets.labels, targets.weights, checks.whole_number("folds", folds, 2), seed)
     dealt = [Fold(np.flatnonzero(holder != fold), np.flatnonzero(holder == fold)) for fold in range(folds)]
 
-    def summed_loss(model: Model, rows: Array) -> float:
-        weights = weights_of(rows, len(y), targets.weights)
-        return model.evaluate(X, y, sample_weight=weights).loss * weights.sum()
+    def summed_loss(rows: Array) -> Callable[[Model], float]:
+        weights = weights_of(rows, X.shape[0], targets.weights)
+        return lambda model: model.evaluate(X, y, sample_weight=weights).loss * weights.sum()
 
-    train_options |= {"classes": classes, "sample_weight": targets.weights, "progress": progress}
-    return path.Cs[cross_validate(X, y, dealt, [path], summed_loss, **train_options).sum(axis=0).argmin()]
+    if smoothing := train_options.pop("label_smoothing", 0.0):
+        encoded = encode_targets(y, len(y), classes, targets.weights, label_smoothing=smoothing)
+    scores = cross_validate(X, encoded, dealt, [path], summed_loss, progress=progress, **train_options)
+    return path.Cs[scores.sum(axis=0).argmin()]

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax.checkpoint import Checkpoint, Snapshot
 from fastsoftmax.data import matrices
-from fastsoftmax.data.labels import ClassWeight, encode_targets
+from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
@@ -142,11 +142,12 @@ class Trainer:
 
     The options are `train`'s, and three more. `warning` is the category for a fit that has not converged.
     `remeasure` replaces an epoch's running figures by those of all rows at its end, as validation does.
-    `column_names` are for messages, if X has lost its own.
+    `column_names` are for messages, if X has lost its own. If y is already encoded, it brings its own
+    classes and weights.
     """
 
     def __init__(
-        self, X: Any, y: ArrayLike, *, solver: Solver = Exact(), l1_ratio: float = 0.0, fit_bias: bool = True,
+        self, X: Any, y: ArrayLike | Encoded, *, solver: Solver = Exact(), l1_ratio: float = 0.0, fit_bias: bool = True,
         classes: ArrayLike | None = None, start: Model | None = None, validation: Validation | None = None,
         callback: Callback | None = None, progress: bool | None = None, threads: int | None = None,
         warning: type[Warning] = ConvergenceWarning, remeasure: bool = False,
@@ -178,7 +179,8 @@ class Trainer:
                 if not (np.isfinite(start.weights).all() and np.isfinite(start.bias).all()):
                     raise ValueError("the model has weights that are not finite.")
                 classes, self._names = start.classes, self._names or start.feature_names
-            self._classes, targets = encode_targets(y, X.shape[0], classes, **weighting)
+            encoded = y if isinstance(y, Encoded) else encode_targets(y, X.shape[0], classes, **weighting)
+            self._classes, targets = encoded
         if len(self._classes) < 2:
             raise ValueError(
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."

@@ -12,7 +12,7 @@ from fastsoftmax.data import sources
 from fastsoftmax.data.matrices import size_in_bytes, stack
 from fastsoftmax.data.sources import Item, Source, ahead
 from fastsoftmax.kernels.drivers.blocks import Block, Sums
-from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_copy, aligned_zeros
+from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_copy, aligned_zeros, lay_out
 from fastsoftmax.kernels.operands.targets import Targets
 
 _CHECKSUM_BYTES = 1 << 22
@@ -48,10 +48,10 @@ class Dataset:
         other._arrange(layout, center)
         return other
 
-    def relined(self, layout: Layout) -> Self:
-        """Two classes as a sigmoid, if the layout has one line, or else as a softmax."""
-        other = copy.copy(self)
-        other.targets = self.targets._replace(sigmoid=layout.classes == 1)
+    def relined(self, lines: int, itemsize: int) -> Self:
+        """Two classes as a sigmoid, with one line of weights, or as a softmax with two."""
+        other, layout = copy.copy(self), lay_out(self.layout.features, lines, self.layout.sparse, itemsize)
+        other.targets = self.targets._replace(sigmoid=lines == 1)
         other._arrange(layout, self.center)
         return other
 

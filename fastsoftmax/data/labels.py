@@ -1,7 +1,7 @@
 """From users' labels and weights to the targets that kernels take."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -65,10 +65,12 @@ def _is_missing(label: Any) -> bool:
 def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
     """The sorted labels of the given rows, and each such row's place among them."""
     labels = y if rows is None else y[rows]
-    if labels.dtype.kind in "iub" and len(labels) and labels.min() >= 0 and labels.max() <= len(labels):
+    if labels.dtype.kind in "iub" and len(labels) and (low := labels.min()) >= 0 and (high := labels.max()) <= len(labels):
+        if high - low < 2:
+            return np.array(sorted({low, high}), labels.dtype), labels != low
         values = labels.astype(np.intp, copy=False)
         seen = np.bincount(values) > 0  # far quicker than sorting
-        return np.flatnonzero(seen).astype(labels.dtype), (np.cumsum(seen) - 1)[values]
+        return np.flatnonzero(seen).astype(labels.dtype), values if seen.all() else (np.cumsum(seen) - 1)[values]
     if labels.dtype.kind in "fO":
         missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else [_is_missing(each) for each in labels]
         for i in np.flatnonzero(missing)[:1]:
@@ -96,7 +98,7 @@ def _encode(y: Array, classes: Array | None, rows: Array | None) -> tuple[Array,
     if classes is not None:
         known = {label: index for index, label in enumerate(classes.tolist())}
         indices = np.array([known.get(label, -1) for label in distinct.tolist()], np.intp)
-        places = indices[places]
+        places = indices.take(places)
         for i in np.flatnonzero(places < 0)[:1]:
             row = i if rows is None else rows[i]
             raise ValueError(
@@ -118,6 +120,9 @@ def _likeliest(soft: Array) -> Array:
 def class_totals(targets: Targets, classes: int) -> Array:
     """The weight that each class has among the targets, before smoothing."""
     soft, weights = targets.soft.data, targets.weights
+    if soft is None and weights is None and classes == 2:  # bincount stalls on long runs of few values
+        second = np.count_nonzero(targets.labels)
+        return np.array([len(targets.labels) - second, second], np.float64)
     if soft is None:
         return np.bincount(targets.labels, weights, classes).astype(np.float64)
     totals, step = np.zeros(classes), max(1, _SOFT_ELEMENTS // classes)
@@ -143,6 +148,16 @@ def _class_factors(class_weight: ClassWeight, classes: Array, targets: Targets) 
     return np.divide(mean, totals, out=np.zeros_like(totals), where=totals > 0)
 
 
+class Encoded(NamedTuple):
+    classes: Array
+    targets: Targets
+
+    def weighted(self, weights: Array) -> "Encoded":
+        """With other weights, which are zero wherever the present ones are."""
+        labels, soft, _, smoothing, *_ = self.targets
+        return Encoded(self.classes, targets_of(labels, soft.data, weights, smoothing))
+
+
 def encode_targets(
     y: ArrayLike,
     rows: int,
@@ -150,7 +165,7 @@ def encode_targets(
     sample_weight: ArrayLike | None = None,
     class_weight: ClassWeight = None,
     label_smoothing: float = 0.0,
-) -> tuple[Array, Targets]:
+) -> Encoded:
     """The classes, found in y unless given, and y's targets. The labels of rows of weight 0 are ignored."""
     y, weights = as_labels(y, rows), checks.sample_weights(_computed("sample_weight", sample_weight), rows)
     smoothing = checks.in_range("label_smoothing", label_smoothing, 0, 1, ends="[]")
@@ -172,4 +187,4 @@ def encode_targets(
         if not weights.any():
             raise ValueError("class_weight is zero for every class in y.")
         targets = targets_of(targets.labels, targets.soft.data, weights, smoothing)
-    return known, targets
+    return Encoded(known, targets)

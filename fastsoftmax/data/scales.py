@@ -1,5 +1,6 @@
 """Where the features lie and how far they spread, so that a solver need not care."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.kernels.solver.features import run_lengths, run_squares
+from fastsoftmax.kernels.solver.features import run_lengths, run_squares, run_streaks
 
 # Any point among the rows will do as a centre, so a sample's mean serves.
 _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22
 _NEARLY_CONSTANT = 0.01
+# Most sparse matrices show within these rows that they have no full column.
+_GLANCE_ROWS = 64
 # Squares are summed in slots, each for at least so many values a feature, and so many more.
 _MOST_SLOTS, _SLOT_DEPTH, _SLOT_VALUES = 32, 64, 1 << 15
 
@@ -33,10 +36,10 @@ def _center_of(block: Block) -> Array:
     rows = block.row_numbers(np.arange(count) * block.count // count)
     center, columns = np.zeros(X.shape[1]), np.s_[:]
     if block.layout.sparse:
-        full = _stored_once_in_every_row(X, rows)
+        full = _stored_once_in_every_row(block)
         sample, columns = X[rows][:, full].toarray() if len(full) else np.zeros((count, 0)), full
     else:
-        sample = X[rows]
+        sample = X if count == len(X) else X[rows]
     # The mean is kept among ordinary values. An outlier would drag it off, and subtracting it would then
     # round the other rows' digits away. This also gives a constant column exactly.
     few = np.sort(sample[:: max(1, count // 15)], axis=0)
@@ -56,24 +59,14 @@ def lie_far_out(block: Block) -> bool:
     return int(np.count_nonzero((high > low) & (high - low < _NEARLY_CONSTANT * abs(middle)))) > 1
 
 
-def _stored_once_in_every_row(X: Any, sample: Array) -> Any:
-    full = X.indices[X.indptr[sample[0]] : X.indptr[sample[0] + 1]]
-    for row in sample[1 :: max(1, len(sample) // 16)]:
-        full = np.intersect1d(full, X.indices[X.indptr[row] : X.indptr[row + 1]])
-    wanted = np.zeros(X.shape[1], bool)
-    wanted[full] = True
-    for first in range(0, X.shape[0] if len(full) else 0, _SAMPLE_ROWS):
-        starts = X.indptr[first : first + _SAMPLE_ROWS + 1]
-        indices = X.indices[starts[0] : starts[-1]]
-        hits, rows = np.flatnonzero(wanted[indices]), len(starts) - 1
-        cells = (
-            np.searchsorted(full, indices[hits]) * rows
-            + np.searchsorted(starts - starts[0], hits, "right")
-            - 1
-        )
-        once = (np.bincount(cells, minlength=len(full) * rows).reshape(len(full), rows) == 1).all(axis=1)
-        wanted[full[~once]], full = False, full[once]
-    return np.flatnonzero(wanted)
+def _stored_once_in_every_row(block: Block) -> Array:
+    count, streaks = block.X.shape[0], np.zeros(block.layout.features, np.int64)
+    rows, glance = block.in_order(Order(None, count)), min(count, _GLANCE_ROWS)
+    run_streaks[FLOAT64](rows, 0, glance, streaks)
+    if streaks.max(initial=0) == glance:
+        for first, end in costs.spans(count - glance, block.row_size * costs.MEMORY_WORK):
+            run_streaks[FLOAT64](rows, glance + first, glance + end, streaks)
+    return np.flatnonzero(streaks == count)
 
 
 def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> tuple[Array, Any]:
@@ -98,3 +91,9 @@ def row_lengths(block: Block, order: Order, metric: Array, dtype: np.dtype[Any])
     for first, end in costs.spans(order.length, work):
         run_lengths[dtype](team_for((end - first) * work), rows, first, end, metric, lengths)
     return lengths
+
+
+def spread_evenly(first: int, count: int) -> Array:
+    """Numbers between 0 and 1 that have no short period, from the golden ratio."""
+    multiples = np.arange(first + 1, first + count + 1) * ((math.sqrt(5) - 1) / 2)
+    return multiples - np.floor(multiples)

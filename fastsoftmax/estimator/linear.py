@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
@@ -18,6 +19,14 @@ from fastsoftmax.model import Model
 # X keeps its dtype and order. The kernels find NaN and infinity as they read, which saves a pass.
 _AS_GIVEN = {"accept_sparse": True, "dtype": "numeric", "ensure_all_finite": False}
 _GATHERED_VALUES = 1 << 18
+# Arrays of these kinds can only be classes.
+_LABEL_KINDS = "iubU"
+
+
+def _needs_no_checks(X: Any, y: Any) -> bool:
+    """scikit-learn's checks take longer than a small fit, and would find nothing in such input."""
+    plain = (type(X) is np.ndarray or is_sparse(X)) and X.dtype.kind in "fiub" and X.ndim == 2 and all(X.shape)
+    return plain and type(y) is np.ndarray and y.dtype.kind in _LABEL_KINDS and y.shape == X.shape[:1]
 
 
 class SomeRows(NamedTuple):
@@ -56,6 +65,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     coef_: Any
     intercept_: Array
     classes_: Array
+    class_weight: ClassWeight
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -65,10 +75,23 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
 
-    def _training_data(self, X: Any, y: ArrayLike, reset: bool = True) -> tuple[Any, Array]:
-        X, labels = validate_data(self, X, y, reset=reset, **_AS_GIVEN)
-        check_classification_targets(labels)
-        return checks.features(X), labels
+    def _training_data(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, classes: Array | None = None, reset: bool = True
+    ) -> tuple[Any, Array, Encoded]:
+        """Checked X and y. The classes are all of y's unless given, whatever their rows' weights."""
+        if reset and _needs_no_checks(X, y):
+            labels, self.n_features_in_ = np.asarray(y), X.shape[1]
+            vars(self).pop("feature_names_in_", None)
+        else:
+            X, labels = validate_data(self, X, y, reset=reset, **_AS_GIVEN)
+        if unsure := labels.dtype.kind not in _LABEL_KINDS:
+            check_classification_targets(labels)
+        if classes is None and sample_weight is not None:
+            classes = np.unique(labels)
+        encoded = encode_targets(labels, len(labels), classes, sample_weight, self.class_weight)
+        if not unsure and 2 * len(encoded.classes) > len(labels):  # it warns that y may be a measurement
+            check_classification_targets(labels)
+        return checks.features(X), labels, encoded
 
     @property
     def _column_names(self) -> list[str]:

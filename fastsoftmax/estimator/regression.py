@@ -6,11 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsoftmax.data.labels import ClassWeight, encode_targets
+from fastsoftmax.data.labels import ClassWeight, Encoded
 from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients
 from fastsoftmax.estimator.stream import NextEpoch, Stream
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.minibatch import Adam
@@ -84,14 +83,14 @@ class SoftmaxRegression(LinearClassifier):
         """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y."""
         options = arguments.train_options(self)
         before = dict(vars(self))
-        X, y = self._training_data(X, y)
-        classes = np.unique(y)
+        X, _, encoded = self._training_data(X, y, sample_weight)
+        classes = encoded.classes
         start = self._model() if self.warm_start and hasattr(self, "coef_") else None
         fits = start is None or (np.array_equal(classes, start.classes) and len(start.weights) == X.shape[1])
         if not fits:
             self.__dict__ = before  # checking X has recorded its features
             raise ValueError("warm_start=True needs the classes and the number of features of the last fit.")
-        return self._learn(X, y, sample_weight, classes, start, Stream(), options)
+        return self._learn(X, encoded, start, Stream(), options)
 
     def partial_fit(
         self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -112,36 +111,24 @@ class SoftmaxRegression(LinearClassifier):
         known = self.classes_ if classes is None else np.unique(classes)
         if start is not None and not np.array_equal(known, self.classes_):
             raise ValueError(f"classes is {known}, but the earlier calls had {self.classes_}.")
-        X, y = self._training_data(X, y, reset=start is None)
+        X, _, encoded = self._training_data(X, y, sample_weight, known, reset=start is None)
         # A call that fails leaves the stream as it was.
         stream, solver = replace(getattr(self, "_stream", Stream())), options["solver"]
         if solver._epochs is None:
             solver = arguments.seeded(_STREAM_SOLVER, self.random_state)
         options["solver"] = NextEpoch(solver, stream)
-        return self._learn(X, y, sample_weight, known, start, stream, options)
+        return self._learn(X, encoded, start, stream, options)
 
-    def _learn(
-        self, X: Any, y: Array, sample_weight: ArrayLike | None, classes: Array, start: Model | None,
-        stream: Stream, options: dict[str, Any],
-    ) -> Self:  # fmt: skip
+    def _learn(self, X: Any, y: Encoded, start: Model | None, stream: Stream, options: dict[str, Any]) -> Self:
+        classes, weights = y.classes, y.targets.weights
         (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
         C = arguments.inverse_strength(self.penalty, self.C)
         C, l1_ratio = arguments.softmax_penalty(C, l1_ratio, len(classes))
-        weights = encode_targets(y, len(y), classes, sample_weight, self.class_weight)[1].weights
-        weight = len(y) if weights is None else float(weights.sum())
+        weight = X.shape[0] if weights is None else float(weights.sum())
         stream.weight, stream.calls = stream.weight + weight, stream.calls + 1
         # These rows bear only their share of the penalty.
         C *= stream.weight / weight
-        model = Trainer(
-            X,
-            y,
-            l1_ratio=l1_ratio,
-            sample_weight=weights,
-            classes=classes,
-            start=start,
-            column_names=self._column_names,
-            **options,
-        ).fit(C)
+        model = Trainer(X, y, l1_ratio=l1_ratio, start=start, column_names=self._column_names, **options).fit(C)
         self.coef_, self.intercept_ = coefficients(model)
         self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream
         return self

@@ -2,17 +2,19 @@
 
 import copy
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import get_scorer
 
+from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.estimator.linear import SomeRows, coefficients
 from fastsoftmax.estimator.regression import SoftmaxRegression
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
-from fastsoftmax.selection import weights_of
+from fastsoftmax.selection import evaluator, weights_of
 
 # Scorers of this type hand X to the estimator without looking at it.
 _MetricScorer: Any = type(get_scorer("accuracy"))
@@ -36,19 +38,23 @@ def _cut(value: Any, rows: Array, count: int) -> Any:
     return np.asarray(value)[rows] if np.shape(value)[:1] == (count,) else value
 
 
-def held_out_score(
-    scoring: Any, model: Model, X: Any, y: Array, rows: Array, metadata: dict[str, Any]
-) -> float:
+def held_out_scorer(
+    scoring: Any, X: Any, y: Array, classes: Array, metadata: dict[str, Any], rows: Array
+) -> Callable[[Model], float]:
     """What a scikit-learn `scoring` gives on X[rows]. Only a plain function needs those rows copied."""
     metadata = {name: value for name, value in metadata.items() if value is not None}
     if scoring in ("accuracy", "neg_log_loss") and metadata.keys() <= {"sample_weight"}:
         weights = weights_of(rows, len(y), checks.sample_weights(metadata.get("sample_weight"), len(y)))
-        figures = model.evaluate(X, y, sample_weight=weights)
-        return 1 - figures.error if scoring == "accuracy" else -figures.loss
-    estimator, scorer = SoftmaxRegression(), get_scorer(scoring)
-    estimator.coef_, estimator.intercept_ = coefficients(model)
-    estimator.classes_, estimator.n_features_in_ = model.classes, X.shape[1]
-    metadata = {name: _cut(value, rows, len(y)) for name, value in metadata.items()}
-    if isinstance(scorer, _MetricScorer):
-        return _knowing(model.classes, scorer)(estimator, SomeRows(X, rows), y[rows], **metadata)
-    return scorer(estimator, X[rows], y[rows], **metadata)
+        evaluate = evaluator(X, encode_targets(y, len(y), classes, weights).targets, len(classes))
+        return lambda model: 1 - evaluate(model).errors if scoring == "accuracy" else -evaluate(model).loss
+    scorer, metadata = get_scorer(scoring), {name: _cut(value, rows, len(y)) for name, value in metadata.items()}
+    held_out = SomeRows(X, rows) if isinstance(scorer, _MetricScorer) else X[rows]
+    scorer = _knowing(classes, scorer) if isinstance(scorer, _MetricScorer) else scorer
+
+    def score(model: Model) -> float:
+        estimator = SoftmaxRegression()
+        estimator.coef_, estimator.intercept_ = coefficients(model)
+        estimator.classes_, estimator.n_features_in_ = model.classes, X.shape[1]
+        return scorer(estimator, held_out, y[rows], **metadata)
+
+    return score

@@ -1,5 +1,6 @@
 """The counterpart of LogisticRegressionCV."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
@@ -10,10 +11,10 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
-from fastsoftmax.data.labels import ClassWeight, encode_targets
+from fastsoftmax.data.labels import ClassWeight, Encoded
 from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
-from fastsoftmax.estimator.scoring import held_out_score
+from fastsoftmax.estimator.scoring import held_out_scorer
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
 from fastsoftmax.selection import Fold, Path, cross_validate, grid
@@ -103,18 +104,17 @@ class SoftmaxRegressionCV(LinearClassifier):
         """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
         options, Cs, ratios = arguments.train_options(self), grid(self.Cs), self._ratios()
         for_splitter, for_scorer = self._route("fit", sample_weight, metadata)
-        X, y = self._training_data(X, y)
-        classes, targets = encode_targets(y, len(y), np.unique(y), sample_weight, self.class_weight)
-        options |= {"classes": classes, "sample_weight": targets.weights, "column_names": self._column_names}
+        X, y, encoded = self._training_data(X, y, sample_weight)
+        (classes, targets), options["column_names"] = encoded, self._column_names
         rows, splits = np.arange(len(y)), check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter)
         folds = [Fold(rows[training], rows[held_out]) for training, held_out in splits]
         if not folds:
             raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
         self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
-        self._search(X, y, folds, for_scorer, options)
+        self._search(X, y, encoded, folds, for_scorer, options)
         counted = np.ones(len(y)) if targets.weights is None else targets.weights
         totals = [np.bincount(targets.labels[rows], counted[rows], len(classes)) for rows, _ in folds]
-        self._choose(X, y, np.array(totals) > 0, options)
+        self._choose(X, encoded, np.array(totals) > 0, options)
         if self.use_legacy_attributes:
             self._use_legacy_layout()
         return self
@@ -129,7 +129,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         return arguments.l1_ratios(self.penalty, ratios)
 
     def _search(
-        self, X: Any, y: Array, folds: list[Fold], metadata: Metadata, options: dict[str, Any]
+        self, X: Any, y: Array, encoded: Encoded, folds: list[Fold], metadata: Metadata, options: dict[str, Any]
     ) -> None:
         paths, shape = [], (len(folds), len(self.l1_ratios_), len(self.Cs_))
         for ratio in self.l1_ratios_:
@@ -138,8 +138,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         self.n_iter_: Array = np.empty(shape, np.int32)
         self.coefs_paths_: Any = None
 
-        def score(model: Model, rows: Array) -> float:
-            return held_out_score(self._scoring, model, X, y, rows, metadata)
+        scorer = functools.partial(held_out_scorer, self._scoring, X, y, self.classes_, metadata)
 
         def keep(index: tuple[int, int, int], model: Model) -> None:
             coef, intercept = coefficients(model)
@@ -148,9 +147,9 @@ class SoftmaxRegressionCV(LinearClassifier):
                 self.coefs_paths_ = np.empty(shape + lines.shape, lines.dtype)
             self.coefs_paths_[index], self.n_iter_[index] = lines, len(model.history)
 
-        self.scores_: Any = cross_validate(X, y, folds, paths, score, keep, **options)
+        self.scores_: Any = cross_validate(X, encoded, folds, paths, scorer, keep, **options)
 
-    def _choose(self, X: Any, y: Array, seen: Array, options: dict[str, Any]) -> None:
+    def _choose(self, X: Any, y: Encoded, seen: Array, options: dict[str, Any]) -> None:
         scored = np.flatnonzero(~np.isnan(self.scores_).all(axis=(1, 2)))
         if not len(scored):
             raise ValueError(f"scoring={self.scoring!r} is NaN on every fold, so no C can be chosen.")

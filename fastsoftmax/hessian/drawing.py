@@ -24,7 +24,6 @@ from fastsoftmax.kernels.solver.sampling import Draw, Kept, run_chances, run_dra
 # Probabilities that are in memory at once while drawing.
 _BLOCK_PROBABILITIES = 1 << 22
 _CERTAIN_RATE = 1e30
-_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Quota(NamedTuple):
@@ -115,7 +114,7 @@ def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
             sampling.least_drawn,
         )
         draw, expected, staying = _find_rate(team, draw, quota.entries * count)
-        offsets, rate = _offsets(int(block.origin) + first, count), draw.rate
+        offsets, rate = scales.spread_evenly(int(block.origin) + first, count), draw.rate
         places = np.flatnonzero(offsets < staying)
         staying, rows = staying[places], block.row_numbers(first + places)
         kept = Kept(len(places), places, staying, offsets[places] / staying)
@@ -147,9 +146,3 @@ def _find_rate(team: int, draw: Draw, wanted: float) -> tuple[Draw, Array, Array
         last = rate, count
         rate = min(rate * math.exp(min(math.log(wanted / count) / power, 30)), _CERTAIN_RATE)
     return draw, expected, staying
-
-
-def _offsets(first: int, count: int) -> Array:
-    """Evenly spread numbers between 0 and 1 that have no short period."""
-    spread = np.arange(first + 1, first + count + 1) * _GOLDEN
-    return spread - np.floor(spread)

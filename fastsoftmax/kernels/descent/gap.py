@@ -4,6 +4,7 @@ import math
 
 from fastsoftmax.kernels.descent.pairs import Candidates, find_roots, total_pairs
 from fastsoftmax.kernels.descent.sites import (
+    BIAS_CURVATURE,
     BIAS_GAP,
     MEAN_LOSS,
     NORM,
@@ -17,16 +18,17 @@ from fastsoftmax.kernels.descent.sites import (
     measure,
 )
 from fastsoftmax.kernels.runtime.compiler import Doubles, inlined, serial
-from fastsoftmax.kernels.simd.vectors import allocate, magnitude, minimum, release, sqrt
+from fastsoftmax.kernels.simd.vectors import allocate, magnitude, maximum, minimum, release, sqrt
 
 
 @serial
 def duality_gap(fitting: Fitting, figures: Doubles, bias_gap: float) -> float:
     """`bias_gap` is the χ² of a change of the probabilities that balances the bias's gradient."""
+    blur = bias_gap / 4 if fitting.targets.sigmoid else bias_gap
     if fitting.l2:
-        slopes = sqrt(figures[SLOPE_SQUARES]) + sqrt(bias_gap * fitting.total_spread)
+        slopes = sqrt(figures[SLOPE_SQUARES]) + sqrt(blur * fitting.total_spread)
         return bias_gap + slopes * slopes / (2 * fitting.l2)
-    error = sqrt(bias_gap * fitting.most_spread)
+    error = sqrt(blur * fitting.most_spread)
     kept = minimum(1.0, fitting.l1 / (figures[STEEPEST] + error))
     slack = fitting.l1 * figures[NORM] + kept * (figures[PRODUCT] + error * figures[NORM])
     return bias_gap + (1 - kept) * figures[MEAN_LOSS] + slack
@@ -81,16 +83,18 @@ def prove(
         figures[BIAS_GAP] = 0.0
     if not (gap <= allowed and fitting.fit_bias):
         return gap
-    roots = find_roots(team, fitting, candidates, site.parameters)
-    classes, totals = roots.classes, allocate(figures, roots.classes * (roots.classes + 1))
-    step = totals + classes * classes
-    total_pairs(team, roots, totals)
-    release(roots.lines)
+    classes = maximum(fitting.rows.layout.classes, 2)
+    totals = allocate(figures, classes * (classes + 1))
+    step, share, totals[1] = totals + classes * classes, 1.0, figures[BIAS_CURVATURE]
+    if not fitting.targets.sigmoid:
+        roots, share = find_roots(team, fitting, candidates, site.parameters), candidates.share
+        total_pairs(team, roots, totals)
+        release(roots.lines)
     _eliminate(totals, classes)
     squares, reach = _bias_step(fitting, site, totals, classes, step)
     if reach <= rules.proving_move and duality_gap(fitting, figures, squares) > allowed * figures[OBJECTIVE]:
         for c in range(classes - 1):
-            site.parameters[fitting.rows.layout.bias_start + c] += step[c] * candidates.share
+            site.parameters[fitting.rows.layout.bias_start + c] += step[c] * share
         measure(team, fitting, site)
         faded = 1 / ((1 - reach) * (1 - reach))  # no pair has lost more of its curvature than this
         squares, reach = _bias_step(fitting, site, totals, classes, step)

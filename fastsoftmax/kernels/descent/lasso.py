@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fastsoftmax.kernels.descent.column_lasso import solve_on_columns
 from fastsoftmax.kernels.descent.gap import duality_gap, prove
-from fastsoftmax.kernels.descent.matrix_lasso import Lasso, SolveRules, solve_on_matrix
-from fastsoftmax.kernels.descent.pair_hessian import pair_hessian
+from fastsoftmax.kernels.descent.matrix_lasso import Lasso, Matrices, SolveRules, solve_on_matrix
+from fastsoftmax.kernels.descent.pair_hessian import Support, pair_hessian
 from fastsoftmax.kernels.descent.pairs import Candidates, find_roots
 from fastsoftmax.kernels.descent.sites import (
     BIAS_GAP,
@@ -16,10 +16,13 @@ from fastsoftmax.kernels.descent.sites import (
     LENGTH,
     OBJECTIVE,
     PROMISED,
+    SLOPE_SQUARES,
+    STEEPEST,
     Fitting,
     Site,
     StepRules,
     backtrack,
+    copy_site,
     measure,
 )
 from fastsoftmax.kernels.descent.working_set import copy_columns, find_support, number_columns
@@ -27,9 +30,9 @@ from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, entry, inlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, null
+from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, null, present
 from fastsoftmax.kernels.simd.dtypes import kind_of
-from fastsoftmax.kernels.simd.vectors import allocate, clear, itemsize, magnitude, release, round_up
+from fastsoftmax.kernels.simd.vectors import allocate, clear, itemsize, magnitude, release, round_up, sqrt
 
 # Narrow lines and vectors are a multiple of this many elements, which is a whole vector on any CPU.
 PADDING = 8
@@ -50,36 +53,42 @@ class LassoRules(NamedTuple):
     most_screened_steps: int
     screened_gap: float  # they end at this share of the allowed gap
     most_matrix: int  # parameters. A sigmoid on sparse rows goes on by columns, and any other fit gives up
+    most_early_matrix: int  # for such a sigmoid, while some slope is over this many times the penalty:
+    settled: float
     least_entries: float  # of a sampled Hessian, and so many more for each parameter:
     entries_each: float
+    most_chords: int  # each must cut the gap to the first share, after a fall of under the second:
+    chord_gain: float
+    chord_fall: float
     solving: SolveRules
 
 
+@inlined
+def _uses_matrix(fitting: Fitting, lassos: LassoRules, size: int, here: Site) -> bool:
+    has_columns = fitting.rows.layout.sparse and fitting.targets.sigmoid
+    early = has_columns and here.figures[STEEPEST] > lassos.settled * fitting.l1
+    return size <= (lassos.most_early_matrix if early else lassos.most_matrix)
+
+
 @serial
-def _newton_step(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, here: Site,
-    there: Site,
+def _model_step(
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, support: Support,
+    matrices: Matrices, here: Site, there: Site,
 ) -> None:  # fmt: skip
-    layout, (bar, least, growth) = fitting.rows.layout, lassos.stepping
-    support = find_support(layout, fitting.fit_bias, here, bar * fitting.l1, least, growth)
-    size, pitch, by_matrix = support.length, support.pitch, support.length <= lassos.most_matrix
-    direction = allocate(here.gradient, layout.size + (3 + size * by_matrix) * pitch)
-    lines, slope, value = direction + layout.size, 0.0, here.figures[OBJECTIVE]
+    """Towards the minimum of a quadratic model. Its Hessian is the given one or, if that is null, X's own."""
+    layout, size, pitch = fitting.rows.layout, support.length, support.pitch
+    direction, slope, value = allocate(here.gradient, layout.size + 3 * pitch), 0.0, here.figures[OBJECTIVE]
+    lines = direction + layout.size
     lasso = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
     clear(direction, layout.size + 3 * pitch)
     for a in range(size):
-        lasso.values[a], lasso.slopes[a] = (
-            here.parameters[support.places[a]],
-            here.gradient[support.places[a]],
-        )
+        lasso.values[a], lasso.slopes[a] = here.parameters[support.places[a]], here.gradient[support.places[a]]
         lasso.kinks[a] = fitting.l1 if support.columns[a] < layout.features else 0.0
-    if by_matrix:
-        hessian, entries = lines + 3 * pitch, lassos.least_entries + lassos.entries_each * size
-        pair_hessian(team, fitting, candidates, here.parameters, support, entries, hessian)
-        solve_on_matrix(team, lasso, hessian, lassos.solving, value)
+    if present(matrices.hessian):
+        solve_on_matrix(team, lasso, matrices, lassos.solving, value)
     elif layout.sparse and fitting.targets.sigmoid:
-        roots = find_roots(team, fitting, candidates, here.parameters)
-        solve_on_columns(fitting, roots, support, lasso, lassos.solving, value)
+        roots, excess = find_roots(team, fitting, candidates, here.parameters), sqrt(here.figures[SLOPE_SQUARES] / size)
+        solve_on_columns(fitting, roots, support, lasso, lassos.solving, value, excess)
         release(roots.lines)
     for a in range(size):
         place = support.places[a]
@@ -88,6 +97,36 @@ def _newton_step(
         slope += lasso.kinks[a] * (magnitude(lasso.values[a]) - magnitude(before))
     backtrack(team, fitting, rules, here, direction, slope, null(direction), there)
     release(direction)
+
+
+@serial
+def _newton_step(
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, here: Site,
+    there: Site,
+) -> None:  # fmt: skip
+    """A step, and more on the same matrix while those serve: the chord method. `here` may be overwritten."""
+    layout, (bar, least, growth), nothing = fitting.rows.layout, lassos.stepping, null(here.gradient)
+    support = find_support(layout, fitting.fit_bias, here, bar * fitting.l1, least, growth)
+    size, free = support.length, allocate(support.starts, support.length + 1)
+    matrices = Matrices(nothing, nothing, free)
+    if _uses_matrix(fitting, lassos, size, here):
+        hessian, entries = allocate(nothing, (2 * size + 4) * support.pitch), lassos.least_entries + lassos.entries_each * size
+        pair_hessian(team, fitting, candidates, here.parameters, support, entries, hessian)
+        matrices, free[0] = Matrices(hessian, hessian + size * support.pitch, free), 0
+    _model_step(team, fitting, candidates, rules, lassos, support, matrices, here, there)
+    for _ in range(lassos.most_chords if present(matrices.hessian) and there.figures[LENGTH] == 1 else 0):
+        gap, value = duality_gap(fitting, there.figures, 0.0), there.figures[OBJECTIVE]
+        falling = gap < lassos.chord_gain * duality_gap(fitting, here.figures, 0.0)
+        if not (falling and gap > rules.allowed * value and there.figures[PROMISED] < lassos.chord_fall * value):
+            break
+        copy_site(layout, there, here)
+        _model_step(team, fitting, candidates, rules, lassos, support, matrices, here, there)
+        if not there.figures[LENGTH]:
+            copy_site(layout, here, there)
+            break
+    if present(matrices.hessian):
+        release(matrices.hessian)
+    release(free)
     release(support.starts)
 
 

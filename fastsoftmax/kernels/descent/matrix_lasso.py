@@ -5,8 +5,7 @@ Coordinate descent finds which weights are zero. Where it is slow, a Cholesky fa
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels.runtime.compiler import Floats, inlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_indices
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
 from fastsoftmax.kernels.simd.elementary import soft_threshold
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
@@ -33,6 +32,14 @@ class Lasso(NamedTuple):
     kinks: Floats  # the L1 penalty of each
 
 
+class Matrices(NamedTuple):
+    """A Hessian over the support, and the last factor of a part of it, which later solves may use again."""
+
+    hessian: Floats
+    factor: Floats  # with room for four more lines
+    free: Indices  # how many parameters the factor has, and then which
+
+
 class SolveRules(NamedTuple):
     """A solve ends when its slopes have shrunk by the root of the relative fall, within a range."""
 
@@ -43,6 +50,15 @@ class SolveRules(NamedTuple):
     parameters_per_sweep: int
     cut: float  # of a refused step along the factor's direction
     jitter: float
+    damping: float  # of sparse columns, by their largest value and the typical pseudo-gradient
+    relaxation: float  # which steps approach, having gone half way after so many sweeps:
+    relaxing_sweeps: float
+
+
+@inlined
+def relaxation(rules: SolveRules, sweeps: int) -> float:
+    """Steps grow longer as sweeps go on, for then only slow directions are left: successive over-relaxation."""
+    return 1 + (rules.relaxation - 1) * sweeps / (sweeps + rules.relaxing_sweeps)
 
 
 @inlined
@@ -53,12 +69,12 @@ def enough(rules: SolveRules, first: float, objective: float) -> float:
 
 
 @serial
-def _sweep(lasso: Lasso, hessian: Floats) -> float:
+def _sweep(lasso: Lasso, hessian: Floats, over: float) -> float:
     energy = 0.0
     for a in range(lasso.length):
         line, value = hessian + a * lasso.pitch, lasso.values[a]
         if line[a] > TINY and (value or magnitude(lasso.slopes[a]) > lasso.kinks[a]):
-            lasso.values[a] = soft_threshold(value * line[a] - lasso.slopes[a], lasso.kinks[a]) / line[a]
+            lasso.values[a] = soft_threshold(value * (line[a] / over) - lasso.slopes[a], lasso.kinks[a]) * (over / line[a])
             move = lasso.values[a] - value
             energy += move * move * line[a]
             add_multiple(lasso.slopes, move, line, 0, lasso.length)
@@ -85,22 +101,32 @@ def _move_if_lower(lasso: Lasso, hessian: Floats, direction: Floats, length: flo
     return change < 0
 
 
-@serial
-def _solve_face(team: int, lasso: Lasso, hessian: Floats, rules: SolveRules) -> None:
-    """Newton's step on the parameters that are not at a kink."""
-    free, size = allocate(as_indices(hessian), lasso.length + 1), 0
+@inlined
+def _factorise_face(team: int, lasso: Lasso, matrices: Matrices, jitter: float) -> None:
+    """For the parameters that are not at a kink, unless they are the same as last time."""
+    hessian, factor, free, size, same = matrices.hessian, matrices.factor, matrices.free + 1, 0, True
     for a in range(lasso.length):
-        free[size] = a
-        size += lasso.values[a] != 0 or lasso.kinks[a] == 0
-    pitch = round_up(size, lanes(hessian))
-    factor = allocate(hessian, (size + 4) * pitch + 3 * lasso.pitch)
-    scales, direction = factor + (size + 1) * pitch, factor + (size + 4) * pitch
-    given, result, safe, length = scales + pitch, scales + 2 * pitch, 1.0, 1.0
-    clear(factor, (size + 4) * pitch + lasso.pitch)
+        if lasso.values[a] or not lasso.kinks[a]:
+            same, free[size], size = same and size < matrices.free[0] and free[size] == a, a, size + 1
+    if same and size == matrices.free[0]:
+        return
+    matrices.free[0], pitch = size, round_up(size, lanes(hessian))
     for i in range(size):
-        for j in range(i, size):
-            factor[i * pitch + j] = hessian[free[i] * lasso.pitch + free[j]]
-    factorise_scaled(team, factor, size, pitch, rules.jitter, scales)
+        for j in range(i - i % lanes(hessian), pitch):
+            factor[i * pitch + j] = hessian[free[i] * lasso.pitch + free[j]] if j < size else 0.0
+    factorise_scaled(team, factor, size, pitch, jitter, factor + (size + 1) * pitch)
+
+
+@serial
+def _solve_face(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules) -> None:
+    """Newton's step on the parameters that are not at a kink."""
+    _factorise_face(team, lasso, matrices, rules.jitter)
+    hessian, factor, free, size = matrices.hessian, matrices.factor, matrices.free + 1, matrices.free[0]
+    pitch, direction = round_up(size, lanes(hessian)), allocate(hessian, 3 * lasso.pitch)
+    scales = factor + (size + 1) * pitch
+    given, result, safe, length = scales + pitch, scales + 2 * pitch, 1.0, 1.0
+    clear(given, pitch)
+    clear(direction, lasso.pitch)
     for i in range(size):
         a = free[i]
         given[i] = (
@@ -114,20 +140,18 @@ def _solve_face(team: int, lasso: Lasso, hessian: Floats, rules: SolveRules) -> 
             safe = minimum(safe, -lasso.values[a] / direction[a])
     while not _move_if_lower(lasso, hessian, direction, length, direction + lasso.pitch) and length > safe:
         length = maximum(length * rules.cut, safe)
-    release(factor)
-    release(free)
+    release(direction)
 
 
 @serial
-def solve_on_matrix(team: int, lasso: Lasso, hessian: Floats, rules: SolveRules, objective: float) -> None:
-    energy = _sweep(lasso, hessian)
-    last, period = (
-        enough(rules, energy, objective),
-        rules.least_sweeps + lasso.length // rules.parameters_per_sweep,
-    )
-    for sweeps in range(1, rules.most_sweeps):
+def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules, objective: float) -> None:
+    energy = _sweep(lasso, matrices.hessian, 1.0)
+    last, period = enough(rules, energy, objective), rules.least_sweeps + lasso.length // rules.parameters_per_sweep
+    since = period - rules.least_sweeps if matrices.free[0] else 1  # a factor from before may still fit
+    for _ in range(rules.most_sweeps):
         if not energy > last:
             return
-        if sweeps % period == 0:
-            _solve_face(team, lasso, hessian, rules)
-        energy = _sweep(lasso, hessian)
+        if since >= period:
+            _solve_face(team, lasso, matrices, rules)
+            since = 0
+        energy, since = _sweep(lasso, matrices.hessian, relaxation(rules, since)), since + 1

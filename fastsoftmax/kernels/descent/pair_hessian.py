@@ -13,7 +13,7 @@ from fastsoftmax.kernels.micro.packing import pack_rows
 from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at
 from fastsoftmax.kernels.operands.matrices import Order, row_number
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, inlined, outlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, present
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
 from fastsoftmax.kernels.simd.dtypes import read_element
@@ -39,6 +39,7 @@ from fastsoftmax.kernels.simd.vectors import (
 from fastsoftmax.kernels.solver.cholesky import BAND, add_products
 
 GOLDEN = (math.sqrt(5) - 1) / 2
+CERTAIN_RATE = 1e25
 # With few pairs, each one's rows are cut into slots, up to this many in all, of at least so many rows for
 # each line of the matrix. With fewer slots than the last number, threads share each.
 MOST_SLOTS, SLOT_DEPTH, LEAST_SLOTS = 16, 16, 4
@@ -96,7 +97,7 @@ def _unite(support: Support, c: int, k: int, union: Indices, places: Indices) ->
     return size
 
 
-@inlined
+@outlined
 def _add_dense(team: int, rows: Rows, room: Room, drawn: Order, weights: Floats, matrix: Floats) -> None:
     source, features, width = rows.values, rows.layout.features, lanes(matrix)
     listed = room.size - (room.union[room.size - 1] == features)
@@ -118,7 +119,16 @@ def _add_dense(team: int, rows: Rows, room: Room, drawn: Order, weights: Floats,
     add_products(team, room.lines, drawn.length, room.size, room.pitch, 0, room.size, matrix)
 
 
-@inlined
+@outlined
+def _add_outer(values: Floats, places: Indices, count: int, weight: float, matrix: Floats, pitch: int) -> None:
+    for i in range(count):
+        line, value = matrix + places[i] * pitch, values[i] * weight
+        line[places[i]] += value * values[i] / 2
+        for j in range(i + 1, count):
+            line[places[j]] = fma(value, values[j], line[places[j]])
+
+
+@outlined
 def _add_sparse(rows: Rows, room: Room, drawn: Order, weights: Floats, matrix: Floats) -> None:
     """Each product goes on one side of the diagonal or the other, and half of each square on it."""
     values, places = room.lines, as_indices(room.lines + 2 * room.pitch)
@@ -131,11 +141,7 @@ def _add_sparse(rows: Rows, room: Room, drawn: Order, weights: Floats, matrix: F
             count += (room.numbers[column] > 0) & (count < room.size)
         values[count], places[count] = 1.0, room.numbers[rows.layout.features] - 1
         count += places[count] >= 0
-        for i in range(count):
-            line, value = matrix + places[i] * room.pitch, values[i] * weights[r]
-            line[places[i]] += value * values[i] / 2
-            for j in range(i + 1, count):
-                line[places[j]] += value * values[j]
+        _add_outer(values, places, count, weights[r], matrix, room.pitch)
 
 
 @inlined
@@ -253,7 +259,8 @@ def pair_hessian(
             offsets[c * classes + k], total = total, total + slots * size * round_up(size, lanes(hessian))
     if layout.sparse:
         clear(scratch, team_size(team) * each)
-    rate = entries / maximum(_total_chance(roots, candidates.importance), 1e-25)
+    every = candidates.order.length * pairs <= entries
+    rate = CERTAIN_RATE if every else minimum(entries / _total_chance(roots, candidates.importance), CERTAIN_RATE)
     grams = Grams(
         candidate_rows(fitting.rows, candidates), roots, candidates.importance, rate, candidates.share, support,
         slots, offsets, allocate(hessian, total),

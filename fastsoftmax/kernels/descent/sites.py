@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
-from fastsoftmax.kernels.micro.tiles import ERRORS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.micro.tiles import CURVATURE, ERRORS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, serial
@@ -35,10 +36,10 @@ from fastsoftmax.kernels.solver.algebra import TASK_SIZE, run_combine
 _pass, _combine = run_pass.function, run_combine.function
 
 # A site's figures. After the first three come, of the weights: Σ w², Σ |w|, Σ w * slope, the sum of squares
-# of their pseudo-gradient, and their steepest slope. Then what the bias adds to the gap, if that is known;
-# and of the step that led here, its length and the fall that its slope promised.
+# of their pseudo-gradient, and their steepest slope. Then what the bias adds to the gap, if that is known,
+# and a sigmoid's curvature in it; and of the step that led here, its length and the fall that its slope promised.
 OBJECTIVE, MEAN_LOSS, MEAN_ERROR, SQUARES, NORM, PRODUCT, SLOPE_SQUARES, STEEPEST = range(8)
-BIAS_GAP, LENGTH, PROMISED, FIGURES = 8, 9, 10, 16
+BIAS_GAP, BIAS_CURVATURE, LENGTH, PROMISED, FIGURES = 8, 9, 10, 11, 16
 
 
 class Fitting(NamedTuple):
@@ -123,6 +124,7 @@ def measure(team: int, fitting: Fitting, site: Site) -> None:
         tally[ERRORS] * scale,
         math.inf,
     )
+    figures[BIAS_CURVATURE] = tally[CURVATURE] * scale
     figures[OBJECTIVE] = figures[MEAN_LOSS] + fitting.l1 * figures[NORM] + fitting.l2 / 2 * figures[SQUARES]
 
 
@@ -150,3 +152,13 @@ def backtrack(
         vertex = -slope * length / (2 * (rise - slope * length))  # of a parabola
         length *= minimum(maximum(vertex, rules.least_cut), rules.most_cut)
     return 0.0
+
+
+@serial
+def copy_site(layout: Layout, source: Site, target: Site) -> None:
+    for v in range(layout.size // lanes(source.gradient)):
+        j = v * lanes(source.gradient)
+        store(target.parameters + j, load(source.parameters + j))
+        store(target.gradient + j, load(source.gradient + j))
+    for figure in range(FIGURES):
+        target.figures[figure] = source.figures[figure]

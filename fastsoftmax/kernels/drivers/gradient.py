@@ -15,6 +15,7 @@ from fastsoftmax.kernels.micro.tiles import (
     Tiling,
     accumulate_tile,
     count_parts,
+    is_sparse_line,
     loss_and_residuals,
     plan_tiles,
     score_tile,
@@ -37,6 +38,7 @@ from fastsoftmax.kernels.simd.vectors import (
     maximum,
     minimum,
     release,
+    round_up,
     splat,
     store,
     widen,
@@ -52,6 +54,8 @@ SPARSE_BLOCK_ROWS = 1 << 16
 # Tasks that a pass is cut into if it has the rows, and that each thread gets between two waits.
 WANTED_TASKS, TASKS_PER_THREAD = 32, 16
 SUM_TASK_SIZE = 1 << 13
+# A task on one line of weights has so many stored values for each weight, and so many more.
+SLOT_VALUES, LEAST_VALUES = 2, 4096
 
 
 class Workspace(NamedTuple):
@@ -76,6 +80,17 @@ class Round(NamedTuple):
     gradient: Floats  # null for the loss alone
 
 
+@inlined
+def _tiles_per_task(rows: Rows, tiling: Tiling, tiles: int, sums: bool) -> int:
+    layout, most = rows.layout, SLOT_ROWS // tiling.rows
+    least = ceil_div(2 * costs.THREAD_WORK, tiling.rows * (layout.classes * costs.EXP_WORK + 2 * layout.size))
+    if sums and is_sparse_line(rows):  # its slot may be long, and must be worth clearing and adding up
+        least = ceil_div(tiles * (SLOT_VALUES * layout.size + LEAST_VALUES), maximum(rows.values.rows, 1))
+        most = SPARSE_BLOCK_ROWS // tiling.rows
+    tasks = ceil_div(tiles, minimum(maximum(tiles // WANTED_TASKS, least), most))
+    return ceil_div(tiles, round_up(tasks, 2) if tasks > 1 else 1)
+
+
 @serial
 def open_workspace(
     team: int, rows: Rows, targets: Targets, count: int, by_rows: bool, sums: bool
@@ -88,10 +103,9 @@ def open_workspace(
     tiling = plan_tiles(layout, count, present(targets.soft.data), like)
     tiles = maximum(ceil_div(count, tiling.rows), 1)
     if by_rows:
-        tile_work = tiling.rows * (layout.classes * costs.EXP_WORK + 2 * layout.size)
-        least = ceil_div(2 * costs.THREAD_WORK, tile_work)
-        task_tiles = minimum(maximum(tiles // WANTED_TASKS, least), SLOT_ROWS // tiling.rows)
-        round_tasks = minimum(ceil_div(tiles, task_tiles), TASKS_PER_THREAD * threads)
+        task_tiles = _tiles_per_task(rows, tiling, tiles, sums)
+        most = TASKS_PER_THREAD if layout.size * itemsize(like) <= SMALL_GRADIENT_BYTES or not sums else 1
+        round_tasks = minimum(ceil_div(tiles, task_tiles), most * threads)
         slots, kept = round_tasks if sums else 0, minimum(threads, round_tasks)
     else:
         most = (SPARSE_BLOCK_ROWS if layout.sparse else SLOT_ROWS) // tiling.rows
@@ -111,7 +125,7 @@ def open_workspace(
 
 @inlined
 def has_small_gradient(rows: Rows) -> bool:
-    return rows.layout.size * itemsize(rows.center) <= SMALL_GRADIENT_BYTES
+    return rows.layout.size * itemsize(rows.center) <= SMALL_GRADIENT_BYTES or is_sparse_line(rows)
 
 
 @parallel

@@ -56,6 +56,23 @@ def value_at(rows: Rows, entry: int, column: int) -> float:
     return value - rows.center[column] if present(rows.center) else value
 
 
+@inlined
+def is_usual(rows: Rows) -> bool:
+    """Whether the values are contiguous and in the working precision, and the indices int32."""
+    plain = rows.values.kind == kind_of(rows.center) and rows.values.row_step == itemsize(rows.center)
+    return plain and not rows.wide_indices
+
+
+@inlined
+def stored_at(rows: Rows, usual: bool, centred: bool, entry: int) -> tuple[int, float]:
+    """A column and its value. Given constants for the flags, a loop is compiled without their tests."""
+    if usual:
+        column, value = int(as_labels(rows.columns)[entry]), pointer_like(rows.center, rows.values.data)[entry]
+        return column, value - rows.center[column] if centred else value
+    column = column_at(rows, entry)
+    return column, value_at(rows, entry, column)
+
+
 class Run(NamedTuple):
     """Some of a row's stored values, and where their lines start among the parameters."""
 
@@ -65,25 +82,25 @@ class Run(NamedTuple):
 
 
 @inlined
+def _keep(rows: Rows, usual: bool, start: int, end: int, owner: int, owners: int, room: Run) -> int:
+    kept = 0
+    for entry in range(start, end):
+        column, value = stored_at(rows, usual, False, entry)
+        room.lines[kept], room.values[kept] = column * rows.layout.pitch, value
+        kept += (column >> OWNED_RUN_BITS) & (owners - 1) == owner
+    return kept
+
+
+@inlined
 def read_run(rows: Rows, start: int, end: int, owner: int, owners: int, room: Run) -> Run:
     """Decode up to STACK_LENGTH entries, and keep an owner's. `owners` is a power of two.
 
     Keeping is done without a branch, which would be mispredicted half the time.
     """
-    kept, pitch, plain = 0, rows.layout.pitch, pointer_like(room.values, rows.values.data)
     end = minimum(end, start + STACK_LENGTH)
-    usual = rows.values.kind == kind_of(plain) and not rows.wide_indices
-    if usual and rows.values.row_step == itemsize(plain) and not present(rows.center):
-        for entry in range(start, end):
-            column = as_labels(rows.columns)[entry]
-            room.lines[kept], room.values[kept] = column * pitch, plain[entry]
-            kept += (column >> OWNED_RUN_BITS) & (owners - 1) == owner
-    else:
-        for entry in range(start, end):
-            column = column_at(rows, entry)
-            room.lines[kept], room.values[kept] = column * pitch, value_at(rows, entry, column)
-            kept += (column >> OWNED_RUN_BITS) & (owners - 1) == owner
-    return Run(kept, room.lines, room.values)
+    if is_usual(rows) and not present(rows.center):
+        return Run(_keep(rows, True, start, end, owner, owners, room), room.lines, room.values)
+    return Run(_keep(rows, False, start, end, owner, owners, room), room.lines, room.values)
 
 
 @serial

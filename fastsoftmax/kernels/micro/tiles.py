@@ -20,7 +20,13 @@ from fastsoftmax.kernels.micro.packing import (
 )
 from fastsoftmax.kernels.micro.sigmoid import logistic_loss
 from fastsoftmax.kernels.micro.softmax import in_place
-from fastsoftmax.kernels.micro.sparse_products import count_owners, sparse_gradient, sparse_scores
+from fastsoftmax.kernels.micro.sparse_line import line_gradient, line_scores
+from fastsoftmax.kernels.micro.sparse_products import (
+    count_owners,
+    is_usual,
+    sparse_gradient,
+    sparse_scores,
+)
 from fastsoftmax.kernels.micro.strips import Matrix, across_rows
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import Strided
@@ -61,7 +67,8 @@ PART_CLASSES = 240
 MOST_UNPACKED_CLASSES = 16
 
 # A tally is an array of these float64 sums. FLAWS is NaN if a row's scores are not finite.
-LOSS, ERRORS, FLAWS, TALLY_SIZE = 0, 1, 2, 8
+# A sigmoid also sums weight * p (1 - p).
+LOSS, ERRORS, FLAWS, CURVATURE, TALLY_SIZE = 0, 1, 2, 3, 8
 
 
 class Tiling(NamedTuple):
@@ -92,6 +99,12 @@ class Scales(NamedTuple):
     curvatures: bool = False  # whether p (1 - p) stands in for the residuals of plain labels
 
 
+@inlined
+def is_sparse_line(rows: Rows) -> bool:
+    """Whether the products are those of `sparse_line`. Their pass is always cut by rows."""
+    return rows.layout.sparse and rows.layout.classes == 1 and is_usual(rows)
+
+
 @serial
 def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
     widest = maximum(layout.classes // 2, 1 if layout.sparse else layout.pitch)
@@ -99,9 +112,8 @@ def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
     if not layout.sparse and layout.size * itemsize(like) > TILE_BYTES:
         fitting = maximum(fitting, minimum(layout.classes, LARGE_TILE_BYTES // (widest * itemsize(like))))
     fitting = fitting // LEAST_TILE_ROWS * LEAST_TILE_ROWS
-    count = maximum(
-        minimum(minimum(fitting, MOST_TILE_ROWS), round_up(rows, LEAST_TILE_ROWS)), LEAST_TILE_ROWS
-    )
+    most = maximum(minimum(fitting, MOST_TILE_ROWS), LEAST_TILE_ROWS)
+    count = round_up(ceil_div(maximum(rows, 1), ceil_div(maximum(rows, 1), most)), LEAST_TILE_ROWS)  # evened out
     class_pitch = count | 16  # an odd number of cache lines spreads the classes over the cache's sets
     row_pitch = round_up(layout.classes, lanes(like))
     by_class, by_row = layout.classes * class_pitch, count * row_pitch
@@ -132,10 +144,13 @@ def score_tile(
     """Fill the tile's scores by class. Return what is left to prefetch."""
     layout, width, pitch = rows.layout, lanes(parameters), tiling.class_pitch
     if layout.sparse:
-        sparse_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_row, tiling.row_pitch)
         for c in range(layout.classes if tile.rows % width else 0):  # lanes past the last row
             store(tile.by_class + c * pitch + tile.rows // width * width, splat(parameters, 0.0))
-        copy_block(tile.by_row, tiling.row_pitch, 1, tile.by_class, 1, pitch, tile.rows, layout.classes)
+        if is_sparse_line(rows):
+            line_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_class)
+        else:
+            sparse_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_row, tiling.row_pitch)
+            copy_block(tile.by_row, tiling.row_pitch, 1, tile.by_class, 1, pitch, tile.rows, layout.classes)
     else:
         if tile.to_pack:
             pack_rows(rows.values, rows.order, tile.first, tile.rows, rows.center, tile.x.data, tile.x.down)
@@ -188,14 +203,15 @@ def loss_and_residuals(
     classes, pitch, stats = rows.layout.classes, tiling.class_pitch, stats_in(tile.stats, tiling.rows)
     gather_targets(targets, rows.order, tile.first, tile.rows, stats.labels, stats.weights)
     if targets.sigmoid:
-        loss, errors = logistic_loss(tile.by_class, tile.rows, stats, scales.residuals)
+        loss, errors, curvature = logistic_loss(tile.by_class, tile.rows, stats, scales.residuals)
+        tally[CURVATURE] += curvature
     else:
         loss, errors = _softmax_loss(rows, targets, tiling, tile, stats, scales.residuals, backward)
     tally[LOSS] += loss
     tally[ERRORS] += errors
     if scales.curvatures:
         _turn_to_curvatures(tile, classes, pitch, stats.weights, scales.residuals)
-    if backward and rows.layout.sparse:
+    if backward and rows.layout.sparse and not is_sparse_line(rows):
         copy_block(tile.by_class, 1, pitch, tile.by_row, tiling.row_pitch, 1, tile.rows, classes)
 
 
@@ -220,6 +236,9 @@ def accumulate_tile(
 ) -> None:  # fmt: skip
     """Add a part of the tile's gradient. `parts` is 1, or comes from count_parts."""
     layout = rows.layout
+    if is_sparse_line(rows):
+        line_gradient(rows, tile.first, tile.rows, tile.by_class, bias_scale, gradient)
+        return
     if layout.sparse:
         pitch = tiling.row_pitch
         sparse_gradient(rows, part, parts, tile.first, tile.rows, tile.by_row, pitch, bias_scale, gradient)

@@ -99,21 +99,24 @@ class _EntryCompiler(compiler.Compiler):
 
 
 @functools.cache
-def compile_serial(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool = False) -> Any:
+def compile_serial(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool | None = None) -> Any:
     """Numba's compile result for a function that only compiled code calls."""
     waiting.pause()
     flags = compiler.Flags()
-    options = {**FLAGS, "nopython": True, "no_cpython_wrapper": True, "forceinline": inline}
+    options = {**FLAGS, "nopython": True, "no_cpython_wrapper": True, "forceinline": bool(inline)}
     cpu_target.options.parse_as_flags(flags, options)
     flags.no_compile = True
     target = cpu_target.target_context
     library = _LinkOnlyLibrary(target.codegen(), function.__qualname__)
-    return compiler.compile_extra(
+    compiled = compiler.compile_extra(
         cpu_target.typing_context, target, function, arguments, None, flags, {}, library=library
     )
+    if inline is False:
+        library.get_function(compiled.fndesc.mangled_name).add_function_attribute("noinline")
+    return compiled
 
 
-def serial(function: Function, *, inline: bool = False) -> Function:
+def serial(function: Function, *, inline: bool | None = None) -> Function:
     """Let compiled code call a function, with positional arguments. It is compiled for the caller's types."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
@@ -128,6 +131,11 @@ def serial(function: Function, *, inline: bool = False) -> Function:
 def inlined(function: Function) -> Function:
     """A serial function that is always merged into its caller."""
     return serial(function, inline=True)
+
+
+def outlined(function: Function) -> Function:
+    """One that never is. A scalar loop then keeps its registers, which in a large caller it would not."""
+    return serial(function, inline=False)
 
 
 def _numba_type(annotation: Any, dtype: np.dtype[Any]) -> Any:

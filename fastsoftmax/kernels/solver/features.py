@@ -4,7 +4,7 @@ from fastsoftmax.kernels.micro.packing import pack_rows
 from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at
 from fastsoftmax.kernels.operands.matrices import StoredMatrix, row_number
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Vector, entry, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Indices, Vector, entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import pointer_like, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.vectors import (
@@ -110,6 +110,16 @@ def run_lengths(team: int, rows: Rows, first: int, end: int, metric: Floats, out
     scratch = allocate(out, team_size(team) * GROUP_ROWS * pitch)
     _measure_rows(team, ceil_div(end - first, TASK_ROWS), rows, first, end, metric, scratch, out)
     release(scratch)
+
+
+@entry
+def run_streaks(rows: Rows, first: int, end: int, streaks: Indices) -> None:
+    """Count, for each sparse column, the rows from the first on that have each stored it exactly once."""
+    for i in range(first, end):
+        start, stop = entries_of(rows, i)
+        for place in range(start, stop):
+            column = column_at(rows, place)
+            streaks[column] = where(streaks[column] == i, i + 1, -1)
 
 
 @serial

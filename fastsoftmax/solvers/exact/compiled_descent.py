@@ -17,7 +17,7 @@ from fastsoftmax.kernels.descent.pair_hessian import Support
 from fastsoftmax.kernels.descent.pairs import Candidates
 from fastsoftmax.kernels.descent.sites import Fitting, Site
 from fastsoftmax.kernels.descent.smooth import Inverse, run_factor, run_measure, run_smooth_step
-from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out
+from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.solver.algebra import TINY
@@ -44,18 +44,24 @@ class Stepper:
         self._block = block = objective.data.first_block()
         self._most_spread, order = float(objective.spreads.max(initial=0.0)), block.rows.order
         if block.count > most_candidates:
-            count = int(most_candidates)
-            order = Order(block.row_numbers(np.arange(count) * block.count // count), count, True)
+            order = self._spaced(int(most_candidates))
         self._candidates = Candidates(order, order.length / block.count, None)
         self._gradients = objective.zeros(), objective.zeros()
 
-    def _rank_candidates(self) -> None:
-        """Give each its leverage, so that no sample misses a rare column."""
+    def _spaced(self, count: int) -> Order:
+        """Rows from all over, with no period that a sorted table could share."""
+        edges = np.arange(count + 1) * self._block.count // count
+        places = edges[:-1] + (scales.spread_evenly(0, count) * np.diff(edges)).astype(np.int64)
+        return Order(self._block.row_numbers(places), count, True)
+
+    @functools.cached_property
+    def _ranked(self) -> Candidates:
+        """With each one's leverage, so that no sample misses a rare column."""
         objective, order = self.objective, self._candidates.order
         metric = schedule.leverage_metric(objective, self._first_penalty)
         lengths = scales.row_lengths(self._block, order, metric, objective.dtype)
         lengths *= order.length / lengths.sum()
-        self._candidates = self._candidates._replace(importance=lengths)
+        return self._candidates._replace(importance=lengths)
 
     def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
         objective, block = self.objective, self._block
@@ -88,13 +94,33 @@ class SmoothStepper(Stepper):
     def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
         super().__init__(objective, penalty, compiled.MOST_CANDIDATES)
         self._memory = LBFGS(objective.layout.size, objective.dtype, compiled.lbfgs_pairs(objective))
-        self._pacing = Pacing(objective)
+        self._pacing, self._gap = Pacing(objective), math.inf
 
     def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
         here, there = super().begin(penalty, tol, start)
-        self._at_zero = self._measure_start(here, penalty)
         self._pacing.begin_fit(self._fitting.l2)
+        if (rows := self._pacing.pilot_rows) and not start.any():
+            self.objective.prepare_start(start, penalty)
+            here, there = self._pilot(rows, here, there)
+        self._at_zero = self._measure_start(here, penalty)
         self._memory.forget()
+        return here, there
+
+    def _pilot(self, rows: int, here: Site, there: Site) -> tuple[Site, Site]:
+        """Newton's first steps, which need not see every row."""
+        block, inverse, dtype = self._block, self._factored, self.objective.dtype
+        order, weights = self._spaced(rows), block.targets.weights
+        total = rows if weights is None else float(weights[order.rows].sum())
+        fitting = self._fitting._replace(rows=block.in_order(order), scale=1 / total)
+        candidates = Candidates(order, 1.0, padded(np.ones(rows), dtype))
+        run_measure[dtype](self._team, fitting, here)
+        for _ in range(compiled.MOST_PILOT_STEPS):
+            self._factorise(fitting, candidates, here)
+            run_smooth_step[dtype](self._team, fitting, candidates, self.rules, inverse, self._memory.ring, 0, 0, here, there)
+            if there.figures[sites.LENGTH]:
+                here, there = there, here
+            if not here.figures[sites.PROMISED] > compiled.PILOT_FALL * here.figures[sites.OBJECTIVE]:
+                break
         return here, there
 
     @functools.cached_property
@@ -105,7 +131,6 @@ class SmoothStepper(Stepper):
     @functools.cached_property
     def _factored(self) -> Inverse:
         objective, layout = self.objective, self.objective.layout
-        self._rank_candidates()
         listed = whole_columns(np.arange(layout.features + objective.fit_bias), layout.classes)
         size, starts = (
             len(listed.columns),
@@ -125,27 +150,28 @@ class SmoothStepper(Stepper):
             self._block.sums(here.parameters, scaler.whole.means, self._fitting.scale, curvatures=True)
             scaler.recentre(objective.spreads, ridge)
 
-    def _factorise(self, here: Site) -> None:
+    def _factorise(self, fitting: Fitting, candidates: Candidates, here: Site) -> None:
         self._inverse = inverse = self._factored
         jitter, team = compiled.JITTER[here.parameters.itemsize], team_for(self._pacing.factor_work)
         run_factor[here.parameters.dtype](
-            team, self._fitting, self._candidates, here.parameters, self._pacing.entries, jitter,
-            inverse.support, inverse.factor,
-        )  # fmt: skip
+            team, fitting, candidates, here.parameters, self._pacing.entries, jitter, inverse.support, inverse.factor
+        )
         self._memory.forget()
 
     def step(self, here: Site, there: Site, trace: Trace) -> float:
         memory, figures = self._memory, here.figures
-        renewal = self._pacing.renewal(figures.item(sites.OBJECTIVE), figures.item(sites.PROMISED))
-        if renewal is not Renewal.NONE:
-            trace.timed(renewal.value, self._factorise if renewal is Renewal.FACTOR else self._rescale, here)
+        renewal = self._pacing.renewal(figures.item(sites.OBJECTIVE), figures.item(sites.PROMISED), self._gap)
+        if renewal is Renewal.FACTOR:
+            trace.timed("factorise", self._factorise, self._fitting, self._ranked, here)
+        elif renewal is Renewal.SCALING:
+            trace.timed("scale", self._rescale, here)
         self._at_zero = False
-        product, gap = run_smooth_step[here.parameters.dtype](
+        product, self._gap = run_smooth_step[here.parameters.dtype](
             self._team, self._fitting, self._candidates, self.rules, self._inverse, memory.ring, memory.next,
             memory.pairs, here, there,
         )  # fmt: skip
         memory.keep(product)
-        return gap
+        return self._gap
 
 
 class LassoStepper(Stepper):
@@ -153,7 +179,6 @@ class LassoStepper(Stepper):
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
         super().__init__(objective, penalty, math.inf)
-        self._rank_candidates()
         self._lassos, self._has_gradient = compiled.lasso_rules(objective), False
 
     def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
@@ -166,7 +191,7 @@ class LassoStepper(Stepper):
 
     def step(self, here: Site, there: Site, trace: Trace) -> float:
         gap = run_lasso_step[here.parameters.dtype](
-            self._team, self._fitting, self._candidates, self.rules, self._lassos, self._measured, here, there
+            self._team, self._fitting, self._ranked, self.rules, self._lassos, self._measured, here, there
         )
         self._measured = self._has_gradient = True
         if there.figures[sites.LENGTH]:

@@ -44,7 +44,10 @@ WELL_CONDITIONED = 300
 # Curvature is renewed once the objective is under this share of what it was: for a factor, and a scaling.
 FACTOR_CHANGE, SCALING_CHANGE = 0.97, 0.8
 # A step is slow if it promises over this share of the last one's fall.
-SLOW = 0.1
+SCALING_WAIT, MOST_PILOT_STEPS = 4, 6
+SLOW, FACTOR_WAIT, FAR_GAP, NEAR_WAIT = 0.1, 1.0, 0.01, 3
+# A cold fit first takes steps on one row in so many, if that leaves so many for each parameter, until they fall by this share.
+PILOT_STRIDE, PILOT_ROWS, PILOT_FALL, PILOT_WORK = 6, 200, 0.03, 1e7
 # Added to a correlation matrix's diagonal, by the size of the dtype.
 JITTER = {4: 2e-6, 8: 1e-11}
 # L-BFGS's pairs, beside a factor and beside a scaling.
@@ -56,10 +59,14 @@ STEPPING, SCREENING = Admission(0.95, 32, 1.0), Admission(0.75, 48, 1.5)
 # Columns are copied if they are at most this share of all, and take at most so many values.
 SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
 # A sigmoid on sparse rows goes by columns once a matrix would have over this share of the stored values.
-MATRIX_SHARE = 0.25
+MATRIX_SHARE = 0.1
+CHORD_GAIN, CHORD_FALL = 0.6, 1e-2
+CUBE_PER_VALUE, SETTLED = 4000, 1.2
+LEAST_ENTRIES, LASSO_ENTRIES_EACH = 8000.0, 100.0
 MOST_LASSO_MATRIX = 2048
 SOLVING = SolveRules(
-    closest=1e-3, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=16, cut=0.25, jitter=JITTER[8]
+    closest=1e-3, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25, jitter=JITTER[8],
+    damping=0.2, relaxation=1.9, relaxing_sweeps=8.0,
 )  # fmt: skip
 
 
@@ -90,14 +97,14 @@ def step_rules(tol: float, itemsize: int) -> StepRules:
 def lasso_rules(objective: ScaledObjective) -> LassoRules:
     layout, rows = objective.layout, objective.data.X.shape[0]
     screened = 0 if layout.sparse else min(SCREENED_SHARE * layout.features, MOST_COPIED / rows)
-    most_matrix = MOST_LASSO_MATRIX
+    most_matrix, stored = MOST_LASSO_MATRIX, objective.rows * objective.stored_per_row
     if layout.sparse and objective.data.targets.sigmoid:
-        most_matrix = min(
-            most_matrix, int(math.sqrt(MATRIX_SHARE * objective.rows * objective.stored_per_row))
-        )
+        most_matrix = min(most_matrix, int(math.cbrt(CUBE_PER_VALUE * stored)))
     return LassoRules(
         STEPPING, SCREENING, int(screened), most_screened_steps=8, screened_gap=0.5, most_matrix=most_matrix,
-        least_entries=8000.0, entries_each=100.0, solving=SOLVING,
+        most_early_matrix=min(most_matrix, int(math.sqrt(MATRIX_SHARE * stored))), settled=SETTLED,
+        least_entries=LEAST_ENTRIES, entries_each=LASSO_ENTRIES_EACH,
+        most_chords=8, chord_gain=CHORD_GAIN, chord_fall=CHORD_FALL, solving=SOLVING,
     )  # fmt: skip
 
 
@@ -143,15 +150,23 @@ class Pacing:
         self._may_factor = self._size <= MOST_FACTORED and trace > WELL_CONDITIONED * l2
         self._steps, self._value, self._promised = 0, math.inf, math.inf
 
-    def renewal(self, value: float, promised: float) -> Renewal:
+    @property
+    def pilot_rows(self) -> int:
+        """How many rows a cold fit tries first, or 0."""
+        rows = min(self._objective.rows // PILOT_STRIDE, MOST_CANDIDATES)
+        worth = self._may_factor and self._factor_steps < FIRST_FACTOR_STEPS
+        return rows if worth and rows > PILOT_ROWS * self._size and self._objective.pass_work > PILOT_WORK else 0
+
+    def renewal(self, value: float, promised: float, gap: float) -> Renewal:
         """Before a step, given the fall that the last one promised."""
         first, slow = self._value == math.inf, promised > SLOW * self._promised
         self._steps, self._promised = self._steps + 1, promised or math.inf
         if self._may_factor and not self.factored:
-            due = self.factored = self._factor_steps < (FIRST_FACTOR_STEPS if first else self._steps)
+            credit = FIRST_FACTOR_STEPS if first else self._steps / (1 if gap > FAR_GAP else NEAR_WAIT)
+            due = self.factored = self._factor_steps < credit
         elif self._may_factor:
             changed = value < FACTOR_CHANGE * self._value
-            due = first or (self._steps >= self._factor_steps / 2 and (changed or slow))
+            due = first or (self._steps >= self._factor_steps * FACTOR_WAIT and (changed or slow))
             if due and not changed:
                 self.entries *= 2
                 self._factor_steps = self.factor_work / self._step_work
@@ -160,7 +175,7 @@ class Pacing:
         if due:
             self._steps, self._value, self._promised = 0, value, math.inf
             return Renewal.FACTOR
-        if self.factored or not (first or (value < SCALING_CHANGE * self._value and self._steps % 2)):
+        if self.factored or not (first or (value < SCALING_CHANGE * self._value and self._steps % SCALING_WAIT == 1)):
             return Renewal.NONE
         self._value = value
         return Renewal.SCALING
