@@ -57,6 +57,8 @@ from fastsoftmax.kernels.simd.vectors import (
 # A tile of X, and its scores, should each take no more than this of the second-level cache.
 # That is 1 MiB or more on CPUs with 512-bit vectors, and often half as much on others.
 TILE_BYTES = 256 << 10 if cpu.VECTOR_BYTES == 64 else 160 << 10
+# One line of weights gives too little arithmetic to hide the next tile's reading, unless tiles are short.
+LINE_TILE_BYTES = 16 << 10
 LEAST_TILE_ROWS, MOST_TILE_ROWS = 16, 128
 # Weights that do not fit there are fetched for every tile, so a tile grows to a row for each class,
 # up to this size.
@@ -108,7 +110,7 @@ def is_sparse_line(rows: Rows) -> bool:
 @serial
 def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
     widest = maximum(layout.classes // 2, 1 if layout.sparse else layout.pitch)
-    fitting = TILE_BYTES // (widest * itemsize(like))
+    fitting = (TILE_BYTES if layout.classes > 1 else LINE_TILE_BYTES) // (widest * itemsize(like))
     if not layout.sparse and layout.size * itemsize(like) > TILE_BYTES:
         fitting = maximum(fitting, minimum(layout.classes, LARGE_TILE_BYTES // (widest * itemsize(like))))
     fitting = fitting // LEAST_TILE_ROWS * LEAST_TILE_ROWS

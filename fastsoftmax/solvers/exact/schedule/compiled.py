@@ -44,8 +44,8 @@ WELL_CONDITIONED = 300
 # Curvature is renewed once the objective is under this share of what it was: for a factor, and a scaling.
 FACTOR_CHANGE, SCALING_CHANGE = 0.97, 0.8
 # A step is slow if it promises over this share of the last one's fall.
-SCALING_WAIT, MOST_PILOT_STEPS = 4, 6
-SLOW, FACTOR_WAIT, FAR_GAP, NEAR_WAIT = 0.1, 1.0, 0.01, 3
+SCALING_WAIT, MOST_PILOT_STEPS = 3, 6
+SLOW, FACTOR_WAIT, FAR_GAP, NEAR_WAIT = 0.1, 2.5, 0.01, 3
 # A cold fit first takes steps on one row in so many, if that leaves so many for each parameter, until they fall by this share.
 PILOT_STRIDE, PILOT_ROWS, PILOT_FALL, PILOT_WORK = 6, 200, 0.03, 1e7
 # Added to a correlation matrix's diagonal, by the size of the dtype.
@@ -61,12 +61,12 @@ SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
 # A sigmoid on sparse rows goes by columns once a matrix would have over this share of the stored values.
 MATRIX_SHARE = 0.1
 CHORD_GAIN, CHORD_FALL = 0.6, 1e-2
-CUBE_PER_VALUE, SETTLED = 4000, 1.2
+CUBE_PER_VALUE, SETTLED = 4000, 1.02
 LEAST_ENTRIES, LASSO_ENTRIES_EACH = 8000.0, 100.0
 MOST_LASSO_MATRIX = 2048
 SOLVING = SolveRules(
-    closest=1e-3, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25, jitter=JITTER[8],
-    damping=0.2, relaxation=1.9, relaxing_sweeps=8.0,
+    closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25, jitter=JITTER[8],
+    damping=0.1, relaxation=1.9, relaxing_sweeps=8.0,
 )  # fmt: skip
 
 
