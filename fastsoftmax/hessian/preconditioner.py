@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from fastsoftmax.hessian.eigenbasis import Eigenbasis
 from fastsoftmax.hessian.operator import Hessian, Picking
-from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros
+from fastsoftmax.hessian.sampled import SampledHessian
+from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros, padded
 from fastsoftmax.kernels.solver.algebra import team_of
 from fastsoftmax.kernels.solver.correlations import Factors, decorrelate
 from fastsoftmax.kernels.solver.l1 import run_mask
@@ -89,3 +91,30 @@ class Preconditioner:
             scale(FIRST_HALF, level, vector, out)
             decorrelate(self.layout, self._factors, out)
         scale(SECOND_HALF if self._factors.blocks else WHOLE, level, vector, out)
+
+
+class RotatedPreconditioner(Preconditioner):
+    """For classes too many to have a factor each: every class is scaled along the features' principal axes.
+
+    This is EKFAC (George et al., 2018), with each class's own mean as well.
+    """
+
+    def __init__(self, layout: Layout, dtype: np.dtype[Any], fit_bias: bool, basis: Eigenbasis) -> None:
+        super().__init__(layout, dtype, fit_bias)
+        self._basis, self._reaches = basis, padded(basis.spreads, dtype)
+        self._turned, self._scaled = aligned_zeros(layout.size, dtype), aligned_zeros(layout.size, dtype)
+
+    def assume(self, spreads: Array, by_class: Array, ridge: Ridge) -> None:
+        super().assume(self._basis.spreads, by_class, ridge._replace(spreads=self._reaches))
+
+    def rescale(self, hessian: Hessian, ridge: Ridge) -> None:
+        assert isinstance(hessian, SampledHessian)
+        for sums in self.whole:
+            sums.fill(0)
+        hessian.add_rotated_moments(self._basis, self.whole)
+        self._scale_by_moments(ridge._replace(spreads=self._reaches), centred=False)
+
+    def apply(self, vector: Array, out: Array, level: bool) -> None:
+        self._basis.turn(self.layout, vector, self._turned, back=False)
+        super().apply(self._turned, self._scaled, level)
+        self._basis.turn(self.layout, self._scaled, out, back=True)

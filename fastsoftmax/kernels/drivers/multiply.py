@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from fastsoftmax.kernels.micro.packing import copy_block
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.matrices import Strided
+from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes, null, present
-from fastsoftmax.kernels.runtime.pool import parallel, team_size
+from fastsoftmax.kernels.runtime.pool import parallel, team_for, team_size
 from fastsoftmax.kernels.simd.dtypes import read_index
 from fastsoftmax.kernels.simd.register_tiles import (
     DOT_LINES,
@@ -201,6 +205,18 @@ def run_product(team: int, job: Product, check: bool) -> bool:
     if present(room):
         release(room)
     return not check or _is_sound(out, rows, columns)
+
+
+def product(a: Array, b: Array, out: Array | None = None) -> Array:
+    """a b, for aligned matrices of one working dtype that are not empty. `out` must be contiguous."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    out = np.empty((rows, columns), a.dtype) if out is None else out
+    left, right = ((each.strides[0] // a.itemsize, each.strides[1] // a.itemsize) for each in (a, b))
+    work = depth * (columns + costs.MEMORY_WORK)
+    for first, end in costs.spans(rows, work):
+        job = Product(Strided(a[first:], *left), Strided(b, *right), Strided(None, 0, 1), out[first:], end - first, depth, columns)
+        run_product[a.dtype](team_for((end - first) * work + b.size * costs.MEMORY_WORK), job, False)
+    return out
 
 
 class Compressed(NamedTuple):

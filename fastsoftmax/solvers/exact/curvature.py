@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
+from fastsoftmax.hessian.eigenbasis import Eigenbasis
 from fastsoftmax.hessian.operator import Hessian
-from fastsoftmax.hessian.preconditioner import Preconditioner
+from fastsoftmax.hessian.preconditioner import Preconditioner, RotatedPreconditioner
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.solver.algebra import team_of
 from fastsoftmax.kernels.solver.scaling import run_ridge
@@ -24,7 +25,11 @@ class Curvature:
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
         self.objective, self.budget, self.trace = objective, Budget(objective, penalty), Trace()
-        self._preconditioner = Preconditioner(objective.layout, objective.dtype, objective.fit_bias)
+        form = objective.layout, objective.dtype, objective.fit_bias
+        if self.budget.rotates:
+            basis = Eigenbasis(objective.data.first_block(), self.budget.factor_rows, objective.dtype)
+            self.budget.note_basis(basis.independence)
+        self._preconditioner = RotatedPreconditioner(*form, basis) if self.budget.rotates else Preconditioner(*form)
         self._room = [objective.zeros() for _ in range(4)]
 
     def assume_zero_weights(self, value: float) -> bool:

@@ -173,6 +173,10 @@ CLASS_FACTOR_PASSES, SHARED_FACTOR_PASSES = 3, 10
 ITERATION_WORK = 1000 * costs.PYTHON_WORK
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}
+# Where classes are more than this, and too many for a factor each, they share an eigenbasis. Its work is so
+# many times the cube of the features.
+ROTATED_CLASSES, EIGENBASIS_WORK = 32, 50
+ROT_LBFGS, ROT_WAIT, ROT_DAMP, ROT_FIRST = 1, 2, 0.1, 1.0
 # With no penalty, factors get this share of the curvature, or weights that a sample misses would run away.
 UNPENALISED_RIDGE = 1e-3
 # A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
@@ -255,7 +259,6 @@ class Budget:
         self._balance, self._rate = 1 / np.maximum(objective.shares * layout.classes, LEAST_BALANCE), 1.0
         self._since_sample, self._since_factors = math.inf, 0.0  # work
         self.spent, self._sampled_value = 0.0, math.inf
-        self._mean = 0.0  # curvature of one class's bias
         self._independence = 1.0  # the share of a feature's spread that the others do not explain
         self.blocks = 0  # of correlations, in the preconditioner
         self._most_rows = math.inf if objective.data.in_memory else max(COPIED_BYTES / objective.row_bytes, 1)
@@ -265,6 +268,12 @@ class Budget:
         # A cluster's workers can keep a full sample, but coordinate descent needs it all in one place.
         self._on_cluster = thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse)
         self._thin = thin and not self._on_cluster
+        self._mean = float(objective.first_curvatures.mean())  # of one class's bias
+        affordable = EIGENBASIS_WORK * layout.features**3 < SHARED_FACTOR_PASSES * objective.pass_work
+        plain = not (layout.sparse or penalty.l1 or self._on_cluster or len(objective.far))
+        many = layout.classes > max(self._most_blocks, ROTATED_CLASSES)
+        self.rotates = plain and many and affordable and self._is_ill_conditioned()
+        self._most_blocks *= not self.rotates
         self._cost_steps(0.0)
 
     # -- Costs
@@ -280,11 +289,12 @@ class Budget:
         self._product_work = product_work
         self.product_work = product_work + 5 * objective.vector_work  # with the vector operations of a step
         solves = SOLVE_WORK * layout.classes * layout.features**2 if self.blocks else 0
-        self.preconditioner_work = 3 * objective.vector_work + solves
+        turns = 2 * layout.classes * layout.features**2 * self.rotates
+        self.preconditioner_work = 3 * objective.vector_work + solves + turns
         self._step_work = self.product_work + self.preconditioner_work
         self.is_cheap = self._step_work < CHEAP_WORK
         # Whether steps on the sample are cheap enough to be worth more than steps on the objective.
-        self.repays_solving = not self._thin and (
+        self.repays_solving = not (self._thin or self.rotates * ROT_LBFGS) and (
             self._step_work < NEWTON_SHARE * objective.pass_work
             or (self.is_cheap and (self.blocks > 0 or layout.size < FEW_PARAMETERS))
         )
@@ -321,7 +331,9 @@ class Budget:
         """Whether as much work has been done on the old sample as a new one costs."""
         objective = self.objective
         cost = objective.pass_work + 2 * self._product_work + 12 * objective.vector_work + CHEAP_WORK
+        cost += self.rotates * objective.rows * objective.layout.features**2
         if not self.repays_solving:
+            cost *= ROT_WAIT if self.rotates else 1
             cost *= PRECONDITIONER_WAIT
         return self._since_sample >= cost * (1 if value < UNCHANGED * self._sampled_value else UNCHANGED_WAIT)
 
@@ -341,7 +353,8 @@ class Budget:
         self._mean = float(by_class.mean())
         # With fewer rows than weights, most of this curvature fades as the rows are fitted.
         lasting = min(1.0, objective.rows / (classes * features + 1))
-        if self._is_ill_conditioned(lasting) and features**2 * objective.dtype.itemsize < FACTOR_BYTES:
+        fits = features**2 * objective.dtype.itemsize < FACTOR_BYTES
+        if self._is_ill_conditioned(lasting) and fits and not self.rotates:
             return False
         rows = min(objective.rows, self._entries)
         entries = min(rows + self._entries, objective.rows * classes)
@@ -357,10 +370,14 @@ class Budget:
         return Ridge(self.penalty.l2, share, self.objective.reaches)
 
     def first_ridge(self) -> Ridge:
+        if self.rotates:
+            return Ridge(self.penalty.l2, self._mean * ROT_FIRST, None)
         return self.ridge(1.0 if self.objective.layout.sparse else EXTRA_DAMPING)
 
     def scaling_ridge(self, damping: float, blocks: int) -> Ridge:
         """For a preconditioner with so many blocks. Costly factors are used long after the damping fades."""
+        if self.rotates:
+            return Ridge(self.penalty.l2, damping * self._mean * ROT_DAMP + LEAST_CURVATURE, None)
         if blocks:
             ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
             least = 0 if self.penalty.strength else UNPENALISED_RIDGE * self._mean
@@ -371,12 +388,12 @@ class Budget:
         return self._mean * lasting * self.objective.total_spread > ILL_CONDITIONED * self.penalty.l2
 
     @property
-    def _factor_rows(self) -> int:
+    def factor_rows(self) -> int:
         return ROWS_PER_FEATURE * self.objective.layout.features + FACTOR_ROWS
 
     def picking(self, blocks: int) -> Picking:
         few = self.objective.layout.features <= FEW_FEATURES
-        return Picking(blocks, self._factor_rows, SPARE_ROWS * blocks if few else 1.0)
+        return Picking(blocks, self.factor_rows, SPARE_ROWS * blocks if few else 1.0)
 
     def blocks_due(self, entries: int, sparing: bool) -> int:
         """Correlation matrices to build now: one for each class once as much work has been done without.
@@ -390,7 +407,7 @@ class Budget:
             return 0
 
         def work(rows: float) -> float:
-            return features**2 * (min(self._factor_rows, rows) / 2 + features / 3)
+            return features**2 * (min(self.factor_rows, rows) / 2 + features / 3)
 
         each, allowed = classes * work(entries / classes), objective.pass_work + ITERATION_WORK
         fits = classes <= self._most_blocks
@@ -400,6 +417,9 @@ class Budget:
             return classes
         worth = max(self._since_factors, 0 if self.blocks else SHARED_FACTOR_PASSES * allowed)
         return int(self._most_blocks >= 1 and work(entries) < worth and not (self.blocks and fits))
+
+    def note_basis(self, independence: float) -> None:
+        self._independence = independence
 
     def note_factors(self, blocks: int, independence: float) -> None:
         self.blocks, self._independence = blocks, independence
@@ -430,7 +450,7 @@ class Budget:
         """What the preconditioned Hessian's eigenvalues are taken to exceed. Where steps are cheap, less."""
         if self.is_cheap:
             return 1e-10
-        if not self.blocks:
+        if not (self.blocks or self.rotates):
             return 1e-5 if self.penalty.l1 else 1e-8
         return 1e-3 if self.blocks > 1 else 1e-4
 

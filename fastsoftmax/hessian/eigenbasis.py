@@ -1,0 +1,69 @@
+"""The principal axes of dense rows. No BLAS finds them, for its threads would change the bits."""
+
+import math
+
+import numpy as np
+
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.drivers.multiply import product
+from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+
+
+def _orthogonal_part(vector: Array, lines: Array) -> Array:
+    """Twice is enough (Kahan and Parlett)."""
+    for _ in range(2 if len(lines) else 0):
+        vector = vector - product(product(lines, vector[:, None]).T, lines)[0]
+    return vector
+
+
+def eigenvectors(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues of a symmetric float64 matrix, and its eigenvectors as lines, by Lanczos's method."""
+    from scipy.linalg import eigh_tridiagonal
+
+    size, random = len(matrix), np.random.default_rng(0)
+    lines, (diagonal, beside) = np.zeros((size, size)), np.zeros((2, size))
+    vector, least = np.zeros(size), np.finfo(FLOAT64).eps * matrix.trace()
+    for i in range(size):
+        beside[i] = length = math.sqrt(np.square(vector).sum())
+        if not length > least:  # the lines so far span an invariant subspace
+            vector = _orthogonal_part(random.standard_normal(size), lines[:i])
+            beside[i], length = 0.0, math.sqrt(np.square(vector).sum())
+        lines[i] = vector / length
+        vector = product(lines[i : i + 1], matrix)[0]
+        diagonal[i] = (vector * lines[i]).sum()
+        vector = _orthogonal_part(vector, lines[: i + 1])
+    values, mixes = eigh_tridiagonal(diagonal, beside[1:], lapack_driver="stemr")
+    return values, product(mixes.T, lines)
+
+
+class Eigenbasis:
+    """A rotation of the features, after which they are uncorrelated. It leaves an L2 penalty as it is."""
+
+    def __init__(self, block: Block, most_rows: int, dtype: np.dtype[np.floating]) -> None:
+        (features, _, _, pitch, *_), count = block.layout, min(block.count, most_rows)
+        rows = self._centred(block, block.row_numbers(np.arange(count) * block.count // count), FLOAT64)
+        spreads, axes = eigenvectors(product(rows.T, rows) / count)
+        self.spreads = np.maximum(spreads, 0.0)
+        # The least spread, about, over the features' own: damping by theirs must not swamp it.
+        self.independence = float(np.quantile(self.spreads, 0.25) / max(self.spreads.mean(), 1e-300))
+        self._turns = aligned_zeros(2 * pitch**2, dtype).reshape(2, pitch, pitch)
+        self._turns[:, :features, :features] = axes.T, axes
+
+    @staticmethod
+    def _centred(block: Block, numbers: Array, dtype: np.dtype[np.floating]) -> Array:
+        rows = block.X[numbers].astype(dtype, copy=False)
+        if block.center is not None:
+            rows -= block.center[: rows.shape[1]]
+        return rows
+
+    def rotated(self, block: Block, numbers: Array) -> Block:
+        """Some of a block's rows, centred and rotated."""
+        features, turn = block.layout.features, self._turns[0]
+        return Block(product(self._centred(block, numbers, turn.dtype), turn[:features, :features]), block.layout)
+
+    def turn(self, layout: Layout, vector: Array, out: Array, *, back: bool) -> None:
+        """out = the same parameters for rotated features, or for the original ones."""
+        lines, turned = (each[: layout.classes * layout.pitch].reshape(layout.classes, -1) for each in (vector, out))
+        product(lines, self._turns[int(back)], turned)
+        out[layout.bias_start :] = vector[layout.bias_start :]
