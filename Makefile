@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test soak bench bench-solvers bench-sweeps bench-loading bench-large bench-page lint
+.PHONY: run test soak bench bench-solvers bench-everyday bench-sweeps bench-loading bench-large bench-page lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -29,6 +29,9 @@ bench-loading: .venv/has-tables
 
 bench-large: .venv/has-dask
 	$(FAIR_BLAS) $(BIN)/python -m bench.large $(ARGS)
+
+bench-everyday: .venv/has-bench
+	$(FAIR_BLAS) $(BIN)/python -m bench.everyday $(ARGS)
 
 bench-sweeps: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.sweeps $(ARGS)

@@ -12,7 +12,8 @@ RESULTS = Path(__file__).parent / "results"
 SECTIONS = {
     "kernels": "Kernels",
     "solvers": "Time to the optimum",
-    "sweeps": "L1 and searches over C",
+    "everyday": "Everyday fits",
+    "sweeps": "Large L1 fits, and a path over C",
     "loading": "Loading a table",
     "large": "Large data",
     "startup": "Start-up and Ctrl-C",
@@ -50,7 +51,7 @@ def hardware() -> list[str]:
     """Return the conditions that all benchmarks have in common."""
     return [
         f"{machine.cpu_name()}, {machine.THREADS} threads, {platform.system()} {platform.machine()}",
-        f"Python {platform.python_version()}, {', '.join(map(_release, PACKAGES))}",
+        f"Python {platform.python_version()}, {releases(*PACKAGES)}",
         f"OPENBLAS_THREAD_TIMEOUT: {os.environ.get('OPENBLAS_THREAD_TIMEOUT', 'not set')}",
     ]
 
@@ -80,6 +81,10 @@ def save(text: str) -> Path:
 def publish(text: str) -> None:
     """Print a report and keep it."""
     print(f"{text}\nSaved as {save(text)}")
+
+
+def releases(*packages: str) -> str:
+    return ", ".join(map(_release, packages))
 
 
 def _release(package: str) -> str:

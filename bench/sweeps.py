@@ -1,4 +1,4 @@
-"""Time L1 fits and searches over C at an equal or better objective, and save a table in bench/results."""
+"""Time L1 fits and a path over C at an equal or better objective, and save a table in bench/results."""
 
 import argparse
 import time
@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
-from sklearn.model_selection import StratifiedKFold
+from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 import fastsoftmax as fs
@@ -24,9 +23,9 @@ DEFAULT_TOL = fs.Exact().tol
 CAP_SECONDS = 120
 LEGEND = """\
 The peer runs once at its default tol. fastsoftmax is timed once, warm, at the loosest tol of 1e-2, 1e-3, 1e-4
-and 1e-6 whose float64 objective is at least as good in every fit (each C, and each fold), and at its default.
+and 1e-6 whose float64 objective is at least as good in every fit (each C), and at its default.
 Objectives are means over the fits. The excess is the largest (ours − peer's) / peer's of any one fit. A ratio
-is the peer's time over ours. The path and the search use C = logspace(-4, 4, 10).
+is the peer's time over ours. The path uses C = logspace(-4, 4, 10).
 """
 
 
@@ -73,32 +72,10 @@ def _path(X: Any, y: np.ndarray) -> Sweep:
     )
 
 
-def _search(X: Any, y: np.ndarray) -> Sweep:
-    folds = list(StratifiedKFold(5).split(X, y))
-    options = {
-        "Cs": CS,
-        "cv": folds,
-        "l1_ratios": (0,),
-        "scoring": "accuracy",
-        "use_legacy_attributes": False,
-    }
-    return Sweep(
-        "LogisticRegressionCV",
-        lambda: LogisticRegressionCV(**options).fit(X, y),
-        lambda tol: fs.SoftmaxRegressionCV(tol=tol, **options).fit(X, y),
-        lambda fit: [
-            objective(X[rows], y[rows], lines[:, :-1].T, lines[:, -1], C=C)
-            for (rows, _), path in zip(folds, fit.coefs_paths_[:, 0], strict=True)
-            for C, lines in zip(CS, path, strict=True)
-        ],
-    )
-
-
 WORK = {
     "l1-mnist": "L1, C=0.1, MNIST's test images",
     "l1-banking": "L1, C=10, banking",
     "path": "10 values of C, clinc",
-    "cv": "5 folds × 10 values of C, clinc",
 }
 
 
@@ -110,7 +87,7 @@ def _prepare(name: str, every: int, cap: float) -> Sweep:
     if name.startswith("l1-"):
         return _l1(X, y, 0.1 if name == "l1-mnist" else 10.0, cap)
     fs.train(X, y, C=100).evaluate(X, y)  # compiles or loads the kernels
-    return _path(X, y) if name == "path" else _search(X, y)
+    return _path(X, y)
 
 
 def _run(sweep: Sweep, call: Callable[..., Any], *arguments: float) -> Run:

@@ -188,8 +188,10 @@ class Objective:
         """This whole objective, with the dtype and centre of another form of it."""
         if other.layout == self.layout and other.used is None:
             return other
-        whole = other.center is None or other.used is None
-        return self.recast(other.dtype, other.center if whole else other.used.spread(other.center))  # type: ignore
+        center = other.center
+        return self.recast(
+            other.dtype, other.used.spread(center) if other.used and center is not None else center
+        )
 
 
 def objective_of(X: Any, targets: Targets, classes: int, fit_bias: bool) -> Objective:

@@ -113,7 +113,11 @@ def cross_validate(
     jobs = [functools.partial(fit, *index) for index in indices]
     with ProgressBar(progress, scores.size, "fit") as bar, using_threads(threads), ExitStack() as stack:
         results: Iterable[Iterable[Fitted]] = (job() for job in jobs)
-        if thread_count() > 1 and options.get("callback") is None and _are_small(X, len(y.classes), scores.size):
+        if (
+            thread_count() > 1
+            and options.get("callback") is None
+            and _are_small(X, len(y.classes), scores.size)
+        ):
             results = stack.enter_context(closing(_side_by_side(jobs, thread_count())))
         for (fold, number), fits in zip(indices, results, strict=True):
             score = scorer(folds[fold].held_out)
@@ -126,8 +130,11 @@ def cross_validate(
 
 
 def _are_small(X: Any, classes: int, fits: int) -> bool:
-    in_memory = not isinstance(X, Source)
-    return in_memory and _SIDE_BY_SIDE[0] < X.size * classes < _SIDE_BY_SIDE[1] and X.shape[1] * classes * fits < _KEPT_WEIGHTS
+    if isinstance(X, Source):
+        return False
+    return (
+        _SIDE_BY_SIDE[0] < X.size * classes < _SIDE_BY_SIDE[1] and X.shape[1] * classes * fits < _KEPT_WEIGHTS
+    )
 
 
 def _deal(labels: Array, weights: Array | None, folds: int, seed: int | None) -> Array:

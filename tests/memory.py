@@ -34,7 +34,7 @@ def _allocated():
 
 
 @contextmanager
-def peak_memory():
+def peak_memory(every=POLL_SECONDS):
     """Yield a list that receives the most bytes in use at once by what the block allocates.
 
     A thread polls malloc while the kernels run, and tracemalloc catches arrays that live between two polls.
@@ -44,7 +44,7 @@ def peak_memory():
 
     def watch():
         nonlocal highest
-        while not finished.wait(POLL_SECONDS):
+        while not finished.wait(every):
             highest = max(highest, _allocated())
 
     watcher = threading.Thread(target=watch)

@@ -44,6 +44,15 @@ def _glmnet(X: Any, y: np.ndarray, lambdas: np.ndarray, threshold: float) -> tup
     return result[0], result[1:].reshape(-1, len(lambdas), 1 + X.shape[1]).swapaxes(0, 1)
 
 
+def release() -> str:
+    if not shutil.which("Rscript"):
+        return "no glmnet"
+    asked = subprocess.run(
+        ["Rscript", "-e", 'cat(format(packageVersion("glmnet")))'], capture_output=True, text=True
+    )
+    return f"glmnet {asked.stdout}"
+
+
 def race(name: str, load: Callable[[], Data]) -> Result:
     if not shutil.which("Rscript"):
         raise FileNotFoundError("install R and glmnet (Debian's r-cran-glmnet)")

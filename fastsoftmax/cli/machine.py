@@ -44,13 +44,12 @@ def warmup() -> None:
     """Compile every kernel into the cache, as for a container image."""
     if _cache_folder() is None:
         raise click.ClickException("No cache folder can be written. Set NUMBA_CACHE_DIR to one that can.")
-    entries, dtypes, began = _entries(), (compiler.FLOAT32, compiler.FLOAT64), time.perf_counter()
-    terminal.say(f"Compiling {len(entries)} kernels for float32 and float64. It can take a few minutes.")
-    with ProgressBar(None, len(entries) * len(dtypes), "kernel") as bar:
-        for dtype in dtypes:
-            for entry in entries:
-                entry[dtype]
-                bar.advance(f"{entry.function.__name__} {dtype}")
+    forms, began = [(each, dtype) for each in _entries() for dtype in each.dtypes], time.perf_counter()
+    terminal.say(f"Compiling {len(forms)} kernels. It can take a few minutes.")
+    with ProgressBar(None, len(forms), "kernel") as bar:
+        for entry, dtype in forms:
+            entry[dtype]
+            bar.advance(f"{entry.function.__name__} {dtype}")
     terminal.say(f"Done in {time.perf_counter() - began:.0f} s. The cache is in {_cache_folder()}.")
 
 

@@ -65,12 +65,19 @@ def _is_missing(label: Any) -> bool:
 def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
     """The sorted labels of the given rows, and each such row's place among them."""
     labels = y if rows is None else y[rows]
-    if labels.dtype.kind in "iub" and len(labels) and (low := labels.min()) >= 0 and (high := labels.max()) <= len(labels):
+    if (
+        labels.dtype.kind in "iub"
+        and len(labels)
+        and (low := labels.min()) >= 0
+        and (high := labels.max()) <= len(labels)
+    ):
         if high - low < 2:
             return np.array(sorted({low, high}), labels.dtype), labels != low
         values = labels.astype(np.intp, copy=False)
         seen = np.bincount(values) > 0  # far quicker than sorting
-        return np.flatnonzero(seen).astype(labels.dtype), values if seen.all() else (np.cumsum(seen) - 1)[values]
+        return np.flatnonzero(seen).astype(labels.dtype), values if seen.all() else (np.cumsum(seen) - 1)[
+            values
+        ]
     if labels.dtype.kind in "fO":
         missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else [_is_missing(each) for each in labels]
         for i in np.flatnonzero(missing)[:1]:

@@ -25,7 +25,9 @@ _LABEL_KINDS = "iubU"
 
 def _needs_no_checks(X: Any, y: Any) -> bool:
     """scikit-learn's checks take longer than a small fit, and would find nothing in such input."""
-    plain = (type(X) is np.ndarray or is_sparse(X)) and X.dtype.kind in "fiub" and X.ndim == 2 and all(X.shape)
+    plain = (
+        (type(X) is np.ndarray or is_sparse(X)) and X.dtype.kind in "fiub" and X.ndim == 2 and all(X.shape)
+    )
     return plain and type(y) is np.ndarray and y.dtype.kind in _LABEL_KINDS and y.shape == X.shape[:1]
 
 
@@ -76,7 +78,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return hasattr(self, "coef_")
 
     def _training_data(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, classes: Array | None = None, reset: bool = True
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        classes: Array | None = None,
+        reset: bool = True,
     ) -> tuple[Any, Array, Encoded]:
         """Checked X and y. The classes are all of y's unless given, whatever their rows' weights."""
         if reset and _needs_no_checks(X, y):

@@ -119,7 +119,9 @@ class SoftmaxRegression(LinearClassifier):
         options["solver"] = NextEpoch(solver, stream)
         return self._learn(X, encoded, start, stream, options)
 
-    def _learn(self, X: Any, y: Encoded, start: Model | None, stream: Stream, options: dict[str, Any]) -> Self:
+    def _learn(
+        self, X: Any, y: Encoded, start: Model | None, stream: Stream, options: dict[str, Any]
+    ) -> Self:
         classes, weights = y.classes, y.targets.weights
         (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
         C = arguments.inverse_strength(self.penalty, self.C)
@@ -128,7 +130,9 @@ class SoftmaxRegression(LinearClassifier):
         stream.weight, stream.calls = stream.weight + weight, stream.calls + 1
         # These rows bear only their share of the penalty.
         C *= stream.weight / weight
-        model = Trainer(X, y, l1_ratio=l1_ratio, start=start, column_names=self._column_names, **options).fit(C)
+        model = Trainer(X, y, l1_ratio=l1_ratio, start=start, column_names=self._column_names, **options).fit(
+            C
+        )
         self.coef_, self.intercept_ = coefficients(model)
         self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream
         return self

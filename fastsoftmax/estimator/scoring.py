@@ -47,7 +47,10 @@ def held_out_scorer(
         weights = weights_of(rows, len(y), checks.sample_weights(metadata.get("sample_weight"), len(y)))
         evaluate = evaluator(X, encode_targets(y, len(y), classes, weights).targets, len(classes))
         return lambda model: 1 - evaluate(model).errors if scoring == "accuracy" else -evaluate(model).loss
-    scorer, metadata = get_scorer(scoring), {name: _cut(value, rows, len(y)) for name, value in metadata.items()}
+    scorer, metadata = (
+        get_scorer(scoring),
+        {name: _cut(value, rows, len(y)) for name, value in metadata.items()},
+    )
     held_out = SomeRows(X, rows) if isinstance(scorer, _MetricScorer) else X[rows]
     scorer = _knowing(classes, scorer) if isinstance(scorer, _MetricScorer) else scorer
 

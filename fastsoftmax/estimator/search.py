@@ -129,7 +129,13 @@ class SoftmaxRegressionCV(LinearClassifier):
         return arguments.l1_ratios(self.penalty, ratios)
 
     def _search(
-        self, X: Any, y: Array, encoded: Encoded, folds: list[Fold], metadata: Metadata, options: dict[str, Any]
+        self,
+        X: Any,
+        y: Array,
+        encoded: Encoded,
+        folds: list[Fold],
+        metadata: Metadata,
+        options: dict[str, Any],
     ) -> None:
         paths, shape = [], (len(folds), len(self.l1_ratios_), len(self.Cs_))
         for ratio in self.l1_ratios_:

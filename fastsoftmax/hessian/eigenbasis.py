@@ -10,6 +10,11 @@ from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 
 
+def run_rows(features: int) -> int:
+    """How many rows are copied at once."""
+    return max(1, (1 << 21) // features)
+
+
 def _orthogonal_part(vector: Array, lines: Array) -> Array:
     """Twice is enough (Kahan and Parlett)."""
     for _ in range(2 if len(lines) else 0):
@@ -18,7 +23,7 @@ def _orthogonal_part(vector: Array, lines: Array) -> Array:
 
 
 def eigenvectors(matrix: Array) -> tuple[Array, Array]:
-    """The eigenvalues of a symmetric float64 matrix, and its eigenvectors as lines, by Lanczos's method."""
+    """A symmetric float64 matrix's eigenvalues, largest first, and eigenvectors as lines (Lanczos, 1950)."""
     from scipy.linalg import eigh_tridiagonal
 
     size, random = len(matrix), np.random.default_rng(0)
@@ -34,7 +39,7 @@ def eigenvectors(matrix: Array) -> tuple[Array, Array]:
         diagonal[i] = (vector * lines[i]).sum()
         vector = _orthogonal_part(vector, lines[: i + 1])
     values, mixes = eigh_tridiagonal(diagonal, beside[1:], lapack_driver="stemr")
-    return values, product(mixes.T, lines)
+    return values[::-1], product(mixes.T[::-1].copy(), lines)
 
 
 class Eigenbasis:
@@ -57,13 +62,18 @@ class Eigenbasis:
             rows -= block.center[: rows.shape[1]]
         return rows
 
-    def rotated(self, block: Block, numbers: Array) -> Block:
-        """Some of a block's rows, centred and rotated."""
-        features, turn = block.layout.features, self._turns[0]
-        return Block(product(self._centred(block, numbers, turn.dtype), turn[:features, :features]), block.layout)
+    def rotated(self, block: Block, numbers: Array, layout: Layout) -> Block:
+        """Some of a block's rows, centred, along as many of the longest axes as a layout has features."""
+        turn = self._turns[0, : block.layout.features, : layout.features]
+        rows, step = np.empty((len(numbers), layout.features), turn.dtype), run_rows(len(turn))
+        for first in range(0, len(numbers), step):
+            product(self._centred(block, numbers[first : first + step], turn.dtype), turn, rows[first:])
+        return Block(rows, layout)
 
     def turn(self, layout: Layout, vector: Array, out: Array, *, back: bool) -> None:
         """out = the same parameters for rotated features, or for the original ones."""
-        lines, turned = (each[: layout.classes * layout.pitch].reshape(layout.classes, -1) for each in (vector, out))
+        lines, turned = (
+            each[: layout.classes * layout.pitch].reshape(layout.classes, -1) for each in (vector, out)
+        )
         product(lines, self._turns[int(back)], turned)
         out[layout.bias_start :] = vector[layout.bias_start :]

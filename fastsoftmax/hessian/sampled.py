@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax.hessian.eigenbasis import Eigenbasis
+from fastsoftmax.hessian.eigenbasis import Eigenbasis, run_rows
 from fastsoftmax.hessian.operator import Picking
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.operands.layout import Array
@@ -23,7 +23,6 @@ from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
 
 # One entry's multiply-add waits on the cache, and costs about this many of a pass's.
 _ENTRY_WORK = 4
-_ROTATED_VALUES = 1 << 21
 
 
 class Drawn(NamedTuple):
@@ -95,9 +94,9 @@ class SampledHessian:
 
     def add_rotated_moments(self, basis: Eigenbasis, sums: Scaling) -> None:
         """Both of `add_moments`' sums, for rotated features."""
-        step = max(1, _ROTATED_VALUES // self.block.layout.features)
+        step = run_rows(self.block.layout.features)
         for first in range(0, len(self.row_numbers), step):
-            block = basis.rotated(self.block, self.row_numbers[first : first + step])
+            block = basis.rotated(self.block, self.row_numbers[first : first + step], self.block.layout)
             entries, team = self.entries._replace(starts=self.entries.starts[first:]), team_for(self.work / 2)
             for squared, out in enumerate(sums):
                 run_scatter[out.dtype](team, block.rows, entries, self.curvatures, bool(squared), out)

@@ -60,7 +60,9 @@ def _transpose(rows: Rows, support: Support, count: int) -> Transposed:
     for e in range(total):
         a, i = found[2 * e] - 1, found[2 * e + 1]
         last = ends[a] - 1
-        if rarely(positions[maximum(last, 0)] == i) and last >= starts[a]:  # a column that the row stores twice
+        if (
+            rarely(positions[maximum(last, 0)] == i) and last >= starts[a]
+        ):  # a column that the row stores twice
             values[last] += unsorted[e]
         else:
             values[last + 1], positions[last + 1], ends[a] = unsorted[e], i, last + 2
@@ -69,7 +71,9 @@ def _transpose(rows: Rows, support: Support, count: int) -> Transposed:
 
 
 @outlined
-def _add_column(values: Floats, positions: Labels, first: int, end: int, factor: float, by_row: Floats) -> None:
+def _add_column(
+    values: Floats, positions: Labels, first: int, end: int, factor: float, by_row: Floats
+) -> None:
     for e in range(first, end):
         by_row[positions[e]] = fma(values[e], factor, by_row[positions[e]])
 
@@ -91,7 +95,13 @@ def _dot(columns: Transposed, a: int, by_row: Floats) -> float:
 
 @serial
 def solve_on_columns(
-    fitting: Fitting, roots: Roots, support: Support, lasso: Lasso, rules: SolveRules, objective: float, excess: float
+    fitting: Fitting,
+    roots: Roots,
+    support: Support,
+    lasso: Lasso,
+    rules: SolveRules,
+    objective: float,
+    excess: float,
 ) -> None:
     """`roots` are those of every row. The slopes are left as they were."""
     count, rows, total = support.length - fitting.fit_bias, fitting.rows, 0.0
@@ -105,7 +115,10 @@ def solve_on_columns(
     for a in range(count):
         squares, reach = 0.0, 0.0
         for e in range(columns.starts[a], columns.ends[a]):
-            reach, value = maximum(magnitude(columns.values[e]), reach), columns.values[e] * depths[columns.positions[e]]
+            reach, value = (
+                maximum(magnitude(columns.values[e]), reach),
+                columns.values[e] * depths[columns.positions[e]],
+            )
             columns.values[e], squares = value, squares + value * value
         ridges[a] = fitting.l2 + rules.damping * reach * excess
         steps[a], couplings[a] = 0.0, _dot(columns, a, depths)
@@ -116,16 +129,16 @@ def solve_on_columns(
         for a in range(count):
             value = lasso.values[a]
             if curvatures[a] > TINY and (value or everything):
-                slope = (
-                    lasso.slopes[a] + _dot(columns, a, moves) + couplings[a] * bias + ridges[a] * steps[a]
-                )
+                slope = lasso.slopes[a] + _dot(columns, a, moves) + couplings[a] * bias + ridges[a] * steps[a]
                 stiffness = curvatures[a] / over
                 lasso.values[a] = soft_threshold(value * stiffness - slope, fitting.l1) / stiffness
                 move = lasso.values[a] - value
                 steps[a] += move
                 bias, energy = bias - move * couplings[a] * inverse, energy + move * move * curvatures[a]
                 if move:
-                    _add_column(columns.values, columns.positions, columns.starts[a], columns.ends[a], move, moves)
+                    _add_column(
+                        columns.values, columns.positions, columns.starts[a], columns.ends[a], move, moves
+                    )
         last = last if sweeps else enough(rules, energy, objective)
         if everything and not energy > last:
             break

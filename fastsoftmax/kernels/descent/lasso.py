@@ -29,7 +29,7 @@ from fastsoftmax.kernels.descent.working_set import copy_columns, find_support, 
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Floats, Indices, entry, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, float64_entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, null, present
 from fastsoftmax.kernels.simd.dtypes import kind_of
 from fastsoftmax.kernels.simd.vectors import allocate, clear, itemsize, magnitude, release, round_up, sqrt
@@ -82,12 +82,18 @@ def _model_step(
     lasso = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
     clear(direction, layout.size + 3 * pitch)
     for a in range(size):
-        lasso.values[a], lasso.slopes[a] = here.parameters[support.places[a]], here.gradient[support.places[a]]
+        lasso.values[a], lasso.slopes[a] = (
+            here.parameters[support.places[a]],
+            here.gradient[support.places[a]],
+        )
         lasso.kinks[a] = fitting.l1 if support.columns[a] < layout.features else 0.0
     if present(matrices.hessian):
         solve_on_matrix(team, lasso, matrices, lassos.solving, value)
     elif layout.sparse and fitting.targets.sigmoid:
-        roots, excess = find_roots(team, fitting, candidates, here.parameters), sqrt(here.figures[SLOPE_SQUARES] / size)
+        roots, excess = (
+            find_roots(team, fitting, candidates, here.parameters),
+            sqrt(here.figures[SLOPE_SQUARES] / size),
+        )
         solve_on_columns(fitting, roots, support, lasso, lassos.solving, value, excess)
         release(roots.lines)
     for a in range(size):
@@ -110,14 +116,19 @@ def _newton_step(
     size, free = support.length, allocate(support.starts, support.length + 1)
     matrices = Matrices(nothing, nothing, free)
     if _uses_matrix(fitting, lassos, size, here):
-        hessian, entries = allocate(nothing, (2 * size + 4) * support.pitch), lassos.least_entries + lassos.entries_each * size
+        hessian, entries = (
+            allocate(nothing, (2 * size + 4) * support.pitch),
+            lassos.least_entries + lassos.entries_each * size,
+        )
         pair_hessian(team, fitting, candidates, here.parameters, support, entries, hessian)
         matrices, free[0] = Matrices(hessian, hessian + size * support.pitch, free), 0
     _model_step(team, fitting, candidates, rules, lassos, support, matrices, here, there)
     for _ in range(lassos.most_chords if present(matrices.hessian) and there.figures[LENGTH] == 1 else 0):
         gap, value = duality_gap(fitting, there.figures, 0.0), there.figures[OBJECTIVE]
         falling = gap < lassos.chord_gain * duality_gap(fitting, here.figures, 0.0)
-        if not (falling and gap > rules.allowed * value and there.figures[PROMISED] < lassos.chord_fall * value):
+        if not (
+            falling and gap > rules.allowed * value and there.figures[PROMISED] < lassos.chord_fall * value
+        ):
             break
         copy_site(layout, there, here)
         _model_step(team, fitting, candidates, rules, lassos, support, matrices, here, there)
@@ -196,7 +207,7 @@ def _solve_screened(
     return gap if gap <= rules.allowed else prove(team, fitting, candidates, rules, rules.allowed, there)
 
 
-@entry
+@float64_entry
 def run_lasso_step(
     team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, measured: bool,
     here: Site, there: Site,

@@ -74,7 +74,9 @@ def _sweep(lasso: Lasso, hessian: Floats, over: float) -> float:
     for a in range(lasso.length):
         line, value = hessian + a * lasso.pitch, lasso.values[a]
         if line[a] > TINY and (value or magnitude(lasso.slopes[a]) > lasso.kinks[a]):
-            lasso.values[a] = soft_threshold(value * (line[a] / over) - lasso.slopes[a], lasso.kinks[a]) * (over / line[a])
+            lasso.values[a] = soft_threshold(value * (line[a] / over) - lasso.slopes[a], lasso.kinks[a]) * (
+                over / line[a]
+            )
             move = lasso.values[a] - value
             energy += move * move * line[a]
             add_multiple(lasso.slopes, move, line, 0, lasso.length)
@@ -146,7 +148,10 @@ def _solve_face(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules) 
 @serial
 def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules, objective: float) -> None:
     energy = _sweep(lasso, matrices.hessian, 1.0)
-    last, period = enough(rules, energy, objective), rules.least_sweeps + lasso.length // rules.parameters_per_sweep
+    last, period = (
+        enough(rules, energy, objective),
+        rules.least_sweeps + lasso.length // rules.parameters_per_sweep,
+    )
     since = period - rules.least_sweeps if matrices.free[0] else 1  # a factor from before may still fit
     for _ in range(rules.most_sweeps):
         if not energy > last:

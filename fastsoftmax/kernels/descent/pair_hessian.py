@@ -120,7 +120,9 @@ def _add_dense(team: int, rows: Rows, room: Room, drawn: Order, weights: Floats,
 
 
 @outlined
-def _add_outer(values: Floats, places: Indices, count: int, weight: float, matrix: Floats, pitch: int) -> None:
+def _add_outer(
+    values: Floats, places: Indices, count: int, weight: float, matrix: Floats, pitch: int
+) -> None:
     for i in range(count):
         line, value = matrix + places[i] * pitch, values[i] * weight
         line[places[i]] += value * values[i] / 2
@@ -260,7 +262,11 @@ def pair_hessian(
     if layout.sparse:
         clear(scratch, team_size(team) * each)
     every = candidates.order.length * pairs <= entries
-    rate = CERTAIN_RATE if every else minimum(entries / _total_chance(roots, candidates.importance), CERTAIN_RATE)
+    rate = (
+        CERTAIN_RATE
+        if every
+        else minimum(entries / _total_chance(roots, candidates.importance), CERTAIN_RATE)
+    )
     grams = Grams(
         candidate_rows(fitting.rows, candidates), roots, candidates.importance, rate, candidates.share, support,
         slots, offsets, allocate(hessian, total),

@@ -8,7 +8,9 @@ depend on the shape alone, and slots are added in order, in float64.
 
 from typing import NamedTuple
 
+from fastsoftmax.kernels.drivers.dealing import OWNERS_PER_THREAD, Dealt, deal, repays_dealing, run_at
 from fastsoftmax.kernels.micro.dense_products import Ahead, look_ahead
+from fastsoftmax.kernels.micro.sparse_products import add_run, add_to_bias, count_owners
 from fastsoftmax.kernels.micro.tiles import (
     TALLY_SIZE,
     Scales,
@@ -160,6 +162,28 @@ def _entry_task(part: int, worker: int, parts: int, rows: Rows, space: Workspace
 
 
 @parallel
+def _dealt_task(
+    task: int, worker: int, rows: Rows, space: Workspace, job: Round, dealt: Dealt, bias: float
+) -> None:
+    """The first adds the whole block into the bias, times a scale. Each other adds one owner's values."""
+    tiling, place, end = space.tiling, dealt.starts[maximum(task - 1, 0)], dealt.starts[task]
+    for i in range(0 if task else ceil_div(job.end - job.first, tiling.rows)):
+        count = minimum(tiling.rows, job.end - job.first - i * tiling.rows)
+        add_to_bias(
+            rows.layout, count, space.kept + i * tiling.kept_size, tiling.row_pitch, bias, job.gradient
+        )
+    while place < end:
+        run = run_at(dealt, place, end)
+        add_run(
+            rows.layout,
+            run,
+            space.kept + (dealt.positions[place] - job.first) * tiling.row_pitch,
+            job.gradient,
+        )
+        place += run.length
+
+
+@parallel
 def _sum_task(
     task: int, worker: int, size: int, slots: Floats, count: int, before: Doubles, after: Doubles, out: Floats
 ) -> None:
@@ -184,7 +208,16 @@ def add_round(team: int, rows: Rows, targets: Targets, space: Workspace, job: Ro
     _row_task(team, tasks, rows, targets, space, job)
     for i in range(tasks * TALLY_SIZE):
         tally[i % TALLY_SIZE] += space.tallies[i]
-    if present(job.gradient) and not space.by_rows:
+    if not present(job.gradient) or space.by_rows:
+        return tasks
+    if repays_dealing(team, rows, job.end - job.first):
+        first, owners = job.first, count_owners(OWNERS_PER_THREAD * team_size(team))
+        while first < job.end:
+            dealt = deal(team, rows, first, job.end, owners)
+            _dealt_task(team, owners + 1, rows, space, job, dealt, job.scales.bias * (first == job.first))
+            first = dealt.end
+            release(dealt.lines)
+    else:
         parts = count_parts(rows.layout, team_size(team), job.gradient)
         _entry_task(team, parts, parts, rows, space, job)
     return tasks

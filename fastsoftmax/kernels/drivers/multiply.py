@@ -214,7 +214,15 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
     left, right = ((each.strides[0] // a.itemsize, each.strides[1] // a.itemsize) for each in (a, b))
     work = depth * (columns + costs.MEMORY_WORK)
     for first, end in costs.spans(rows, work):
-        job = Product(Strided(a[first:], *left), Strided(b, *right), Strided(None, 0, 1), out[first:], end - first, depth, columns)
+        job = Product(
+            Strided(a[first:], *left),
+            Strided(b, *right),
+            Strided(None, 0, 1),
+            out[first:],
+            end - first,
+            depth,
+            columns,
+        )
         run_product[a.dtype](team_for((end - first) * work + b.size * costs.MEMORY_WORK), job, False)
     return out
 

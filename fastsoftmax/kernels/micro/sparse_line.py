@@ -26,7 +26,11 @@ def line_scores(rows: Rows, parameters: Floats, scale: float, first: int, count:
     """scores = scale * x weights + bias, for usual rows."""
     for r in range(count):
         start, end = entries_of(rows, first + r)
-        total = _dot(rows, True, start, end, parameters) if present(rows.center) else _dot(rows, False, start, end, parameters)
+        total = (
+            _dot(rows, True, start, end, parameters)
+            if present(rows.center)
+            else _dot(rows, False, start, end, parameters)
+        )
         scores[r] = total * scale + parameters[rows.layout.bias_start]
 
 

@@ -67,7 +67,10 @@ def is_usual(rows: Rows) -> bool:
 def stored_at(rows: Rows, usual: bool, centred: bool, entry: int) -> tuple[int, float]:
     """A column and its value. Given constants for the flags, a loop is compiled without their tests."""
     if usual:
-        column, value = int(as_labels(rows.columns)[entry]), pointer_like(rows.center, rows.values.data)[entry]
+        column, value = (
+            int(as_labels(rows.columns)[entry]),
+            pointer_like(rows.center, rows.values.data)[entry],
+        )
         return column, value - rows.center[column] if centred else value
     column = column_at(rows, entry)
     return column, value_at(rows, entry, column)
@@ -129,7 +132,7 @@ def sparse_scores(
 
 
 @inlined
-def _add_run(layout: Layout, run: Run, residuals: Floats, gradient: Floats) -> None:
+def add_run(layout: Layout, run: Run, residuals: Floats, gradient: Floats) -> None:
     if layout.classes <= FEW_CLASSES:
         for c in range(layout.classes):
             for i in range(run.length):
@@ -143,6 +146,18 @@ def _add_run(layout: Layout, run: Run, residuals: Floats, gradient: Floats) -> N
             store(line, fma(residual, run.values[i], load(line, left)), left)
 
 
+@inlined
+def add_to_bias(
+    layout: Layout, count: int, residuals: Floats, pitch: int, scale: float, gradient: Floats
+) -> None:
+    for v in range(ceil_div(layout.classes, lanes(gradient)) if scale else 0):
+        c, total = v * lanes(gradient), splat(gradient, 0.0)
+        for r in range(count):
+            total += load(residuals + r * pitch + c, layout.classes - c)
+        bias = gradient + layout.bias_start + c
+        store(bias, fma(total, scale, load(bias)))
+
+
 @serial
 def sparse_gradient(
     rows: Rows, owner: int, owners: int, first: int, count: int, residuals: Floats, pitch: int,
@@ -152,17 +167,10 @@ def sparse_gradient(
 
     Each line gets its rows in order, however many owners there are. Owner 0 has the bias too.
     """
-    layout = rows.layout
-    width = lanes(gradient)
     room = Run(0, on_stack(as_indices(gradient)), on_stack(gradient))
-    for v in range(ceil_div(layout.classes, width) if owner == 0 and bias_scale else 0):
-        c, total = v * width, splat(gradient, 0.0)
-        for r in range(count):
-            total += load(residuals + r * pitch + c, layout.classes - c)
-        bias = gradient + layout.bias_start + c
-        store(bias, fma(total, bias_scale, load(bias)))
+    add_to_bias(rows.layout, count, residuals, pitch, 0.0 if owner else bias_scale, gradient)
     for r in range(count):
         start, end = entries_of(rows, first + r)
         for piece in range(ceil_div(end - start, STACK_LENGTH)):
             run = read_run(rows, start + piece * STACK_LENGTH, end, owner, owners, room)
-            _add_run(layout, run, residuals + r * pitch, gradient)
+            add_run(rows.layout, run, residuals + r * pitch, gradient)

@@ -115,7 +115,9 @@ def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
         fitting = maximum(fitting, minimum(layout.classes, LARGE_TILE_BYTES // (widest * itemsize(like))))
     fitting = fitting // LEAST_TILE_ROWS * LEAST_TILE_ROWS
     most = maximum(minimum(fitting, MOST_TILE_ROWS), LEAST_TILE_ROWS)
-    count = round_up(ceil_div(maximum(rows, 1), ceil_div(maximum(rows, 1), most)), LEAST_TILE_ROWS)  # evened out
+    count = round_up(
+        ceil_div(maximum(rows, 1), ceil_div(maximum(rows, 1), most)), LEAST_TILE_ROWS
+    )  # evened out
     class_pitch = count | 16  # an odd number of cache lines spreads the classes over the cache's sets
     row_pitch = round_up(layout.classes, lanes(like))
     by_class, by_row = layout.classes * class_pitch, count * row_pitch

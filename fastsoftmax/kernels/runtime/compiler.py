@@ -99,7 +99,9 @@ class _EntryCompiler(compiler.Compiler):
 
 
 @functools.cache
-def compile_serial(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool | None = None) -> Any:
+def compile_serial(
+    function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool | None = None
+) -> Any:
     """Numba's compile result for a function that only compiled code calls."""
     waiting.pause()
     flags = compiler.Flags()
@@ -155,9 +157,11 @@ class Entry(dict[np.dtype[Any], Callable[..., Any]]):
     Nothing checks the arguments: the caller answers for every dtype, stride and length.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], dtypes: Sequence[np.dtype[Any]] = (FLOAT32, FLOAT64)
+    ) -> None:
         super().__init__()
-        self.function = serial(function)
+        self.function, self.dtypes = serial(function), dtypes
         self._dispatchers: list[Any] = []  # they own the machine code
 
     @global_compiler_lock
@@ -177,3 +181,4 @@ class Entry(dict[np.dtype[Any], Callable[..., Any]]):
 
 
 entry = Entry
+float64_entry = functools.partial(Entry, dtypes=(FLOAT64,))

@@ -4,7 +4,16 @@ from fastsoftmax.kernels.micro.packing import pack_rows
 from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at
 from fastsoftmax.kernels.operands.matrices import StoredMatrix, row_number
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Indices, Vector, entry, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import (
+    Doubles,
+    Floats,
+    Indices,
+    Vector,
+    entry,
+    float64_entry,
+    inlined,
+    serial,
+)
 from fastsoftmax.kernels.runtime.pointers import pointer_like, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.vectors import (
@@ -112,7 +121,7 @@ def run_lengths(team: int, rows: Rows, first: int, end: int, metric: Floats, out
     release(scratch)
 
 
-@entry
+@float64_entry
 def run_streaks(rows: Rows, first: int, end: int, streaks: Indices) -> None:
     """Count, for each sparse column, the rows from the first on that have each stored it exactly once."""
     for i in range(first, end):
@@ -166,7 +175,7 @@ def _load_columns(sample: StoredMatrix, column: int, values: Doubles) -> None:
         store(values + i * lanes(values), load(line, sample.columns - column))
 
 
-@entry
+@float64_entry
 def run_typical(sample: StoredMatrix, fill_ratio: float, centers: Doubles, deviations: Doubles) -> None:
     """Each column's median, and its typical deviation from that, for float64 rows that are contiguous.
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from fastsoftmax.kernels.drivers.dealing import OWNERS_PER_THREAD, Dealt, deal, repays_dealing, run_at
 from fastsoftmax.kernels.micro.packing import pack_rows
 from fastsoftmax.kernels.micro.sparse_products import (
     Run,
@@ -123,6 +124,16 @@ def run_gather(team: int, rows: Rows, entries: Entries, vector: Floats, squared:
     release(scratch)
 
 
+@inlined
+def _scatter_run(run: Run, entries: Entries, i: int, factors: Doubles, squared: bool, out: Floats) -> None:
+    for j in range(run.length if squared else 0):
+        run.values[j] *= run.values[j]
+    for e in range(entries.starts[i], entries.starts[i + 1]):
+        column, factor = out + entries.classes[e], factors[e]
+        for j in range(run.length):
+            column[run.lines[j]] += run.values[j] * factor
+
+
 @parallel
 def _scatter_sparse(
     owner: int,
@@ -139,12 +150,18 @@ def _scatter_sparse(
         start, end = entries_of(rows, i)
         for piece in range(ceil_div(end - start, STACK_LENGTH)):
             run = read_run(rows, start + piece * STACK_LENGTH, end, owner, owners, room)
-            for j in range(run.length if squared else 0):
-                run.values[j] *= run.values[j]
-            for e in range(entries.starts[i], entries.starts[i + 1]):
-                column, factor = out + entries.classes[e], factors[e]
-                for j in range(run.length):
-                    column[run.lines[j]] += run.values[j] * factor
+            _scatter_run(run, entries, i, factors, squared, out)
+
+
+@parallel
+def _scatter_dealt(
+    owner: int, worker: int, dealt: Dealt, entries: Entries, factors: Doubles, squared: bool, out: Floats
+) -> None:
+    place, end = dealt.starts[owner], dealt.starts[owner + 1]
+    while place < end:
+        run = run_at(dealt, place, end)
+        _scatter_run(run, entries, dealt.positions[place], factors, squared, out)
+        place += run.length
 
 
 @parallel
@@ -184,7 +201,14 @@ def run_scatter(
     Each thread owns some features and adds the rows in order, so their number changes no bit.
     """
     layout, width = rows.layout, lanes(out)
-    if layout.sparse:
+    if repays_dealing(team, rows, rows.order.length):
+        first, owners = 0, count_owners(OWNERS_PER_THREAD * team_size(team))
+        while first < rows.order.length:
+            dealt = deal(team, rows, first, rows.order.length, owners)
+            _scatter_dealt(team, owners, dealt, entries, factors, squared, out)
+            first = dealt.end
+            release(dealt.lines)
+    elif layout.sparse:
         owners = count_owners(team_size(team))
         _scatter_sparse(team, owners, owners, rows, entries, factors, squared, out)
     else:

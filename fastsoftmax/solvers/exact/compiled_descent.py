@@ -116,7 +116,9 @@ class SmoothStepper(Stepper):
         run_measure[dtype](self._team, fitting, here)
         for _ in range(compiled.MOST_PILOT_STEPS):
             self._factorise(fitting, candidates, here)
-            run_smooth_step[dtype](self._team, fitting, candidates, self.rules, inverse, self._memory.ring, 0, 0, here, there)
+            run_smooth_step[dtype](
+                self._team, fitting, candidates, self.rules, inverse, self._memory.ring, 0, 0, here, there
+            )
             if there.figures[sites.LENGTH]:
                 here, there = there, here
             if not here.figures[sites.PROMISED] > compiled.PILOT_FALL * here.figures[sites.OBJECTIVE]:
@@ -154,7 +156,14 @@ class SmoothStepper(Stepper):
         self._inverse = inverse = self._factored
         jitter, team = compiled.JITTER[here.parameters.itemsize], team_for(self._pacing.factor_work)
         run_factor[here.parameters.dtype](
-            team, fitting, candidates, here.parameters, self._pacing.entries, jitter, inverse.support, inverse.factor
+            team,
+            fitting,
+            candidates,
+            here.parameters,
+            self._pacing.entries,
+            jitter,
+            inverse.support,
+            inverse.factor,
         )
         self._memory.forget()
 

@@ -27,9 +27,11 @@ class Curvature:
         self.objective, self.budget, self.trace = objective, Budget(objective, penalty), Trace()
         form = objective.layout, objective.dtype, objective.fit_bias
         if self.budget.rotates:
-            basis = Eigenbasis(objective.data.first_block(), self.budget.factor_rows, objective.dtype)
-            self.budget.note_basis(basis.independence)
-        self._preconditioner = RotatedPreconditioner(*form, basis) if self.budget.rotates else Preconditioner(*form)
+            basis = Eigenbasis(objective.data.first_block(), schedule.factor_rows(objective.layout.features), objective.dtype)
+            self._preconditioner: Preconditioner = RotatedPreconditioner(*form, basis, self.budget.width)
+            self.budget.note_factors(0, basis.independence)
+        else:
+            self._preconditioner = Preconditioner(*form)
         self._room = [objective.zeros() for _ in range(4)]
 
     def assume_zero_weights(self, value: float) -> bool:

@@ -176,6 +176,7 @@ JITTER = {4: 2e-6, 8: 1e-13}
 # Where classes are more than this, and too many for a factor each, they share an eigenbasis. Its work is so
 # many times the cube of the features.
 ROTATED_CLASSES, EIGENBASIS_WORK = 32, 50
+ROTATED_BYTES, ROT_F = FACTOR_BYTES, 1
 ROT_LBFGS, ROT_WAIT, ROT_DAMP, ROT_FIRST = 1, 2, 0.1, 1.0
 # With no penalty, factors get this share of the curvature, or weights that a sample misses would run away.
 UNPENALISED_RIDGE = 1e-3
@@ -214,6 +215,10 @@ def starts_with_newton(objective: ScaledObjective, penalty: Penalty) -> bool:
         objective, _hessian_work(objective, features * classes)
     )
     return has_few_parameters(objective) and (len(objective.far) > 0 or unchecked)
+
+
+def factor_rows(features: int) -> int:
+    return ROWS_PER_FEATURE * features + FACTOR_ROWS
 
 
 def leverage_metric(objective: ScaledObjective, penalty: Penalty) -> Array:
@@ -272,8 +277,12 @@ class Budget:
         affordable = EIGENBASIS_WORK * layout.features**3 < SHARED_FACTOR_PASSES * objective.pass_work
         plain = not (layout.sparse or penalty.l1 or self._on_cluster or len(objective.far))
         many = layout.classes > max(self._most_blocks, ROTATED_CLASSES)
-        self.rotates = plain and many and affordable and self._is_ill_conditioned()
-        self._most_blocks *= not self.rotates
+        self.rotates = plain and many and affordable and layout.features >= 32 and self._is_ill_conditioned()
+        self.width = layout.features  # of a factor
+        if self.rotates:
+            side = math.sqrt(ROTATED_BYTES / (layout.classes * objective.dtype.itemsize))
+            self.width = max(min(int(side), layout.features) // 16 - 1, 1) * 16
+            self._most_blocks = layout.classes
         self._cost_steps(0.0)
 
     # -- Costs
@@ -288,7 +297,7 @@ class Budget:
         objective, layout = self.objective, self.objective.layout
         self._product_work = product_work
         self.product_work = product_work + 5 * objective.vector_work  # with the vector operations of a step
-        solves = SOLVE_WORK * layout.classes * layout.features**2 if self.blocks else 0
+        solves = SOLVE_WORK * layout.classes * self.width**2 if self.blocks else 0
         turns = 2 * layout.classes * layout.features**2 * self.rotates
         self.preconditioner_work = 3 * objective.vector_work + solves + turns
         self._step_work = self.product_work + self.preconditioner_work
@@ -387,39 +396,34 @@ class Budget:
     def _is_ill_conditioned(self, lasting: float = 1.0) -> bool:
         return self._mean * lasting * self.objective.total_spread > ILL_CONDITIONED * self.penalty.l2
 
-    @property
-    def factor_rows(self) -> int:
-        return ROWS_PER_FEATURE * self.objective.layout.features + FACTOR_ROWS
-
     def picking(self, blocks: int) -> Picking:
         few = self.objective.layout.features <= FEW_FEATURES
-        return Picking(blocks, self.factor_rows, SPARE_ROWS * blocks if few else 1.0)
+        return Picking(blocks, factor_rows(self.width), SPARE_ROWS * blocks if few else 1.0)
 
     def blocks_due(self, entries: int, sparing: bool) -> int:
         """Correlation matrices to build now: one for each class once as much work has been done without.
 
         `sparing` keeps those of each class, unless they are cheap.
         """
-        objective, (features, classes, *_) = self.objective, self.objective.layout
+        objective, features, classes = self.objective, self.width, self.objective.layout.classes
         if (sparing and self.blocks > 1 and not self.is_cheap) or not (
             self.blocks or self._is_ill_conditioned()
         ):
             return 0
 
         def work(rows: float) -> float:
-            return features**2 * (min(self.factor_rows, rows) / 2 + features / 3)
+            return features**2 * (min(factor_rows(self.width), rows) / 2 + features / 3)
 
         each, allowed = classes * work(entries / classes), objective.pass_work + ITERATION_WORK
         fits = classes <= self._most_blocks
         if self.penalty.l1:  # they are built anew whenever a weight reaches or leaves zero
             return classes if fits and each < allowed else 0
-        if fits and each < max(self._since_factors, CLASS_FACTOR_PASSES * allowed):
+        if fits and each * (ROT_F if self.rotates else 1) < max(self._since_factors, CLASS_FACTOR_PASSES * allowed):
             return classes
+        if self.rotates:
+            return 0
         worth = max(self._since_factors, 0 if self.blocks else SHARED_FACTOR_PASSES * allowed)
         return int(self._most_blocks >= 1 and work(entries) < worth and not (self.blocks and fits))
-
-    def note_basis(self, independence: float) -> None:
-        self._independence = independence
 
     def note_factors(self, blocks: int, independence: float) -> None:
         self.blocks, self._independence = blocks, independence

@@ -1,6 +1,7 @@
 """The thresholds and choices of the compiled descent."""
 
 import enum
+import functools
 import math
 
 from fastsoftmax.kernels.descent.lasso import Admission, LassoRules
@@ -29,44 +30,45 @@ MOST_ITERATIONS, PATIENCE = 100, 8
 # Under L1 every step is Newton's, and counts as this many.
 NEWTON_COUNTS = 3
 
-# -- Curvature
+# -- Curvature without L1
 
-# Without L1, it comes from at most this many evenly spaced rows.
+# It comes from at most this many evenly spaced rows.
 MOST_CANDIDATES = 1 << 16
-# The most parameters of a factorised Hessian.
-MOST_FACTORED = 1536
-# A Hessian has so many terms for each parameter, or as many as this work buys. Slow steps double that.
-ENTRIES_EACH, LEAST_ENTRY_WORK, SHARE_OF_PASS = 10, 2e6, 1.5
-# The first is worth this many steps, before any has been taken without.
-FIRST_FACTOR_STEPS = 12
-# A scaling will do while the Hessian's trace is under this many times the penalty.
-WELL_CONDITIONED = 300
-# Curvature is renewed once the objective is under this share of what it was: for a factor, and a scaling.
-FACTOR_CHANGE, SCALING_CHANGE = 0.97, 0.8
-# A step is slow if it promises over this share of the last one's fall.
-SCALING_WAIT, MOST_PILOT_STEPS = 3, 6
-SLOW, FACTOR_WAIT, FAR_GAP, NEAR_WAIT = 0.1, 2.5, 0.01, 3
-# A cold fit first takes steps on one row in so many, if that leaves so many for each parameter, until they fall by this share.
-PILOT_STRIDE, PILOT_ROWS, PILOT_FALL, PILOT_WORK = 6, 200, 0.03, 1e7
-# Added to a correlation matrix's diagonal, by the size of the dtype.
+# A scaling will do while the Hessian's trace is under this many times the penalty. Beyond that the Hessian is
+# factorised, up to so many parameters.
+WELL_CONDITIONED, MOST_FACTORED = 300, 1536
+# It has so many terms for each parameter, or as many as this work or this many passes buy.
+ENTRIES_EACH, LEAST_ENTRY_WORK, ENTRY_PASSES = 10, 2e6, 1.5
+# A factor that costs up to this many steps is built at once. A dearer one waits until as much work has been
+# done without it, or this many times more if the gap is already under that share.
+FIRST_FACTOR_STEPS, NEAR_WAIT, NEAR_GAP = 12, 3, 0.01
+# A factor serves for this many times its own work. It is then renewed if the objective is under this share of
+# what it was; or, with twice the terms, if a step promises over that share of the last one's fall.
+FACTOR_WAIT, FACTOR_CHANGE, SLOW = 2.5, 0.97, 0.1
+# A scaling costs a pass. It is renewed every so many steps, if the objective is under this share.
+SCALING_WAIT, SCALING_CHANGE = 3, 0.8
+# A cold fit starts on one row in so many, if that leaves so many for each parameter and a pass is this dear.
+# It takes up to so many steps there, until one promises under this share of the objective.
+PILOT_STRIDE, PILOT_ROWS, PILOT_WORK, MOST_PILOT_STEPS, PILOT_FALL = 6, 200, 1e7, 6, 0.03
+# Added to a correlation matrix's diagonal, by the size of the dtype: more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-11}
-# L-BFGS's pairs, beside a factor and beside a scaling.
-FACTOR_PAIRS, SCALING_PAIRS = 8, 3
+# L-BFGS keeps more pairs where parameters are few, or a pass costs this many sweeps over them.
+FEW_PAIRS, MANY_PAIRS, SWEEPS_PER_PASS = 3, 8, 100
 
 # -- L1
 
+# A working set may double at each step. Screening looks further ahead, for it must last a whole fit.
 STEPPING, SCREENING = Admission(0.95, 32, 1.0), Admission(0.75, 48, 1.5)
 # Columns are copied if they are at most this share of all, and take at most so many values.
 SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
-# A sigmoid on sparse rows goes by columns once a matrix would have over this share of the stored values.
-MATRIX_SHARE = 0.1
-CHORD_GAIN, CHORD_FALL = 0.6, 1e-2
-CUBE_PER_VALUE, SETTLED = 4000, 1.02
-LEAST_ENTRIES, LASSO_ENTRIES_EACH = 8000.0, 100.0
-MOST_LASSO_MATRIX = 2048
+# The most parameters of a matrix. With its Gram matrices and its factor, it then takes about 128 MiB.
+MOST_MATRIX = 2048
+# A sigmoid on sparse rows goes by columns once a matrix would have this share of the stored values. But near
+# the optimum a factor beats hundreds of sweeps, until its size cubed is so many times those values.
+MATRIX_SHARE, CUBE_PER_VALUE = 0.1, 4000
 SOLVING = SolveRules(
-    closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25, jitter=JITTER[8],
-    damping=0.1, relaxation=1.9, relaxing_sweeps=8.0,
+    closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25,
+    jitter=JITTER[8], damping=0.1, relaxation=1.9, relaxing_sweeps=8.0,
 )  # fmt: skip
 
 
@@ -87,6 +89,7 @@ def _size(objective: ScaledObjective) -> int:
     return (objective.layout.features + objective.fit_bias) * objective.layout.classes
 
 
+@functools.lru_cache(8)
 def step_rules(tol: float, itemsize: int) -> StepRules:
     return StepRules(
         schedule.BOUNDED * tol, schedule.PROVING_MOVE, noise=2.0**-21 if itemsize == 4 else 2.0**-50,
@@ -97,29 +100,25 @@ def step_rules(tol: float, itemsize: int) -> StepRules:
 def lasso_rules(objective: ScaledObjective) -> LassoRules:
     layout, rows = objective.layout, objective.data.X.shape[0]
     screened = 0 if layout.sparse else min(SCREENED_SHARE * layout.features, MOST_COPIED / rows)
-    most_matrix, stored = MOST_LASSO_MATRIX, objective.rows * objective.stored_per_row
+    most_matrix, stored = MOST_MATRIX, objective.rows * objective.stored_per_row
     if layout.sparse and objective.data.targets.sigmoid:
         most_matrix = min(most_matrix, int(math.cbrt(CUBE_PER_VALUE * stored)))
     return LassoRules(
         STEPPING, SCREENING, int(screened), most_screened_steps=8, screened_gap=0.5, most_matrix=most_matrix,
-        most_early_matrix=min(most_matrix, int(math.sqrt(MATRIX_SHARE * stored))), settled=SETTLED,
-        least_entries=LEAST_ENTRIES, entries_each=LASSO_ENTRIES_EACH,
-        most_chords=8, chord_gain=CHORD_GAIN, chord_fall=CHORD_FALL, solving=SOLVING,
+        most_early_matrix=min(most_matrix, int(math.sqrt(MATRIX_SHARE * stored))), settled=1.02,
+        least_entries=8000.0, entries_each=100.0, most_chords=8, chord_gain=0.6, chord_fall=0.01, solving=SOLVING,
     )  # fmt: skip
 
 
 def lbfgs_pairs(objective: ScaledObjective) -> int:
-    return (
-        FACTOR_PAIRS
-        if _size(objective) <= FEW_PARAMETERS or objective.vector_work * 100 < objective.pass_work
-        else SCALING_PAIRS
-    )
+    cheap = SWEEPS_PER_PASS * objective.vector_work < objective.pass_work
+    return MANY_PAIRS if cheap or _size(objective) <= FEW_PARAMETERS else FEW_PAIRS
 
 
 class Renewal(enum.Enum):
-    NONE = ""
-    SCALING = "scaling"
-    FACTOR = "factor"
+    NONE = enum.auto()
+    SCALING = enum.auto()
+    FACTOR = enum.auto()
 
 
 class Pacing:
@@ -132,7 +131,7 @@ class Pacing:
         self._entry_work = (
             24 * stored**2 if sparse else features**2 / 2 + 24 * features
         ) + 20 * costs.EXP_WORK
-        cheap = max(LEAST_ENTRY_WORK, SHARE_OF_PASS * objective.pass_work) / self._entry_work
+        cheap = max(LEAST_ENTRY_WORK, ENTRY_PASSES * objective.pass_work) / self._entry_work
         self.entries = max(ENTRIES_EACH * self._size, cheap)
         self.factored, self._factor_steps = False, self.factor_work / self._step_work
 
@@ -155,14 +154,16 @@ class Pacing:
         """How many rows a cold fit tries first, or 0."""
         rows = min(self._objective.rows // PILOT_STRIDE, MOST_CANDIDATES)
         worth = self._may_factor and self._factor_steps < FIRST_FACTOR_STEPS
-        return rows if worth and rows > PILOT_ROWS * self._size and self._objective.pass_work > PILOT_WORK else 0
+        return (
+            rows if worth and rows > PILOT_ROWS * self._size and self._objective.pass_work > PILOT_WORK else 0
+        )
 
     def renewal(self, value: float, promised: float, gap: float) -> Renewal:
         """Before a step, given the fall that the last one promised."""
         first, slow = self._value == math.inf, promised > SLOW * self._promised
         self._steps, self._promised = self._steps + 1, promised or math.inf
         if self._may_factor and not self.factored:
-            credit = FIRST_FACTOR_STEPS if first else self._steps / (1 if gap > FAR_GAP else NEAR_WAIT)
+            credit = FIRST_FACTOR_STEPS if first else self._steps / (NEAR_WAIT if gap < NEAR_GAP else 1)
             due = self.factored = self._factor_steps < credit
         elif self._may_factor:
             changed = value < FACTOR_CHANGE * self._value
@@ -175,7 +176,9 @@ class Pacing:
         if due:
             self._steps, self._value, self._promised = 0, value, math.inf
             return Renewal.FACTOR
-        if self.factored or not (first or (value < SCALING_CHANGE * self._value and self._steps % SCALING_WAIT == 1)):
+        if self.factored or not (
+            first or (value < SCALING_CHANGE * self._value and self._steps % SCALING_WAIT == 1)
+        ):
             return Renewal.NONE
         self._value = value
         return Renewal.SCALING

@@ -1,0 +1,105 @@
+"""Race the everyday fits, paths and searches against their peers, and save tables in bench/results."""
+
+import argparse
+import statistics
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from .. import machine, report
+from . import fits, paths, probes, problems, scaling, searches
+from .judging import Result
+
+LEGEND = """\
+fastsoftmax runs its default call, whole and warm: the estimator, `train_path`, or the CV estimator. Its gap is
+(f − f*)/f* in float64, against its own tight float64 fit. A lead is the peer's time over ours.
+
+- **Fits.** Each peer gets the loosest tolerance that reaches a gap of 1e-4. They are scikit-learn's lbfgs,
+  newton-cg and newton-cholesky, intelex, glum, skglm and LIBLINEAR, whose `intercept_scaling` is 30, or 3 for
+  its dual. The fastest take turns with ours.
+- **Lasso paths** have 50 penalties, down to 1% of the one at which the first weight enters. glmnet uses one
+  thread, `standardize=FALSE`, and the loosest `thresh` that reaches 1e-4 at every penalty.
+- **Searches** are 5 folds of 10 values of C. `LogisticRegressionCV` keeps its default `tol`, which favours it,
+  for at large C it stops far above 1e-4.
+
+The solver was not tuned on the held-out problems.
+"""
+HEADINGS = ["problem", "shape", "fastsoftmax", "gap", "fastest peer", "its time", "lead"]
+LARGE = """\
+Default fits at C = 1, timed once. A unit is the time of NumPy's two float32 matrix products for one pass.
+The whole next_token problem runs if `FASTSOFTMAX_NEXT_TOKEN` names its file, for at most 300 units.
+"""
+SCALING = """\
+A region is a stretch of a kernel that threads share. The last five columns come from one thread that runs and
+times the tasks of a team of 16. `tasks` is the median number in a region, by time, and the work is over that of
+one thread's own tasks. **The last column is a projection, not a measurement.** It deals those tasks to 16
+cores, adds the time outside regions and 2 µs a region, and leaves out memory bandwidth and traffic between caches.
+"""
+
+
+def _races(race: Callable[[str, Any], Result], *tables: Mapping[str, Any]) -> str:
+    rows, summaries = [], []
+    for table, kind in zip(tables, ("", "held out: "), strict=True):
+        results = []
+        for name, case in table.items():
+            try:
+                results.append(result := race(name, case))
+            except FileNotFoundError as error:
+                rows.append([kind + name, "", "", "", f"skipped: {error}", "", ""])
+                continue
+            rows.append([
+                kind + name, report.dimensions(result.shape), report.duration(result.seconds),
+                f"{max(result.gap, 0):.0e}", result.peer, report.duration(result.peer_seconds), f"{result.lead:.2f}×",
+            ])  # fmt: skip
+            print(*rows[-1], sep=" | ", flush=True)
+        if leads := [each.lead for each in results]:
+            mean = f"{statistics.geometric_mean(leads):.2f}×"
+            summaries.append(
+                f"{kind.capitalize() or 'Lead: '}geometric mean {mean}, worst {min(leads):.2f}×."
+            )
+    return f"{report.table(HEADINGS, rows)}\n{' '.join(summaries)}\n"
+
+
+def _table(legend: str, headings: list[str], *parts: Callable[[], Iterable[list[str]]]) -> str:
+    rows = []
+    for part in parts:
+        try:
+            rows += part()
+        except FileNotFoundError as error:
+            legend += f"Some are skipped: {error}.\n"
+    return f"{legend}\n{report.table(headings, rows)}"
+
+
+PARTS = {
+    "fits": ("Fits", lambda: _races(fits.race, problems.FITS, problems.HELD_OUT_FITS)),
+    "paths": ("Lasso paths", lambda: _races(paths.race, problems.PATHS, problems.HELD_OUT_PATHS)),
+    "searches": ("Searches", lambda: _races(searches.race, problems.SEARCHES, problems.HELD_OUT_SEARCHES)),
+    "large": ("Probes and hashed columns", lambda: _table(LARGE, ["fit", "shape", "measured"], probes.next_token, probes.hashed)),
+    "cores": ("Many cores", lambda: _table(SCALING, scaling.HEADINGS, scaling.rows)),
+}  # fmt: skip
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.everyday", description=__doc__)
+    choice = f"any of {', '.join(PARTS)}; the others keep their latest results"
+    parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="part", help=choice)
+    names = parser.parse_args().parts
+    if unknown := [name for name in names if name not in PARTS]:
+        parser.error(f"no part is called {unknown[0]!r}; choose from {', '.join(PARTS)}")
+    threadpool_limits(machine.THREADS)
+    warnings.simplefilter("ignore")  # loose tolerances make peers complain, and the gaps are checked here
+    report.RESULTS.mkdir(exist_ok=True)
+    files = {name: report.RESULTS / f"everyday-{name}.md" for name in PARTS}
+    for name in names:
+        title, measure = PARTS[name]
+        files[name].write_text(f"## {title}\n\n{measure()}", encoding="utf-8")
+    body = "\n".join(file.read_text("utf-8") for file in files.values() if file.exists())
+    report.publish(
+        report.compose("everyday", LEGEND, body, f"{report.releases('glum', 'skglm')}, {paths.release()}")
+    )
+
+
+if __name__ == "__main__":
+    main()
