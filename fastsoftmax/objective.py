@@ -51,8 +51,8 @@ class UsedColumns(NamedTuple):
 class Objective:
     """Σ sᵢ lossᵢ / S, with s the sample weights and S their sum, plus whatever penalty a call is given.
 
-    It may be in a smaller form than its models: without empty columns, or with a sigmoid's one line of weights
-    w in place of two classes' -w / 2 and w / 2.
+    It may be in a smaller form than its models: without empty columns, or with a sigmoid's one line of
+    weights w in place of two classes' -w / 2 and w / 2.
     """
 
     data: Dataset

@@ -1,7 +1,7 @@
 """Choosing C by cross-validation. A fold is a set of sample weights, so X is never copied."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -69,7 +69,9 @@ def evaluator(X: Any, targets: Targets, classes: int) -> Callable[[Model], Sums]
     return lambda model: objective.data.sums(objective.parameters_of(model.weights, model.bias))
 
 
-def _side_by_side(jobs: Sequence[Callable[[], Iterator[Fitted]]], threads: int) -> Iterator[list[Fitted]]:
+def _side_by_side(
+    jobs: Sequence[Callable[[], Iterator[Fitted]]], threads: int
+) -> Generator[list[Fitted], None, None]:
     """Run each job on a thread of its own. The last ones share the threads that have run out of jobs."""
     done: list[None] = []
 

@@ -142,15 +142,14 @@ class Trainer:
 
     The options are `train`'s, and three more. `warning` is the category for a fit that has not converged.
     `remeasure` replaces an epoch's running figures by those of all rows at its end, as validation does.
-    `column_names` are for messages, if X has lost its own. If y is already encoded, it brings its own
-    classes and weights.
+    `column_names` are for messages, if X has lost its own. An encoded y brings its classes and weights.
     """
 
     def __init__(
-        self, X: Any, y: ArrayLike | Encoded, *, solver: Solver = Exact(), l1_ratio: float = 0.0, fit_bias: bool = True,
-        classes: ArrayLike | None = None, start: Model | None = None, validation: Validation | None = None,
-        callback: Callback | None = None, progress: bool | None = None, threads: int | None = None,
-        warning: type[Warning] = ConvergenceWarning, remeasure: bool = False,
+        self, X: Any, y: ArrayLike | Encoded, *, solver: Solver = Exact(), l1_ratio: float = 0.0,
+        fit_bias: bool = True, classes: ArrayLike | None = None, start: Model | None = None,
+        validation: Validation | None = None, callback: Callback | None = None, progress: bool | None = None,
+        threads: int | None = None, warning: type[Warning] = ConvergenceWarning, remeasure: bool = False,
         column_names: Sequence[str] | None = None, **weighting: Any,
     ) -> None:  # fmt: skip
         self._began = time.perf_counter()

@@ -1,5 +1,7 @@
 """Cross-validation without scikit-learn."""
 
+import threading
+
 import numpy as np
 import problems
 import pytest
@@ -8,6 +10,7 @@ from reference import learnable
 from scipy import sparse
 
 import fastsoftmax as fs
+from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.selection import Fold, Path, choose_C, cross_validate
 
 CS = [1e3, 1e-3, 1.0]
@@ -24,16 +27,15 @@ def test_noise_gets_the_strongest_penalty_and_a_clean_rule_the_weakest(form):
 def test_a_fold_gives_the_model_of_its_rows_alone():
     X, y = learnable()
     folds, weights = [np.arange(60), np.r_[40:103, 40:50]], np.linspace(0.5, 2, len(y))
-    options = {"classes": np.arange(3), "solver": fs.Exact(tol=1e-12), "progress": False}
+    options = {"solver": fs.Exact(tol=1e-12), "progress": False}
     fits, pairs = {}, [Fold(rows, rows[:1]) for rows in folds]
     scores = cross_validate(
         X,
-        y,
+        encode_targets(y, len(y), np.arange(3), weights),
         pairs,
         [Path([1.0, 0.1], 0.0)],
-        lambda model, rows: model.settings["C"] + rows[0],
+        lambda rows: lambda model: model.settings["C"] + rows[0],
         fits.__setitem__,
-        sample_weight=weights,
         **options,
     )
     assert scores.tolist() == [[[1.0, 0.1]], [[41.0, 40.1]]]
@@ -84,3 +86,17 @@ def test_one_bar_counts_every_fit(capsys):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         choose_C(*learnable(), **options)
+
+
+def test_folds_side_by_side_have_the_same_bits_and_pass_on_warnings_and_errors():
+    X, y = learnable()
+    X, y = np.tile(X, (40, 1)) + np.random.default_rng(0).standard_normal((40 * len(y), 7)), np.tile(y, 40)
+    one, three = (fs.SoftmaxRegressionCV(Cs=4, n_jobs=threads).fit(X, y) for threads in (1, 3))
+    np.testing.assert_array_equal(one.coefs_paths_, three.coefs_paths_)
+    np.testing.assert_array_equal(one.scores_, three.scores_)
+    with pytest.warns(fs.ConvergenceWarning, match="max_iter=1"):
+        choose_C(X, y, solver=fs.Exact(max_iter=1), threads=3)
+    X[5, 2], before = np.nan, threading.active_count()
+    with pytest.raises(ValueError, match="NaN in row 5"):
+        choose_C(X, y, threads=3)
+    assert threading.active_count() == before

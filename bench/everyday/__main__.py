@@ -13,16 +13,16 @@ from . import fits, paths, probes, problems, scaling, searches
 from .judging import Result
 
 LEGEND = """\
-fastsoftmax runs its default call, whole and warm: the estimator, `train_path`, or the CV estimator. Its gap is
-(f − f*)/f* in float64, against its own tight float64 fit. A lead is the peer's time over ours.
+fastsoftmax runs its default call, whole and warm: the estimator, `train_path`, or the CV estimator. Its gap
+is (f − f*)/f* in float64, against its own tight float64 fit. A lead is the peer's time over ours.
 
 - **Fits.** Each peer gets the loosest tolerance that reaches a gap of 1e-4. They are scikit-learn's lbfgs,
   newton-cg and newton-cholesky, intelex, glum, skglm and LIBLINEAR, whose `intercept_scaling` is 30, or 3 for
   its dual. The fastest take turns with ours.
 - **Lasso paths** have 50 penalties, down to 1% of the one at which the first weight enters. glmnet uses one
   thread, `standardize=FALSE`, and the loosest `thresh` that reaches 1e-4 at every penalty.
-- **Searches** are 5 folds of 10 values of C. `LogisticRegressionCV` keeps its default `tol`, which favours it,
-  for at large C it stops far above 1e-4.
+- **Searches** are 5 folds of 10 values of C. `LogisticRegressionCV` keeps its default `tol`, which favours
+  it, for at large C it stops far above 1e-4.
 
 The solver was not tuned on the held-out problems.
 """
@@ -32,10 +32,11 @@ Default fits at C = 1, timed once. A unit is the time of NumPy's two float32 mat
 The whole next_token problem runs if `FASTSOFTMAX_NEXT_TOKEN` names its file, for at most 300 units.
 """
 SCALING = """\
-A region is a stretch of a kernel that threads share. The last five columns come from one thread that runs and
-times the tasks of a team of 16. `tasks` is the median number in a region, by time, and the work is over that of
-one thread's own tasks. **The last column is a projection, not a measurement.** It deals those tasks to 16
-cores, adds the time outside regions and 2 µs a region, and leaves out memory bandwidth and traffic between caches.
+A region is a stretch of a kernel that threads share. The last five columns come from one thread that runs
+and times the tasks of a team of 16. `tasks` is the median number in a region, by time, and the work is over
+that of one thread's own tasks. **The last column is a projection, not a measurement.** It deals those tasks
+to 16 cores, adds the time outside regions and 2 µs a region, and leaves out memory bandwidth and traffic
+between caches.
 """
 
 
@@ -51,7 +52,8 @@ def _races(race: Callable[[str, Any], Result], *tables: Mapping[str, Any]) -> st
                 continue
             rows.append([
                 kind + name, report.dimensions(result.shape), report.duration(result.seconds),
-                f"{max(result.gap, 0):.0e}", result.peer, report.duration(result.peer_seconds), f"{result.lead:.2f}×",
+                f"{max(result.gap, 0):.0e}", result.peer, report.duration(result.peer_seconds),
+                f"{result.lead:.2f}×",
             ])  # fmt: skip
             print(*rows[-1], sep=" | ", flush=True)
         if leads := [each.lead for each in results]:
@@ -72,11 +74,15 @@ def _table(legend: str, headings: list[str], *parts: Callable[[], Iterable[list[
     return f"{legend}\n{report.table(headings, rows)}"
 
 
+def _large() -> str:
+    return _table(LARGE, ["fit", "shape", "measured"], probes.next_token, probes.hashed)
+
+
 PARTS = {
     "fits": ("Fits", lambda: _races(fits.race, problems.FITS, problems.HELD_OUT_FITS)),
     "paths": ("Lasso paths", lambda: _races(paths.race, problems.PATHS, problems.HELD_OUT_PATHS)),
     "searches": ("Searches", lambda: _races(searches.race, problems.SEARCHES, problems.HELD_OUT_SEARCHES)),
-    "large": ("Probes and hashed columns", lambda: _table(LARGE, ["fit", "shape", "measured"], probes.next_token, probes.hashed)),
+    "large": ("Probes and hashed columns", _large),
     "cores": ("Many cores", lambda: _table(SCALING, scaling.HEADINGS, scaling.rows)),
 }  # fmt: skip
 

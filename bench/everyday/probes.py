@@ -75,5 +75,6 @@ def hashed() -> Iterator[list[str]]:
         whole, alone = fastest(calls, 3, 0.1)
         with peak_memory() as peak:
             size = calls[0]().weights.nbytes
-        measured = f"{peak[0] / size:.2f}× the weights beyond X; {whole / alone:.2f}× the time of the used columns alone"
+        measured = f"{peak[0] / size:.2f}× the weights beyond X; "
+        measured += f"{whole / alone:.2f}× the time of the used columns alone"
         yield [f"hashed columns, {used.shape[1]:,} used", dimensions(shape_of(wide, y)), measured]

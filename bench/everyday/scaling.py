@@ -38,8 +38,8 @@ FITS = {
     "L1 path, letter": partial(_path, "letter"),
 }
 HEADINGS = [
-    "fit", "1 thread", f"speed-up on {machine.THREADS}", "outside regions", "regions", "tasks", "work of 16 threads",
-    "projected on 16",
+    "fit", "1 thread", f"speed-up on {machine.THREADS}", "outside regions", "regions", "tasks",
+    "work of 16 threads", "projected on 16",
 ]  # fmt: skip
 
 

@@ -71,8 +71,8 @@ def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
         and (low := labels.min()) >= 0
         and (high := labels.max()) <= len(labels)
     ):
-        if high - low < 2:
-            return np.array(sorted({low, high}), labels.dtype), labels != low
+        if int(high) - int(low) < 2:
+            return np.array(sorted({low, high}), labels.dtype), (labels != low).view(np.uint8)
         values = labels.astype(np.intp, copy=False)
         seen = np.bincount(values) > 0  # far quicker than sorting
         return np.flatnonzero(seen).astype(labels.dtype), values if seen.all() else (np.cumsum(seen) - 1)[

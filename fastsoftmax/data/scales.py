@@ -34,7 +34,8 @@ def find_center(data: Dataset) -> Array:
 def _center_of(block: Block) -> Array:
     X, count = block.X, min(block.count, _SAMPLE_ROWS, max(8, int(_SAMPLE_ELEMENTS / (block.row_size + 1))))
     rows = block.row_numbers(np.arange(count) * block.count // count)
-    center, columns = np.zeros(X.shape[1]), np.s_[:]
+    center = np.zeros(X.shape[1])
+    columns: Any = np.s_[:]
     if block.layout.sparse:
         full = _stored_once_in_every_row(block)
         sample, columns = X[rows][:, full].toarray() if len(full) else np.zeros((count, 0)), full

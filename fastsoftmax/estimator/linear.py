@@ -88,7 +88,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """Checked X and y. The classes are all of y's unless given, whatever their rows' weights."""
         if reset and _needs_no_checks(X, y):
             labels, self.n_features_in_ = np.asarray(y), X.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             X, labels = validate_data(self, X, y, reset=reset, **_AS_GIVEN)
         if unsure := labels.dtype.kind not in _LABEL_KINDS:

@@ -96,12 +96,18 @@ class Preconditioner:
 class RotatedPreconditioner(Preconditioner):
     """For classes too many to have a whole factor each. Each is scaled along the features' principal axes.
 
-    That is EKFAC (George et al., 2018), with each class's own mean. Its factor covers the `width` longest axes.
+    That is EKFAC (George et al., 2018), with each class's mean. Its factor covers the `width` longest axes.
     """
 
-    def __init__(self, layout: Layout, dtype: np.dtype[Any], fit_bias: bool, basis: Eigenbasis, width: int) -> None:
+    def __init__(
+        self, layout: Layout, dtype: np.dtype[Any], fit_bias: bool, basis: Eigenbasis, width: int
+    ) -> None:
         super().__init__(layout, dtype, fit_bias)
-        self._basis, self._reaches, self._factored = basis, padded(basis.spreads, dtype), layout._replace(features=width)
+        self._basis, self._reaches, self._factored = (
+            basis,
+            padded(basis.spreads, dtype),
+            layout._replace(features=width),
+        )
         self._turned, self._scaled = aligned_zeros(layout.size, dtype), aligned_zeros(layout.size, dtype)
 
     def assume(self, spreads: Array, by_class: Array, ridge: Ridge) -> None:
@@ -119,7 +125,9 @@ class RotatedPreconditioner(Preconditioner):
         self._factors, picked = Factors(), hessian.pick(picking)
         numbers, places = np.unique(picked.rows, return_inverse=True)
         block = self._basis.rotated(hessian.block, numbers, self._factored)
-        self._factors = factorise_picked(block, picked._replace(rows=places), self._scaling, self._ridge, jitter)
+        self._factors = factorise_picked(
+            block, picked._replace(rows=places), self._scaling, self._ridge, jitter
+        )
 
     def independence(self) -> float:
         return self._basis.independence

@@ -64,14 +64,15 @@ def test_an_objective_cannot_be_changed():
         scaled.fit_bias = False
 
 
-def test_exact_logs_each_iteration(caplog):
+@pytest.mark.parametrize(("options", "part"), [({"l1_ratio": 1}, "step"), ({"label_smoothing": 0.1}, "pass")])
+def test_exact_logs_each_iteration(caplog, options, part):
     with caplog.at_level(logging.DEBUG, "fastsoftmax"):
-        model = fs.train(X, y)
+        model = fs.train(X, y, **options)
     lines = [record.args for record in caplog.records]
     assert [(line["iteration"], line["objective"]) for line in lines] == [
         (each.step, each.objective) for each in model.history
     ]
-    assert all(line["method"] and line["seconds"]["pass"] > 0 for line in lines[:-1])
+    assert all(line["method"] and line["seconds"][part] > 0 for line in lines[:-1])
     assert lines[0]["length"] > 0
     assert lines[0]["gap"] > 1e-3 > 1e-5 > lines[-1]["gap"]
     assert sum(line["inner_steps"] for line in lines) > 0

@@ -21,7 +21,6 @@ from fastsoftmax.kernels.solver.algebra import TINY
 class Transposed(NamedTuple):
     """The listed weights' columns, with each row times the root of its curvature."""
 
-    count: int
     starts: Indices
     ends: Indices
     positions: Labels
@@ -67,7 +66,7 @@ def _transpose(rows: Rows, support: Support, count: int) -> Transposed:
         else:
             values[last + 1], positions[last + 1], ends[a] = unsorted[e], i, last + 2
     release(unsorted)
-    return Transposed(count, starts, ends, positions, values)
+    return Transposed(starts, ends, positions, values)
 
 
 @outlined
@@ -102,8 +101,11 @@ def solve_on_columns(
     rules: SolveRules,
     objective: float,
     excess: float,
-) -> None:
-    """`roots` are those of every row. The slopes are left as they were."""
+) -> int:
+    """`roots` are those of every row. Return the number of sweeps.
+
+    `excess` is a typical pseudo-gradient, by which steps are damped. The slopes are left as they were.
+    """
     count, rows, total = support.length - fitting.fit_bias, fitting.rows, 0.0
     depths, moves = roots.lines, roots.lines + roots.pitch  # the second follows the scores, times the first
     for i in range(rows.order.length):
@@ -124,6 +126,7 @@ def solve_on_columns(
         steps[a], couplings[a] = 0.0, _dot(columns, a, depths)
         curvatures[a] = squares * (1 + rules.jitter) - couplings[a] * couplings[a] * inverse + ridges[a]
     bias, last, everything = -lasso.slopes[count] * inverse if fitting.fit_bias else 0.0, 0.0, True
+    sweeps = 0
     for sweeps in range(rules.most_sweeps):
         energy, over = 0.0, relaxation(rules, sweeps)
         for a in range(count):
@@ -148,3 +151,4 @@ def solve_on_columns(
     release(steps)
     release(columns.values)
     release(columns.starts)
+    return sweeps + 1

@@ -3,6 +3,7 @@
 Where few columns of dense X matter, those are copied and solved for alone. The gap is then checked on all.
 """
 
+import math
 from typing import NamedTuple
 
 from fastsoftmax.kernels.descent.column_lasso import solve_on_columns
@@ -18,6 +19,7 @@ from fastsoftmax.kernels.descent.sites import (
     PROMISED,
     SLOPE_SQUARES,
     STEEPEST,
+    SWEEPS,
     Fitting,
     Site,
     StepRules,
@@ -32,7 +34,17 @@ from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, float64_entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, null, present
 from fastsoftmax.kernels.simd.dtypes import kind_of
-from fastsoftmax.kernels.simd.vectors import allocate, clear, itemsize, magnitude, release, round_up, sqrt
+from fastsoftmax.kernels.simd.vectors import (
+    allocate,
+    clear,
+    itemsize,
+    magnitude,
+    maximum,
+    minimum,
+    release,
+    round_up,
+    sqrt,
+)
 
 # Narrow lines and vectors are a multiple of this many elements, which is a whole vector on any CPU.
 PADDING = 8
@@ -55,8 +67,10 @@ class LassoRules(NamedTuple):
     most_matrix: int  # parameters. A sigmoid on sparse rows goes on by columns, and any other fit gives up
     most_early_matrix: int  # for such a sigmoid, while some slope is over this many times the penalty:
     settled: float
-    least_entries: float  # of a sampled Hessian, and so many more for each parameter:
-    entries_each: float
+    least_entries: float  # of a sampled Hessian, and for each parameter so many more as this work allows:
+    least_each: float
+    most_each: float
+    entry_work: float
     most_chords: int  # each must cut the gap to the first share, after a fall of under the second:
     chord_gain: float
     chord_fall: float
@@ -70,15 +84,24 @@ def _uses_matrix(fitting: Fitting, lassos: LassoRules, size: int, here: Site) ->
     return size <= (lassos.most_early_matrix if early else lassos.most_matrix)
 
 
+@inlined
+def _entries(layout: Layout, lassos: LassoRules, size: int) -> float:
+    union = minimum(minimum(2 * size // layout.classes, size), layout.features) + 1
+    affordable = math.inf if layout.sparse else 2 * lassos.entry_work / (union * union)
+    return lassos.least_entries + minimum(
+        maximum(affordable, lassos.least_each * size), lassos.most_each * size
+    )
+
+
 @serial
 def _model_step(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, support: Support,
-    matrices: Matrices, here: Site, there: Site,
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
+    support: Support, matrices: Matrices, here: Site, there: Site,
 ) -> None:  # fmt: skip
     """Towards the minimum of a quadratic model. Its Hessian is the given one or, if that is null, X's own."""
     layout, size, pitch = fitting.rows.layout, support.length, support.pitch
     direction, slope, value = allocate(here.gradient, layout.size + 3 * pitch), 0.0, here.figures[OBJECTIVE]
-    lines = direction + layout.size
+    lines, sweeps = direction + layout.size, 0
     lasso = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
     clear(direction, layout.size + 3 * pitch)
     for a in range(size):
@@ -88,13 +111,13 @@ def _model_step(
         )
         lasso.kinks[a] = fitting.l1 if support.columns[a] < layout.features else 0.0
     if present(matrices.hessian):
-        solve_on_matrix(team, lasso, matrices, lassos.solving, value)
+        sweeps = solve_on_matrix(team, lasso, matrices, lassos.solving, value)
     elif layout.sparse and fitting.targets.sigmoid:
         roots, excess = (
             find_roots(team, fitting, candidates, here.parameters),
             sqrt(here.figures[SLOPE_SQUARES] / size),
         )
-        solve_on_columns(fitting, roots, support, lasso, lassos.solving, value, excess)
+        sweeps = solve_on_columns(fitting, roots, support, lasso, lassos.solving, value, excess)
         release(roots.lines)
     for a in range(size):
         place = support.places[a]
@@ -102,6 +125,7 @@ def _model_step(
         slope += direction[place] * here.gradient[place]
         slope += lasso.kinks[a] * (magnitude(lasso.values[a]) - magnitude(before))
     backtrack(team, fitting, rules, here, direction, slope, null(direction), there)
+    there.figures[SWEEPS] = here.figures[SWEEPS] + sweeps
     release(direction)
 
 
@@ -116,10 +140,7 @@ def _newton_step(
     size, free = support.length, allocate(support.starts, support.length + 1)
     matrices = Matrices(nothing, nothing, free)
     if _uses_matrix(fitting, lassos, size, here):
-        hessian, entries = (
-            allocate(nothing, (2 * size + 4) * support.pitch),
-            lassos.least_entries + lassos.entries_each * size,
-        )
+        hessian, entries = allocate(nothing, (2 * size + 4) * support.pitch), _entries(layout, lassos, size)
         pair_hessian(team, fitting, candidates, here.parameters, support, entries, hessian)
         matrices, free[0] = Matrices(hessian, hessian + size * support.pitch, free), 0
     _model_step(team, fitting, candidates, rules, lassos, support, matrices, here, there)
@@ -150,8 +171,8 @@ def _narrowed(fitting: Fitting, copy: Floats, pitch: int) -> Fitting:
     )
     narrow = Rows(values, rows.columns, rows.starts, False, rows.order, null(copy), layout)
     return Fitting(
-        narrow, fitting.targets, fitting.scale, fitting.fit_bias, fitting.l1, fitting.l2, fitting.total_spread,
-        fitting.most_spread,
+        narrow, fitting.targets, fitting.scale, fitting.fit_bias, fitting.l1, fitting.l2,
+        fitting.total_spread, fitting.most_spread,
     )  # fmt: skip
 
 
@@ -169,8 +190,8 @@ def _exchange(
 
 @serial
 def _solve_screened(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, columns: Indices,
-    count: int, here: Site, there: Site,
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
+    columns: Indices, count: int, here: Site, there: Site,
 ) -> float:  # fmt: skip
     """Take `there` to the optimum over some columns, and return its gap over all."""
     layout, pitch = fitting.rows.layout, round_up(count + (count == 0), PADDING)
@@ -200,6 +221,7 @@ def _solve_screened(
         1.0,
         first - now.figures[OBJECTIVE],
     )
+    there.figures[SWEEPS] = here.figures[SWEEPS] + now.figures[SWEEPS]
     release(room)
     release(copy)
     measure(team, fitting, there)

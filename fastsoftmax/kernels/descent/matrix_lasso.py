@@ -57,7 +57,7 @@ class SolveRules(NamedTuple):
 
 @inlined
 def relaxation(rules: SolveRules, sweeps: int) -> float:
-    """Steps grow longer as sweeps go on, for then only slow directions are left: successive over-relaxation."""
+    """Successive over-relaxation, which grows as sweeps go on and only slow directions are left."""
     return 1 + (rules.relaxation - 1) * sweeps / (sweeps + rules.relaxing_sweeps)
 
 
@@ -146,17 +146,19 @@ def _solve_face(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules) 
 
 
 @serial
-def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules, objective: float) -> None:
+def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules, objective: float) -> int:
+    """Return the number of sweeps."""
     energy = _sweep(lasso, matrices.hessian, 1.0)
     last, period = (
         enough(rules, energy, objective),
         rules.least_sweeps + lasso.length // rules.parameters_per_sweep,
     )
     since = period - rules.least_sweeps if matrices.free[0] else 1  # a factor from before may still fit
-    for _ in range(rules.most_sweeps):
+    for sweeps in range(1, rules.most_sweeps):
         if not energy > last:
-            return
+            return sweeps
         if since >= period:
             _solve_face(team, lasso, matrices, rules)
             since = 0
         energy, since = _sweep(lasso, matrices.hessian, relaxation(rules, since)), since + 1
+    return rules.most_sweeps

@@ -268,8 +268,8 @@ def pair_hessian(
         else minimum(entries / _total_chance(roots, candidates.importance), CERTAIN_RATE)
     )
     grams = Grams(
-        candidate_rows(fitting.rows, candidates), roots, candidates.importance, rate, candidates.share, support,
-        slots, offsets, allocate(hessian, total),
+        candidate_rows(fitting.rows, candidates), roots, candidates.importance, rate, candidates.share,
+        support, slots, offsets, allocate(hessian, total),
     )  # fmt: skip
     _fill_gram(outer, pairs * slots, inner, grams, scratch, each)
     _assemble_class(team, layout.classes, grams, scratch, each, hessian)

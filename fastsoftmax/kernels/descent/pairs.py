@@ -1,7 +1,7 @@
 """The curvature of rows, by pairs of classes.
 
-A row's Hessian in its scores is the sum over pairs of p[c] p[k] (e[c] - e[k])(e[c] - e[k])ᵀ. Nothing cancels in
-that form, and most pairs are negligible.
+A row's Hessian in its scores is the sum over pairs of p[c] p[k] (e[c] - e[k])(e[c] - e[k])ᵀ. Nothing cancels
+in that form, and most pairs are negligible.
 """
 
 from typing import NamedTuple

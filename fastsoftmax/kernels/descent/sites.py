@@ -36,10 +36,12 @@ from fastsoftmax.kernels.solver.algebra import TASK_SIZE, run_combine
 _pass, _combine = run_pass.function, run_combine.function
 
 # A site's figures. After the first three come, of the weights: Σ w², Σ |w|, Σ w * slope, the sum of squares
-# of their pseudo-gradient, and their steepest slope. Then what the bias adds to the gap, if that is known,
-# and a sigmoid's curvature in it; and of the step that led here, its length and the fall that its slope promised.
+# of their pseudo-gradient, and their steepest slope.
 OBJECTIVE, MEAN_LOSS, MEAN_ERROR, SQUARES, NORM, PRODUCT, SLOPE_SQUARES, STEEPEST = range(8)
-BIAS_GAP, BIAS_CURVATURE, LENGTH, PROMISED, FIGURES = 8, 9, 10, 11, 16
+# What the bias adds to the gap, once that is known, and a sigmoid's curvature in it.
+BIAS_GAP, BIAS_CURVATURE = 8, 9
+# Of the step that led here: its length, and the fall that its slope promised. Then the fit's sweeps so far.
+LENGTH, PROMISED, SWEEPS, FIGURES = 10, 11, 12, 16
 
 
 class Fitting(NamedTuple):
@@ -130,8 +132,8 @@ def measure(team: int, fitting: Fitting, site: Site) -> None:
 
 @serial
 def backtrack(
-    team: int, fitting: Fitting, rules: StepRules, here: Site, direction: Floats, slope: float, change: Floats,
-    there: Site,
+    team: int, fitting: Fitting, rules: StepRules, here: Site, direction: Floats, slope: float,
+    change: Floats, there: Site,
 ) -> float:  # fmt: skip
     """Move `there` along a direction, as far as Armijo's rule allows, up to its whole length.
 

@@ -56,7 +56,7 @@ def find_support(
 ) -> Support:
     """The bias, the weights that are not zero, and the steepest of the others above a bar.
 
-    Of those it takes about `least`, and `growth` for each weight that is not zero. Release `starts` when done.
+    It takes about `least` of those, and `growth` for each weight not at zero. Release `starts` when done.
     """
     moving, steep = _count(layout, site, bar)
     while steep > least + growth * moving:

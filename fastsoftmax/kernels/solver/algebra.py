@@ -113,9 +113,9 @@ def _loop(
     team: int, ring: Ring, tests: Floats, moves: Floats, slot: int, turn: int, count: int, source: Floats,
     scale: float, out: Floats, last_test: Floats,
 ) -> float:  # fmt: skip
-    """From out = scale * source, each slot does: factor -= inverse_product * (test · out); out += factor * move.
+    """Start from out = scale * source, and return out · last_test.
 
-    Return out · last_test.
+    Each slot does: factor -= inverse_product * (test · out); out += factor * move.
     """
     size, slot = ring.size, slot % ring.slots
     product = _combine(

@@ -95,7 +95,7 @@ def factorise(
 
 @serial
 def scale_to_unit(matrix: Floats, size: int, pitch: int, scales: Floats) -> None:
-    """Turn a matrix into minus its correlations. A scale is 1 over a diagonal's root, or 0 to leave it out."""
+    """Turn a matrix into minus its correlations. A scale is 1 over a diagonal's root, or 0 to omit it."""
     width = lanes(matrix)
     for i in range(size):
         line = matrix + i * pitch

@@ -1,4 +1,4 @@
-"""What the solver asks about X before it starts: the features' spreads and typical values, and rows' lengths."""
+"""What the solver first asks about X: the features' spreads and typical values, and the rows' lengths."""
 
 from fastsoftmax.kernels.micro.packing import pack_rows
 from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at

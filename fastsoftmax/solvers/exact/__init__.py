@@ -1,4 +1,4 @@
-"""The solver that finds the optimum without tuning. `descent.py` runs it, as `schedule.py` says."""
+"""The solver that finds the optimum without tuning. `descent.py` runs it, as `schedule` says."""
 
 from dataclasses import KW_ONLY, dataclass
 

@@ -231,11 +231,13 @@ class CompiledDescent:
     def iterate(self) -> Verdict | None:
         trace, stepper = self._trace, self._stepper
         trace.methods.append(stepper.method)
+        sweeps = self._here.figures.item(sites.SWEEPS)
         gap = trace.timed("step", stepper.step, self._here, self._there, trace)
         trace.length = length = self._there.figures.item(sites.LENGTH)
         if length:
             self._here, self._there = self._there, self._here
         figures = self._here.figures.tolist()
+        trace.inner_steps = int(figures[sites.SWEEPS] - sweeps)
         self.best = Iterate(self.truth, self._here.parameters, Figures(*figures[:3]))
         trace.log(Phase.COMPILED.value, figures[sites.OBJECTIVE], gap)
         if gap <= stepper.rules.allowed:

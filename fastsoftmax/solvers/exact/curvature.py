@@ -27,7 +27,9 @@ class Curvature:
         self.objective, self.budget, self.trace = objective, Budget(objective, penalty), Trace()
         form = objective.layout, objective.dtype, objective.fit_bias
         if self.budget.rotates:
-            basis = Eigenbasis(objective.data.first_block(), schedule.factor_rows(objective.layout.features), objective.dtype)
+            basis = Eigenbasis(
+                objective.data.first_block(), schedule.factor_rows(objective.layout.features), objective.dtype
+            )
             self._preconditioner: Preconditioner = RotatedPreconditioner(*form, basis, self.budget.width)
             self.budget.note_factors(0, basis.independence)
         else:

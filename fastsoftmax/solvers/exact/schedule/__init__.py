@@ -173,11 +173,14 @@ CLASS_FACTOR_PASSES, SHARED_FACTOR_PASSES = 3, 10
 ITERATION_WORK = 1000 * costs.PYTHON_WORK
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}
-# Where classes are more than this, and too many for a factor each, they share an eigenbasis. Its work is so
-# many times the cube of the features.
-ROTATED_CLASSES, EIGENBASIS_WORK = 32, 50
-ROTATED_BYTES, ROT_F = FACTOR_BYTES, 1
-ROT_LBFGS, ROT_WAIT, ROT_DAMP, ROT_FIRST = 1, 2, 0.1, 1.0
+# Classes that are too many for a whole factor each share an eigenbasis, if they and the features are at least
+# this many. Its work is so many times the cube of the features.
+LEAST_ROTATED, EIGENBASIS_WORK = 32, 50
+# Each factor then covers half the axes, or this many if that is more, within this much memory.
+LEAST_WIDTH, ROTATED_BYTES = 256, 448 << 20
+# Such a fit draws this share of the scores, waits this many times longer for new curvature, and damps each
+# axis by this share of the Hessian's damping. It keeps to L-BFGS until a step predicts under the last share.
+ROTATED_SHARE, ROTATED_WAIT, ROTATED_DAMPING, ROTATED_FALL = 0.05, 2, 0.03, 5e-5
 # With no penalty, factors get this share of the curvature, or weights that a sample misses would run away.
 UNPENALISED_RIDGE = 1e-3
 # A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
@@ -274,16 +277,25 @@ class Budget:
         self._on_cluster = thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse)
         self._thin = thin and not self._on_cluster
         self._mean = float(objective.first_curvatures.mean())  # of one class's bias
-        affordable = EIGENBASIS_WORK * layout.features**3 < SHARED_FACTOR_PASSES * objective.pass_work
-        plain = not (layout.sparse or penalty.l1 or self._on_cluster or len(objective.far))
-        many = layout.classes > max(self._most_blocks, ROTATED_CLASSES)
-        self.rotates = plain and many and affordable and layout.features >= 32 and self._is_ill_conditioned()
-        self.width = layout.features  # of a factor
+        self.rotates, self.width = self._needs_eigenbasis(), layout.features  # the latter of a factor
         if self.rotates:
-            side = math.sqrt(ROTATED_BYTES / (layout.classes * objective.dtype.itemsize))
-            self.width = max(min(int(side), layout.features) // 16 - 1, 1) * 16
+            side = math.sqrt(ROTATED_BYTES / (layout.classes * objective.dtype.itemsize)) - 16
+            self.width = (
+                max(int(min(side, layout.features, max(layout.features / 2, LEAST_WIDTH))) // 16, 1) * 16
+            )
             self._most_blocks = layout.classes
+            self._entries = max(
+                self._entries, min(ROTATED_SHARE * objective.rows * layout.classes, useful, MOST_ENTRIES)
+            )
         self._cost_steps(0.0)
+
+    def _needs_eigenbasis(self) -> bool:
+        objective, (features, classes, sparse, *_) = self.objective, self.objective.layout
+        if sparse or self.penalty.l1 or not self.penalty.l2 or self._on_cluster or len(objective.far):
+            return False
+        affordable = EIGENBASIS_WORK * features**3 < SHARED_FACTOR_PASSES * objective.pass_work
+        many = classes > self._most_blocks and min(classes, features) >= LEAST_ROTATED and not self._thin
+        return many and affordable and self._is_ill_conditioned()
 
     # -- Costs
 
@@ -303,7 +315,7 @@ class Budget:
         self._step_work = self.product_work + self.preconditioner_work
         self.is_cheap = self._step_work < CHEAP_WORK
         # Whether steps on the sample are cheap enough to be worth more than steps on the objective.
-        self.repays_solving = not (self._thin or self.rotates * ROT_LBFGS) and (
+        self.repays_solving = not (self._thin or self.rotates) and (
             self._step_work < NEWTON_SHARE * objective.pass_work
             or (self.is_cheap and (self.blocks > 0 or layout.size < FEW_PARAMETERS))
         )
@@ -342,7 +354,7 @@ class Budget:
         cost = objective.pass_work + 2 * self._product_work + 12 * objective.vector_work + CHEAP_WORK
         cost += self.rotates * objective.rows * objective.layout.features**2
         if not self.repays_solving:
-            cost *= ROT_WAIT if self.rotates else 1
+            cost *= ROTATED_WAIT if self.rotates else 1
             cost *= PRECONDITIONER_WAIT
         return self._since_sample >= cost * (1 if value < UNCHANGED * self._sampled_value else UNCHANGED_WAIT)
 
@@ -380,13 +392,13 @@ class Budget:
 
     def first_ridge(self) -> Ridge:
         if self.rotates:
-            return Ridge(self.penalty.l2, self._mean * ROT_FIRST, None)
+            return Ridge(self.penalty.l2, self._mean, None)
         return self.ridge(1.0 if self.objective.layout.sparse else EXTRA_DAMPING)
 
     def scaling_ridge(self, damping: float, blocks: int) -> Ridge:
         """For a preconditioner with so many blocks. Costly factors are used long after the damping fades."""
         if self.rotates:
-            return Ridge(self.penalty.l2, damping * self._mean * ROT_DAMP + LEAST_CURVATURE, None)
+            return Ridge(self.penalty.l2, damping * self._mean * ROTATED_DAMPING + LEAST_CURVATURE, None)
         if blocks:
             ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
             least = 0 if self.penalty.strength else UNPENALISED_RIDGE * self._mean
@@ -418,7 +430,9 @@ class Budget:
         fits = classes <= self._most_blocks
         if self.penalty.l1:  # they are built anew whenever a weight reaches or leaves zero
             return classes if fits and each < allowed else 0
-        if fits and each * (ROT_F if self.rotates else 1) < max(self._since_factors, CLASS_FACTOR_PASSES * allowed):
+        if fits and each * (ROTATED_WAIT if self.rotates else 1) < max(
+            self._since_factors, CLASS_FACTOR_PASSES * allowed
+        ):
             return classes
         if self.rotates:
             return 0
@@ -548,7 +562,10 @@ class Schedule:
             and not values[-3] - values[-1] > 2 * EARLY_FALL * values[-1]
         ):
             self.phase = Phase.MAIN
-        if len(values) > (PATIENCE if budget.is_cheap else LONG_PATIENCE):
+        patience: float = PATIENCE if budget.is_cheap else LONG_PATIENCE
+        if budget.rotates:
+            patience = PATIENCE if self.fall < ROTATED_FALL else math.inf
+        if len(values) > patience:
             self.phase = Phase.CAREFUL
         due = budget.is_sample_due(values[-1])
         if self._wants_newton():

@@ -26,7 +26,7 @@ LASSO_LARGER = 8
 # -- When it gives up
 
 # After so many iterations; or after so many in which the objective is settled, but the bound has not halved.
-MOST_ITERATIONS, PATIENCE = 100, 8
+MOST_ITERATIONS, PATIENCE = 66, 8
 # Under L1 every step is Newton's, and counts as this many.
 NEWTON_COUNTS = 3
 
@@ -63,6 +63,12 @@ STEPPING, SCREENING = Admission(0.95, 32, 1.0), Admission(0.75, 48, 1.5)
 SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
 # The most parameters of a matrix. With its Gram matrices and its factor, it then takes about 128 MiB.
 MOST_MATRIX = 2048
+# A dense sigmoid's terms each cover the whole matrix, so it soon costs more than first-order steps.
+MOST_DENSE_SIGMOID = 1024
+# A nearly exact Hessian saves steps, so its terms may take this work, or so many passes.
+LEAST_LASSO_WORK, LASSO_PASSES = 2e9, 8
+# On large data a solve has fewer sweeps, for Ctrl-C's sake, but at least these.
+LEAST_SWEEPS = 20
 # A sigmoid on sparse rows goes by columns once a matrix would have this share of the stored values. But near
 # the optimum a factor beats hundreds of sweeps, until its size cubed is so many times those values.
 MATRIX_SHARE, CUBE_PER_VALUE = 0.1, 4000
@@ -92,7 +98,7 @@ def _size(objective: ScaledObjective) -> int:
 @functools.lru_cache(8)
 def step_rules(tol: float, itemsize: int) -> StepRules:
     return StepRules(
-        schedule.BOUNDED * tol, schedule.PROVING_MOVE, noise=2.0**-21 if itemsize == 4 else 2.0**-50,
+        schedule.BOUNDED * tol, schedule.PROVING_MOVE, noise=2.0**-21 if itemsize == 4 else 2.0**-47,
         sufficient_decrease=1e-4, overshoot=0.8, most_trials=8, least_cut=0.1, most_cut=0.5,
     )  # fmt: skip
 
@@ -101,12 +107,18 @@ def lasso_rules(objective: ScaledObjective) -> LassoRules:
     layout, rows = objective.layout, objective.data.X.shape[0]
     screened = 0 if layout.sparse else min(SCREENED_SHARE * layout.features, MOST_COPIED / rows)
     most_matrix, stored = MOST_MATRIX, objective.rows * objective.stored_per_row
-    if layout.sparse and objective.data.targets.sigmoid:
+    sweeps = SOLVING.most_sweeps
+    if objective.data.targets.sigmoid and layout.sparse:
         most_matrix = min(most_matrix, int(math.cbrt(CUBE_PER_VALUE * stored)))
+        sweeps = int(min(max(costs.CALL_WORK / objective.pass_work, LEAST_SWEEPS), sweeps))
+    elif objective.data.targets.sigmoid:
+        most_matrix = MOST_DENSE_SIGMOID
     return LassoRules(
         STEPPING, SCREENING, int(screened), most_screened_steps=8, screened_gap=0.5, most_matrix=most_matrix,
         most_early_matrix=min(most_matrix, int(math.sqrt(MATRIX_SHARE * stored))), settled=1.02,
-        least_entries=8000.0, entries_each=100.0, most_chords=8, chord_gain=0.6, chord_fall=0.01, solving=SOLVING,
+        least_entries=8000.0, least_each=float(ENTRIES_EACH), most_each=100.0,
+        entry_work=max(LEAST_LASSO_WORK, LASSO_PASSES * objective.pass_work), most_chords=8,
+        chord_gain=0.6, chord_fall=0.01, solving=SOLVING._replace(most_sweeps=sweeps),
     )  # fmt: skip
 
 
