@@ -10,7 +10,7 @@ from fastsoftmax.files import read_data
 
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
-MNIST_SHAPE = (60_000, 784, 10)
+MNIST_SHAPE, WIDE_SHAPE = (60_000, 784, 10), (2_048, 4_096, 1_024)
 
 # Shapes are (rows, classes), (rows, features, classes) or (parameters,). These are timed in both dtypes.
 MAIN_SHAPES = {
@@ -28,8 +28,14 @@ MORE_SHAPES = {
     "cross_entropy_gradient": [(1_000_000, 10), (4_096, 1_000)],
     "cross_entropy_with_gradient": [(4_096, 32_000)],
     "accumulate_gradient": [(10_000, 784, 10)],
-    "loss_and_gradient": [(600_000, 48, 2), (100_003, 51, 3), (20_011, 389, 17), (10_007, 383, 101)],
-    "predict_proba": [(1, 784, 10), (100_000, 784, 10)],
+    "loss_and_gradient": [
+        (600_000, 48, 2),
+        (100_003, 51, 3),
+        (20_011, 389, 17),
+        (10_007, 383, 101),
+        WIDE_SHAPE,
+    ],
+    "predict_proba": [(1, 784, 10), (100_000, 784, 10), WIDE_SHAPE],
     "estimator_predict_proba": [(1, 784, 10), (100_000, 784, 10)],
 }
 EPOCH_BATCH_SIZES = [1, 32, 256]

@@ -359,3 +359,15 @@ def test_broken_sparse_indices_are_refused(damage):
     X, y, weights, bias = problem(20, 7, 3)
     with pytest.raises(ValueError, match=r"\bX\b"):
         fs.loss_and_gradient(ref.broken_csr(X, *damage), y, weights, bias)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "features", "classes"), [(192, 192, 192), (533, 301, 1045)])
+@pytest.mark.parametrize("order", "CF")
+def test_packed_panels_with_ragged_edges(rows, features, classes, dtype, order):
+    X = np.asarray(normal((rows, features), dtype), order=order)
+    weights, y = np.asarray(normal((features, classes), dtype) / 16, order=order), np.arange(rows) % classes
+    scores = X.astype(float) @ weights
+    residuals = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True) - np.eye(classes)[y]
+    gradient = fs.loss_and_gradient(X, y, weights, reduction="sum")[1]
+    np.testing.assert_allclose(gradient, X.T @ residuals, atol=200 * np.finfo(dtype).eps)

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.micro.packing import copy_block
+from fastsoftmax.kernels.micro.packing import FAR_LEAD, copy_block
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.matrices import Strided
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, entry, inlined, serial
+from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
 from fastsoftmax.kernels.runtime.pointers import as_bytes, null, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_for, team_size
 from fastsoftmax.kernels.simd.dtypes import read_index
@@ -30,6 +31,7 @@ from fastsoftmax.kernels.simd.vectors import (
     maximum,
     minimum,
     on_stack,
+    prefetch,
     release,
     round_up,
     splat,
@@ -43,9 +45,13 @@ DEEP_LINES, FEW_LINES = 64, 16
 # Dot products are taken this many vectors at a time. Under the least, summing lanes costs too much.
 DOT_VECTORS, LEAST_DOT_VECTORS = 64, 4
 
+# A product whose three sizes are all at least this repays packing both sides (Goto and van de Geijn, 2008).
+PACKED_SIZE = 192
+# Such a task keeps so many rows of a and columns of b, each of so many bytes, in the second-level cache.
+PACKED_ROWS, PACKED_COLUMNS, PACKED_DEPTH_BYTES = 258, 128, 1024
 
 # The lanes run along the result's rows, along its columns, or along the depth.
-_OUTERS, _TURNED_OUTERS, _DOTS = 0, 1, 2
+_OUTERS, _TURNED_OUTERS, _DOTS, _PANELS = 0, 1, 2, 3
 
 
 class Product(NamedTuple):
@@ -128,8 +134,46 @@ def _by_dots(job: Product, top: int, bottom: int, left: int, right: int) -> None
         j += maximum(vectors, 1) * width
 
 
+@inlined
+def _panel_pitch(like: Floats) -> int:
+    """An odd number of cache lines spreads the rows over the cache's sets."""
+    return (PACKED_DEPTH_BYTES + LINE_BYTES) // itemsize(like)
+
+
+@serial
+def _by_panels(job: Product, top: int, bottom: int, left: int, right: int, block: Floats) -> None:
+    """As `_by_outers` on whole strips, from copies: a block of a, and a few strips of b at a time."""
+    a, b, wide, width, pitch = job.a, job.b, outer_vectors(block), lanes(block), _panel_pitch(block)
+    most, strip, panels = PACKED_DEPTH_BYTES // itemsize(block), wide * width, block + (bottom - top) * pitch
+    for layer in range(ceil_div(job.depth, most)):
+        j, depth = layer * most, minimum(most, job.depth - layer * most)
+        corner = a.data + top * a.down + j * a.across
+        copy_block(corner, a.down, a.across, block, pitch, 1, bottom - top, depth)
+        for run in range(ceil_div(right - left, PACKED_COLUMNS)):
+            c = left + run * PACKED_COLUMNS
+            strips = minimum(PACKED_COLUMNS, right - c) // strip
+            for i in range(depth):
+                line = b.data + (j + i) * b.down + c
+                for s in range(strips):
+                    for v in range(wide):
+                        prefetch(line + FAR_LEAD * b.down + s * strip + v * width)
+                        store(
+                            panels + (s * pitch + i) * strip + v * width, load(line + s * strip + v * width)
+                        )
+            for s in range(strips):
+                for group in range(ceil_div(bottom - top, OUTER_LINES)):
+                    r = group * OUTER_LINES
+                    out = job.out + (top + r) * job.columns + c + s * strip
+                    for i in range(OUTER_LINES):
+                        prefetch(out + i * job.columns + (strip - 1))
+                    add_outers(
+                        block + r * pitch, minimum(OUTER_LINES, bottom - top - r), pitch, 1,
+                        panels + s * pitch * strip, depth, strip, wide, out, job.columns, as_bytes(block), 0,
+                    )  # fmt: skip
+
+
 @parallel
-def _piece(task: int, worker: int, job: Product, dots: bool, height: int, breadth: int) -> None:
+def _piece(task: int, worker: int, job: Product, dots: bool, height: int, breadth: int, room: Floats) -> None:
     across, width, start = ceil_div(job.columns, breadth), lanes(job.out), job.start
     top, left = task // across * height, task % across * breadth
     bottom, right = minimum(top + height, job.rows), minimum(left + breadth, job.columns)
@@ -140,6 +184,18 @@ def _piece(task: int, worker: int, job: Product, dots: bool, height: int, breadt
             if present(start.data) and start.across:
                 value = load(start.data + c, right - c)
             store(job.out + r * job.columns + c, value, right - c)
+    if present(room):
+        strip = outer_vectors(room) * width
+        whole = (right - left) // strip * strip
+        _by_panels(
+            job,
+            top,
+            bottom,
+            left,
+            left + whole,
+            room + worker * (height + PACKED_COLUMNS) * _panel_pitch(room),
+        )
+        left += whole
     if dots:
         _by_dots(job, top, bottom, left, right)
     else:
@@ -147,18 +203,31 @@ def _piece(task: int, worker: int, job: Product, dots: bool, height: int, breadt
 
 
 @serial
-def _share(team: int, job: Product, dots: bool) -> None:
-    wanted, strip = 2 * team_size(team) - 1, outer_vectors(job.out) * lanes(job.out)
-    breadth = minimum(round_up(maximum(ceil_div(job.columns, wanted), 2 * strip), strip), PIECE_COLUMNS)
-    across = ceil_div(job.columns, breadth)
-    height = minimum(round_up(ceil_div(job.rows, ceil_div(wanted, across)), OUTER_LINES), PIECE_ROWS)
-    _piece(team, across * ceil_div(job.rows, height), job, dots, height, breadth)
+def _share(team: int, job: Product, form: int) -> None:
+    threads, strip, room = team_size(team), outer_vectors(job.out) * lanes(job.out), null(job.out)
+    if form == _PANELS:  # these tasks are long, so they are evened out among the threads
+        across = ceil_div(job.columns, PIECE_COLUMNS)
+        breadth = round_up(ceil_div(job.columns, across), strip)
+        down = ceil_div(round_up(across * ceil_div(job.rows, PACKED_ROWS), threads), across)
+        height = round_up(ceil_div(job.rows, down), OUTER_LINES)
+        room = allocate(room, threads * (height + PACKED_COLUMNS) * _panel_pitch(room))
+    else:
+        wanted = 2 * threads - 1
+        breadth = minimum(round_up(maximum(ceil_div(job.columns, wanted), 2 * strip), strip), PIECE_COLUMNS)
+        across = ceil_div(job.columns, breadth)
+        height = minimum(round_up(ceil_div(job.rows, ceil_div(wanted, across)), OUTER_LINES), PIECE_ROWS)
+    tasks = ceil_div(job.columns, breadth) * ceil_div(job.rows, height)
+    _piece(team, tasks, job, form == _DOTS, height, breadth, room)
+    if present(room):
+        release(room)
 
 
 @inlined
 def _choose_form(job: Product) -> int:
     """The lanes take whichever of the three sizes is long and contiguous, if need be after one copy."""
     a, b, width = job.a, job.b, lanes(job.out)
+    if minimum(minimum(job.rows, job.depth), job.columns) >= PACKED_SIZE:
+        return _PANELS
     if b.across == 1 and 4 * job.columns > 3 * width:
         return _OUTERS
     tall = a.down == 1 and job.rows >= maximum(width, job.columns)
@@ -199,7 +268,7 @@ def run_product(team: int, job: Product, check: bool) -> bool:
             else _copied(b, depth, columns, room)
         )
         job = Product(a, b, start, out, rows, depth, columns)
-    _share(team, job, form == _DOTS)
+    _share(team, job, form)
     if form == _TURNED_OUTERS:
         _copied(Strided(room, 1, rows), rows, columns, out)
     if present(room):

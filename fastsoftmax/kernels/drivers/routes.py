@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.drivers.multiply import PACKED_SIZE
 from fastsoftmax.kernels.drivers.parameters import pack, unpack
 from fastsoftmax.kernels.drivers.small_batch import few_gradients, few_predictions, few_scores
 from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros, lay_out
@@ -38,6 +39,8 @@ def _are_few(X: Any, rows: int, classes: int) -> bool:
     if rows * features > room or rows * features * classes > costs.CALL_WORK:
         return False
     if classes >= MANY_CLASSES and features <= FEW_FEATURES:
+        return True
+    if min(rows, features, classes) >= PACKED_SIZE:  # a whole product then makes better use of the caches
         return True
     return rows <= (FEW_RAGGED_ROWS if classes in RAGGED_CLASSES else FEW_ROWS)
 
