@@ -211,3 +211,8 @@ def test_nan_in_a_model_is_refused_at_prediction(store, rows, part):
     for call in (model.predict, model.predict_proba, lambda X: model.evaluate(X, np.zeros(rows, int))):
         with pytest.raises(ValueError, match=f"{part} ha(s|ve) NaN"):
             call(X)
+
+
+@pytest.mark.parametrize("seed", [1604, 1782])
+def test_float32_columns_that_differ_in_their_last_digits_are_not_taken_for_copies(seed):
+    assert soak.FALSE not in {each.result for each in soak.examine(seed)}

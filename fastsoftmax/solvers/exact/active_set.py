@@ -182,6 +182,7 @@ def _search_signs(problem: _Referenced, rules: ActiveSetRules) -> tuple[Array, b
         step, arrived = _advance(problem, step, direction, sides)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # a step that overflows has no decrease, and is not taken
 def minimise(model: QuadraticModel, classes: int, rules: ActiveSetRules) -> Solution:
     problem, rounds = _Referenced(model, classes), 1
     if model.l1.any():

@@ -14,7 +14,7 @@ from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress, conjugate_gradients
 from fastsoftmax.solvers.exact.point import Point
-from fastsoftmax.solvers.exact.schedule import Budget
+from fastsoftmax.solvers.exact.schedule.budget import Budget
 from fastsoftmax.solvers.exact.trace import Trace
 
 

@@ -62,7 +62,7 @@ def quadratic_model(here: Point, listed: Listed) -> QuadraticModel:
     scales = np.append(objective.typical, 1.0)[listed.columns] * math.sqrt(here.value)
     return QuadraticModel(
         listed, objective.exact_hessian(here.parameters, listed), here.gradient[places] - l2 * x, x,
-        penalty.l1 * is_weight, l2, scales, schedule.slope_noise(objective) * scales,
+        penalty.l1 * is_weight, l2, scales, schedule.slope_noise(objective, penalty) * scales,
     )  # fmt: skip
 
 
@@ -114,7 +114,7 @@ def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trac
         step[places] = solution.step
         move = trace.timed("moves", objective.largest_move, here.parameters, step)
         if move <= schedule.PROVING_MOVE:
-            if _score_rounding(here, model) > max(allowed, schedule.SLOPE_NOISE[8] * here.value):
+            if _score_rounding(here, model) > max(allowed, schedule.SLOPE_NOISE * here.value):
                 return NewtonReport(False, solution)
             moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
             rest = unlisted_bound(there, listed, move * math.sqrt(solution.curvature))

@@ -14,7 +14,8 @@ from fastsoftmax.solvers.exact.lbfgs import LBFGS
 from fastsoftmax.solvers.exact.line_search import Accepted, line_search
 from fastsoftmax.solvers.exact.newton import NewtonReport, bias_and_far_columns, newton_iteration, working_set
 from fastsoftmax.solvers.exact.point import Point, starting_point
-from fastsoftmax.solvers.exact.schedule import Phase, Schedule, Verdict
+from fastsoftmax.solvers.exact.schedule import Phase, Verdict
+from fastsoftmax.solvers.exact.schedule.course import Schedule
 from fastsoftmax.solvers.exact.trace import Trace
 
 

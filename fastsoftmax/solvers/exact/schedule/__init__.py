@@ -1,29 +1,25 @@
 """Every threshold of the Exact solver, and the choices made with them. No vector is touched here.
 
+`budget.py`, `course.py` and `compiled.py` have the choices that keep a state.
+
 Choices follow from counted work and never from a clock, so that a fit repeats exactly. Work is in the
 multiply-adds of `kernels.runtime.costs`. A value without a derivation was measured on the benchmark problems.
 """
 
 import enum
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fastsoftmax.hessian.drawing import Quota
 from fastsoftmax.hessian.exact import row_work
-from fastsoftmax.hessian.operator import Hessian, Picking
-from fastsoftmax.hessian.sampled import product_work
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.kernels.solver.correlations import SOLVE_WORK
-from fastsoftmax.kernels.solver.scaling import Ridge
 from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.active_set import ActiveSetRules
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
-from fastsoftmax.solvers.exact.line_search import Accepted, SearchRules
+from fastsoftmax.solvers.exact.line_search import SearchRules
 
 # -- Accuracy
 
@@ -66,8 +62,9 @@ MOST_QUASI_STEPS, QUASI_FALL = 40, 1e-5
 LOOSE_BOUND = 1e5
 # A pivot under this share of its diagonal is rounding. One model takes at most so many factorisations.
 ACTIVE_SET = ActiveSetRules(flat=1e-14, most_rounds=100)
-# A slope under this share of a feature's scale is rounding: of float64's sums, or of X's own float32 digits.
-SLOPE_NOISE = {8: 1e-13, 4: 1e-7}
+# A slope under this share of a feature's scale is the rounding of float64's sums. That of X's own float32
+# digits knows nothing of the labels, so its slope stays under the second share over the root of the rows.
+SLOPE_NOISE, FLOAT32_NOISE = 1e-13, 2e-7
 # Under this relative decrease, the slope along a step is rounding. The step is then taken whole.
 UNMEASURABLE = 1e-27
 # It has stalled after so many steps that together gain under tol. An exponential tail can take half.
@@ -203,20 +200,18 @@ def most_far_columns(objective: ScaledObjective) -> int:
     return MOST_FAR_PARAMETERS // objective.layout.classes
 
 
-def _hessian_work(objective: ScaledObjective, size: int) -> float:
+def hessian_work(objective: ScaledObjective, size: int) -> float:
     return objective.rows * row_work(objective.layout, size, objective.stored_per_row) + size**3 / 2
 
 
-def _is_affordable(objective: ScaledObjective, work: float) -> bool:
+def is_affordable(objective: ScaledObjective, work: float) -> bool:
     return work < max(AFFORDABLE_PASSES * objective.pass_work, AFFORDABLE_WORK)
 
 
 def starts_with_newton(objective: ScaledObjective, penalty: Penalty) -> bool:
     """Outliers mislead a sample, and with no penalty nothing checks its flat directions."""
     features, classes, *_ = objective.layout
-    unchecked = not penalty.strength and _is_affordable(
-        objective, _hessian_work(objective, features * classes)
-    )
+    unchecked = not penalty.strength and is_affordable(objective, hessian_work(objective, features * classes))
     return has_few_parameters(objective) and (len(objective.far) > 0 or unchecked)
 
 
@@ -229,8 +224,11 @@ def leverage_metric(objective: ScaledObjective, penalty: Penalty) -> Array:
     return 1 / np.maximum(objective.spreads + penalties, LEAST_CURVATURE)
 
 
-def slope_noise(objective: ScaledObjective) -> float:
-    return SLOPE_NOISE[objective.model_dtype.itemsize]
+def slope_noise(objective: ScaledObjective, penalty: Penalty) -> float:
+    """Without a penalty, a float32 column that repeats others would get huge weights for its rounding."""
+    if penalty.strength or objective.model_dtype.itemsize == 8:
+        return SLOPE_NOISE
+    return FLOAT32_NOISE / math.sqrt(objective.rows)
 
 
 def search_rules(flatness: float, value: float, dtype: np.dtype[Any]) -> SearchRules:
@@ -252,225 +250,6 @@ def is_solved(state: Progress, looseness: float) -> bool:
 def is_useful(state: Progress) -> bool:
     """Whether an estimate's Newton step is good enough to take, once the gap is known to be too large."""
     return state.steps * state.gain < 0.25 * state.energy and state.size < 0.06 * state.first_size
-
-
-class Budget:
-    """How much curvature is sampled and factorised, and when. It lasts for a path of fits."""
-
-    def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
-        self.objective, self.penalty, layout = objective, penalty, objective.layout
-        useful = ENTRIES_PER_PARAMETER * (layout.features + 1) * layout.classes
-        cheap = objective.rows * max(SHARE_OF_SCORES * layout.classes, SHARE_OF_ROWS)
-        if penalty.l1 and layout.sparse:
-            cheap *= SPARSE_L1_ENTRIES
-        self._entries = min(max(min(useful, cheap), LEAST_ENTRIES), MOST_ENTRIES)
-        self._balance, self._rate = 1 / np.maximum(objective.shares * layout.classes, LEAST_BALANCE), 1.0
-        self._since_sample, self._since_factors = math.inf, 0.0  # work
-        self.spent, self._sampled_value = 0.0, math.inf
-        self._independence = 1.0  # the share of a feature's spread that the others do not explain
-        self.blocks = 0  # of correlations, in the preconditioner
-        self._most_rows = math.inf if objective.data.in_memory else max(COPIED_BYTES / objective.row_bytes, 1)
-        thin = min(objective.rows, self._entries) > self._most_rows < THIN_ROWS * layout.size
-        fitting = FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
-        self._most_blocks = min(fitting, 1) if thin else fitting
-        # A cluster's workers can keep a full sample, but coordinate descent needs it all in one place.
-        self._on_cluster = thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse)
-        self._thin = thin and not self._on_cluster
-        self._mean = float(objective.first_curvatures.mean())  # of one class's bias
-        self.rotates, self.width = self._needs_eigenbasis(), layout.features  # the latter of a factor
-        if self.rotates:
-            side = math.sqrt(ROTATED_BYTES / (layout.classes * objective.dtype.itemsize)) - 16
-            self.width = (
-                max(int(min(side, layout.features, max(layout.features / 2, LEAST_WIDTH))) // 16, 1) * 16
-            )
-            self._most_blocks = layout.classes
-            self._entries = max(
-                self._entries, min(ROTATED_SHARE * objective.rows * layout.classes, useful, MOST_ENTRIES)
-            )
-        self._cost_steps(0.0)
-
-    def _needs_eigenbasis(self) -> bool:
-        objective, (features, classes, sparse, *_) = self.objective, self.objective.layout
-        if sparse or self.penalty.l1 or not self.penalty.l2 or self._on_cluster or len(objective.far):
-            return False
-        affordable = EIGENBASIS_WORK * features**3 < SHARED_FACTOR_PASSES * objective.pass_work
-        many = classes > self._most_blocks and min(classes, features) >= LEAST_ROTATED and not self._thin
-        return many and affordable and self._is_ill_conditioned()
-
-    # -- Costs
-
-    def spend(self, work: float) -> None:
-        self.spent += work
-        self._since_sample += work
-        self._since_factors += work
-
-    def _cost_steps(self, product_work: float) -> None:
-        """Work out what inner steps cost, whenever the sample or the factors change."""
-        objective, layout = self.objective, self.objective.layout
-        self._product_work = product_work
-        self.product_work = product_work + 5 * objective.vector_work  # with the vector operations of a step
-        solves = SOLVE_WORK * layout.classes * self.width**2 if self.blocks else 0
-        turns = 2 * layout.classes * layout.features**2 * self.rotates
-        self.preconditioner_work = 3 * objective.vector_work + solves + turns
-        self._step_work = self.product_work + self.preconditioner_work
-        self.is_cheap = self._step_work < CHEAP_WORK
-        # Whether steps on the sample are cheap enough to be worth more than steps on the objective.
-        self.repays_solving = not (self._thin or self.rotates) and (
-            self._step_work < NEWTON_SHARE * objective.pass_work
-            or (self.is_cheap and (self.blocks > 0 or layout.size < FEW_PARAMETERS))
-        )
-
-    # -- Samples
-
-    def quota(self) -> Quota:
-        objective = self.objective
-        metric = leverage_metric(objective, self.penalty)
-        return Quota(
-            self._entries,
-            self._balance.astype(objective.dtype),
-            self._rate,
-            metric,
-            self._most_rows,
-            self._on_cluster,
-        )
-
-    def enlarge(self) -> None:
-        """Draw more entries from now on."""
-        self._entries = min(2 * self._entries, MOST_ENTRIES)
-
-    def sample_everything_if_affordable(self) -> None:
-        """So that an estimate of the gap misses no row. Outliers make that worth any cost."""
-        objective = self.objective
-        entries = objective.rows * objective.layout.classes
-        if (
-            len(objective.far)
-            or product_work(objective.row_size, entries, objective.rows) < WHOLE_SAMPLE_WORK
-        ):
-            self._entries = max(self._entries, min(entries, MOST_ENTRIES))
-
-    def is_sample_due(self, value: float) -> bool:
-        """Whether as much work has been done on the old sample as a new one costs."""
-        objective = self.objective
-        cost = objective.pass_work + 2 * self._product_work + 12 * objective.vector_work + CHEAP_WORK
-        cost += self.rotates * objective.rows * objective.layout.features**2
-        if not self.repays_solving:
-            cost *= ROTATED_WAIT if self.rotates else 1
-            cost *= PRECONDITIONER_WAIT
-        return self._since_sample >= cost * (1 if value < UNCHANGED * self._sampled_value else UNCHANGED_WAIT)
-
-    def note_sample(self, hessian: Hessian, value: float) -> None:
-        self._rate = hessian.rate
-        self._cost_steps(hessian.work + 2 * costs.PYTHON_WORK)
-        self._since_sample, self._sampled_value = 0.0, value
-        by_class = hessian.by_class
-        self._mean = float(by_class.mean())
-        # Below this curvature the penalty outweighs a class's Hessian, so it needs no more entries.
-        floor = self.penalty.l2 / max(self.objective.total_spread, TINY) + LEAST_BALANCE * self._mean + TINY
-        self._balance = np.maximum((self._mean + floor) / (by_class + floor), 1)
-
-    def spares_first_sample(self, by_class: Array, value: float) -> bool:
-        """Whether the known curvature at zero weights will do. It will not if correlations are needed."""
-        objective, (features, classes, *_) = self.objective, self.objective.layout
-        self._mean = float(by_class.mean())
-        # With fewer rows than weights, most of this curvature fades as the rows are fitted.
-        lasting = min(1.0, objective.rows / (classes * features + 1))
-        fits = features**2 * objective.dtype.itemsize < FACTOR_BYTES
-        if self._is_ill_conditioned(lasting) and fits and not self.rotates:
-            return False
-        rows = min(objective.rows, self._entries)
-        entries = min(rows + self._entries, objective.rows * classes)
-        self._cost_steps(product_work(objective.row_size, entries, rows))
-        self._since_sample, self._sampled_value = 0.0, value
-        return True
-
-    # -- The preconditioner
-
-    def ridge(self, damping: float) -> Ridge:
-        """The L2 penalty, and damping by a share of the mean curvature."""
-        share = damping * self._mean * self._independence + LEAST_CURVATURE
-        return Ridge(self.penalty.l2, share, self.objective.reaches)
-
-    def first_ridge(self) -> Ridge:
-        if self.rotates:
-            return Ridge(self.penalty.l2, self._mean, None)
-        return self.ridge(1.0 if self.objective.layout.sparse else EXTRA_DAMPING)
-
-    def scaling_ridge(self, damping: float, blocks: int) -> Ridge:
-        """For a preconditioner with so many blocks. Costly factors are used long after the damping fades."""
-        if self.rotates:
-            return Ridge(self.penalty.l2, damping * self._mean * ROTATED_DAMPING + LEAST_CURVATURE, None)
-        if blocks:
-            ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
-            least = 0 if self.penalty.strength else UNPENALISED_RIDGE * self._mean
-            return ridge._replace(damping=max(ridge.damping, least))
-        return self.ridge(damping * EXTRA_DAMPING if self.repays_solving else damping)
-
-    def _is_ill_conditioned(self, lasting: float = 1.0) -> bool:
-        return self._mean * lasting * self.objective.total_spread > ILL_CONDITIONED * self.penalty.l2
-
-    def picking(self, blocks: int) -> Picking:
-        few = self.objective.layout.features <= FEW_FEATURES
-        return Picking(blocks, factor_rows(self.width), SPARE_ROWS * blocks if few else 1.0)
-
-    def blocks_due(self, entries: int, sparing: bool) -> int:
-        """Correlation matrices to build now: one for each class once as much work has been done without.
-
-        `sparing` keeps those of each class, unless they are cheap.
-        """
-        objective, features, classes = self.objective, self.width, self.objective.layout.classes
-        if (sparing and self.blocks > 1 and not self.is_cheap) or not (
-            self.blocks or self._is_ill_conditioned()
-        ):
-            return 0
-
-        def work(rows: float) -> float:
-            return features**2 * (min(factor_rows(self.width), rows) / 2 + features / 3)
-
-        each, allowed = classes * work(entries / classes), objective.pass_work + ITERATION_WORK
-        fits = classes <= self._most_blocks
-        if self.penalty.l1:  # they are built anew whenever a weight reaches or leaves zero
-            return classes if fits and each < allowed else 0
-        if fits and each * (ROTATED_WAIT if self.rotates else 1) < max(
-            self._since_factors, CLASS_FACTOR_PASSES * allowed
-        ):
-            return classes
-        if self.rotates:
-            return 0
-        worth = max(self._since_factors, 0 if self.blocks else SHARED_FACTOR_PASSES * allowed)
-        return int(self._most_blocks >= 1 and work(entries) < worth and not (self.blocks and fits))
-
-    def note_factors(self, blocks: int, independence: float) -> None:
-        self.blocks, self._independence = blocks, independence
-        self._cost_steps(self._product_work)
-        if blocks > 1 or self.objective.layout.classes > self._most_blocks:
-            self._since_factors = 0.0
-
-    # -- Inner solves
-
-    @property
-    def suits_coordinates(self) -> bool:
-        """Sparse data has thousands of weights on the edge of zero, and each touches few rows."""
-        few = self._entries * self.objective.stored_per_row < MOST_LISTED_VALUES
-        return bool(self.penalty.l1) and self.objective.layout.sparse and not self.blocks and few
-
-    def most_solve_steps(self, closely: bool) -> float:
-        least = (
-            CHEAP_SOLVE_STEPS
-            if self.is_cheap or closely
-            else L1_SOLVE_STEPS
-            if self.penalty.l1
-            else SOLVE_STEPS
-        )
-        return max(least, SOLVE_PASSES * self.objective.pass_work / self._step_work)
-
-    @property
-    def least_eigenvalue(self) -> float:
-        """What the preconditioned Hessian's eigenvalues are taken to exceed. Where steps are cheap, less."""
-        if self.is_cheap:
-            return 1e-10
-        if not (self.blocks or self.rotates):
-            return 1e-5 if self.penalty.l1 else 1e-8
-        return 1e-3 if self.blocks > 1 else 1e-4
 
 
 class Phase(enum.Enum):
@@ -499,7 +278,7 @@ def quasi_newton_steps(objective: ScaledObjective, penalty: Penalty) -> int:
     if penalty.l1 or not penalty.l2 or len(objective.far):
         return 0
     size = (objective.layout.features + 1) * objective.layout.classes
-    return int(min(_hessian_work(objective, size) / objective.pass_work, MOST_QUASI_STEPS))
+    return int(min(hessian_work(objective, size) / objective.pass_work, MOST_QUASI_STEPS))
 
 
 class NewtonWatch:
@@ -513,150 +292,3 @@ class NewtonWatch:
         if value < (1 - self._tol) * self._value:
             self._value, self._idle = value, 0
         return not moved or self._idle > NEWTON_PATIENCE
-
-
-class StepPlan(NamedTuple):
-    """How to take a step."""
-
-    newton: bool
-    length: float  # the first to try
-
-
-class Schedule:
-    """The course of one descent: its phase, its damping, and when its gap is estimated."""
-
-    def __init__(self, budget: Budget, tol: float, value: float, cold: bool) -> None:
-        self._budget, self.tol, self._values = budget, tol, [value]
-        self.phase = Phase.EARLY if cold else Phase.MAIN
-        self.stale = True  # whether the preconditioner is unfit for the next step
-        self._sampled = False
-        self._length, self._caution = FIRST_LENGTH if cold else 1.0, 1.0
-        self.fall = 1.0 if cold else WARM_FALL  # that the last step predicted, over the objective
-        self._estimate_below = float(ESTIMATED)  # a fall, in units of tol
-        self._estimated_value = self._least_gap = math.inf
-        self.stalls = self.drifts = 0
-        self._tried_bound, self._overtime_from = math.inf, math.inf
-
-    @property
-    def damping(self) -> float:
-        """As a share of the curvature. It keeps steps to where the sample holds, and fades with the gap."""
-        return self._caution * math.sqrt(min(self.fall, 1.0))
-
-    @property
-    def careful(self) -> bool:
-        return self.phase is Phase.CAREFUL
-
-    def _wants_newton(self) -> bool:
-        budget = self._budget
-        # Under L1, a step through correlations is of no use unless it keeps the signs.
-        if self.careful or (budget.penalty.l1 and (budget.blocks or len(self._values) > PATIENCE)):
-            return True
-        return self.phase is Phase.MAIN and (budget.repays_solving or budget.suits_coordinates)
-
-    def begin_step(self) -> bool:
-        """Move on to the next phase if it is time, and say whether the step needs a new sample."""
-        budget, values = self._budget, self._values
-        if (
-            self.phase is Phase.EARLY
-            and len(values) > 3
-            and not values[-3] - values[-1] > 2 * EARLY_FALL * values[-1]
-        ):
-            self.phase = Phase.MAIN
-        patience: float = PATIENCE if budget.is_cheap else LONG_PATIENCE
-        if budget.rotates:
-            patience = PATIENCE if self.fall < ROTATED_FALL else math.inf
-        if len(values) > patience:
-            self.phase = Phase.CAREFUL
-        due = budget.is_sample_due(values[-1])
-        if self._wants_newton():
-            due = due or bool(budget.penalty.l1) or self.careful or not self._sampled
-        elif self.phase is Phase.EARLY and (budget.repays_solving or budget.is_cheap):
-            due = False  # Newton's steps will draw their own
-        if self.careful and len(values) % GROWTH_PERIOD == 0:
-            budget.enlarge()
-        self._sampled |= self.stale or due
-        return self.stale or due
-
-    @property
-    def trusts_old_pairs(self) -> bool:
-        """After a new sample. L-BFGS's pairs tell of older curvature, which only a rough inverse needs."""
-        return not (self._budget.repays_solving or self.careful)
-
-    def plan(self) -> StepPlan:
-        length, self._length = self._length, 1.0
-        return StepPlan(self._wants_newton(), length)
-
-    def note_move(self, step: Accepted, value: float) -> None:
-        self._values.append(value)
-        self.fall = -step.first_slope / 2 / max(value, TINY)
-
-    def end_step(self, plan: StepPlan, step: Accepted | None) -> None:
-        """Damp more after a step that failed, was cut short or overshot, and less after a timid one."""
-        self.stale = step is None
-        if step is None:
-            self._caution = min(max(FAILED_CAUTION * self._caution, 1.0), MOST_CAUTION)
-        elif plan.newton or not (self._budget.repays_solving or self._budget.is_cheap):
-            slope, (least, most) = step.last_slope / step.first_slope, CAUTION_RISE
-            if step.length < plan.length or (plan.newton and slope < OVERSHOT and not self.careful):
-                rise = min(max(CUT_SHARE * plan.length / step.length, least), most)
-                self._caution = min(self._caution * rise, MOST_CAUTION)
-            elif slope > TIMID:
-                self._caution /= CAREFUL_CAUTION_FALL if self.careful else CAUTION_FALL
-
-    @property
-    def wants_bound(self) -> bool:
-        return self.fall < BOUND_FALL * self.tol
-
-    def tries_bound(self, likely: float) -> bool:
-        """Whether a bound of about this size is worth proving. After a failure it must first halve."""
-        worth = (
-            likely <= min(ESTIMATED * self.tol, self._tried_bound / 2)
-            and self._budget.objective.layout.classes <= MOST_LISTED
-        )
-        self._tried_bound = likely if worth else self._tried_bound
-        return worth
-
-    @property
-    def falters(self) -> bool:
-        return self.stale or len(self._values) > PATIENCE
-
-    def outgrows_sample(self, likely: float) -> bool:
-        """Whether an exact Hessian will be needed in any case, and costs no more than the steps so far."""
-        objective, near = (
-            self._budget.objective,
-            self.wants_bound and LOOSE_BOUND * self.fall < likely < math.inf,
-        )
-        if not (near and has_few_parameters(objective)) or self._budget.penalty.l1:
-            return False
-        work = _hessian_work(objective, (objective.layout.features + 1) * objective.layout.classes)
-        return work < max(self._budget.spent, AFFORDABLE_WORK)
-
-    def affords_newton(self, size: int) -> bool:
-        """With few parameters it always does. Under L1 a short list will do, if cheap or much needed."""
-        objective = self._budget.objective
-        needed = self.stalls > 0 and (self.careful or len(objective.far) > 0)
-        return (
-            has_few_parameters(objective)
-            or needed
-            or _is_affordable(objective, _hessian_work(objective, size))
-        )
-
-    def gives_way(self, size: int, likely: float) -> bool:
-        """Cheap steps may still bring the penalty's bound within reach, for half the work of a Hessian."""
-        budget = self._budget
-        self._overtime_from = min(self._overtime_from, budget.spent)
-        overtime = budget.spent - self._overtime_from + ITERATION_WORK / 10
-        spent = self.stale or self.fall < LEAST_TOL[budget.objective.dtype.itemsize]
-        return spent or not likely < math.inf or overtime > _hessian_work(budget.objective, size) / 2
-
-    @property
-    def wants_estimate(self) -> bool:
-        return self.stale or not self.fall > self._estimate_below * self.tol
-
-    def note_large_gap(self, gap: float) -> None:
-        """An estimate has found this relative gap, which is too large."""
-        falling = self._values[-1] < (1 - PROGRESS * self.tol) * self._estimated_value
-        self.stalls = 0 if falling or gap < self._least_gap / 2 else self.stalls + 1
-        self._estimated_value = self._values[-1]
-        self._least_gap = self._least_gap if self.stalls else gap
-        self._estimate_below = ESTIMATED * min(1.0, max(self.fall / max(gap, self.tol), MOST_DELAY))

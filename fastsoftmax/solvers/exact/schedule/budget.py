@@ -1,0 +1,259 @@
+"""How much curvature is sampled and factorised, and when."""
+
+import math
+
+import numpy as np
+
+from fastsoftmax.hessian.drawing import Quota
+from fastsoftmax.hessian.operator import Hessian, Picking
+from fastsoftmax.hessian.sampled import product_work
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.solver.algebra import TINY
+from fastsoftmax.kernels.solver.correlations import SOLVE_WORK
+from fastsoftmax.kernels.solver.scaling import Ridge
+from fastsoftmax.objective import Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact import schedule
+
+
+class Budget:
+    """How much curvature is sampled and factorised, and when. It lasts for a path of fits."""
+
+    def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
+        self.objective, self.penalty, layout = objective, penalty, objective.layout
+        useful = schedule.ENTRIES_PER_PARAMETER * (layout.features + 1) * layout.classes
+        cheap = objective.rows * max(schedule.SHARE_OF_SCORES * layout.classes, schedule.SHARE_OF_ROWS)
+        if penalty.l1 and layout.sparse:
+            cheap *= schedule.SPARSE_L1_ENTRIES
+        self._entries = min(max(min(useful, cheap), schedule.LEAST_ENTRIES), schedule.MOST_ENTRIES)
+        self._balance, self._rate = (
+            1 / np.maximum(objective.shares * layout.classes, schedule.LEAST_BALANCE),
+            1.0,
+        )
+        self._since_sample, self._since_factors = math.inf, 0.0  # work
+        self.spent, self._sampled_value = 0.0, math.inf
+        self._independence = 1.0  # the share of a feature's spread that the others do not explain
+        self.blocks = 0  # of correlations, in the preconditioner
+        self._most_rows = (
+            math.inf if objective.data.in_memory else max(schedule.COPIED_BYTES / objective.row_bytes, 1)
+        )
+        thin = min(objective.rows, self._entries) > self._most_rows < schedule.THIN_ROWS * layout.size
+        fitting = schedule.FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
+        self._most_blocks = min(fitting, 1) if thin else fitting
+        # A cluster's workers can keep a full sample, but coordinate descent needs it all in one place.
+        self._on_cluster = thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse)
+        self._thin = thin and not self._on_cluster
+        self._mean = float(objective.first_curvatures.mean())  # of one class's bias
+        self.rotates, self.width = self._needs_eigenbasis(), layout.features  # the latter of a factor
+        if self.rotates:
+            side = math.sqrt(schedule.ROTATED_BYTES / (layout.classes * objective.dtype.itemsize)) - 16
+            self.width = (
+                max(int(min(side, layout.features, max(layout.features / 2, schedule.LEAST_WIDTH))) // 16, 1)
+                * 16
+            )
+            self._most_blocks = layout.classes
+            self._entries = max(
+                self._entries,
+                min(schedule.ROTATED_SHARE * objective.rows * layout.classes, useful, schedule.MOST_ENTRIES),
+            )
+        self._cost_steps(0.0)
+
+    def _needs_eigenbasis(self) -> bool:
+        objective, (features, classes, sparse, *_) = self.objective, self.objective.layout
+        if sparse or self.penalty.l1 or not self.penalty.l2 or self._on_cluster or len(objective.far):
+            return False
+        affordable = (
+            schedule.EIGENBASIS_WORK * features**3 < schedule.SHARED_FACTOR_PASSES * objective.pass_work
+        )
+        many = (
+            classes > self._most_blocks
+            and min(classes, features) >= schedule.LEAST_ROTATED
+            and not self._thin
+        )
+        return many and affordable and self._is_ill_conditioned()
+
+    # -- Costs
+
+    def spend(self, work: float) -> None:
+        self.spent += work
+        self._since_sample += work
+        self._since_factors += work
+
+    def _cost_steps(self, product_work: float) -> None:
+        """Work out what inner steps cost, whenever the sample or the factors change."""
+        objective, layout = self.objective, self.objective.layout
+        self._product_work = product_work
+        self.product_work = product_work + 5 * objective.vector_work  # with the vector operations of a step
+        solves = SOLVE_WORK * layout.classes * self.width**2 if self.blocks else 0
+        turns = 2 * layout.classes * layout.features**2 * self.rotates
+        self.preconditioner_work = 3 * objective.vector_work + solves + turns
+        self._step_work = self.product_work + self.preconditioner_work
+        self.is_cheap = self._step_work < schedule.CHEAP_WORK
+        # Whether steps on the sample are cheap enough to be worth more than steps on the objective.
+        self.repays_solving = not (self._thin or self.rotates) and (
+            self._step_work < schedule.NEWTON_SHARE * objective.pass_work
+            or (self.is_cheap and (self.blocks > 0 or layout.size < schedule.FEW_PARAMETERS))
+        )
+
+    # -- Samples
+
+    def quota(self) -> Quota:
+        objective = self.objective
+        metric = schedule.leverage_metric(objective, self.penalty)
+        return Quota(
+            self._entries,
+            self._balance.astype(objective.dtype),
+            self._rate,
+            metric,
+            self._most_rows,
+            self._on_cluster,
+        )
+
+    def enlarge(self) -> None:
+        """Draw more entries from now on."""
+        self._entries = min(2 * self._entries, schedule.MOST_ENTRIES)
+
+    def sample_everything_if_affordable(self) -> None:
+        """So that an estimate of the gap misses no row. Outliers make that worth any cost."""
+        objective = self.objective
+        entries = objective.rows * objective.layout.classes
+        if (
+            len(objective.far)
+            or product_work(objective.row_size, entries, objective.rows) < schedule.WHOLE_SAMPLE_WORK
+        ):
+            self._entries = max(self._entries, min(entries, schedule.MOST_ENTRIES))
+
+    def is_sample_due(self, value: float) -> bool:
+        """Whether as much work has been done on the old sample as a new one costs."""
+        objective = self.objective
+        cost = objective.pass_work + 2 * self._product_work + 12 * objective.vector_work + schedule.CHEAP_WORK
+        cost += self.rotates * objective.rows * objective.layout.features**2
+        if not self.repays_solving:
+            cost *= schedule.ROTATED_WAIT if self.rotates else 1
+            cost *= schedule.PRECONDITIONER_WAIT
+        return self._since_sample >= cost * (
+            1 if value < schedule.UNCHANGED * self._sampled_value else schedule.UNCHANGED_WAIT
+        )
+
+    def note_sample(self, hessian: Hessian, value: float) -> None:
+        self._rate = hessian.rate
+        self._cost_steps(hessian.work + 2 * costs.PYTHON_WORK)
+        self._since_sample, self._sampled_value = 0.0, value
+        by_class = hessian.by_class
+        self._mean = float(by_class.mean())
+        # Below this curvature the penalty outweighs a class's Hessian, so it needs no more entries.
+        floor = (
+            self.penalty.l2 / max(self.objective.total_spread, TINY)
+            + schedule.LEAST_BALANCE * self._mean
+            + TINY
+        )
+        self._balance = np.maximum((self._mean + floor) / (by_class + floor), 1)
+
+    def spares_first_sample(self, by_class: Array, value: float) -> bool:
+        """Whether the known curvature at zero weights will do. It will not if correlations are needed."""
+        objective, (features, classes, *_) = self.objective, self.objective.layout
+        self._mean = float(by_class.mean())
+        # With fewer rows than weights, most of this curvature fades as the rows are fitted.
+        lasting = min(1.0, objective.rows / (classes * features + 1))
+        fits = features**2 * objective.dtype.itemsize < schedule.FACTOR_BYTES
+        if self._is_ill_conditioned(lasting) and fits and not self.rotates:
+            return False
+        rows = min(objective.rows, self._entries)
+        entries = min(rows + self._entries, objective.rows * classes)
+        self._cost_steps(product_work(objective.row_size, entries, rows))
+        self._since_sample, self._sampled_value = 0.0, value
+        return True
+
+    # -- The preconditioner
+
+    def ridge(self, damping: float) -> Ridge:
+        """The L2 penalty, and damping by a share of the mean curvature."""
+        share = damping * self._mean * self._independence + schedule.LEAST_CURVATURE
+        return Ridge(self.penalty.l2, share, self.objective.reaches)
+
+    def first_ridge(self) -> Ridge:
+        if self.rotates:
+            return Ridge(self.penalty.l2, self._mean, None)
+        return self.ridge(1.0 if self.objective.layout.sparse else schedule.EXTRA_DAMPING)
+
+    def scaling_ridge(self, damping: float, blocks: int) -> Ridge:
+        """For a preconditioner with so many blocks. Costly factors are used long after the damping fades."""
+        if self.rotates:
+            return Ridge(
+                self.penalty.l2,
+                damping * self._mean * schedule.ROTATED_DAMPING + schedule.LEAST_CURVATURE,
+                None,
+            )
+        if blocks:
+            ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
+            least = 0 if self.penalty.strength else schedule.UNPENALISED_RIDGE * self._mean
+            return ridge._replace(damping=max(ridge.damping, least))
+        return self.ridge(damping * schedule.EXTRA_DAMPING if self.repays_solving else damping)
+
+    def _is_ill_conditioned(self, lasting: float = 1.0) -> bool:
+        return self._mean * lasting * self.objective.total_spread > schedule.ILL_CONDITIONED * self.penalty.l2
+
+    def picking(self, blocks: int) -> Picking:
+        few = self.objective.layout.features <= schedule.FEW_FEATURES
+        return Picking(blocks, schedule.factor_rows(self.width), schedule.SPARE_ROWS * blocks if few else 1.0)
+
+    def blocks_due(self, entries: int, sparing: bool) -> int:
+        """Correlation matrices to build now: one for each class once as much work has been done without.
+
+        `sparing` keeps those of each class, unless they are cheap.
+        """
+        objective, features, classes = self.objective, self.width, self.objective.layout.classes
+        if (sparing and self.blocks > 1 and not self.is_cheap) or not (
+            self.blocks or self._is_ill_conditioned()
+        ):
+            return 0
+
+        def work(rows: float) -> float:
+            return features**2 * (min(schedule.factor_rows(self.width), rows) / 2 + features / 3)
+
+        each, allowed = classes * work(entries / classes), objective.pass_work + schedule.ITERATION_WORK
+        fits = classes <= self._most_blocks
+        if self.penalty.l1:  # they are built anew whenever a weight reaches or leaves zero
+            return classes if fits and each < allowed else 0
+        if fits and each * (schedule.ROTATED_WAIT if self.rotates else 1) < max(
+            self._since_factors, schedule.CLASS_FACTOR_PASSES * allowed
+        ):
+            return classes
+        if self.rotates:
+            return 0
+        worth = max(self._since_factors, 0 if self.blocks else schedule.SHARED_FACTOR_PASSES * allowed)
+        return int(self._most_blocks >= 1 and work(entries) < worth and not (self.blocks and fits))
+
+    def note_factors(self, blocks: int, independence: float) -> None:
+        self.blocks, self._independence = blocks, independence
+        self._cost_steps(self._product_work)
+        if blocks > 1 or self.objective.layout.classes > self._most_blocks:
+            self._since_factors = 0.0
+
+    # -- Inner solves
+
+    @property
+    def suits_coordinates(self) -> bool:
+        """Sparse data has thousands of weights on the edge of zero, and each touches few rows."""
+        few = self._entries * self.objective.stored_per_row < schedule.MOST_LISTED_VALUES
+        return bool(self.penalty.l1) and self.objective.layout.sparse and not self.blocks and few
+
+    def most_solve_steps(self, closely: bool) -> float:
+        least = (
+            schedule.CHEAP_SOLVE_STEPS
+            if self.is_cheap or closely
+            else schedule.L1_SOLVE_STEPS
+            if self.penalty.l1
+            else schedule.SOLVE_STEPS
+        )
+        return max(least, schedule.SOLVE_PASSES * self.objective.pass_work / self._step_work)
+
+    @property
+    def least_eigenvalue(self) -> float:
+        """What the preconditioned Hessian's eigenvalues are taken to exceed. Where steps are cheap, less."""
+        if self.is_cheap:
+            return 1e-10
+        if not (self.blocks or self.rotates):
+            return 1e-5 if self.penalty.l1 else 1e-8
+        return 1e-3 if self.blocks > 1 else 1e-4
