@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from fastsoftmax.kernels import (
     accumulate_gradient,
     cross_entropy,
+    cross_entropy_and_gradient,
     cross_entropy_gradient,
     log_softmax,
     logsumexp,
@@ -19,6 +20,8 @@ from fastsoftmax.solvers.minibatch import SGD, Adam
 from fastsoftmax.training import train, train_path
 
 if TYPE_CHECKING:
+    from fastsoftmax.estimator import LogisticRegression as LogisticRegression
+    from fastsoftmax.estimator import LogisticRegressionCV as LogisticRegressionCV
     from fastsoftmax.estimator import SoftmaxRegression as SoftmaxRegression
     from fastsoftmax.estimator import SoftmaxRegressionCV as SoftmaxRegressionCV
 
@@ -31,6 +34,7 @@ __all__ = [
     "Model",
     "accumulate_gradient",
     "cross_entropy",
+    "cross_entropy_and_gradient",
     "cross_entropy_gradient",
     "load",
     "log_softmax",
@@ -45,7 +49,7 @@ __all__ = [
 
 def __getattr__(name: str) -> type:
     """The estimators load on first use, and stay out of `__all__`, because they need scikit-learn."""
-    if name not in ("SoftmaxRegression", "SoftmaxRegressionCV"):
+    if name not in ("LogisticRegression", "LogisticRegressionCV", "SoftmaxRegression", "SoftmaxRegressionCV"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from fastsoftmax import estimator
 

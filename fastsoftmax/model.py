@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsoftmax import model_file
+from fastsoftmax import conversion, model_file
 from fastsoftmax.data.dataset import dataset_of
+from fastsoftmax.data.frames import column_names, naming_columns
 from fastsoftmax.data.labels import encode_targets
-from fastsoftmax.data.matrices import column_names, has_sparse_rows, open_rows
+from fastsoftmax.data.matrices import has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
 from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows, refuse_nan_model
 from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.rows import NonFiniteError
 from fastsoftmax.storage import PathLike
 
 
@@ -80,9 +82,12 @@ class Model:
         return np.asarray(self.classes)[result] if form is None else result
 
     def _predict(self, X: Any, form: int | None) -> Any:
-        X = self._check_columns(X)
+        given, X = X, self._check_columns(X)
         if type(X) is np.ndarray or not isinstance(X, Source):  # asking an abstract class is slow
-            return self._predict_rows(form, X, 0)
+            try:
+                return self._predict_rows(form, X, 0)
+            except NonFiniteError as error:  # `naming_columns` would take a tenth of one row's time
+                raise error.naming(column_names(given)) from None
         weights, bias, dtype = self._checked(X)
         refuse_nan_model(weights, bias)
         frozen = Model(weights.copy(), bias.copy(), np.array(self.classes))  # the result may be lazy
@@ -107,14 +112,31 @@ class Model:
 
     def evaluate(self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Evaluation:
         """The mean cross-entropy, and the share of rows whose likeliest class is wrong."""
-        X = self._check_columns(X)
+        names, X = column_names(X), self._check_columns(X)
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
         _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight)
         weights, bias, dtype = self._checked(X)
         refuse_nan_model(weights, bias)
         layout, parameters = packed_for(has_sparse_rows(X), weights, bias, dtype)
-        return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
+        with naming_columns(names):
+            return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
+
+    def to_sklearn(self) -> Any:
+        """scikit-learn's own LogisticRegression, with the same predictions. Its classes are sorted."""
+        order = np.argsort(self.classes)
+        weights, bias = (
+            checks.floats("weights", self.weights)[:, order],
+            checks.floats("bias", self.bias)[order],
+        )
+        settings, classes = self.settings, np.asarray(self.classes)[order]
+        C, l1_ratio = conversion.sklearn_penalty(
+            settings.get("C", 1.0), settings.get("l1_ratio", 0.0), len(classes)
+        )
+        return conversion.fitted_sklearn(
+            *conversion.lines_of(weights, bias), classes, self.feature_names, len(self.history),
+            C=C, l1_ratio=l1_ratio, fit_intercept=settings.get("fit_bias", True),
+        )  # fmt: skip
 
     def save(self, path: PathLike) -> None:
         """Write the model to one .npz file, for `load`. A write that fails leaves the old file whole."""

@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.checkpoint import Checkpoint, Snapshot
-from fastsoftmax.data import matrices
+from fastsoftmax.data import frames
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.kernels.simd.dtypes import dtype_name
 from fastsoftmax.model import Model, Record
 from fastsoftmax.objective import Figures, Objective, Penalty, objective_of
 from fastsoftmax.progress import ProgressBar
@@ -30,10 +31,10 @@ from fastsoftmax.solvers.base import (
     Solver,
     State,
     Task,
-    warn_caller,
 )
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.storage import PathLike
+from fastsoftmax.warning import warn_caller
 
 Callback = Callable[[Record], bool | None]
 Validation = tuple[Any, ArrayLike] | tuple[Any, ArrayLike, ArrayLike | None]
@@ -167,7 +168,7 @@ class Trainer:
         self._carried: dict[str, Any] = {}
         self._l1_ratio = checks.in_range("l1_ratio", l1_ratio, 0, 1, ends="[]")
         self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
-        self._names, self._start = matrices.column_names(X), start
+        self._names, self._start, given = frames.column_names(X), start, X
         with contextlib.nullcontext() if start is None else _blaming("start"):
             X = open_rows(X) if start is None else start._check_columns(X)
             if not X.shape[0]:
@@ -184,11 +185,12 @@ class Trainer:
             raise ValueError(
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
             )
+        frames.warn_of_categories(given)
         self._spoken = Names(self._names or column_names, self._classes)
         self._whole = objective = objective_of(X, targets, len(self._classes), bool(fit_bias))
         self._settings = functools.partial(_settings, solver, self._l1_ratio, fit_bias, **weighting)
         self._path: list[tuple[float, Iterate]] = []  # the last two fits, each with its C
-        with using_threads(self._threads):
+        with using_threads(self._threads), frames.naming_columns(self._spoken.features):
             if validation is not None:
                 with _blaming("validation"):
                     blank = self._model(objective, objective.zeros())
@@ -242,7 +244,7 @@ class Trainer:
         """What a checkpoint must have in common with this trainer, besides the settings."""
         objective, start = self._stored, self._start
         return {
-            "data": [*objective.data.X.shape, str(objective.data.X.dtype), objective.data.checksum()],
+            "data": [*objective.data.X.shape, dtype_name(objective.data.X.dtype), objective.data.checksum()],
             "classes": zlib.crc32(repr(self._classes.tolist()).encode()),
             "start": start and zlib.crc32(objective.parameters_of(start.weights, start.bias).data),
             "vector width": list(objective.layout),
@@ -291,7 +293,7 @@ class Trainer:
     def fit(self, C: float, checkpoint_path: PathLike | None = None) -> Model:
         C, objective = _checked_C(C), self._objective
         penalty = objective.penalty(C, self._l1_ratio)
-        with using_threads(self._threads):
+        with using_threads(self._threads), frames.naming_columns(self._spoken.features):
             checkpoint = None if checkpoint_path is None else self._checkpoint(C, checkpoint_path)
             start = Snapshot(self._starting_point(penalty), State(), [])
             if saved := checkpoint and checkpoint.load(self._stored.layout, objective.dtype):

@@ -1,5 +1,6 @@
 """The manual's Python blocks and the examples run as they are written."""
 
+import logging
 import re
 import runpy
 import sys
@@ -19,6 +20,8 @@ pytestmark = pytest.mark.filterwarnings("error::fastsoftmax.ConvergenceWarning")
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    yield
+    logging.getLogger("fastsoftmax.exact").setLevel(logging.NOTSET)  # a page turns it on
 
 
 @pytest.mark.parametrize(
@@ -26,6 +29,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 )
 def test_a_pages_blocks_run_in_order(page):
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
+    if "import torch" in text:
+        pytest.importorskip("torch")
     blocks = list(BLOCK.finditer(text))
     assert len(blocks) == text.count("```python"), "an indented block would not be run"
     for block in blocks:

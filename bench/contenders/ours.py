@@ -33,8 +33,8 @@ def cross_entropy_gradient(z, y):
 
 
 def cross_entropy_with_gradient(z, y):
-    loss, gradient = cross_entropy(z, y), cross_entropy_gradient(z, y)
-    return lambda: (loss(), gradient())
+    out = np.empty_like(z)
+    return lambda: fastsoftmax.cross_entropy_and_gradient(z, y, out=out)
 
 
 def accumulate_gradient(X, y, weights, bias):

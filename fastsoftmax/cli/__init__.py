@@ -9,6 +9,7 @@ from fastsoftmax import ConvergenceWarning, __version__
 from fastsoftmax.cli import terminal
 from fastsoftmax.cli.demo import demo
 from fastsoftmax.cli.evaluate import evaluate
+from fastsoftmax.cli.export import export
 from fastsoftmax.cli.inspect import inspect
 from fastsoftmax.cli.machine import info, warmup
 from fastsoftmax.cli.predict import predict
@@ -38,7 +39,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[train, predict, evaluate, inspect, demo, info, warmup],
+    commands=[train, predict, evaluate, inspect, export, demo, info, warmup],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="fastsoftmax")

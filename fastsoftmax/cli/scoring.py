@@ -9,6 +9,7 @@ import numpy as np
 from fastsoftmax import Model, files
 from fastsoftmax.cli.notes import features_of
 from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.simd.dtypes import computable
 
 _BATCH_SCORES = 1 << 18
 
@@ -47,7 +48,7 @@ def _score(model: Model, X: Any, path: Path, first_row: int) -> Array:
         sound = np.isfinite(scores).all(axis=1)
     except ValueError:
         with np.errstate(all="ignore"):
-            sound = np.isfinite((X * 0).sum(axis=1))
+            sound = np.isfinite((computable(X) * 0).sum(axis=1))
         if sound.all():
             raise
     for row in np.flatnonzero(~sound)[:1]:

@@ -16,6 +16,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.kernels.simd.dtypes import computable
 
 # Partial sums are added in a tree with this many branches at each node.
 BRANCHES = 8
@@ -35,7 +36,7 @@ def _marks(matrix: Any) -> Array:
     count = min(matrix.shape[0], _MARKED_ROWS)
     rows = matrix[np.arange(count) * matrix.shape[0] // max(count, 1)]
     if not is_sparse(rows):
-        return rows[:, :: rows.shape[1] // _MARKED_ROWS + 1].astype(np.float64)
+        return computable(rows[:, :: rows.shape[1] // _MARKED_ROWS + 1]).astype(np.float64)
     stored = np.repeat(np.arange(count), np.diff(rows.indptr))
     return np.column_stack([np.bincount(stored, each, count) for each in (rows.data, rows.indices + 1)])
 

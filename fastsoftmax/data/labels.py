@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastsoftmax.data.batches import joined
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets, targets_of
+from fastsoftmax.kernels.simd.dtypes import computable
 
 ClassWeight = Mapping[Any, float] | str | None
 # Soft targets are read this many at a time, which bounds any copy of them.
@@ -44,7 +46,7 @@ def as_labels(y: ArrayLike, rows: int) -> Array:
     """y as labels (rows,) or targets (rows, classes). A single column is taken as labels."""
     if is_sparse(y):
         raise TypeError("y is a sparse matrix, but must be dense. Pass labels, or y.toarray().")
-    given, y = y, checks.unmasked("y", _computed("y", y))
+    given, y = y, computable(checks.unmasked("y", joined(_computed("y", y))))
     if y.dtype.kind == "U" and isinstance(given, list | tuple) and (y == "nan").any():
         y = np.array(given, object)  # NumPy turns a NaN among strings into a string
     if y.ndim == 2 and y.shape[1] == 1:

@@ -7,20 +7,14 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.data import sources
+from fastsoftmax.data.batches import batches_of
+from fastsoftmax.data.frames import converting
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 
 # So few empty columns cost next to nothing.
 _FEW_COLUMNS, _RUN_VALUES = 1024, 1 << 16
-
-
-def column_names(X: object) -> tuple[str, ...] | None:
-    """A data frame's column names, if they are all text."""
-    if not hasattr(X, "columns"):
-        return None
-    names = tuple(X.columns)
-    return names if names and all(isinstance(name, str) for name in names) else None
 
 
 def open_rows(X: Any) -> Any:
@@ -41,6 +35,11 @@ def open_rows(X: Any) -> Any:
             raise TypeError(f"X is a path. To read it as a shard, pass a list: [{os.fspath(X)!r}].")
         if isinstance(X, list | tuple) and X and all(map(_is_shard, X)):
             return sources.Shards(X)
+        if (batches := batches_of(X)) is not None:
+            return batches.read(0, batches.shape[0]) if batches.is_one_piece else batches
+        if hasattr(X, "columns"):
+            with converting(X):
+                return checks.features(X)
     return checks.features(X)
 
 

@@ -11,6 +11,7 @@ from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.matrices import stored_matrix
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.kernels.solver.features import run_typical
 
 # A column is far if its mean square is this many times the square of its typical deviation.
@@ -29,7 +30,7 @@ def typical_values(
     """For each column, or each given one: a median, and a typical deviation from it, by a sample of rows."""
     width = block.X.shape[1] if columns is None else len(columns)
     count = min(block.count, rows, max(SCREEN_ROWS, _SAMPLE_VALUES // max(width, 1)))
-    sample = block.X[block.row_numbers(np.arange(count) * block.count // count)]
+    sample = block.copied(block.row_numbers(np.arange(count) * block.count // count))
     sample = sample if columns is None else sample[:, columns]
     seen: Any = np.s_[:]
     if block.layout.sparse:
@@ -95,6 +96,7 @@ def with_zeros_stored(columns: Array, X: Any) -> Any:
 
 def pulled_in(columns: Array, center: Array, limits: Array, X: Any) -> Any:
     """X with rows scaled towards the centre, each as little as brings these columns within their limits."""
+    X = computable(X)
     with np.errstate(invalid="ignore"):  # a row of weight 0 may have anything
         excess = (abs(_dense_columns(X, columns) - center[columns]) / limits).max(axis=1)
         X, far = X.astype(np.float64), excess > 1

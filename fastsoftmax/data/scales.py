@@ -12,6 +12,7 @@ from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.kernels.solver.features import run_lengths, run_squares, run_streaks
 
 # Any point among the rows will do as a centre, so a sample's mean serves.
@@ -40,7 +41,7 @@ def _center_of(block: Block) -> Array:
         full = _stored_once_in_every_row(block)
         sample, columns = X[rows][:, full].toarray() if len(full) else np.zeros((count, 0)), full
     else:
-        sample = X if count == len(X) else X[rows]
+        sample = computable(X if count == len(X) else X[rows])
     # The mean is kept among ordinary values. An outlier would drag it off, and subtracting it would then
     # round the other rows' digits away. This also gives a constant column exactly.
     few = np.sort(sample[:: max(1, count // 15)], axis=0)
@@ -53,7 +54,7 @@ def _center_of(block: Block) -> Array:
 
 def lie_far_out(block: Block) -> bool:
     """Whether two columns are nearly constant, so that without centring float32 cannot tell them apart."""
-    sample = block.X[block.row_numbers(np.arange(0, block.count, -(-block.count // 16)))]
+    sample = block.copied(block.row_numbers(np.arange(0, block.count, -(-block.count // 16))))
     if block.layout.sparse:
         sample = sample[:, np.unique(sample[[0]].indices)].toarray()
     low, middle, high = np.quantile(sample.astype(np.float64), [0.25, 0.5, 0.75], axis=0)

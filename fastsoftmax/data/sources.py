@@ -12,8 +12,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastsoftmax.data import safetensors
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.api.foreign import stored_dtype
 from fastsoftmax.kernels.operands.rows import is_sparse
+from fastsoftmax.kernels.simd.dtypes import dtype_name
 
 BLOCK_BYTES = 64 << 20
 # Mini-batch solvers shuffle this much at a time, made of about this many runs from all over the data.
@@ -51,10 +54,10 @@ class Source:
     sparse = on_cluster = False
 
     def __init__(self, seams: Sequence[int], features: int, dtype: np.dtype[Any], grain: int) -> None:
-        self.seams, self.shape, self.dtype = list(seams), (seams[-1], features), dtype
+        self.seams, self.shape, self.dtype = list(seams), (seams[-1], features), stored_dtype(dtype)
         self._row_bytes = features * dtype.itemsize
         self._grain = grain  # reading fewer rows than this saves nothing
-        if dtype.kind not in "biuf":
+        if not checks.is_real(self.dtype):
             raise TypeError(f"X must hold real numbers, but its dtype is {dtype}.")
 
     def read(self, first: int, end: int) -> Any:
@@ -121,8 +124,31 @@ class Sliced(Source):
         return _fetched(self._array[first:end])
 
 
+class Batched(Source):
+    """Checked dense matrices in memory, one below another. Each may be tiny, so a block joins several."""
+
+    def __init__(self, batches: Sequence[Any]) -> None:
+        self._batches, first = batches, batches[0]
+        for number, batch in enumerate(batches):
+            if (batch.shape[1], batch.dtype) != (first.shape[1], first.dtype):
+                found, wanted = (
+                    f"{each.shape[1]} features of {dtype_name(each.dtype)}" for each in (batch, first)
+                )
+                raise ValueError(f"Batch {number} of X has {found}, but batch 0 has {wanted}.")
+        self._starts = [0, *itertools.accumulate(map(len, batches))]
+        super().__init__([0, self._starts[-1]], first.shape[1], first.dtype, 1)
+        # Reading all the rows at once then copies no more than a block.
+        self.is_one_piece = len(batches) == 1 or len(self.spans()) <= 1
+
+    def read(self, first: int, end: int) -> Any:
+        low, high = bisect.bisect_right(self._starts, first) - 1, bisect.bisect_left(self._starts, end)
+        pairs = zip(self._batches[low:high], self._starts[low:high], strict=True)
+        parts = [batch[max(first - start, 0) : end - start] for batch, start in pairs]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts or self._batches)
+
+
 class Shards(Source):
-    """Matrices one below another: in .npy files, in SciPy's sparse .npz files, or in memory."""
+    """Matrices one below another: in .npy, .safetensors or SciPy's sparse .npz files, or in memory."""
 
     def __init__(self, shards: Sequence[Any]) -> None:
         self._shards, self._maps = list(shards), dict[int, tuple[Any, Any]]()
@@ -167,7 +193,7 @@ class Shards(Source):
             matrix = self._open(number)
             shape, dtype, sparse = matrix.shape, matrix.dtype, is_sparse(matrix)
         _check_matrix("it", shape)
-        if dtype.kind not in "biuf":
+        if not checks.is_real(stored_dtype(dtype)):
             raise ValueError(f"its dtype is {dtype}, not one of real numbers")
         return shape, dtype, sparse
 
@@ -184,7 +210,10 @@ class Shards(Source):
         stamp = status.st_ino, status.st_size, status.st_mtime_ns
         if number in self._maps and self._maps[number][0] == stamp:
             return self._maps[number][1]
-        matrix = np.lib.format.open_memmap(shard, "r")
+        if Path(shard).suffix == safetensors.SUFFIX:
+            matrix = safetensors.TensorFile(Path(shard)).features()
+        else:
+            matrix = np.lib.format.open_memmap(shard, "r")
         if number < _KEPT_MAPS:
             self._maps[number] = stamp, matrix
         return matrix

@@ -1,10 +1,7 @@
-"""scikit-learn estimators over `train`. No other part of the package imports scikit-learn."""
+"""scikit-learn estimators over `train`."""
 
-from fastsoftmax.extras import require
+from fastsoftmax.estimator import release as _release  # noqa: F401  # first, for its errors
+from fastsoftmax.estimator.regression import LogisticRegression, SoftmaxRegression
+from fastsoftmax.estimator.search import LogisticRegressionCV, SoftmaxRegressionCV
 
-require("sklearn", "sklearn")
-
-from fastsoftmax.estimator.regression import SoftmaxRegression  # noqa: E402
-from fastsoftmax.estimator.search import SoftmaxRegressionCV  # noqa: E402
-
-__all__ = ["SoftmaxRegression", "SoftmaxRegressionCV"]
+__all__ = ["LogisticRegression", "LogisticRegressionCV", "SoftmaxRegression", "SoftmaxRegressionCV"]

@@ -1,9 +1,11 @@
 """From LogisticRegression's arguments to those of `train`."""
 
+import contextlib
 import math
-import warnings
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from joblib import effective_n_jobs
 from sklearn import exceptions
 from sklearn.utils import check_random_state
@@ -12,11 +14,11 @@ from fastsoftmax.estimator.polish import Polished
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.solvers import base
 from fastsoftmax.solvers.base import Solver, with_options
-from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import SGD, Adam
+from fastsoftmax.warning import warn_caller
 
 _EXACT_NAMES = ("exact", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
-_SOLVERS = dict.fromkeys(_EXACT_NAMES, Exact) | {"sgd": SGD, "adam": Adam}
+_STOCHASTIC = {"sgd": SGD, "adam": Adam}
 # "deprecated" is what LogisticRegression.get_params gives for an argument that was left alone.
 _UNSET = ("auto", "deprecated")
 _FIXED_RATIOS = {"l2": 0.0, "l1": 1.0, "none": 0.0, None: 0.0}
@@ -24,6 +26,25 @@ _FIXED_RATIOS = {"l2": 0.0, "l1": 1.0, "none": 0.0, None: 0.0}
 
 class ConvergenceWarning(base.ConvergenceWarning, exceptions.ConvergenceWarning):
     """Matches the filters written for either library."""
+
+
+class ParameterError(ValueError, TypeError):
+    """Both at once, as scikit-learn's is."""
+
+
+@contextlib.contextmanager
+def checking() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        raise ParameterError(str(error)) from None
+
+
+def flag(estimator: Any, name: str) -> bool:
+    value = getattr(estimator, name)
+    if not (isinstance(value, int | np.integer | np.bool_) and value in (0, 1)):
+        raise ValueError(f"{name} must be True or False, but is {value!r}.")
+    return bool(value)
 
 
 def l1_ratios(penalty: str | None, given: list[float] | None) -> list[float]:
@@ -36,7 +57,7 @@ def l1_ratios(penalty: str | None, given: list[float] | None) -> list[float]:
     if penalty not in _FIXED_RATIOS:
         return ratios
     if not set(ratios) <= {0.0, _FIXED_RATIOS[penalty]}:
-        warnings.warn(f"penalty={penalty!r} overrules l1_ratio. Leave one of them out.", stacklevel=3)
+        warn_caller(f"penalty={penalty!r} overrules l1_ratio. Leave one of them out.", UserWarning)
     return [_FIXED_RATIOS[penalty]]
 
 
@@ -45,27 +66,17 @@ def inverse_strength(penalty: str | None, C: float) -> float:
     if penalty not in (None, "none"):
         return C
     if C not in (1.0, math.inf):
-        warnings.warn(f"penalty={penalty!r} overrules C={C:g}. Leave one of them out.", stacklevel=3)
+        warn_caller(f"penalty={penalty!r} overrules C={C:g}. Leave one of them out.", UserWarning)
     return math.inf
-
-
-def softmax_penalty(C: float, l1_ratio: float, classes: int) -> tuple[float, float]:
-    """The C and l1_ratio at which `train` has scikit-learn's objective.
-
-    For two classes scikit-learn fits one vector w, and softmax the columns -w/2 and w/2. They have w's L1
-    norm but half its squared L2 norm, so the L2 term has to count twice.
-    """
-    stretch = 2 - l1_ratio if classes == 2 else 1
-    return C / stretch, l1_ratio / stretch
 
 
 def _solver(estimator: Any) -> Solver:
     solver = estimator.solver
     if not isinstance(solver, Solver):
-        checks.one_of("solver", solver, tuple(_SOLVERS))
-        if solver in _EXACT_NAMES and estimator.max_iter is None and estimator.tol is None:
-            return Polished()
-        solver = _SOLVERS[solver]()
+        checks.one_of("solver", solver, (*_EXACT_NAMES, *_STOCHASTIC))
+        solver = (
+            Polished(tol_given=estimator.tol is not None) if solver in _EXACT_NAMES else _STOCHASTIC[solver]()
+        )
     if estimator.max_iter is not None:
         steps = checks.whole_number("max_iter", estimator.max_iter, 1)
         if not vars(solver).keys() & {"max_iter", "epochs"}:
@@ -81,14 +92,28 @@ def _solver(estimator: Any) -> Solver:
 
 
 def seeded(solver: Solver, random_state: Any) -> Solver:
-    if random_state is None or "seed" not in vars(solver):
+    if random_state is None:
         return solver
-    return with_options(solver, seed=int(check_random_state(random_state).randint(2**31 - 1)))
+    whole = isinstance(random_state, int | np.integer) and 0 <= random_state < 2**32
+    if not (whole or isinstance(random_state, np.random.RandomState | np.random.Generator)):
+        raise ValueError(
+            f"random_state must be None, a seed from 0 or a RandomState, but is {random_state!r}."
+        )
+    if "seed" not in vars(solver):
+        return solver
+    draw = getattr(random_state, "integers", None) or check_random_state(random_state).randint
+    return with_options(solver, seed=int(draw(2**31 - 1)))
+
+
+def _threads(n_jobs: Any) -> int | None:
+    if n_jobs is not None and not (isinstance(n_jobs, int | np.integer) and n_jobs):
+        raise ValueError(f"n_jobs must be None or a whole number other than 0, but is {n_jobs!r}.")
+    return None if n_jobs in (None, -1) else effective_n_jobs(n_jobs)
 
 
 def train_options(estimator: Any) -> dict[str, Any]:
     """The options that both estimators give to the trainer. What cannot be honoured is refused."""
-    if estimator.dual:
+    if flag(estimator, "dual"):
         raise ValueError("dual=True is not supported. Leave it out: the primal has the same optimum.")
     if estimator.multi_class not in (*_UNSET, "multinomial"):
         raise ValueError(
@@ -97,12 +122,11 @@ def train_options(estimator: Any) -> dict[str, Any]:
         )
     if estimator.intercept_scaling != 1:
         raise ValueError("intercept_scaling is not supported. Leave it out: the intercept has no penalty.")
-    if estimator.fit_intercept not in (True, False):
-        raise ValueError(f"fit_intercept must be True or False, but is {estimator.fit_intercept!r}.")
+    verbose = int(estimator.verbose) if isinstance(estimator.verbose, np.bool_) else estimator.verbose
     return {
         "warning": ConvergenceWarning,
         "solver": _solver(estimator),
-        "fit_bias": estimator.fit_intercept,
-        "progress": True if estimator.verbose else None,
-        "threads": None if estimator.n_jobs in (None, -1) else effective_n_jobs(estimator.n_jobs),
+        "fit_bias": flag(estimator, "fit_intercept"),
+        "progress": True if checks.whole_number("verbose", verbose, 0) else None,
+        "threads": _threads(estimator.n_jobs),
     }

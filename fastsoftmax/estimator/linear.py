@@ -1,6 +1,9 @@
 """What a fitted estimator is: `coef_`, `intercept_` and `classes_`, and the predictions that follow."""
 
+import copy
+import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,27 +11,23 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from fastsoftmax import conversion
+from fastsoftmax.data import frames
+from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
+from fastsoftmax.estimator.inputs import is_plain, validated, weights_for
+from fastsoftmax.estimator.prediction import as_lines, predict
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.model import Model
 
-# X keeps its dtype and order. The kernels find NaN and infinity as they read, which saves a pass.
-_AS_GIVEN = {"accept_sparse": True, "dtype": "numeric", "ensure_all_finite": False}
 _GATHERED_VALUES = 1 << 18
 # Arrays of these kinds can only be classes.
 _LABEL_KINDS = "iubU"
-
-
-def _needs_no_checks(X: Any, y: Any) -> bool:
-    """scikit-learn's checks take longer than a small fit, and would find nothing in such input."""
-    plain = (
-        (type(X) is np.ndarray or is_sparse(X)) and X.dtype.kind in "fiub" and X.ndim == 2 and all(X.shape)
-    )
-    return plain and type(y) is np.ndarray and y.dtype.kind in _LABEL_KINDS and y.shape == X.shape[:1]
 
 
 class SomeRows(NamedTuple):
@@ -44,17 +43,13 @@ class SomeRows(NamedTuple):
 
 
 def coefficients(model: Model) -> tuple[Array, Array]:
-    """A model's `coef_` and `intercept_`. Two classes have one line: the second's less the first's."""
-    coef, intercept = model.weights.T, model.bias - model.bias.mean()
-    return (coef[1:] - coef[:1], intercept[1:] - intercept[:1]) if len(coef) == 2 else (coef, intercept)
+    """A model's `coef_`, and an `intercept_` that sums to 0 over the classes, as scikit-learn's does."""
+    return conversion.lines_of(model.weights, model.bias - model.bias.mean())
 
 
 def model_of(coef: Any, intercept: ArrayLike, classes: Array) -> Model:
     """The inverse of `coefficients`."""
-    coef = coef.toarray() if is_sparse(coef) else np.asarray(coef)
-    intercept = np.asarray(intercept)
-    if not intercept.ndim:
-        intercept = np.full(len(coef), intercept)
+    coef, intercept = as_lines(coef.toarray() if is_sparse(coef) else coef, intercept)
     if len(coef) == 1:
         coef = np.concatenate([coef / -2, coef / 2])
         intercept = np.concatenate([intercept / -2, intercept / 2])
@@ -68,6 +63,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     intercept_: Array
     classes_: Array
     class_weight: ClassWeight
+    fit_intercept: bool
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -86,55 +82,84 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         reset: bool = True,
     ) -> tuple[Any, Array, Encoded]:
         """Checked X and y. The classes are all of y's unless given, whatever their rows' weights."""
-        if reset and _needs_no_checks(X, y):
-            labels, self.n_features_in_ = np.asarray(y), X.shape[1]
+        if (
+            reset
+            and is_plain(X)
+            and type(y) is np.ndarray
+            and y.dtype.kind in _LABEL_KINDS
+            and y.shape == X.shape[:1]
+        ):
+            X, labels, self.n_features_in_ = checks.features(X), np.asarray(y), X.shape[1]
             self.__dict__.pop("feature_names_in_", None)
         else:
-            X, labels = validate_data(self, X, y, reset=reset, **_AS_GIVEN)
+            given, (X, labels) = X, validated(self, X, joined(y), reset=reset)
+            frames.warn_of_categories(given)
         if unsure := labels.dtype.kind not in _LABEL_KINDS:
             check_classification_targets(labels)
+        sample_weight = weights_for(sample_weight, len(labels))
         if classes is None and sample_weight is not None:
             classes = np.unique(labels)
         encoded = encode_targets(labels, len(labels), classes, sample_weight, self.class_weight)
         if not unsure and 2 * len(encoded.classes) > len(labels):  # it warns that y may be a measurement
             check_classification_targets(labels)
-        return checks.features(X), labels, encoded
+        return X, labels, encoded
 
     @property
     def _column_names(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", ()))
 
-    def _model(self) -> Model:
+    def _adopt(self, model: Model) -> None:
+        self.coef_, self.intercept_ = coefficients(model)
+        self._notes = {"converged": model.converged, "settings": model.settings}
+
+    def _penalty(self) -> tuple[float, float]:
+        """The C and l1_ratio of the fit, as scikit-learn means them."""
+        raise NotImplementedError
+
+    def to_model(self) -> Model:
+        """A `Model` with the same predictions, and its own copy of the weights."""
+        check_is_fitted(self)
+        model = copy.deepcopy(model_of(self.coef_, self.intercept_, self.classes_))
+        names = tuple(self._column_names) or None
+        return replace(model, feature_names=names, **copy.deepcopy(getattr(self, "_notes", {})))
+
+    def to_sklearn(self) -> Any:
+        """A plain, fitted scikit-learn LogisticRegression, whose pickle needs nothing of this package."""
+        check_is_fitted(self)
+        lines = as_lines(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_, self.intercept_)
+        (C, l1_ratio), steps = self._penalty(), int(np.max(getattr(self, "n_iter_", 0)))
+        return conversion.fitted_sklearn(
+            *lines, self.classes_, self._column_names, steps, C=C, l1_ratio=l1_ratio,
+            fit_intercept=bool(self.fit_intercept), class_weight=copy.copy(self.class_weight),
+        )  # fmt: skip
+
+    def _predict(self, form: int | None, X: Any) -> Array:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
-        return model_of(self.coef_, self.intercept_, self.classes_)
-
-    def _apply(self, predict: Callable[[Model, Any], Array], X: Any) -> Array:
-        model = self._model()
+        coef, intercept = as_lines(self.coef_, self.intercept_)
+        apply = functools.partial(predict, coef, intercept, self.classes_, form)
         if isinstance(X, SomeRows):
-            return X.apply(lambda rows: predict(model, rows))
-        # scikit-learn's checks take longer than predicting a row, and would find nothing in such an array.
-        plain = type(X) is np.ndarray and X.dtype.kind in "fiub" and X.shape[1:] == model.weights.shape[:1]
-        if not (plain and len(X)) or hasattr(self, "feature_names_in_"):
-            X = validate_data(self, X, reset=False, **_AS_GIVEN)
-        return predict(model, X)
+            return X.apply(apply)
+        if is_plain(X) and X.shape[1] == coef.shape[1] and not hasattr(self, "feature_names_in_"):
+            return apply(X)
+        with frames.naming_columns(frames.column_names(X)):
+            return apply(validated(self, X, reset=False)[0])
 
     def decision_function(self, X: Any) -> Array:
         """Scores as (rows, classes), or for two classes the second's log odds as (rows,)."""
-        scores = self._apply(Model.decision_function, X)
-        return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+        return self._predict(SCORES, X)
 
     def predict(self, X: Any) -> Array:
         """Each row's likeliest label."""
-        return self._apply(Model.predict, X)
+        return self._predict(None, X)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities as (rows, classes), with columns in the order of `classes_`."""
-        return self._apply(Model.predict_proba, X)
+        return self._predict(PROBABILITIES, X)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of the probabilities, accurate where those would round to 0 or 1."""
-        return self._apply(Model.predict_log_proba, X)
+        return self._predict(LOG_PROBABILITIES, X)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which makes the pickle of an L1 model smaller."""

@@ -1,9 +1,10 @@
-"""Every digit of a tiny fit.
+"""More digits of the coefficients than the gap alone gives.
 
-A gap of 1e-6 fixes only three or four digits of a probability, but scikit-learn requires a weighted row and a
-repeated one to agree in seven.
+A gap of 1e-6 fixes only three or four digits of them. But whoever passes scikit-learn a small `tol` gets
+about as many digits as it has, and its checks require a weighted row and a repeated one to agree in seven.
 """
 
+import itertools
 from collections.abc import Generator
 from dataclasses import dataclass
 
@@ -14,58 +15,66 @@ from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
 from fastsoftmax.solvers.exact.schedule import LEAST_TOL, Verdict
 from fastsoftmax.solvers.exact.trace import Trace
 
-# Up to this many rows × features × classes the rest cost next to nothing.
-_POLISHED_SIZE = 10_000
-_POLISH = Exact(tol=LEAST_TOL[8], max_iter=20)
+# Up to this many rows × features × classes every digit costs next to nothing.
+_TINY_SIZE = 10_000
 # Even the least gap shows only half the digits. Each restart takes one more step, and gains about another.
-_POLISH_ROUNDS = 3
+_RESTARTS, _RESTART_STEPS = 2, 20
 # The compiled descent's bound rests on the gradient, which has every digit. Under L1 it is of first order.
-_SMOOTH_TOL, _L1_TOL = 1e-21, 1e-12
+_SMOOTH_TOL, _L1_TOL = {4: LEAST_TOL[4], 8: 1e-21}, 1e-12
 
 
-def _with_last(steps: Steps) -> Generator[Iterate, None, tuple[Outcome, Iterate]]:
-    """The same steps, whose outcome comes with the last of them."""
-    step = next(steps)
+def _with_last(steps: Steps) -> Generator[Iterate, None, tuple[Outcome, Iterate, int]]:
+    """The same steps, whose outcome comes with the last of them, and their number."""
+    step, taken = next(steps), 1
     while True:
         yield step
         try:
-            step = next(steps)
+            step, taken = next(steps), taken + 1
         except StopIteration as end:
-            return end.value, step
+            return end.value, step, taken
 
 
-def _polish(task: Task, last: Iterate) -> Generator[Iterate, None, None]:
+def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iterate, None, None]:
+    """Go on towards a smaller gap, for as long as rounding allows."""
+    size = task.objective.model_dtype.itemsize
+
     def resumed() -> Task:
         return task._replace(start=aligned_copy(task.objective.adopt(*last[:2])))
 
     if CompiledDescent.suits(task):
-        descent, verdict = (
-            CompiledDescent(resumed(), _SMOOTH_TOL if task.penalty.l2 else _L1_TOL, Trace()),
-            None,
-        )
+        least, verdict = _L1_TOL if task.penalty.l1 else _SMOOTH_TOL[size], None
+        descent = CompiledDescent(resumed(), max(gap, least), Trace())
         while verdict is None:
             verdict = descent.iterate()
             yield (last := descent.best)
         if verdict is Verdict.PROVED:
             return
-    for _ in range(_POLISH_ROUNDS):
-        _, last = yield from _with_last(_POLISH._minimise(resumed()._replace(carried={"stepper": None})))
-
-
-def _polished(task: Task, steps: Steps) -> Steps:
-    outcome, last = yield from _with_last(steps)
-    if outcome.converged:
-        yield from _polish(task, last)
-    return outcome
+    for most in [steps] + [_RESTART_STEPS] * _RESTARTS * (gap < LEAST_TOL[size] and size == 8):
+        solver = Exact(tol=max(gap, LEAST_TOL[size]), max_iter=most)
+        _, last, _ = yield from _with_last(solver._minimise(resumed()._replace(carried={"stepper": None})))
 
 
 @dataclass(frozen=True)
 class Polished(Exact):
-    def _minimise(self, task: Task) -> Steps:
-        objective, steps = task.objective, super()._minimise(task)
+    """Exact, and then more steps, within `max_iter`. Only the first part decides whether it has converged."""
+
+    tol_given: bool = False
+
+    def _goal(self, task: Task) -> float | None:
+        """The gap to go on to."""
+        if self.tol_given:
+            return self.tol**2
+        objective = task.objective
         size = objective.rows * objective.layout.features * len(task.names.classes)
-        return (
-            _polished(task, steps)
-            if size <= _POLISHED_SIZE and objective.model_dtype.itemsize == 8
-            else steps
-        )
+        return 0.0 if size <= _TINY_SIZE and objective.model_dtype.itemsize == 8 else None
+
+    def _minimise(self, task: Task) -> Steps:
+        steps, gap = super()._minimise(task), self._goal(task)
+        return steps if gap is None else self._polished(task, steps, gap)
+
+    def _polished(self, task: Task, steps: Steps, gap: float) -> Steps:
+        outcome, last, taken = yield from _with_last(steps)
+        if outcome.converged and (left := self.max_iter - taken):
+            most = left if self.tol_given else _RESTART_STEPS
+            yield from itertools.islice(_polish(task, last, gap, most), left)
+        return outcome

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastsoftmax.conversion import softmax_penalty
 from fastsoftmax.data.labels import ClassWeight, Encoded
 from fastsoftmax.estimator import arguments
-from fastsoftmax.estimator.linear import LinearClassifier, coefficients
+from fastsoftmax.estimator.linear import LinearClassifier, model_of
 from fastsoftmax.estimator.stream import NextEpoch, Stream
 from fastsoftmax.model import Model
 from fastsoftmax.solvers.base import Solver
@@ -26,7 +27,8 @@ class SoftmaxRegression(LinearClassifier):
         penalty: "l2", "l1", "elasticnet" or None. By default C and l1_ratio decide.
         C: The inverse strength of the penalty; `math.inf` for none.
         l1_ratio: 0 for an L2 penalty, 1 for L1, and between for the elastic net.
-        tol: The relative gap (f - f*) / f* to stop at, not a gradient's size. By default 1e-6.
+        tol: The relative gap (f - f*) / f* to stop at, not a gradient's size. By default 1e-6. One that is
+            given is also about the relative accuracy that the coefficients are then brought to.
         fit_intercept: If false, the intercept stays zero.
         class_weight: A dict from label to weight, or "balanced".
         random_state: Seeds the shuffles of SGD and Adam. The exact solver's result does not depend on it.
@@ -81,16 +83,29 @@ class SoftmaxRegression(LinearClassifier):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y."""
-        options = arguments.train_options(self)
-        before = dict(vars(self))
+        (options, penalty), before = self._arguments(), dict(vars(self))
         X, _, encoded = self._training_data(X, y, sample_weight)
-        classes = encoded.classes
-        start = self._model() if self.warm_start and hasattr(self, "coef_") else None
-        fits = start is None or (np.array_equal(classes, start.classes) and len(start.weights) == X.shape[1])
-        if not fits:
-            self.__dict__ = before  # checking X has recorded its features
-            raise ValueError("warm_start=True needs the classes and the number of features of the last fit.")
-        return self._learn(X, encoded, start, Stream(), options)
+        classes, start = encoded.classes, None
+        if self.warm_start and hasattr(self, "coef_"):  # which may have been set by hand, alone
+            start = model_of(self.coef_, getattr(self, "intercept_", 0.0), getattr(self, "classes_", classes))
+            if start.weights.shape != (X.shape[1], len(classes)) or not np.array_equal(
+                classes, start.classes
+            ):
+                self.__dict__ = before  # checking X has recorded its features
+                raise ValueError(
+                    "warm_start=True needs the classes and the number of features that coef_ has."
+                )
+        return self._learn(X, encoded, penalty, start, Stream(), options)
+
+    def _penalty(self) -> tuple[float, float]:
+        (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
+        return arguments.inverse_strength(self.penalty, self.C), l1_ratio
+
+    def _arguments(self) -> tuple[dict[str, Any], tuple[float, float]]:
+        """The trainer's options, and the penalty."""
+        with arguments.checking():
+            arguments.flag(self, "warm_start")
+            return arguments.train_options(self), self._penalty()
 
     def partial_fit(
         self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -100,7 +115,8 @@ class SoftmaxRegression(LinearClassifier):
         The penalty is that of `fit` on all the rows given so far, so it does not depend on how they are cut
         into calls. Momentum carries over. An exact solver is replaced by Adam(0.01).
         """
-        options, start = arguments.train_options(self), self._model() if hasattr(self, "coef_") else None
+        options, penalty = self._arguments()
+        start = model_of(self.coef_, self.intercept_, self.classes_) if hasattr(self, "coef_") else None
         if isinstance(self.class_weight, str):
             raise ValueError(
                 f"class_weight={self.class_weight!r} needs all the labels at once. For partial_fit pass a "
@@ -117,22 +133,28 @@ class SoftmaxRegression(LinearClassifier):
         if solver._epochs is None:
             solver = arguments.seeded(_STREAM_SOLVER, self.random_state)
         options["solver"] = NextEpoch(solver, stream)
-        return self._learn(X, encoded, start, stream, options)
+        return self._learn(X, encoded, penalty, start, stream, options)
 
     def _learn(
-        self, X: Any, y: Encoded, start: Model | None, stream: Stream, options: dict[str, Any]
+        self,
+        X: Any,
+        y: Encoded,
+        penalty: tuple[float, float],
+        start: Model | None,
+        stream: Stream,
+        options: dict[str, Any],
     ) -> Self:
         classes, weights = y.classes, y.targets.weights
-        (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
-        C = arguments.inverse_strength(self.penalty, self.C)
-        C, l1_ratio = arguments.softmax_penalty(C, l1_ratio, len(classes))
+        C, l1_ratio = softmax_penalty(*penalty, len(classes))
         weight = X.shape[0] if weights is None else float(weights.sum())
         stream.weight, stream.calls = stream.weight + weight, stream.calls + 1
         # These rows bear only their share of the penalty.
         C *= stream.weight / weight
-        model = Trainer(X, y, l1_ratio=l1_ratio, start=start, column_names=self._column_names, **options).fit(
-            C
-        )
-        self.coef_, self.intercept_ = coefficients(model)
+        trainer = Trainer(X, y, l1_ratio=l1_ratio, start=start, column_names=self._column_names, **options)
+        self._adopt(model := trainer.fit(C))
         self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream
         return self
+
+
+class LogisticRegression(SoftmaxRegression):
+    """SoftmaxRegression under scikit-learn's name, which parts of scikit-learn go by."""

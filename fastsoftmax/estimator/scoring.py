@@ -13,6 +13,7 @@ from fastsoftmax.estimator.linear import SomeRows, coefficients
 from fastsoftmax.estimator.regression import SoftmaxRegression
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.model import Model
 from fastsoftmax.selection import evaluator, weights_of
 
@@ -20,13 +21,18 @@ from fastsoftmax.selection import evaluator, weights_of
 _MetricScorer: Any = type(get_scorer("accuracy"))
 
 
-def _knowing(classes: Array, scorer: Any) -> Any:
-    """A metric's scorer that can match columns of probabilities to labels, though y lacks some."""
-    parameters = inspect.signature(scorer._score_func).parameters
-    if scorer._response_method == "predict" or "labels" not in parameters:
+def scorer_for(scoring: Any, classes: Array) -> Any:
+    """The scorer. A metric is told that of two classes the last is positive, and what classes y may lack."""
+    scorer = get_scorer(scoring)
+    if not isinstance(scorer, _MetricScorer):
         return scorer
-    known: dict[str, Any] = {"labels": classes}
-    if len(classes) == 2 and "pos_label" in parameters:
+    parameters, by_label = (
+        inspect.signature(scorer._score_func).parameters,
+        scorer._response_method == "predict",
+    )
+    known: dict[str, Any] = {"labels": classes} if "labels" in parameters and not by_label else {}
+    averaged = by_label and scorer._kwargs.get("average", "binary") != "binary"  # over both classes
+    if len(classes) == 2 and "pos_label" in parameters and not averaged:
         known["pos_label"] = classes[1]
     scorer = copy.copy(scorer)
     scorer._kwargs = known | scorer._kwargs
@@ -47,12 +53,9 @@ def held_out_scorer(
         weights = weights_of(rows, len(y), checks.sample_weights(metadata.get("sample_weight"), len(y)))
         evaluate = evaluator(X, encode_targets(y, len(y), classes, weights).targets, len(classes))
         return lambda model: 1 - evaluate(model).errors if scoring == "accuracy" else -evaluate(model).loss
-    scorer, metadata = (
-        get_scorer(scoring),
-        {name: _cut(value, rows, len(y)) for name, value in metadata.items()},
-    )
-    held_out = SomeRows(X, rows) if isinstance(scorer, _MetricScorer) else X[rows]
-    scorer = _knowing(classes, scorer) if isinstance(scorer, _MetricScorer) else scorer
+    scorer = scorer_for(scoring, classes)
+    metadata = {name: _cut(value, rows, len(y)) for name, value in metadata.items()}
+    held_out = SomeRows(X, rows) if isinstance(scorer, _MetricScorer) else computable(X[rows])
 
     def score(model: Model) -> float:
         estimator = SoftmaxRegression()

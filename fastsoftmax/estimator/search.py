@@ -7,14 +7,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.validation import check_is_fitted
 
+from fastsoftmax.conversion import softmax_penalty
+from fastsoftmax.data.frames import naming_columns
 from fastsoftmax.data.labels import ClassWeight, Encoded
 from fastsoftmax.estimator import arguments
+from fastsoftmax.estimator.inputs import weights_for
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
-from fastsoftmax.estimator.scoring import held_out_scorer
+from fastsoftmax.estimator.release import RELEASE
+from fastsoftmax.estimator.scoring import held_out_scorer, scorer_for
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
 from fastsoftmax.selection import Fold, Path, cross_validate, grid
@@ -22,6 +27,11 @@ from fastsoftmax.solvers.base import Solver
 from fastsoftmax.training import Trainer
 
 Metadata = dict[str, Any]
+
+
+def _is_left_alone(argument: object) -> bool:
+    """LogisticRegressionCV.get_params gives "warn" for a default that is about to change."""
+    return isinstance(argument, str) and argument == "warn"
 
 
 def _average(models: Array, seen: Array, has_intercept: bool) -> Array:
@@ -79,7 +89,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         intercept_scaling: float = 1.0,
         multi_class: str = "auto",
         random_state: int | np.random.RandomState | None = None,
-        use_legacy_attributes: bool = False,
+        use_legacy_attributes: bool | str = False,
     ) -> None:
         self.Cs = Cs
         self.l1_ratios = l1_ratios
@@ -102,27 +112,48 @@ class SoftmaxRegressionCV(LinearClassifier):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **metadata: Any) -> Self:
         """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
-        options, Cs, ratios = arguments.train_options(self), grid(self.Cs), self._ratios()
-        for_splitter, for_scorer = self._route("fit", sample_weight, metadata)
+        with arguments.checking():
+            options, Cs, ratios = arguments.train_options(self), grid(self.Cs), self._ratios()
+            legacy = self._is_legacy()
+            arguments.flag(self, "refit")
+            self._check_scoring()
         X, y, encoded = self._training_data(X, y, sample_weight)
+        for_splitter, for_scorer = self._route("fit", weights_for(sample_weight, len(y)), metadata)
         (classes, targets), options["column_names"] = encoded, self._column_names
         rows, splits = np.arange(len(y)), check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter)
         folds = [Fold(rows[training], rows[held_out]) for training, held_out in splits]
         if not folds:
             raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
         self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
-        self._search(X, y, encoded, folds, for_scorer, options)
+        with naming_columns(self._column_names):
+            self._search(X, y, encoded, folds, for_scorer, options)
         counted = np.ones(len(y)) if targets.weights is None else targets.weights
         totals = [np.bincount(targets.labels[rows], counted[rows], len(classes)) for rows, _ in folds]
         self._choose(X, encoded, np.array(totals) > 0, options)
-        if self.use_legacy_attributes:
+        if legacy:
             self._use_legacy_layout()
         return self
+
+    def _is_legacy(self) -> bool:
+        if _is_left_alone(self.use_legacy_attributes):
+            return RELEASE < (1, 10)
+        return arguments.flag(self, "use_legacy_attributes")
+
+    def _check_scoring(self) -> None:
+        if not (
+            callable(scoring := self._scoring) or (isinstance(scoring, str) and scoring in get_scorer_names())
+        ):
+            raise ValueError(
+                f"scoring must be a scorer, or one of sklearn.metrics.get_scorer_names(), but is {scoring!r}."
+            )
+
+    def _penalty(self) -> tuple[float, float]:
+        return float(np.ravel(self.C_)[0]), float(np.ravel(self.l1_ratio_)[0])
 
     def _ratios(self) -> list[float]:
         if self.penalty in (None, "none"):
             raise ValueError(f"penalty={self.penalty!r} leaves no C to choose. Use SoftmaxRegression.")
-        if self.l1_ratios is None or (isinstance(self.l1_ratios, str) and self.l1_ratios == "warn"):
+        if self.l1_ratios is None or _is_left_alone(self.l1_ratios):
             return arguments.l1_ratios(self.penalty, None)
         if not (isinstance(self.l1_ratios, Iterable) and (ratios := list(self.l1_ratios))):
             raise ValueError(f"l1_ratios must be a list of numbers from 0 to 1, but is {self.l1_ratios!r}.")
@@ -139,7 +170,7 @@ class SoftmaxRegressionCV(LinearClassifier):
     ) -> None:
         paths, shape = [], (len(folds), len(self.l1_ratios_), len(self.Cs_))
         for ratio in self.l1_ratios_:
-            penalties = [arguments.softmax_penalty(C, ratio, len(self.classes_)) for C in self.Cs_]
+            penalties = [softmax_penalty(C, ratio, len(self.classes_)) for C in self.Cs_]
             paths.append(Path([C for C, _ in penalties], penalties[0][1]))
         self.n_iter_: Array = np.empty(shape, np.int32)
         self.coefs_paths_: Any = None
@@ -169,16 +200,21 @@ class SoftmaxRegressionCV(LinearClassifier):
         self.C_: Any = float(self.Cs_[places[chosen]].mean())
         self.l1_ratio_: Any = float(self.l1_ratios_[ratios[chosen]].mean())
         if self.refit:
-            C, l1_ratio = arguments.softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
+            C, l1_ratio = softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
             start = model_of(coef, intercept, self.classes_)
-            coef, intercept = coefficients(Trainer(X, y, l1_ratio=l1_ratio, start=start, **options).fit(C))
-        self.coef_, self.intercept_ = coef, intercept
+            self._adopt(Trainer(X, y, l1_ratio=l1_ratio, start=start, **options).fit(C))
+        else:
+            self.coef_, self.intercept_, self._notes = coef, intercept, {}
 
     def _use_legacy_layout(self) -> None:
         labels = self.classes_[-len(self.coef_) :]
 
         def by_C(values: Array) -> Array:
-            return values[:, 0] if self.l1_ratios is None else values.swapaxes(1, 2)
+            return (
+                values[:, 0]
+                if self.l1_ratios is None or _is_left_alone(self.l1_ratios)
+                else values.swapaxes(1, 2)
+            )
 
         self.C_, self.l1_ratio_ = np.full(len(labels), self.C_), np.full(len(labels), self.l1_ratio_)
         self.scores_, self.n_iter_ = dict.fromkeys(labels, by_C(self.scores_)), by_C(self.n_iter_)[None]
@@ -186,11 +222,13 @@ class SoftmaxRegressionCV(LinearClassifier):
 
     @property
     def _scoring(self) -> Any:
-        return "accuracy" if self.scoring is None else self.scoring
+        return "accuracy" if self.scoring is None or _is_left_alone(self.scoring) else self.scoring
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **metadata: Any) -> float:
         """The score that `scoring` names."""
-        return get_scorer(self._scoring)(self, X, y, **self._route("score", sample_weight, metadata)[1])
+        check_is_fitted(self)
+        scorer = scorer_for(self._scoring, self.classes_)
+        return scorer(self, X, y, **self._route("score", sample_weight, metadata)[1])
 
     def _route(
         self, method: str, sample_weight: ArrayLike | None, metadata: Metadata
@@ -216,3 +254,9 @@ class SoftmaxRegressionCV(LinearClassifier):
             .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
             .add(scorer=get_scorer(self._scoring), method_mapping=scoring)
         )
+
+
+class LogisticRegressionCV(SoftmaxRegressionCV):
+    """SoftmaxRegressionCV under scikit-learn's name, with the installed release's layout of attributes."""
+
+    __init__ = functools.partialmethod(SoftmaxRegressionCV.__init__, use_legacy_attributes="warn")

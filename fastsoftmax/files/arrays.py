@@ -1,4 +1,4 @@
-"""Read NumPy's .npy and .npz, and SciPy's sparse .npz."""
+"""Read NumPy's .npy and .npz, SciPy's sparse .npz, and .safetensors."""
 
 import zipfile
 from pathlib import Path
@@ -8,9 +8,12 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from fastsoftmax.data.safetensors import TensorFile
 from fastsoftmax.files.faults import decoding, listing
 from fastsoftmax.files.limits import MAX_GZIP_RATIO, check_fits_in_memory, check_sparse_extent
 from fastsoftmax.files.records import Data
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.storage import check_claims
 
 
@@ -32,6 +35,13 @@ def read_npz(path: Path, labelled: bool) -> Data:
     raise ValueError(f"{path} has no array named X, only {listing(keys)}. Use numpy.savez(path, X=X, y=y).")
 
 
+def read_safetensors(path: Path, labelled: bool) -> Data:
+    file = TensorFile(path)
+    return as_rows(
+        path, file.features(), as_labels(path, file.labels()) if labelled and file.has_labels() else None
+    )
+
+
 def read_npz_test_split(path: Path) -> Data | None:
     keys = _check_archive(path)
     for X in ("X_test", "x_test"):
@@ -42,7 +52,7 @@ def read_npz_test_split(path: Path) -> Data | None:
 
 def as_rows(path: Path, X: NDArray[Any], y: NDArray[Any] | None = None) -> Data:
     """Return an array of samples with each one flattened."""
-    if X.dtype.kind not in "biuf":
+    if not checks.is_real(X.dtype):
         raise ValueError(f"{path} holds {X.dtype}, but features must be real numbers.")
     if X.ndim < 2 or X.size == 0:
         raise ValueError(f"{path} has shape {X.shape}, but features need the shape (rows, features).")
@@ -53,8 +63,7 @@ def as_rows(path: Path, X: NDArray[Any], y: NDArray[Any] | None = None) -> Data:
 
 
 def as_labels(path: Path, y: NDArray[Any]) -> NDArray[Any]:
-    if y.shape[1:] == (1,):
-        y = y[:, 0]
+    y = computable(y[:, 0] if y.shape[1:] == (1,) else y)
     if y.ndim != 1 or y.nbytes == 0 or y.dtype.kind not in "biufSU":
         raise ValueError(f"{path} has labels of shape {y.shape} and type {y.dtype}. Give one for each row.")
     with decoding(path, "UTF-8"):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsoftmax.data.safetensors import TensorFile, is_safetensors
 from fastsoftmax.files import arrays, delimited, idx, libsvm, parquet
 from fastsoftmax.files.columns import NoSuchColumnError, check_feature_count
 from fastsoftmax.files.records import Data, Request, split
@@ -57,7 +58,7 @@ def stream_data(path: str | PathLike[str], **options: Any) -> Iterator[Data]:
 
 
 def read_labels(path: str | PathLike[str]) -> NDArray[Any]:
-    """Read a file of labels: .npy, IDX, or one column of text or Parquet, with or without a header.
+    """Read a file of labels: .npy, .safetensors, IDX, or one column of text or Parquet.
 
     The files of a folder or a glob are joined in natural order.
     """
@@ -89,8 +90,9 @@ def _format(path: Path, request: Request | None = None) -> str:
         fault = "is a pipe or a device. Save it to a file first" if path.exists() else "does not exist"
         raise ValueError(f"{path} {fault}.")
     else:
-        start = first_bytes(path, 8)
+        start = first_bytes(path, 9)
         binary = next((kind for magic, kind in MAGIC.items() if start.startswith(magic)), None)
+        binary = "safetensors" if is_safetensors(start) and binary in (None, "IDX") else binary
         if binary not in (None, "IDX") and is_gzipped(path):
             raise ValueError(f"{path} is a gzipped {binary} file. Unpack it first.")
         kind = binary or ("LIBSVM" if libsvm.is_libsvm(path) else "CSV")
@@ -109,14 +111,18 @@ def _read_label_file(path: Path) -> NDArray[Any]:
     kind = _format(path)
     if kind in ("npy", "IDX"):
         return arrays.as_labels(path, arrays.map_npy(path) if kind == "npy" else idx.read_idx(path))
+    if kind == "safetensors":
+        return arrays.as_labels(path, TensorFile(path).labels())
     if kind in ("CSV", "Parquet"):
         return ROW_READERS[kind].read_labels(path)
-    raise ValueError(f"{path} is not a file of labels. Give .npy, IDX, or one column of text or Parquet.")
+    raise ValueError(
+        f"{path} is not a file of labels. Give .npy, .safetensors, IDX, or one column of text or Parquet."
+    )
 
 
 def _read_shard(path: Path, request: Request) -> Data:
     kind = _format(path)
-    if kind not in ("npy", "npz"):
+    if kind not in ("npy", "npz", "safetensors"):
         raise ValueError(f"{path} is damaged, or not a {path.suffix} file. Save it again.")
     data = _read_array(path, kind, request)
     if kind == "npz" and isinstance(data.X, np.ndarray):
@@ -129,6 +135,8 @@ def _read_array(path: Path, kind: str, request: Request) -> Data:
         data = arrays.as_rows(path, arrays.map_npy(path))
     elif kind == "npz":
         data = arrays.read_npz(path, request.labelled)
+    elif kind == "safetensors":
+        data = arrays.read_safetensors(path, request.labelled)
     elif kind == "IDX":
         data = idx.read_images(path)
     else:

@@ -4,9 +4,10 @@ import glob
 import re
 from pathlib import Path
 
+from fastsoftmax.data import safetensors
 from fastsoftmax.files import idx
 
-SUFFIXES = (".npy", ".npz")
+SUFFIXES = (".npy", ".npz", safetensors.SUFFIX)
 
 
 def is_glob(path: Path) -> bool:
@@ -37,12 +38,12 @@ def find_shards(path: Path) -> list[Path] | None:
         return None
     if not shards:
         raise ValueError(
-            f"{path} has no training files. Expected .npy or sparse .npz shards, or names like "
-            "train-images-idx3-ubyte and train-labels-idx1-ubyte."
+            f"{path} has no training files. Expected .npy, .safetensors or sparse .npz shards, or names "
+            "like train-images-idx3-ubyte and train-labels-idx1-ubyte."
         )
     for shard in shards:
         if shard.suffix not in SUFFIXES:
-            raise ValueError(f"{path} matches {shard}, but shards must be .npy or sparse .npz.")
+            raise ValueError(f"{path} matches {shard}, but shards must be .npy, .safetensors or sparse .npz.")
         if shard.suffix != shards[0].suffix:
             raise ValueError(
                 f"{path} has both {shards[0].name} and {shard.name}. Choose the shards with a glob in quotes."

@@ -57,7 +57,7 @@ class Eigenbasis:
 
     @staticmethod
     def _centred(block: Block, numbers: Array, dtype: np.dtype[np.floating]) -> Array:
-        rows = block.X[numbers].astype(dtype, copy=False)
+        rows = block.copied(numbers).astype(dtype, copy=False)
         if block.center is not None:
             rows -= block.center[: rows.shape[1]]
         return rows

@@ -1,9 +1,5 @@
 """What the trainer asks of a solver."""
 
-import itertools
-import sys
-import traceback
-import warnings
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
@@ -14,15 +10,6 @@ from fastsoftmax.objective import Figures, Objective, Penalty
 
 class ConvergenceWarning(UserWarning):
     """A fit ended before it reached the optimum. The message says what to change."""
-
-
-def warn_caller(message: str, category: type[Warning]) -> None:
-    """Warn at the first line outside this package."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    inside = itertools.takewhile(
-        lambda frame: frame.f_globals.get("__name__", "").startswith("fastsoftmax."), frames
-    )
-    warnings.warn(message, category, stacklevel=len(list(inside)) + 1)
 
 
 class Outcome(NamedTuple):

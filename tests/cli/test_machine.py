@@ -12,7 +12,7 @@ def test_info_describes_the_kernels(run, report):
     assert "threading layer" in run("info").stdout
 
 
-def test_warmup_asks_for_every_kernel_in_both_dtypes(run, monkeypatch):
+def test_warmup_asks_for_every_kernel_in_each_of_its_dtypes(run, monkeypatch):
     asked = set()
     monkeypatch.setattr(
         compiler.Entry, "__getitem__", lambda entry, dtype: asked.add((id(entry), dtype.name))
@@ -20,4 +20,5 @@ def test_warmup_asks_for_every_kernel_in_both_dtypes(run, monkeypatch):
     assert run("warmup").exit_code == 0
     entries = [each for each in gc.get_objects() if type(each) is compiler.Entry]
     ours = [entry for entry in entries if entry.function.__module__.startswith("fastsoftmax")]
-    assert asked == {(id(entry), dtype) for entry in ours for dtype in ("float32", "float64")}
+    assert asked == {(id(entry), dtype.name) for entry in ours for dtype in entry.dtypes}
+    assert {dtype for _, dtype in asked} == {"float32", "float64"}

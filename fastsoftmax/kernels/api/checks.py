@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastsoftmax.kernels.api.foreign import as_array
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets, targets_of
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
-from fastsoftmax.kernels.simd.dtypes import KINDS
+from fastsoftmax.kernels.simd.dtypes import BFLOAT16, KINDS, computable
 
 # Wide enough for targets that were rounded to float16 or to a few decimals.
 TARGET_SUM_TOLERANCE = 1e-2
@@ -23,7 +24,11 @@ _REAL_TYPES = float, int, np.integer, np.floating
 
 def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The precision in which data of a dtype is computed."""
-    return FLOAT32 if dtype.itemsize == 1 or (dtype.kind == "f" and dtype.itemsize <= 4) else FLOAT64
+    return FLOAT32 if dtype.itemsize == 1 or (dtype.kind in "fV" and dtype.itemsize <= 4) else FLOAT64
+
+
+def is_real(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" or dtype == BFLOAT16
 
 
 @functools.cache
@@ -34,10 +39,10 @@ def common_dtype(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
 def unmasked(name: str, value: ArrayLike) -> Array:
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Fill or drop them first.")
-    return np.asarray(value)
+    return as_array(value)
 
 
-def numbers(name: str, value: ArrayLike) -> Array:
+def _stored(name: str, value: ArrayLike) -> Array:
     """The value as an array of a dtype that kernels read. Such an array is not copied."""
     if type(value) is np.ndarray and value.dtype in KINDS:
         return value
@@ -52,6 +57,11 @@ def numbers(name: str, value: ArrayLike) -> Array:
         return array.astype(working_dtype(array.dtype))
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must hold real numbers: {error}") from None
+
+
+def numbers(name: str, value: ArrayLike) -> Array:
+    """The value as an array of a dtype that NumPy and the kernels can both use."""
+    return computable(_stored(name, value))
 
 
 def floats(name: str, value: ArrayLike) -> Array:
@@ -162,7 +172,7 @@ def _checked_csr(name: str, X: Any) -> Any:
 def features(X: Any, name: str = "X") -> Any:
     """X as a (rows, features) array or CSR matrix that kernels can read in place."""
     sparse = is_sparse(X)
-    X = X if sparse else numbers(name, X)
+    X = X if sparse else _stored(name, X)
     if X.ndim != 2:
         raise ValueError(
             f"{name} must be 2-D (rows, features), but has shape {X.shape}. Reshape your data: "
@@ -202,7 +212,9 @@ def _labels(y: Array, classes: int, owner: str, weights: Array | None) -> Array:
     if y.dtype.kind == "f" or low < 0 or high >= classes:
         bad = ~((y >= 0) & (y < np.int64(classes)) & (y == np.floor(y)))
         for row in _counted(bad, weights):
-            hint = " Subtract 1 if labels start at 1." if y[row] == classes else ""
+            skipping = "pass ignore_index=-100" if owner == "z" else "give them a sample_weight of 0"
+            hints = {classes: " Subtract 1 if labels start at 1.", -100: f" To skip such rows, {skipping}."}
+            hint = hints.get(y[row].item(), "")
             raise ValueError(
                 f"y has label {y[row]} in row {row}, but {owner} has {classes} classes "
                 f"(0 to {classes - 1}).{hint}"

@@ -14,14 +14,13 @@ from numba.np.numpy_support import as_dtype
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.kernels.api.gradient import accumulate_gradient
-from fastsoftmax.kernels.api.softmax import (
+from fastsoftmax.kernels.api.cross_entropy import (
     cross_entropy,
+    cross_entropy_and_gradient,
     cross_entropy_gradient,
-    log_softmax,
-    logsumexp,
-    softmax,
 )
+from fastsoftmax.kernels.api.gradient import accumulate_gradient
+from fastsoftmax.kernels.api.softmax import log_softmax, logsumexp, softmax
 from fastsoftmax.kernels.api.update import sgd_update
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
 from fastsoftmax.kernels.drivers.softmax import Job, Stack, run_cross_entropy, run_softmax
@@ -166,29 +165,32 @@ def _targets_from(y: Any) -> Any:
     return _hard_targets if y.ndim == 1 else _soft_targets
 
 
-def _cross_entropy(gradient: bool) -> Implementation:
+def _cross_entropy(gradient: bool, select: Implementation) -> Implementation:
+    """`select` takes the loss and the gradient, and returns the result."""
+    select = register_jitable(select)
+
     def typed(z: Any, y: Any) -> Any:
         dtype, targets_from = _working_type("z", z, (2,)), _targets_from(y)
-        into, dimensions = (_writing, 2) if gradient else (_reducing, 1)
-        mean = register_jitable(lambda losses: dtype(losses.astype(np.float64).mean()))
-        finish = register_jitable(lambda result: result) if gradient else mean
 
         def implementation(z: Any, y: Any) -> Any:
             if not len(z):
                 raise ValueError("z must have at least one row to take a mean over.")
-            given, result = _contiguous(z, dtype), np.empty(z.shape[:dimensions], dtype)
+            given, losses = _contiguous(z, dtype), np.empty(len(z), dtype)
+            job, out = _reducing(_job(given, 1), losses), np.empty(z.shape if gradient else (0, 0), dtype)
             targets, arrays = targets_from(y, len(z), z.shape[1])
-            _run_cross_entropy(ALONE, into(_job(given, 1), result), targets, 1 / len(z), False)
+            job = _writing(job, out) if gradient else job
+            _run_cross_entropy(ALONE, job, targets, null(job.per_row), 1 / len(z), False)
             keep_alive((given, arrays))
-            return finish(result)
+            return select(dtype(losses.astype(np.float64).mean()), out)
 
         return implementation
 
     return typed
 
 
-overload(cross_entropy)(_cross_entropy(False))
-overload(cross_entropy_gradient)(_cross_entropy(True))
+overload(cross_entropy)(_cross_entropy(False, lambda loss, out: loss))
+overload(cross_entropy_gradient)(_cross_entropy(True, lambda loss, out: out))
+overload(cross_entropy_and_gradient)(_cross_entropy(True, lambda loss, out: (loss, out)))
 
 
 @register_jitable

@@ -16,6 +16,7 @@ from fastsoftmax.kernels.operands.rows import Rows, is_sparse, refuse_non_finite
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.simd.dtypes import computable
 
 # A sparse multiply-add waits on memory, and costs about this many dense ones.
 _SPARSE_WORK = 8
@@ -65,12 +66,16 @@ class Block:
     def in_order(self, order: Order) -> Rows:
         return rows_of(self.X, self.layout, order, self.center)
 
+    def copied(self, rows: Array) -> Any:
+        """Some rows of X, for NumPy or SciPy to compute with."""
+        return computable(self.X[rows])
+
     def copied_runs(self, extra: int = 0) -> Iterator[tuple[Array, Any]]:
         """Row numbers and copies of those rows, in runs that leave room for so many more values a row."""
         step = max(1, int(_RUN_VALUES / (self.row_size + extra + 1)))
         for first in range(0, self.count, step):
             rows = self.row_numbers(np.arange(first, min(first + step, self.count)))
-            yield rows, self.X[rows]
+            yield rows, self.copied(rows)
 
     def refuse_non_finite(self) -> None:
         refuse_non_finite(self.X, self.used, self.origin)

@@ -3,6 +3,7 @@
 This is the textbook's route: all the scores, then their residuals, then one more product.
 """
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.simd.dtypes import computable
 
 # The work of moving an element that is probably in the cache.
 _ELEMENT_WORK = costs.MEMORY_WORK // 4
@@ -23,7 +25,7 @@ _ONE = {dtype: np.ones(1, dtype) for dtype in (FLOAT32, FLOAT64)}
 
 def _usable(array: Array, dtype: np.dtype[Any], order: Any = "K") -> Array:
     """The array in a dtype, with every element aligned."""
-    return array.astype(dtype, order, copy=not array.flags.aligned)
+    return computable(array).astype(dtype, order, copy=not array.flags.aligned)
 
 
 def _multiply(X: Any, turned: bool, matrix: Array, bias: Array | None) -> Array | None:
@@ -44,6 +46,9 @@ def _multiply(X: Any, turned: bool, matrix: Array, bias: Array | None) -> Array 
 def few_scores(X: Any, weights: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array | None:
     """X @ weights + bias, for checked shapes. None if X may not be finite, which the tiled pass explains."""
     bias = None if bias is None else _usable(bias, dtype, "C")
+    if type(X) is not np.ndarray and weights.dtype != dtype and X.indptr[-1] < len(weights):
+        X, weights = copy.copy(X), weights[X.indices[: X.indptr[-1]]]  # convert only those that are read
+        X.indices = np.arange(len(weights), dtype=X.indices.dtype)
     return _multiply(_usable(X, dtype) if type(X) is np.ndarray else X, False, _usable(weights, dtype), bias)
 
 
@@ -67,7 +72,7 @@ def few_gradients(X: Any, scores: Array, targets: Targets, scale: float) -> tupl
     """The summed loss, and the gradients times `scale`. The scores are used up."""
     (rows, classes), dtype = scores.shape, scores.dtype
     losses, unit, team = np.empty(rows, dtype), targets.weight_unit, team_for(scores.size * costs.EXP_WORK)
-    run_cross_entropy[dtype](team, _in_place(scores, losses), targets, scale * unit, True)
+    run_cross_entropy[dtype](team, _in_place(scores, losses), targets, None, scale * unit, True)
     grad_weights: Any = _multiply(_usable(X, dtype) if type(X) is np.ndarray else X, True, scores, None)
     grad_bias, ones = np.empty(classes, dtype), (_ONE[dtype], 0, 0)
     job = ones, (scores, classes, 1), (None, 0, 0), grad_bias, 1, rows, classes

@@ -71,7 +71,7 @@ class Plan(NamedTuple):
 class ScoreTile(NamedTuple):
     """Some rows of one plane."""
 
-    first: int
+    first: int  # counted through all the planes
     strips: Strips
     buffers: Buffers
     per_row: Floats
@@ -117,8 +117,9 @@ def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats) -
     count, z, out, per_row = minimum(plan.tile_rows, job.rows - first), job.scores, job.out, job.per_row
     scores = z.data + plane * z.plane_step + first * z.row_step
     destination = out.data + plane * out.plane_step + first * out.row_step if present(out.data) else out.data
+    first += plane * job.rows
     if present(per_row):
-        per_row += plane * job.rows + first
+        per_row += first
     if along:
         strips, lead = along_rows(buffer, count, job.classes), PREFETCH_BYTES // itemsize(buffer)
         source = Matrix(scores, z.row_step, strips.band_rows * z.row_step + lead)
@@ -182,10 +183,11 @@ def run_softmax(team: int, job: Job, logarithm: bool, temperature: float) -> Non
 
 @inlined
 def _cross_entropy_tile(
-    job: Job, plan: Plan, along: bool, number: int, own: Floats, targets: Targets, scale: float, flush: bool
+    job: Job, plan: Plan, along: bool, number: int, own: Floats, targets: Targets, options: LossOptions
 ) -> None:
     stats, buffer = stats_in(own, plan.stats_pitch), own + ROW_STATS * plan.stats_pitch
-    tile, every_row = _open_tile(job, plan, along, number, buffer), Order(as_indices(0), job.rows, False)
+    tile = _open_tile(job, plan, along, number, buffer)
+    every_row = Order(as_indices(0), job.planes * job.rows, False)
     first, count, gap = tile.first, tile.strips.rows, round_up(job.classes, lanes(own)) if along else 1
     soft = buffer + plan.buffer_size if present(targets.soft.data) else null(own)
     gather_targets(targets, every_row, first, count, stats.labels, stats.weights)
@@ -193,31 +195,38 @@ def _cross_entropy_tile(
         pack_rows(targets.soft, every_row, first, count, null(own), soft, gap)
     elif present(soft):
         gather_soft_targets(targets, every_row, first, count, soft + plan.buffer_size, soft, plan.tile_rows)
+    _, smoothing, class_weights, scale, flush = options
     cross_entropy(
-        tile.strips, tile.buffers, LossOptions(Matrix(soft, gap, 0), targets.smoothing, scale, flush), stats
+        tile.strips,
+        tile.buffers,
+        LossOptions(Matrix(soft, gap, 0), smoothing, class_weights, scale, flush),
+        stats,
     )
     _close_tile(job, tile, stats.losses)
 
 
 @parallel
 def _cross_entropy_tiles(
-    task: int, worker: int, job: Job, plan: Plan, targets: Targets, scale: float, flush: bool
+    task: int, worker: int, job: Job, plan: Plan, targets: Targets, options: LossOptions
 ) -> None:
     own = plan.scratch + worker * plan.worker_size
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
         if plan.along:
-            _cross_entropy_tile(job, plan, True, number, own, targets, scale, flush)
+            _cross_entropy_tile(job, plan, True, number, own, targets, options)
         else:
-            _cross_entropy_tile(job, plan, False, number, own, targets, scale, flush)
+            _cross_entropy_tile(job, plan, False, number, own, targets, options)
 
 
 @entry
-def run_cross_entropy(team: int, job: Job, targets: Targets, scale: float, flush: bool) -> None:
-    """per_row = each row's weighted loss; out = scale times its gradient. There is one plane.
+def run_cross_entropy(
+    team: int, job: Job, targets: Targets, class_weights: Floats, scale: float, flush: bool
+) -> None:
+    """per_row = each row's weighted loss; out = scale times its gradient.
 
-    With `flush`, negligible probabilities count as 0 in the gradient.
+    `class_weights` is null for plain labels. With `flush`, negligible probabilities count as 0 in `out`.
     """
     soft = present(targets.soft.data)
     plan = _plan(team, job, 3 if soft else 1, not (soft or targets.smoothing))
-    _cross_entropy_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, targets, scale, flush)
+    options = LossOptions(Matrix(null(class_weights), 0, 0), targets.smoothing, class_weights, scale, flush)
+    _cross_entropy_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, targets, options)
     release(plan.scratch)

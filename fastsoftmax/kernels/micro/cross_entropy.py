@@ -50,6 +50,7 @@ class RowStats(NamedTuple):
 class LossOptions(NamedTuple):
     soft: Matrix  # target probabilities, laid out as the scores are; or null, to use the labels
     smoothing: float
+    class_weights: Floats  # that multiply soft or smoothed targets; or null
     scale: float
     flush: bool  # whether negligible probabilities count as 0 in the residuals
 
@@ -87,6 +88,9 @@ def _target(strips: Strips, options: LossOptions, stats: RowStats, r: int, i: in
         label = splat(numbers, stats.labels[r]) if strips.along else load_beside(zero, stats.labels + r)
         target = where(classes == label, 1.0, zero)
     smoothed = target * (1 - options.smoothing) + options.smoothing / strips.classes
+    if present(options.class_weights):
+        weights = options.class_weights
+        smoothed *= load(weights + j, strips.end - j) if strips.along else splat(zero, weights[i])
     return where(classes < strips.classes, smoothed, 0.0)
 
 
@@ -110,7 +114,9 @@ def _weigh_targets(strips: Strips, scores: Matrix, options: LossOptions, stats: 
         distance, total = splat(zero, lane_sum(distance)), splat(zero, lane_sum(total))
     store(stats.distances + r, distance)
     # Soft targets sum to 1 only roughly. Using their real sum keeps the gradient that of the loss.
-    store(stats.gains + r, total if present(options.soft.data) else zero + 1.0)
+    store(
+        stats.gains + r, total if present(options.soft.data) or present(options.class_weights) else zero + 1.0
+    )
 
 
 @inlined

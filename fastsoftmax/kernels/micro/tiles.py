@@ -180,7 +180,7 @@ def _softmax_loss(
         r = v * lanes(like)
         right = best_class(strips, like + r) == load_beside(like, stats.labels + r)
         errors += widen(where(right, 0.0, load(stats.weights + r)))
-    options = LossOptions(Matrix(soft, 1, 0), targets.smoothing, scale, True)
+    options = LossOptions(Matrix(soft, 1, 0), targets.smoothing, null(like), scale, True)
     cross_entropy(strips, in_place(like, backward), options, stats)
     for v in range(ceil_div(tile.rows, lanes(like))):
         loss += widen(load(stats.losses + v * lanes(like)))

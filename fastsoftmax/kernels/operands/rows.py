@@ -1,6 +1,7 @@
 """X as the kernels see it."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from fastsoftmax.kernels.operands.layout import Array, Layout
 from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix, stored_matrix
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats
+from fastsoftmax.kernels.simd.dtypes import computable
 
 _SCAN_ELEMENTS = 1 << 20
 
@@ -38,6 +40,21 @@ def is_sparse(X: object) -> bool:
     return sparse is not None and bool(sparse.issparse(X))
 
 
+class NonFiniteError(ValueError):
+    """Its arguments are what was found, the row, and the column."""
+
+    def __str__(self) -> str:
+        return "X has {} in row {}, column {}. Fill it in or drop the row.".format(*self.args)
+
+    def naming(self, names: Sequence[str] | None) -> "NonFiniteError":
+        found, row, column = self.args
+        return (
+            NonFiniteError(found, row, f"{column} ({names[column]!r})")
+            if names and type(column) is int
+            else self
+        )
+
+
 def refuse_non_finite(X: Any, rows: Array | None, origin: int | Array) -> None:
     """Raise if one of the given rows holds NaN or infinity. It is slow: call it on suspicion.
 
@@ -47,10 +64,10 @@ def refuse_non_finite(X: Any, rows: Array | None, origin: int | Array) -> None:
     step = max(1, _SCAN_ELEMENTS * X.shape[0] // max(X.size, 1))
     for first in range(0, count, step):
         chosen = np.arange(first, min(first + step, count)) if rows is None else rows[first : first + step]
-        block = X[chosen].tocoo() if is_sparse(X) else X[chosen]
+        block = X[chosen].tocoo() if is_sparse(X) else computable(X[chosen])
         values = block.data if is_sparse(X) else block.ravel()
         for i in np.flatnonzero(~np.isfinite(values))[:1]:
             row, column = (block.row[i], block.col[i]) if is_sparse(X) else divmod(i, X.shape[1])
             number = origin + chosen[row] if isinstance(origin, int) else origin[chosen[row]]
             found = "NaN" if np.isnan(values[i]) else "infinity"
-            raise ValueError(f"X has {found} in row {number}, column {column}. Fill it in or drop the row.")
+            raise NonFiniteError(found, int(number), int(column))

@@ -31,6 +31,11 @@ class Targets(NamedTuple):
         return targets_of(labels, soft, weights, self.smoothing)
 
 
+def unit_of(weights: Array) -> float:
+    """The power of two that brings the largest weight between 1 and 2."""
+    return 2.0 ** (math.frexp(weights.max(initial=0.0))[1] - 1)
+
+
 def targets_of(labels: Array | None, soft: Array | None, weights: Array | None, smoothing: float) -> Targets:
-    unit = 1.0 if weights is None else 2.0 ** (math.frexp(weights.max(initial=0.0))[1] - 1)
+    unit = 1.0 if weights is None else unit_of(weights)
     return Targets(labels, NO_MATRIX if soft is None else stored_matrix(soft), weights, smoothing, unit)

@@ -13,8 +13,21 @@ from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.primitives import Value, VectorType, llvm_type, primitive
 from fastsoftmax.kernels.simd.vectors import choose, each_case, load, load_as, store, vector_type, where
 
-STORED_DTYPES = tuple(map(np.dtype, ["f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"]))
+# NumPy has no bfloat16. This stand-in can be moved and indexed, but refuses arithmetic and casts.
+BFLOAT16 = np.dtype([("bfloat16_low", "u1"), ("bfloat16_high", "u1")])
+STORED_DTYPES = (*map(np.dtype, ["f4", "f8", "f2", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8"]), BFLOAT16)
 KINDS = {dtype: kind for kind, dtype in enumerate(STORED_DTYPES)} | {np.dtype(bool): 3}
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    return "bfloat16" if dtype == BFLOAT16 else str(dtype)
+
+
+def computable(array: Any) -> Any:
+    """The array in a dtype that NumPy can compute with: bfloat16 is widened to float32."""
+    if array.dtype.kind != "V" or array.dtype != BFLOAT16:
+        return array
+    return np.asarray(np.left_shift(array.view(np.uint16), 16, dtype=np.uint32)).view(np.float32)
 
 
 def _from_half(bits: Value) -> Any:
@@ -30,11 +43,19 @@ def _from_half(bits: Value) -> Any:
     return (unsigned | (wide & 0x8000) << 16).view(types.float32)
 
 
+def _from_bfloat(bits: Value) -> Any:
+    """A bfloat16 is the upper half of a float32."""
+    return (bits.astype(types.int32) << 16).view(types.float32)
+
+
+_DECODERS = {np.dtype(np.float16): _from_half, BFLOAT16: _from_bfloat}
+
+
 def _convert(like: Value, pointer: Value, lanes: int, case: int) -> Any:
-    half = STORED_DTYPES[case] == np.float16
-    stored = types.uint16 if half else from_dtype(STORED_DTYPES[case])
+    decode = _DECODERS.get(STORED_DTYPES[case])
+    stored = types.uint16 if decode else from_dtype(STORED_DTYPES[case])
     value = load_as(pointer, VectorType(stored, lanes) if lanes else stored)
-    return (_from_half(value) if half else value).astype(like.dtype)
+    return (decode(value) if decode else value).astype(like.dtype)
 
 
 @primitive

@@ -1,0 +1,175 @@
+"""The public cross-entropy of scores, and its gradient. Their options have PyTorch's meanings.
+
+`drivers/softmax.py` shares out the rows, and `micro/cross_entropy.py` has the arithmetic.
+"""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.api.stacks import output_for, run_along
+from fastsoftmax.kernels.drivers.softmax import run_cross_entropy
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.targets import Targets, targets_of, unit_of
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+class _Loss(NamedTuple):
+    """Checked input. Targets have an entry for each row of z, in C order."""
+
+    z: Array
+    targets: Targets
+    class_weights: Array | None  # unless they are in the rows' weights
+    scale: float  # NaN for a mean over nothing
+    reduced: bool
+
+    def run(self, out: Array | None, losses: Array | None) -> None:
+        z, targets, class_weights, scale, _ = self
+        scale = 0.0 if math.isnan(scale) else scale
+        run_along(run_cross_entropy, z, z.ndim - 1, out, losses, targets, class_weights, scale, False)
+
+    def value(self, out: Array | None) -> Any:
+        """The loss. Unless `out` is None, its gradient is written there."""
+        z, scale, losses = self.z, self.scale, np.empty(self.z.shape[:-1], self.z.dtype)
+        self.run(out, losses)
+        if self.reduced:
+            return z.dtype.type(np.add.reduce(losses, None, FLOAT64) * scale)
+        return (losses if scale == 1 else (losses * np.float64(scale)).astype(z.dtype))[()]
+
+    def output(self, out: Array | None) -> Array:
+        return output_for(self.z, out, {"y": self.targets.soft.data, "sample_weight": self.targets.weights})
+
+
+def _class_weights(class_weight: ArrayLike, classes: int) -> Array:
+    weights = checks.numbers("class_weight", class_weight).astype(FLOAT64)
+    checks.shaped("class_weight", weights, (classes,), "one weight for each class")
+    for c in np.flatnonzero(~((weights >= 0) & (weights < math.inf)))[:1]:
+        raise ValueError(f"class_weight has {weights[c]} for class {c}, but must be finite and at least 0.")
+    return weights
+
+
+def _by_row(z: Array, y: Array, sample_weight: ArrayLike | None) -> tuple[Array, Any]:
+    """y and the weights, with z's leading axes as one."""
+    if not z.ndim:
+        raise ValueError("z must have shape (..., classes), but is a single number.")
+    if y.shape not in (z.shape[:-1], z.shape):
+        raise ValueError(
+            f"y has shape {y.shape}, but must have shape {z.shape[:-1]} for labels or {z.shape} for targets: "
+            "the classes are z's last axis."
+        )
+    if sample_weight is not None:
+        weights = checks.numbers("sample_weight", sample_weight)
+        sample_weight = checks.shaped(
+            "sample_weight", weights, z.shape[:-1], "one weight for each row"
+        ).ravel()
+    if z.ndim == 2:
+        return y, sample_weight
+    return y.reshape(math.prod(z.shape[:-1]), *y.shape[z.ndim - 1 :]), sample_weight
+
+
+def _without_ignored(y: Array, sample_weight: Any, ignore_index: int) -> Any:
+    """Weights that are 0 for the ignored rows."""
+    if not isinstance(ignore_index, int | np.integer):
+        raise TypeError(f"ignore_index must be an integer, but is {ignore_index!r}.")
+    if y.ndim == 1:
+        weights = checks.sample_weights(sample_weight, len(y))
+        return np.where(y == ignore_index, 0.0, 1.0 if weights is None else weights)
+    if ignore_index >= 0:
+        raise ValueError(
+            "ignore_index needs labels, but y has targets. Give rows to skip a sample_weight of 0."
+        )
+    return sample_weight
+
+
+def _checked(
+    z: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, class_weight: ArrayLike | None,
+    ignore_index: int | None, label_smoothing: float, reduction: str,
+) -> _Loss:  # fmt: skip
+    z, y = checks.floats("z", z), checks.numbers("y", y)
+    y, sample_weight = _by_row(z, y, sample_weight)
+    if ignore_index is not None:
+        sample_weight = _without_ignored(y, sample_weight, ignore_index)
+    rows, classes = len(y), z.shape[-1]
+    targets = checks.targets(y, rows, classes, "z", sample_weight, label_smoothing)
+    counted, by_class, unit = targets.weights, None, 1.0  # a mean divides by the sum of what is counted
+    if class_weight is not None:
+        weights, labels = _class_weights(class_weight, classes), targets.labels
+        if labels is not None:
+            counted = weights[labels] if counted is None else weights[labels] * counted
+        if labels is not None and not targets.smoothing:
+            targets = targets_of(labels, None, counted, 0.0)
+        else:
+            unit = unit_of(weights)
+            by_class = (weights / unit).astype(z.dtype)
+    dropping = ignore_index is not None or class_weight is not None
+    if dropping and reduction == "mean" and counted is not None and not counted.any():
+        warnings.warn(
+            "Every row is ignored or has weight 0, so the mean is NaN.", RuntimeWarning, stacklevel=3
+        )
+        scale = math.nan
+    else:
+        scale = checks.reduction_scale(reduction, _REDUCTIONS, rows, counted)
+    return _Loss(z, targets, by_class, scale * unit * targets.weight_unit, reduction != "none")
+
+
+def cross_entropy(
+    z: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Any:
+    """logsumexp(z) - t·z for each row of scores z, which is (..., classes).
+
+    y holds class indices (...) or targets (..., classes). Each row's loss is multiplied by its sample weight,
+    and each class's term by its class weight. Rows whose label is `ignore_index` are left out.
+    `reduction` is "sum", "none" for every row's loss, or "mean". That divides by the sum of the sample
+    weights, each times its label's class weight if y has labels.
+    """
+    return _checked(z, y, sample_weight, class_weight, ignore_index, label_smoothing, reduction).value(None)
+
+
+def cross_entropy_gradient(
+    z: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    out: Array | None = None,
+) -> Array:
+    """The gradient of `cross_entropy` in z: softmax(z) - t, weighted and scaled as the loss is.
+
+    `out` has z's shape and the result's dtype, and may be z itself.
+    """
+    loss = _checked(z, y, sample_weight, class_weight, ignore_index, label_smoothing, reduction)
+    loss.run(out := loss.output(out), None)
+    return out
+
+
+def cross_entropy_and_gradient(
+    z: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+    out: Array | None = None,
+) -> tuple[Any, Array]:
+    """`cross_entropy` and `cross_entropy_gradient`, from one pass over z."""
+    loss = _checked(z, y, sample_weight, class_weight, ignore_index, label_smoothing, reduction)
+    out = loss.output(out)
+    return loss.value(out), out

@@ -1,0 +1,202 @@
+"""What must not change when scikit-learn's import is swapped for ours, and the way back."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from hypothesis import given
+from hypothesis import strategies as st
+from memory import peak_memory
+from numpy.testing import assert_allclose, assert_array_equal
+from reference import learnable
+from scipy import sparse, special
+from sklearn import linear_model, metrics
+from sklearn.base import clone
+from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.feature_selection import SelectFromModel
+from sklearn.model_selection import StratifiedKFold
+from sklearn.preprocessing import scale
+
+import fastsoftmax as fs
+from fastsoftmax import LogisticRegression, LogisticRegressionCV
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+X, y = learnable()
+NAMES = list("abcdefg")
+each_count = pytest.mark.parametrize("classes", [2, 3])
+
+
+@pytest.mark.skipif(sklearn.__version__.startswith(("1.6", "1.7")), reason="these go by `penalty`")
+def test_select_from_model_keeps_every_feature_of_a_lasso():
+    rows, labels = load_breast_cancer(return_X_y=True)
+    for lasso in LogisticRegression(l1_ratio=1), LogisticRegressionCV(Cs=[1.0], l1_ratios=[1]):
+        assert SelectFromModel(lasso).fit(scale(rows), labels).get_support().sum() == 16
+
+
+@pytest.mark.parametrize("labels", [(1, 2), ("ham", "spam"), (-1, 0)])
+@pytest.mark.parametrize("scoring", ["recall", "f1", "average_precision", "neg_brier_score", "f1_macro"])
+def test_the_last_class_is_the_positive_one(scoring, labels):
+    positive, scorer = (y == 0).astype(int), metrics.get_scorer(scoring)
+    named, Cs = np.array(labels)[positive], [1e-4, 1.0]
+    search = fs.SoftmaxRegressionCV(Cs=Cs, cv=2, scoring=scoring).fit(X, named)
+    expected = [
+        [scorer(LogisticRegression(C=C).fit(X[train], positive[train]), X[test], positive[test]) for C in Cs]
+        for train, test in StratifiedKFold(2).split(X, positive)
+    ]
+    assert_allclose(search.scores_[:, 0], expected, atol=1e-6)
+    refitted = LogisticRegression(C=search.C_).fit(X, positive)
+    assert search.score(X, named) == pytest.approx(scorer(refitted, X, positive))
+
+
+def test_a_scorers_own_positive_class_stands():
+    scorer = metrics.make_scorer(metrics.recall_score, pos_label=1)
+    search = fs.SoftmaxRegressionCV(Cs=[1e-4], scoring=scorer).fit(X, 1 + (y == 0))
+    assert (search.scores_ == 1).all()
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, LogisticRegressionCV])
+@pytest.mark.parametrize("value", ["1se", -2.5, [1, "x"]], ids=str)
+def test_every_argument_refuses_nonsense_by_name(kind, value):
+    for name in kind().get_params():
+        with pytest.raises(
+            (ValueError, TypeError), match=name.removesuffix("s") + "|unpack" * (name == "cv")
+        ):
+            kind(**{name: value}).fit(X, y)
+
+
+def test_a_search_is_built_from_its_peers_arguments_and_has_its_layout():
+    theirs = linear_model.LogisticRegressionCV(Cs=3).fit(X, y)
+    for ours in LogisticRegressionCV(**theirs.get_params()), clone(LogisticRegressionCV(Cs=3)):
+        ours.fit(X, y)
+        assert_allclose(ours.C_, theirs.C_, strict=True)
+        assert_allclose(ours.scores_[1], theirs.scores_[1], atol=0.05, strict=True)
+
+
+@each_count
+def test_a_warm_start_takes_coefficients_that_were_set_by_hand(classes):
+    cold, warm = (LogisticRegression(warm_start=True, fit_intercept=False) for _ in range(2))
+    warm.coef_ = cold.fit(X, y % classes).coef_.squeeze().copy()
+    assert warm.fit(X, y % classes).n_iter_ < cold.n_iter_
+    assert_allclose(warm.coef_, cold.coef_, atol=1e-6)
+
+
+def test_one_line_of_coefficients_may_be_flat():
+    model = LogisticRegression()
+    model.coef_, model.intercept_, model.classes_ = np.arange(7.0), np.array([0.5]), np.array([3, 4])
+    assert_allclose(model.predict_proba(X)[:, 1], special.expit(X @ model.coef_ + 0.5))
+
+
+def test_one_sample_weight_stands_for_all():
+    assert_allclose(LogisticRegression().fit(X, y, 3).coef_, LogisticRegression(C=3).fit(X, y).coef_)
+    assert_allclose(
+        LogisticRegressionCV(Cs=[1]).fit(X, y, 3.0).coef_, LogisticRegression(C=3).fit(X, y).coef_, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.ndarray.tolist, pd.DataFrame])
+def test_numbers_may_be_text(form):
+    text = form(X.astype(str))
+    assert_allclose(
+        LogisticRegression().fit(text, y).predict_proba(text), LogisticRegression().fit(X, y).predict_proba(X)
+    )
+
+
+@pytest.mark.parametrize("tol", [1e-4, 1e-6, 1e-9])
+def test_a_small_tol_gives_as_many_digits(tol):
+    rows, labels = load_digits(return_X_y=True)
+    exact = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-13).fit(rows / 16, labels).coef_
+    assert (
+        abs(LogisticRegression(tol=tol).fit(rows / 16, labels).coef_ - exact).max()
+        < 10 * tol * abs(exact).max()
+    )
+
+
+@given(st.integers(0, 2**32), st.sampled_from([1, 3]), st.sampled_from([0, 0.002, 0.5]), st.booleans())
+def test_sparse_rows_meet_any_form_of_coefficients(seed, lines, density, sparsified):
+    random, model = np.random.default_rng(seed), LogisticRegression()
+    rows = sparse.csr_array(random.random((2, 2000)) * (random.random((2, 2000)) < density))
+    coef = (random.standard_normal((lines, 2000)) * (random.random((lines, 2000)) < 0.5)).astype(np.float32)
+    model.coef_, model.intercept_, model.classes_ = coef, random.random(lines), np.arange(max(lines, 2))
+    scores = (model.sparsify() if sparsified else model).decision_function(rows)
+    assert_allclose(scores, (rows @ coef.T + model.intercept_).squeeze(), atol=1e-12)
+
+
+@pytest.mark.parametrize("sparsified", [False, True])
+@pytest.mark.parametrize("lines", [1, 3])
+def test_one_sparse_row_rebuilds_no_weights(lines, sparsified):
+    model, row = LogisticRegression(), sparse.csr_array(([1.0, 2.0], [5, 70_000], [0, 2]), (1, 1 << 20))
+    model.coef_, model.intercept_, model.classes_ = (
+        np.ones((lines, 1 << 20), "f4"),
+        0.0,
+        np.arange(max(lines, 2)),
+    )
+    (model.sparsify() if sparsified else model).predict_proba(row)
+    with peak_memory() as peak:
+        model.predict_proba(row)
+    assert peak[0] < 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [(np.nan, r"NaN in row 4, column 2 \('c'\)"), ("n/a", "column 'c' must hold real")]
+)
+def test_errors_about_a_frame_name_the_column(cell, message):
+    clean = pd.DataFrame(X, columns=NAMES)
+    dirty = clean.assign(c=[*X[:4, 2], cell, *X[5:, 2]])
+    fitted, model = LogisticRegression().fit(clean, y), fs.train(clean, y)
+    fits = [LogisticRegression().fit, LogisticRegressionCV(Cs=2).fit, fs.SoftmaxRegression(solver="sgd").fit]
+    for call in *fits, fs.train, fitted.score, model.evaluate, lambda X, _: model.predict(X):
+        with pytest.raises(ValueError, match=message):
+            call(dirty, y)
+
+
+def test_a_numeric_category_is_read_as_a_number_with_a_warning():
+    frame = pd.DataFrame(X, columns=NAMES).assign(c=np.arange(len(y)) % 3 * 10)
+    for fit in fs.train, LogisticRegression().fit:
+        expected = fit(frame, y).predict_proba(frame)
+        with pytest.warns(UserWarning, match=r"category columns \['c'\]") as caught:
+            assert_allclose(fit(frame.astype({"c": "category"}), y).predict_proba(frame), expected)
+        assert [each.filename for each in caught] == [__file__]
+
+
+def test_too_old_a_scikit_learn_is_named():
+    code = "import sklearn; sklearn.__version__ = '1.5.2'; from fastsoftmax import LogisticRegression"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "need scikit-learn 1.6 or later, but 1.5.2 is installed" in result.stderr
+
+
+@each_count
+@pytest.mark.parametrize(
+    "fit",
+    [
+        LogisticRegression(C=0.3, class_weight="balanced").fit,
+        LogisticRegressionCV(Cs=[0.3], l1_ratios=[0.5], fit_intercept=False).fit,
+        lambda X, y: fs.train(X, y, C=0.1, l1_ratio=0.5, classes=np.unique(y)[::-1]),
+    ],
+)
+def test_to_sklearn_gives_the_same_model_and_its_arguments(fit, classes):
+    frame, labels = pd.DataFrame(X, columns=NAMES), np.array(["x", "y", "z"])[y % classes]
+    ours = fit(frame, labels)
+    plain, order = ours.to_sklearn(), np.argsort(getattr(ours, "classes", np.arange(classes)))
+    assert type(plain) is linear_model.LogisticRegression
+    assert b"fastsoftmax" not in pickle.dumps(plain)
+    assert plain.feature_names_in_.tolist() == NAMES
+    assert_array_equal(plain.predict(frame), ours.predict(frame))
+    assert_allclose(plain.predict_proba(frame), ours.predict_proba(frame)[:, order])
+    refitted = clone(plain).set_params(tol=1e-8, max_iter=10_000, random_state=0).fit(frame, labels)
+    assert_allclose(refitted.predict_proba(frame), plain.predict_proba(frame), atol=2e-3)
+
+
+@each_count
+def test_to_model_can_be_saved(classes, tmp_path):
+    frame = pd.DataFrame(X, columns=NAMES)
+    estimator = LogisticRegression().fit(frame, y % classes)
+    estimator.to_model().weights[:] = 0
+    estimator.to_model().save(tmp_path / "model.npz")
+    model = fs.load(tmp_path / "model.npz")
+    assert (model.converged, model.feature_names) == (True, tuple(NAMES))
+    assert_allclose(model.predict_proba(frame), estimator.predict_proba(frame))
+    assert estimator.coef_.all()
