@@ -1,7 +1,7 @@
 """A trained model, and what it predicts."""
 
 import functools
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax import conversion, model_file
 from fastsoftmax.data.dataset import dataset_of
-from fastsoftmax.data.frames import column_names, naming_columns
+from fastsoftmax.data.frames import column_names, is_frame, naming_columns
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.matrices import has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
+from fastsoftmax.encoding.encoder import Encoder
+from fastsoftmax.encoding.frames import encode_frame
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
 from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows, refuse_nan_model
@@ -50,10 +52,25 @@ class Model:
     converged: bool = False
     history: list[Record] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+    spreads: Array | None = None
+    encoder: Encoder | None = None
 
     def __repr__(self) -> str:
         features, classes = np.shape(self.weights)
         return f"<Model: {features} features, {classes} classes, converged={self.converged}>"
+
+    def _bare(self) -> "Model":
+        """The same model, for rows that are already encoded."""
+        return replace(self, encoder=None)
+
+    def _encoded(self, X: Any) -> Any:
+        """The features of a raw table, if the model was trained on one."""
+        if self.encoder is None:
+            return X
+        if is_frame(X):
+            return encode_frame(self.encoder, X)
+        self.encoder.refuse_for("so X must be a pandas or Polars data frame with the raw columns.")
+        return X
 
     def _check_columns(self, X: Any) -> Any:
         names, X = column_names(X), open_rows(X)
@@ -82,7 +99,7 @@ class Model:
         return np.asarray(self.classes)[result] if form is None else result
 
     def _predict(self, X: Any, form: int | None) -> Any:
-        given, X = X, self._check_columns(X)
+        X = self._check_columns(given := self._encoded(X))
         if type(X) is np.ndarray or not isinstance(X, Source):  # asking an abstract class is slow
             try:
                 return self._predict_rows(form, X, 0)
@@ -112,6 +129,7 @@ class Model:
 
     def evaluate(self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Evaluation:
         """The mean cross-entropy, and the share of rows whose likeliest class is wrong."""
+        X = self._encoded(X)
         names, X = column_names(X), self._check_columns(X)
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
@@ -124,6 +142,8 @@ class Model:
 
     def to_sklearn(self) -> Any:
         """scikit-learn's own LogisticRegression, with the same predictions. Its classes are sorted."""
+        if self.encoder is not None:
+            self.encoder.refuse_for("which a LogisticRegression cannot do.")
         order = np.argsort(self.classes)
         weights, bias = (
             checks.floats("weights", self.weights)[:, order],

@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastsoftmax.encoding import stored
+from fastsoftmax.encoding.encoder import Encoder
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.storage import PathLike, load_arrays, save_arrays
 
-FORMAT, VERSION = "fastsoftmax model", 1
+FORMAT, VERSION = "fastsoftmax model", 2
 # The last two columns, which are measured only with a validation set, hold NaN for None.
 _HISTORY_COLUMNS, _ALWAYS_MEASURED = 7, 5
 _LABEL_KINDS = "biufUSMm"
@@ -28,14 +30,19 @@ class Contents(NamedTuple):
     converged: bool
     history: Sequence[tuple[Any, ...]]
     settings: dict[str, Any]
+    spreads: Array | None
+    encoder: Encoder | None
 
 
 def write(path: PathLike, contents: Contents) -> None:
     classes = np.asarray(contents.classes)
     boxed = classes.dtype.kind in _BOXED_KINDS
+    encoder = contents.encoder
+    encodes = encoder is not None and not encoder.is_plain
     arrays = {
         "format": np.array(FORMAT),
-        "version": np.array(VERSION),
+        # Version 1's readers skip what they do not know, so they are shut out only where they would go wrong.
+        "version": np.array(VERSION if encodes else 1),
         "weights": np.asarray(contents.weights),
         "bias": np.asarray(contents.bias),
         "classes": _plain("classes", classes.tolist()) if boxed else classes,
@@ -44,7 +51,12 @@ def write(path: PathLike, contents: Contents) -> None:
         "history": np.array(contents.history, np.float64).reshape(-1, _HISTORY_COLUMNS),
         "settings": np.array(json.dumps(contents.settings)),
     }
-    if contents.feature_names:
+    if contents.spreads is not None:
+        arrays["spreads"] = np.asarray(contents.spreads)
+    if encoder is not None:
+        arrays["encoder"] = np.frombuffer(stored.dumps(encoder), np.uint8)
+    # An array of text gives each name the room of the longest, which is too much for a vocabulary.
+    if contents.feature_names and not (encoder and encodes and contents.feature_names == encoder.feature_names):
         arrays["feature_names"] = _plain("feature_names", list(contents.feature_names))
     try:
         _decode(arrays)  # a file that cannot be loaded must not replace one that can
@@ -111,4 +123,12 @@ def _decode(arrays: dict[str, Array]) -> Contents:
         raise ValueError("history has a step that is not a number.")
     records = [_record(row) for row in history.tolist()]
     converged = _member(arrays, "converged", "b").item()
-    return Contents(weights, bias, classes, tuple(names) or None, converged, records, settings)
+    spreads = _member(arrays, "spreads", "f", features) if "spreads" in arrays else None
+    encoder = None
+    if "encoder" in arrays or arrays["version"].item() > 1:
+        encoder = stored.loads(_member(arrays, "encoder", "u", None).tobytes())
+        made = encoder.feature_names
+        if (count := len(made or encoder.means)) != features:
+            raise ValueError(f"its encoder makes {count:,} features, but it has weights for {features:,}.")
+        names = names or made or ()
+    return Contents(weights, bias, classes, tuple(names) or None, converged, records, settings, spreads, encoder)

@@ -155,11 +155,19 @@ def _deal(labels: Array, weights: Array | None, folds: int, seed: int | None) ->
     return holder
 
 
-def choose_C(
+def choose_C(X: Any, y: ArrayLike, *, report: Callable[[dict[float, float]], None] | None = None, **options: Any) -> float:
+    """The C of the least `held_out_losses`, which `report` gets to see."""
+    losses = held_out_losses(X, y, **options)
+    if report is not None:
+        report(losses)
+    return min(losses, key=losses.__getitem__)
+
+
+def held_out_losses(
     X: Any, y: ArrayLike, *, Cs: Iterable[float] | None = None, folds: int = 5, seed: int | None = 0,
     **train_options: Any,
-) -> float:  # fmt: skip
-    """The C whose models have the least held-out log loss over stratified folds.
+) -> dict[float, float]:  # fmt: skip
+    """For each C, in rising order, its models' mean held-out log loss over stratified folds.
 
     `Cs` defaults to ten values from 1e-4 to 1e4. The options are those of `train`, but for C. Sample and
     class weights count in the held-out loss as they do in training.
@@ -181,4 +189,5 @@ def choose_C(
     if smoothing := train_options.pop("label_smoothing", 0.0):
         encoded = encode_targets(y, len(y), classes, targets.weights, label_smoothing=smoothing)
     scores = cross_validate(X, encoded, dealt, [path], summed_loss, progress=progress, **train_options)
-    return path.Cs[scores.sum(axis=0).argmin()]
+    total = weights_of(np.flatnonzero(holder >= 0), X.shape[0], targets.weights).sum()
+    return dict(zip(path.Cs, (scores.sum(axis=0)[0] / total).tolist(), strict=True))

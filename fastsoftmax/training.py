@@ -160,6 +160,11 @@ class Trainer:
             raise TypeError(f"start must be a Model, but is a {type(start).__name__}.")
         if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3))):
             raise TypeError("validation must be a pair (X, y), or (X, y, sample_weight).")
+        self._encoder = None if start is None else start.encoder
+        if start is not None and start.encoder is not None:
+            with _blaming("start"):
+                X, validation = start._encoded(X), validation and (start._encoded(validation[0]), *validation[1:])
+            start = start._bare()
         self._solver = solver
         self._validation = validation
         self._callback = callback
@@ -203,7 +208,7 @@ class Trainer:
 
     def _result(self, C: float, last: Iterate, history: list[Record], converged: bool) -> Model:
         model = self._model(last.objective, last.parameters)
-        model.history, model.converged = history, converged
+        model.history, model.converged, model.encoder = history, converged, self._encoder
         model.settings = {"C": float(C), **self._settings()}
         return model
 

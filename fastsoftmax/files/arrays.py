@@ -1,6 +1,7 @@
 """Read NumPy's .npy and .npz, SciPy's sparse .npz, and .safetensors."""
 
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +43,14 @@ def read_safetensors(path: Path, labelled: bool) -> Data:
     )
 
 
-def read_npz_test_split(path: Path) -> Data | None:
+def test_key(path: Path) -> str | None:
+    """The name of the test rows in an .npz, if it has them and their labels."""
     keys = _check_archive(path)
-    for X in ("X_test", "x_test"):
-        if X in keys and "y_test" in keys:
-            return _read_pair(path, X, "y_test")
-    return None
+    return next((X for X in ("X_test", "x_test") if X in keys and "y_test" in keys), None)
+
+
+def read_npz_test_split(path: Path) -> Data | None:
+    return None if (X := test_key(path)) is None else _read_pair(path, X, "y_test")
 
 
 def as_rows(path: Path, X: NDArray[Any], y: NDArray[Any] | None = None) -> Data:
@@ -86,7 +89,18 @@ def _check_archive(path: Path) -> list[str]:
 def _read_pair(path: Path, X_key: str, y_key: str | None) -> Data:
     with decoding(path, "a .npz file of numbers or text"), np.load(path) as archive:
         X, y = archive[X_key], None if y_key is None else archive[y_key]
-    return as_rows(path, X, None if y is None else as_labels(path, y))
+    data = as_rows(path, X, None if y is None else as_labels(path, y))
+    return data if data.y is None else data._replace(class_names=_class_names(path, data.y))
+
+
+def _class_names(path: Path, y: NDArray[Any]) -> list[str] | None:
+    """The array `classes`, if it is text with an entry for each label."""
+    # One of Python objects cannot be loaded, and the labels do without it.
+    with np.load(path) as archive, suppress(ValueError):
+        names = archive.get("classes", np.empty(0))
+        if names.ndim == 1 and names.dtype.kind in "SU" and y.dtype.kind in "iu" and 0 <= y.min() <= y.max() < len(names):
+            return as_labels(path, names).tolist()
+    return None
 
 
 def _read_sparse(path: Path) -> Any:

@@ -9,8 +9,3 @@ from numpy.typing import NDArray
 def numbers(array: Any) -> NDArray[Any]:
     """Return a view of a numeric array that has no nulls."""
     return np.from_dlpack(array)
-
-
-def labels(values: list[Any], encoded: Any) -> NDArray[Any]:
-    """Return a dictionary-encoded column that has no nulls, with `values` as its dictionary."""
-    return np.array(values)[numbers(encoded.indices)]

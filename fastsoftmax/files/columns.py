@@ -1,42 +1,104 @@
 """Decide which of a table's columns are the features, the label and the weight."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
+from numpy.typing import NDArray
+
+from fastsoftmax.encoding.layout import Role, match_layout
+from fastsoftmax.encoding.table import Coded
 from fastsoftmax.files.faults import listing, quote
-from fastsoftmax.files.records import Request
+from fastsoftmax.files.records import Data, Request
+
+# pandas writes its index under the first, and reads that back under the second.
+NO_NAMES = ("", "Unnamed: 0")
 
 
 class NoSuchColumnError(ValueError):
     """An option names a column that the file does not have, or that another option has taken."""
 
 
-class Columns(NamedTuple):
-    """Positions in the file, counted from 0. `names` has every position, or is None without a header."""
+@dataclass(frozen=True)
+class Columns:
+    """Positions in the file, counted from 0. `names` has every position, or is None without a header.
 
+    `widths` counts the features in columns that hold lists. `asked` has the option that named a feature.
+    `unused_index` is not counted as part of the table.
+    """
+
+    present: Sequence[int]
     features: list[int]
     label: int | None
     weight: int | None
+    carried: int | None
     names: Sequence[str] | None
+    widths: Mapping[int, int]
+    asked: Mapping[int, str]
+    unused_index: Collection[int]
 
-    @property
-    def numeric(self) -> list[int]:
-        """The features, then the weight."""
-        return self.features if self.weight is None else [*self.features, self.weight]
+    @cached_property
+    def places(self) -> dict[int, int]:
+        """From a column to its first place among the features."""
+        starts = accumulate((self.widths.get(column, 1) for column in self.features), initial=0)
+        return dict(zip(self.features, starts, strict=False))
 
-    @property
+    @cached_property
     def feature_names(self) -> tuple[str, ...] | None:
-        return None if self.names is None else tuple(self.names[column] for column in self.features)
+        if (names := self.names) is None:
+            return None
+        return tuple(
+            f"{names[column]}[{entry}]" if column in self.widths else names[column]
+            for column in self.features
+            for entry in range(self.widths.get(column, 1))
+        )
 
     @property
     def label_name(self) -> str | None:
         return None if self.names is None or self.label is None else self.names[self.label]
 
+    @property
+    def layout(self) -> list[Role]:
+        roles = dict.fromkeys(self.features, Role.FEATURE) | {self.label: Role.LABEL}
+        return [
+            roles.get(column, Role.DROPPED)
+            for column in self.present
+            if column not in self.unused_index
+            for _ in range(self.widths.get(column, 1))
+        ]
+
+    def split(self, texts: Collection[int]) -> tuple[list[int], list[int]]:
+        """The columns to read as numbers and as text, if the features at these places are text."""
+        coded = {column for column, place in self.places.items() if place in texts} - set(self.widths)
+        coded |= set() if self.carried is None else {self.carried}
+        return [column for column in self.features if column not in coded], sorted(coded)
+
+    def block(
+        self, X: NDArray[Any], cells: Mapping[int, Coded], y: NDArray[Any] | None, weights: NDArray[Any] | None
+    ) -> Data:
+        """Rows, from their numbers and the columns that were read as text."""
+        texts = {self.places[column]: text for column, text in cells.items() if column in self.places}
+        ids = None if self.carried is None else cells[self.carried]
+        return Data(X, y, weights, self.feature_names, self.label_name, texts=texts, ids=ids)
+
     def describe(self, column: int) -> str:
-        name = f" ({quote(self.names[column])})" if self.names and self.names[column] else ""
-        return f"column {column + 1}{name}"
+        return describe(column + 1, self.names[column] if self.names else "")
+
+    def key(self, column: int) -> str:
+        return key_for(column + 1, self.names[column] if self.names else "")
+
+
+def describe(number: int, name: str) -> str:
+    return f"column {number}" + f" ({quote(name)})" * bool(name)
+
+
+def key_for(number: int, name: str) -> str:
+    """A column as it is safe to type in an option."""
+    return name if name.isidentifier() else str(number)
 
 
 def choose_columns(
@@ -45,37 +107,67 @@ def choose_columns(
     present: Sequence[int],
     names: Sequence[str] | None,
     widths: Mapping[int, int] | None = None,
+    index: Collection[int] = (),
 ) -> Columns:
-    """Give the present columns their roles. `widths` counts the features in columns that hold lists."""
-    table = _Table(path, present, names)
+    """Give the present columns their roles. Those of a data frame's `index` get one only by name."""
+    table, widths = _Lookup(path, present, names), widths or {}
     taken = {table.find(key, "--drop") for key in request.drop}
     label = weight = None
     if request.weight is not None:
         weight = table.claim(request.weight, "--weight", taken)
     if request.label is not None and (request.labelled or table.matches(request.label)):
         label = table.claim(request.label, "--label", taken)
-    free = [column for column in present if column not in taken]
+    carried = None if request.id is None else table.find(request.id, "--id")
+    asked = dict.fromkeys([table.claim(key, "--keep", set(taken)) for key in request.keep], "--keep")
+    named = set(taken)
+    for option, keys in (("--category", request.category), ("--text", request.text)):
+        asked |= {table.claim(key, option, named): option for key in dict.fromkeys(keys)}
+    for column in widths.keys() & {weight, carried, *(named - taken)}:
+        raise ValueError(f"{path}: column {column + 1} holds lists, so it can only be features.")
+    index = set(index) - set(asked)
+    shown = [column for column in present if column not in index]
+    free = [column for column in shown if column not in taken and column != carried]
 
-    by_name = None
+    features = None
     if names is not None and request.feature_names is not None:
-        by_name = table.find_features(request.feature_names, taken)
-        free = sorted(set(free) - set(by_name))
+        features = table.find_features(request.feature_names, taken)
+    elif request.encoder is not None and not widths:
+        match = match_layout(request.encoder.layout, shown, free, label, request.labelled)
+        features, label = match or (None, label)
     if request.labelled and label is None:
-        if not free:
+        if not (left := set(free) - {*(features or ()), *asked}):
             raise ValueError(f"{path} has no column left for the label. Add one, or give --labels FILE.")
-        label = free.pop()
+        label = max(left)
 
-    features = free if by_name is None else by_name
-    if by_name is None and request.feature_count is not None:
-        counts = [(widths or {}).get(column, 1) for column in features]
-        if label is None and counts[-1:] == [1] and sum(counts) == request.feature_count + 1:
+    if features is None:
+        features = [column for column in free if column != label]
+        counts = [widths.get(column, 1) for column in features]
+        if label is None and counts[-1:] == [1] and sum(counts) - 1 == request.feature_count:
             features.pop()
         else:
             check_feature_count(path, sum(counts), request)
     if not features:
-        raise ValueError(f"{path} has no feature columns. Separate columns by commas, semicolons or tabs.")
-    table.check_names(features)
-    return Columns(features, label if request.labelled else None, weight, names)
+        raise ValueError(f"{path} has no feature columns. Give the mark between columns with --separator.")
+    if names is not None and not request.survey:
+        allowed = request.feature_names or ()
+        faults = name_faults([column + 1 for column in features], [names[c] for c in features], allowed)
+        for fault in faults.values():
+            raise ValueError(f"{path}: {fault}")
+    label = label if request.labelled else None
+    return Columns(present, features, label, weight, carried, names, widths, asked, index - {*features, label})
+
+
+def name_faults(numbers: Sequence[int], names: Sequence[str], allowed: Collection[str] = ()) -> dict[int, str]:
+    """By column number. A model finds its features by name, so each needs one of its own."""
+    seen: dict[str, int] = {}
+    faults = {}
+    for number, name in zip(numbers, names, strict=True):
+        drop = f"or leave it out with --drop {number}."
+        if name in NO_NAMES and name not in allowed:
+            faults[number] = f"column {number} has no name. Name it, {drop}"
+        elif seen.setdefault(name, number) != number:
+            faults[number] = f"columns {seen[name]} and {number} are both named {quote(name)}. Rename one, {drop}"
+    return faults
 
 
 def check_feature_count(path: Path | str, found: int, request: Request) -> None:
@@ -83,7 +175,7 @@ def check_feature_count(path: Path | str, found: int, request: Request) -> None:
         raise ValueError(f"{path} has {found:,} features, but the model has {request.feature_count:,}.")
 
 
-class _Table:
+class _Lookup:
     """Look columns up by name, or by number from 1."""
 
     def __init__(self, path: Path, present: Sequence[int], names: Sequence[str] | None) -> None:
@@ -123,21 +215,3 @@ class _Table:
         if missing := [name for name in wanted if not found[name]]:
             raise ValueError(f"{self.path} lacks features that the model needs: {listing(missing)}.")
         return [column for name in wanted for column in found[name]]
-
-    def check_names(self, features: list[int]) -> None:
-        """A model finds its features by name, so each needs one of its own."""
-        if self.names is None:
-            return
-        seen: dict[str, int] = {}
-        for column in features:
-            name = self.names[column]
-            if name in ("", "Unnamed: 0"):
-                raise ValueError(
-                    f"{self.path}: column {column + 1} has no name, like a column of row numbers. Name it, "
-                    f"or leave it out with --drop {column + 1}."
-                )
-            if seen.setdefault(name, column) != column:
-                raise ValueError(
-                    f"{self.path}: columns {seen[name] + 1} and {column + 1} are both named {quote(name)}. "
-                    f"Rename one, or leave it out with --drop {column + 1}."
-                )

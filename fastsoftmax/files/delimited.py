@@ -5,8 +5,9 @@ block that it cannot vouch for, Python's csv module takes over: that reads an un
 line and column of a fault.
 """
 
+import math
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -15,11 +16,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsoftmax.encoding.table import GAPS, Coded, is_gap
 from fastsoftmax.extras import require
 from fastsoftmax.files import arrow, numerals
 from fastsoftmax.files.columns import choose_columns
-from fastsoftmax.files.faults import label_fault, quote
-from fastsoftmax.files.records import BLOCK_CELLS, Data, Request, join
+from fastsoftmax.files.faults import NotNumbersError, label_fault, quote
+from fastsoftmax.files.records import BLOCK_CELLS, Data, Request
 from fastsoftmax.files.sniff import LABEL_NAMES, Row, find_separator, read_rows, sniff_table, wrong_width
 from fastsoftmax.files.text import is_gzipped
 
@@ -30,27 +32,17 @@ BLOCK_BYTES_PER_COLUMN = 1 << 12
 BLOCKS_PER_RELEASE = 16
 # Arrow spends kilobytes on each column of each block.
 MAX_ARROW_COLUMNS = 20_000
+# Arrow matches these exactly. Other spellings of a gap are left to the careful reading.
+ARROW_GAPS = [pad + case(gap) for gap in GAPS for case in (str.lower, str.upper) for pad in ("", " ")]
 
 
 class IrregularBlockError(Exception):
     """Arrow's reading of a block may not be the right one."""
 
 
-def read(path: Path, request: Request) -> Data:
-    table = TextTable(path, request)
-    # Reading at once uses every core, which streaming does not.
-    with suppress(IrregularBlockError):
-        return join(table.regular_blocks(streaming=False))
-    return join(table.blocks())
-
-
-def stream(path: Path, request: Request) -> Iterator[Data]:
-    return TextTable(path, request).blocks()
-
-
-def read_labels(path: Path) -> NDArray[Any]:
+def read_labels(path: Path, encoding: str | None) -> NDArray[Any]:
     labels = []
-    for row in read_rows(path, find_separator(path, "\t;,")):
+    for row in read_rows(path, find_separator(path, "\t;,", 1, encoding), 1, encoding):
         if len(row.cells) > 1:
             raise ValueError(wrong_width(path, row, 1))
         if fault := label_fault(row.cells[0]):
@@ -71,103 +63,149 @@ class TextTable:
     """A file, its layout and the roles of its columns."""
 
     def __init__(self, path: Path, request: Request) -> None:
-        self.path = path
-        self.layout = sniff_table(path, request.column_names)
+        self.path, self.request = path, request
+        self.layout = sniff_table(path, request)
         self.columns = choose_columns(path, request, self.layout.present, self.layout.names)
+        self.categories: set[int] = set()
+        # The features that the first rows do not show to be numbers.
+        self.likely_texts = {
+            place
+            for column, place in (self.columns.places.items() if request.survey else ())
+            if not (cells := self._filled_sample(column)) or not all(map(numerals.is_numeral, cells))
+        }
         # Thousands separators are read only when the user has said which mark is the decimal one.
         self.grouped = request.decimal is not None
         self.mark = request.decimal or self._find_mark()
 
-    def blocks(self) -> Iterator[Data]:
-        done = 0
-        try:
-            for block in self.regular_blocks(streaming=True):
-                done += len(block.X)
-                yield block
-        except IrregularBlockError:
-            yield from self.careful_blocks(skip=done)
+    def parse(self, cell: str) -> float | None:
+        return numerals.parse(cell, self.mark, self.grouped)
 
-    def regular_blocks(self, streaming: bool) -> Iterator[Data]:
-        """Yield Arrow's blocks, until one is irregular."""
+    def locate(self, rows: Sequence[int]) -> list[str]:
+        wanted = set(rows)
+        lines = {at: row.line for at, row in enumerate(islice(self._rows(), max(rows) + 1)) if at in wanted}
+        return [f"line {lines[row]}" for row in rows]
+
+    def blocks(self, texts: Collection[int], streaming: bool) -> Iterator[Data]:
+        numeric, coded = self.columns.split(texts)
+        numeric += [] if self.columns.weight is None else [self.columns.weight]
+        done = 0
+        # Reading at once uses every core, which streaming does not. But one bad row leaves it with nothing.
+        for streams in (True,) if streaming else (False, True):
+            with suppress(IrregularBlockError):
+                for batch in self._batches(numeric, coded, streams):
+                    yield self._convert(batch, numeric, coded)
+                    done += len(batch)
+                return
+            if done:
+                break
+        rows = islice(self._rows(), done, None)
+        # As Python objects, cells take several times the room.
+        block_rows = max(1, BLOCK_CELLS // 8 // self.layout.present.stop)
+        while block := list(islice(rows, block_rows)):
+            yield self._parse(block, numeric, coded)
+
+    def _rows(self) -> Iterator[Row]:
+        return read_rows(self.path, self.layout.separator, self.layout.sample[0].line, self.request.encoding)
+
+    def _batches(self, numeric: list[int], coded: list[int], streaming: bool) -> Iterator[Any]:
+        """Yield Arrow's batches, while the rows are as wide as the first and the numbers are numbers."""
         pa, csv = require("pyarrow", "tables"), require("pyarrow.csv", "tables")
-        width = self.layout.present.stop
-        if width > MAX_ARROW_COLUMNS or self.layout.present.start:
+        first, separator = self.layout.sample[0], self.layout.separator
+        if not self.layout.present.stop <= first.width <= MAX_ARROW_COLUMNS or not separator.isascii():
             raise IrregularBlockError
-        types = dict.fromkeys(map(str, range(width)), pa.string())
-        types.update((str(column), pa.float64()) for column in self.columns.numeric)
-        if self.columns.label is not None:
-            types[str(self.columns.label)] = pa.dictionary(pa.int32(), pa.string())
-        block_bytes = min(max(BLOCK_BYTES, width * BLOCK_BYTES_PER_COLUMN), MAX_BLOCK_BYTES)
+        types = dict.fromkeys(map(str, range(first.width)), pa.string())
+        types.update((str(column), pa.float64()) for column in numeric)
+        for column in {*coded, self.columns.label} - {None}:
+            types[str(column)] = pa.dictionary(pa.int32(), pa.string())
+        block_bytes = min(max(BLOCK_BYTES, first.width * BLOCK_BYTES_PER_COLUMN), MAX_BLOCK_BYTES)
         options = (
             csv.ReadOptions(
-                column_names=list(types), skip_rows=self.layout.sample[0].line - 1, block_size=block_bytes
+                column_names=list(types), skip_rows=first.line - 1, block_size=block_bytes,
+                encoding=self.request.encoding or "utf8",
             ),
-            csv.ParseOptions(delimiter=self.layout.separator, newlines_in_values=True),
-            csv.ConvertOptions(column_types=types, null_values=[], decimal_point=self.mark),
-        )
+            csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            csv.ConvertOptions(
+                column_types=types, null_values=ARROW_GAPS * (separator != " "), decimal_point=self.mark
+            ),
+        )  # fmt: skip
         try:
             source = pa.input_stream(self.path, compression="gzip" if is_gzipped(self.path) else None)
             if streaming:
-                yield from map(self._convert, csv.open_csv(source, *options))
+                yield from csv.open_csv(source, *options)
             else:
                 batches = deque(csv.read_csv(source, *options).to_batches())
                 while batches:
-                    yield self._convert(batches.popleft())
+                    yield batches.popleft()
                     # Arrow's allocator otherwise keeps the whole table's memory while the array grows.
                     if len(batches) % BLOCKS_PER_RELEASE == 0:
                         pa.default_memory_pool().release_unused()
-        except (pa.ArrowException, OSError) as error:
+        except (pa.ArrowException, OSError, UnicodeError) as error:
             raise IrregularBlockError from error
 
-    def careful_blocks(self, skip: int = 0) -> Iterator[Data]:
-        """Yield the rows after the first `skip`, checking one cell at a time."""
-        rows = islice(read_rows(self.path, self.layout.separator, self.layout.sample[0].line), skip, None)
-        # As Python objects, cells take several times the room.
-        block_rows = max(1, BLOCK_CELLS // 8 // self.layout.present.stop)
-        while block := [self._parse(row) for row in islice(rows, block_rows)]:
-            values, labels = zip(*block, strict=True)
-            yield self._data(np.array(values), None if self.columns.label is None else np.array(labels))
-
-    def _convert(self, batch: Any) -> Data:
-        values = np.asarray(batch.select(self.columns.numeric).to_tensor())
-        if not np.isfinite(values).all():
-            raise IrregularBlockError
-        # A line break in a cell may come from a quote that is never closed, which Arrow accepts.
-        for column in set(self.layout.present) - {*self.columns.numeric, self.columns.label}:
-            if any(end in batch[column].buffers()[2].to_pybytes() for end in (b"\n", b"\r")):
+    def _convert(self, batch: Any, numeric: list[int], coded: list[int]) -> Data:
+        label, values = self.columns.label, np.empty((len(batch), 0))
+        if numeric:
+            values = np.asarray(batch.select(numeric).to_tensor(null_to_nan=True))
+        for column in set(range(batch.num_columns)) - {*numeric, *coded, label}:
+            unused = batch[column].buffers()[2].to_pybytes()
+            # A line break in a cell may come from a quote that is never closed, which Arrow accepts.
+            if b"\n" in unused or b"\r" in unused or (column not in self.layout.present and unused.strip()):
                 raise IrregularBlockError
-        if self.columns.label is None:
-            return self._data(values, None)
-        encoded = batch[self.columns.label]
-        labels = encoded.dictionary.to_pylist()
-        if any(label_fault(label) or not label.strip() or '"' in label or "\0" in label for label in labels):
+        cells = {column: _plain_cells(batch[column]) for column in coded}
+        if not (numeric and np.isfinite(values).all()):
+            gaps = np.isnan(values)
+            blank = [np.array([not level for level in each.levels])[each.codes] for each in cells.values()]
+            may_be_empty = label is None and np.all([gaps.all(axis=1), *blank], axis=0).any()
+            strict = gaps[:, -1:] if self.columns.weight is not None else gaps[:, :0]
+            if may_be_empty or np.isinf(values).any() or (strict if self.request.allows_gaps else gaps).any():
+                raise IrregularBlockError
+        if label is None:
+            return self._block(values, cells, None)
+        labels = _plain_cells(batch[label])
+        if any(map(label_fault, labels.levels)):
             raise IrregularBlockError
-        return self._data(values, arrow.labels([label.strip() for label in labels], encoded))
+        return self._block(values, cells, np.array(labels.levels)[labels.codes])
 
-    def _parse(self, row: Row) -> tuple[list[float | None], str]:
-        present = self.layout.present
-        if len(row.cells) > present.stop or any(row.cells[: present.start]):
-            raise ValueError(wrong_width(self.path, row, len(present)))
-        cells = row.cells + [""] * (present.stop - len(row.cells))
-        values = [numerals.parse(cells[column], self.mark, self.grouped) for column in self.columns.numeric]
-        if None in values:
-            column = self.columns.numeric[values.index(None)]
-            raise ValueError(f"{self._where(row, column)}: {self._number_fault(cells[column], column)}")
-        if self.columns.label is None:
-            return values, ""
-        if fault := label_fault(cells[self.columns.label]):
-            raise ValueError(f"{self._where(row, self.columns.label)}: {fault}")
-        return values, cells[self.columns.label]
+    def _parse(self, rows: list[Row], numeric: list[int], coded: list[int]) -> Data:
+        """Check one cell at a time."""
+        present, label, values = self.layout.present, self.columns.label, []
+        needed, faults = max([*numeric, *coded, label or 0]), dict[int, str]()
+        for row in rows:
+            if len(row.cells) > present.stop or row.width <= needed or any(row.cells[: present.start]):
+                raise ValueError(wrong_width(self.path, row, len(present)))
+            row.cells.extend([""] * (present.stop - len(row.cells)))
+            values.append(numbers := [self.parse(row.cells[column]) for column in numeric])
+            for at in [at for at, number in enumerate(numbers) if number is None] if None in numbers else ():
+                column, numbers[at] = numeric[at], math.nan
+                if column == self.columns.weight:
+                    raise ValueError(self._number_fault(row, column))
+                place = self.columns.places[column]
+                if place not in faults and not (self.request.allows_gaps and is_gap(row.cells[column])):
+                    faults[place] = self._number_fault(row, column)
+            if label is not None and (fault := label_fault(row.cells[label])):
+                raise ValueError(f"{self._where(row, label)}: {fault}")
+        if faults:
+            raise NotNumbersError(faults)
+        cells = {column: Coded.of(row.cells[column] for row in rows) for column in coded}
+        y = None if label is None else np.array([row.cells[label] for row in rows])
+        return self._block(np.array(values, np.float64), cells, y)
 
-    def _data(self, values: NDArray[Any], y: NDArray[Any] | None) -> Data:
+    def _block(self, values: NDArray[Any], cells: dict[int, Coded], y: NDArray[Any] | None) -> Data:
         X, weights = (values, None) if self.columns.weight is None else (values[:, :-1], values[:, -1].copy())
-        return Data(X, y, weights, self.columns.feature_names, self.columns.label_name)
+        return self.columns.block(X, cells, y, weights)
+
+    def _filled_sample(self, column: int) -> list[str]:
+        cells = (row.cells[column] for row in self.layout.sample if column < len(row.cells))
+        return [cell for cell in cells if not is_gap(cell)]
 
     def _find_mark(self) -> str:
+        columns, encoder = self.columns, self.request.encoder
+        asked = {columns.places.get(column, -1) for column, option in columns.asked.items() if option != "--keep"}
+        numeric = columns.split(encoder.texts if encoder else asked)[0]
         cells = [
             (row, column, row.cells[column])
             for row in self.layout.sample
-            for column in self.columns.numeric
+            for column in numeric + ([] if columns.weight is None else [columns.weight])
             if column < len(row.cells)
         ]
         if mark := numerals.proven_mark(cell for _, _, cell in cells):
@@ -185,16 +223,23 @@ class TextTable:
     def _where(self, row: Row, column: int) -> str:
         return f"{self.path}, line {row.line}, {self.columns.describe(column)}"
 
-    def _number_fault(self, cell: str, column: int) -> str:
-        name = self.layout.names[column] if self.layout.names else ""
-        drop = f"leave the column out with --drop {name if name.isidentifier() else column + 1}"
+    def _number_fault(self, row: Row, column: int) -> str:
+        cell, drop = row.cells[column], f"leave the column out with --drop {self.columns.key(column)}"
         if not cell:
-            return f"the cell is empty. Fill it in, delete the row, or {drop}."
-        if numerals.is_numeral(cell) and not numerals.PLAIN[self.mark].fullmatch(cell):
-            return (
-                f"{quote(cell)} is not a plain number with the decimal mark {self.mark!r}. Give it with "
-                "--decimal, which also allows thousands separators, and use one mark throughout."
-            )
-        if any(numerals.is_numeral("".join(row.cells[column : column + 1])) for row in self.layout.sample):
-            return f"{quote(cell)} is not a finite number. Mend the cell, delete the row, or {drop}."
-        return f"the column holds text, such as {quote(cell)}. Make it the label with --label, or {drop}."
+            fault = f"the cell is empty. Fill it in, delete the row, or {drop}."
+        elif numerals.is_numeral(cell) and not numerals.PLAIN[self.mark].fullmatch(cell):
+            fault = f"{quote(cell)} {numerals.OTHER_MARK}"
+        elif self.request.features or is_gap(cell) or any(map(numerals.is_numeral, self._filled_sample(column))):
+            fault = f"{quote(cell)} is not a finite number. Mend the cell or delete the row."
+        else:
+            fault = f"the column holds text, such as {quote(cell)}. Make it the label with --label, or {drop}."
+        return f"{self._where(row, column)}: {fault}"
+
+
+def _plain_cells(encoded: Any) -> Coded:
+    """A dictionary-encoded column, unless it has a cell that Arrow and Python's csv may read differently."""
+    levels = encoded.dictionary.to_pylist()
+    everything = "".join(levels)
+    if any(mark in everything for mark in '"\n\r\0'):
+        raise IrregularBlockError
+    return Coded([level.strip() for level in levels], arrow.numbers(encoded.indices))

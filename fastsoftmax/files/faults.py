@@ -2,11 +2,28 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from fastsoftmax.files.limits import MAX_LABEL_LENGTH
+
+
+class NoRowsError(ValueError):
+    """A table has no rows, which is no fault in one of several parts."""
+
+
+class NotNumbersError(ValueError):
+    """Features that were to be read as numbers hold text. `places` are theirs among the features."""
+
+    def __init__(self, faults: Mapping[int, str]) -> None:
+        super().__init__(all_of(list(faults.values())))
+        self.places = set(faults)
+
+
+def all_of(faults: Sequence[str]) -> str:
+    """Return a line for each fault, unless there are too many to read."""
+    return "\n".join([*faults[:50], *[f"And {len(faults) - 50:,} more columns."] * (len(faults) > 50)])
 
 
 def quote(text: str) -> str:

@@ -1,114 +1,146 @@
-"""Read LIBSVM text: on each line a label, then index:value pairs with indices from 1."""
+"""Read LIBSVM text: on each line a label, then index:value pairs."""
 
+import functools
 import re
-from array import array
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fastsoftmax.files import numerals
 from fastsoftmax.files.faults import label_fault, quote
 from fastsoftmax.files.limits import check_sparse_extent
-from fastsoftmax.files.records import BLOCK_CELLS, Data, Request
+from fastsoftmax.files.records import Data, Request
 from fastsoftmax.files.text import read_lines
 
 PAIR = re.compile(r"(\d{1,18}):([^:,;]*)", re.ASCII)
 WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.0*)?", re.ASCII)
+# So few words, as Python strings, stay in the cache.
+BLOCK_CELLS = 1 << 15
+
+# A line's number, its label and its pairs.
+Line = tuple[int, str, list[str]]
 
 
-def is_libsvm(path: Path) -> bool:
+def is_libsvm(path: Path, encoding: str | None) -> bool:
     """Whether the first line with more than a label holds a pair where one belongs."""
-    for _, words in islice(_lines(path), 100):
-        if any(separator in words[0] for separator in ";|"):
+    for _, label, pairs in islice(_lines(path, encoding), 100):
+        if any(separator in label for separator in ";|"):
             return False
-        if len(words) > 1 or ":" in words[0]:
-            return any(map(PAIR.fullmatch, words[:2])) and ":" in words[-1] and words[0].count(",") < 2
+        if pairs:
+            return bool(PAIR.fullmatch(pairs[0])) and ":" in pairs[-1] and label.count(",") < 2
     return False
 
 
 def read(path: Path, request: Request) -> Data:
     from scipy import sparse
 
-    blocks = list(_blocks(path, request, request.feature_count))
-    width = _width(path, blocks) if request.feature_count is None else request.feature_count
-    for block in blocks:
-        block.X.resize(block.X.shape[0], width)
-    y = np.concatenate([block.y for block in blocks]) if request.labelled else None
-    return Data(sparse.vstack([block.X for block in blocks], format="csr"), y)
+    blocks = list(_blocks(path, request))
+    first, width = _extent(path, request, blocks)
+    X = sparse.vstack([_columns(block.X, first, width) for block in blocks], format="csr")
+    return Data(X, np.concatenate([block.y for block in blocks]) if request.labelled else None, first_index=first)
 
 
 def stream(path: Path, request: Request) -> Iterator[Data]:
-    return _blocks(path, request, request.feature_count or _width(path, _blocks(path, request, None)))
+    first, width = _extent(path, request, _blocks(path, request))
+    return (block._replace(X=_columns(block.X, first, width)) for block in _blocks(path, request))
 
 
-def _width(path: Path, blocks: Iterable[Data]) -> int:
-    width = entries = 0
+def _extent(path: Path, request: Request, blocks: Iterable[Data]) -> tuple[int, int]:
+    """The first feature's index, and the number of features. The blocks are read only if a model leaves them open."""
+    if request.first_index is not None and request.feature_count is not None:
+        return request.first_index, request.feature_count
+    first, end, entries = 1, 2, 0
     for block in blocks:
-        width, entries = max(width, block.X.shape[1]), entries + block.X.nnz
-    check_sparse_extent(path, width, "features", entries)
-    return width
+        first, end = min(first, block.X.indices.min(initial=1)), max(end, block.X.shape[1])
+        entries += block.X.nnz
+    if request.feature_count is None:
+        check_sparse_extent(path, end - first, "features", entries)
+    return int(first), request.feature_count or int(end - first)
 
 
-def _lines(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(read_lines(path), 1):
+def _columns(X: Any, first: int, width: int) -> Any:
+    """A feature that training never saw has no weight, and is dropped."""
+    X.resize(X.shape[0], first + width)
+    return type(X)((X.data, X.indices - first, X.indptr), shape=(X.shape[0], width))
+
+
+def _lines(path: Path, encoding: str | None) -> Iterator[Line]:
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        if not line.isascii():
+            line = line.replace(numerals.MINUS_SIGN, "-")
         if words := line.partition("#")[0].split():
-            yield number, words
+            label = "" if ":" in words[0] else words.pop(0)
+            yield number, label, [word for word in words if not word.startswith("qid:")] if "q" in line else words
 
 
-def _blocks(path: Path, request: Request, width: int | None) -> Iterator[Data]:
-    """Yield CSR blocks: of the given width, or each as wide as its largest index."""
+def _blocks(path: Path, request: Request) -> Iterator[Data]:
+    """Yield CSR blocks, whose columns are the file's own indices."""
+    block, cells = [], 0
+    for line in _lines(path, request.encoding):
+        block.append(line)
+        if (cells := cells + 1 + len(line[2])) >= BLOCK_CELLS:
+            yield _parse(path, block, request)
+            block, cells = [], 0
+    if block:
+        yield _parse(path, block, request)
+
+
+def _parse(path: Path, lines: list[Line], request: Request) -> Data:
     from scipy import sparse
 
-    lines = _lines(path)
-    while True:
-        values, indices, starts, labels = array("d"), array("q"), [0], []
-        for number, words in lines:
-            where = f"{path}, line {number}"
-            label = "" if ":" in words[0] else words.pop(0)
-            if request.labelled:
-                labels.append(_label(where, label))
-            for index, value in sorted(_pairs(where, words).items()):
-                # A feature that training never saw has no weight.
-                if width is None or index <= width:
-                    indices.append(index - 1)
-                    values.append(value)
-            starts.append(len(values))
-            if len(values) + len(starts) >= BLOCK_CELLS:
-                break
-        if len(starts) == 1:
-            return
-        shape = len(starts) - 1, width or max(indices, default=0) + 1
-        X = sparse.csr_array((np.asarray(values), np.asarray(indices), starts), shape=shape)
-        yield Data(X, np.array(labels) if request.labelled else None)
+    _, labels, pairs = zip(*lines, strict=True)
+    starts, parsed = np.cumsum([0, *map(len, pairs)]), np.empty(0, "i8,f8")
+    try:
+        y = np.array(list(map(_label, labels))) if request.labelled else None
+        if starts[-1]:
+            parsed = np.loadtxt(chain.from_iterable(pairs), parsed.dtype, None, ":", ndmin=1)
+        indices, values = parsed["f0"].copy(), parsed["f1"].copy()
+        in_range = ((request.first_index or 0) <= indices) & (indices < 10**18)
+        if in_range.all() and np.isfinite(values).all():
+            X = sparse.csr_array((values, indices, starts), shape=(len(lines), indices.max(initial=0) + 1))
+            X.sort_indices()
+            if X.has_canonical_format:
+                return Data(X, y)
+    except ValueError:
+        pass
+    _name_fault(path, lines, request)
 
 
-def _label(where: str, label: str) -> str:
+@functools.lru_cache(1 << 12)
+def _label(label: str) -> str:
     if not label or "," in label:
-        raise ValueError(f"{where}: the line needs one label before its pairs, but has {quote(label)}.")
+        raise ValueError(f"the line needs one label before its pairs, but has {quote(label)}.")
     if fault := label_fault(label):
-        raise ValueError(f"{where}: {fault}")
+        raise ValueError(fault)
     return str(int(Decimal(label))) if WHOLE_NUMBER.fullmatch(label) else label
 
 
-def _pairs(where: str, words: list[str]) -> dict[int, float]:
-    pairs = {}
+def _name_fault(path: Path, lines: list[Line], request: Request) -> NoReturn:
+    for number, label, words in lines:
+        try:
+            if request.labelled:
+                _label(label)
+            _check_pairs(words, request.first_index or 0)
+        except ValueError as fault:
+            raise ValueError(f"{path}, line {number}: {fault}") from None
+    raise ValueError(f"{path}, lines {lines[0][0]} to {lines[-1][0]}: a pair is not index:value.")
+
+
+def _check_pairs(words: list[str], first_index: int) -> None:
+    seen = set()
     for word in words:
-        if word.startswith("qid:"):
-            continue
         pair = PAIR.fullmatch(word)
-        if not pair or (value := numerals.parse(pair[2], ".", grouped=False)) is None:
-            raise ValueError(f"{where}: {quote(word)} is not index:value with a finite value, such as 7:0.5.")
-        index = int(pair[1])
-        # Guessing the base for each file would shift a test file that happens to lack feature 0.
-        if index == 0:
+        if not pair or numerals.parse(pair[2], ".", grouped=False) is None:
+            raise ValueError(f"{quote(word)} is not index:value with a finite value, such as 7:0.5.")
+        if (index := int(pair[1])) < first_index:
             raise ValueError(
-                f"{where}: indices start at 1, but {quote(word)} has 0. With scikit-learn, write the file "
-                "with zero_based=False."
+                f"{quote(word)} has index 0, but the training file had none, so its indices start at 1. "
+                "Write both files with one base, and if that is 0, use index 0 in training."
             )
-        if index in pairs:
-            raise ValueError(f"{where}: index {index} comes twice. Keep one.")
-        pairs[index] = value
-    return pairs
+        if index in seen:
+            raise ValueError(f"index {index} comes twice. Keep one.")
+        seen.add(index)

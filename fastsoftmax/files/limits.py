@@ -8,6 +8,10 @@ MAX_GZIP_RATIO = 1032
 # NumPy gives every text label the room of the longest.
 MAX_LABEL_LENGTH = 500
 MAX_LINE_LENGTH = 1 << 24
+# Tables shrink about 3 to 50 times, and those that are nearly all zeros up to 200.
+MAX_TEXT_RATIO, SPARE_TEXT_BYTES = 256, 32 << 20
+# Twice the rows of a spreadsheet, which may save every empty one.
+MAX_BLANK_LINES = 1 << 21
 # A sparse shape costs the file nothing, but a fit allocates for every row and feature. This is the
 # widest that feature hashing commonly goes.
 MAX_EMPTY_EXTENT = 1 << 24

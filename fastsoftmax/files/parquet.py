@@ -1,49 +1,85 @@
 """Read Parquet. A column of lists, such as embeddings, gives the features name[0], name[1] and so on."""
 
+import json
 import math
 import re
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsoftmax.encoding.table import Coded
 from fastsoftmax.extras import require
-from fastsoftmax.files import arrow
-from fastsoftmax.files.columns import choose_columns
-from fastsoftmax.files.faults import decoding, label_fault, listing, quote
+from fastsoftmax.files import arrow, numerals
+from fastsoftmax.files.columns import choose_columns, describe, key_for
+from fastsoftmax.files.faults import NoRowsError, all_of, decoding, label_fault, listing
 from fastsoftmax.files.limits import check_fits_in_memory
-from fastsoftmax.files.records import BLOCK_CELLS, Data, Request, join
+from fastsoftmax.files.records import BLOCK_CELLS, Data, Request
 
 LIST_ENTRY = re.compile(r"\[\d+\]$")
 # Arrow otherwise reads a column's whole row group at once.
 BUFFER_BYTES = 1 << 16
 
 
-def read(path: Path, request: Request) -> Data:
-    table = ParquetTable(path)
-    blocks = table.blocks(request)
-    first = next(blocks)
-    check_fits_in_memory(path, table.rows * first.X[0].nbytes)
-    return join(chain([first], blocks))
-
-
-def stream(path: Path, request: Request) -> Iterator[Data]:
-    return ParquetTable(path).blocks(request)
-
-
 def read_labels(path: Path) -> NDArray[Any]:
-    table = ParquetTable(path)
-    if len(table.present) != 1:
-        raise ValueError(f"{path} has {len(table.present):,} columns, but a file of labels needs one.")
-    check_fits_in_memory(path, table.rows * 8)
-    return np.concatenate([table.labels(batch, table.present[0]) for batch in table.batches(table.present)])
+    file = ParquetFile(path)
+    present = [column for column in range(len(file.names)) if column not in file.index]
+    if len(present) != 1:
+        raise ValueError(f"{path} has {len(present):,} columns, but a file of labels needs one.")
+    check_fits_in_memory(path, file.rows * 8)
+    return np.concatenate([file.labels(batch, present[0]) for batch in file.batches(present)])
 
 
 class ParquetTable:
-    """An open file, and how far it has been read."""
+    """A file, and the roles of its columns."""
+
+    def __init__(self, path: Path, request: Request) -> None:
+        self.path, self.request, self.file = path, request, (file := ParquetFile(path))
+        if (wanted := request.feature_names) is not None:
+            known = set(file.names)
+            sources = (name if name in known else LIST_ENTRY.sub("", name) for name in wanted)
+            request = request._replace(features=list(dict.fromkeys(sources)))
+        self.columns = choose_columns(path, request, range(len(file.names)), file.names, file.widths, file.index)
+        names, places = self.columns.feature_names or (), self.columns.places
+        if wanted is not None and names != tuple(wanted):
+            raise ValueError(
+                f"{path} has {len(names):,} features, but the model has {len(wanted):,}. They differ in "
+                f"{listing(sorted(set(names) ^ set(wanted))) or 'order'}."
+            )
+        self.likely_texts = {place for column, place in places.items() if not file.holds_numbers(column)}
+        self.categories = {place for c, place in places.items() if file.pa.types.is_dictionary(file.types[c])}
+        readable = file.holds_cells if request.survey or request.encoder else file.holds_numbers
+        if unreadable := [column for column in places if not (file.holds_numbers(column) or readable(column))]:
+            raise ValueError(all_of([file.type_fault(column) for column in unreadable]))
+
+    def parse(self, cell: str) -> float | None:
+        return numerals.parse(cell, ".", grouped=False)
+
+    def locate(self, rows: Sequence[int]) -> list[str]:
+        return [f"row {row + 1}" for row in rows]
+
+    def blocks(self, texts: Collection[int], streaming: bool) -> Iterator[Data]:
+        file, label, weight = self.file, self.columns.label, self.columns.weight
+        numeric, coded = self.columns.split({*texts, *self.likely_texts})
+        single = numeric and all(file.element(column) in ("halffloat", "float") for column in numeric)
+        dtype = file.pa.float32() if single else file.pa.float64()
+        if not streaming:
+            width = sum(file.widths.get(column, 1) for column in self.columns.features)
+            check_fits_in_memory(self.path, file.rows * width * dtype.byte_width)
+        for batch in file.batches([c for c in dict.fromkeys([*numeric, *coded, weight, label]) if c is not None]):
+            numbers = [file.numbers(batch, column, dtype, self.request.allows_gaps) for column in numeric]
+            yield self.columns.block(
+                np.hstack(numbers) if numbers else np.empty((len(batch), 0)),
+                {column: file.cells(batch, column) for column in coded},
+                None if label is None else file.labels(batch, label),
+                None if weight is None else file.numbers(batch, weight, file.pa.float64(), False)[:, 0],
+            )
+
+
+class ParquetFile:
+    """An open file, and how far it has been read. `index` is the columns that a data frame's index became."""
 
     def __init__(self, path: Path) -> None:
         self.pa, parquet = require("pyarrow", "tables"), require("pyarrow.parquet", "tables")
@@ -53,11 +89,13 @@ class ParquetTable:
             self.file = parquet.ParquetFile(path, buffer_size=BUFFER_BYTES, pre_buffer=False)
             schema, self.rows = self.file.schema_arrow, self.file.metadata.num_rows
             self.names, self.types = schema.names, schema.types
-        # pandas appends its row numbers under such a name.
-        self.present = [i for i, name in enumerate(self.names) if not name.startswith("__index_level_")]
+            listed = list(json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", ()))
+        # These names give an index away where a later writer has lost the metadata.
+        unnamed = ("__index_level_", "__null_dask_index__")
+        self.index = [i for i, name in enumerate(self.names) if name in listed or name.startswith(unnamed)]
         if len(set(self.names)) < len(self.names):
             raise ValueError(f"{path} has several columns of one name. Rename them.")
-        lists = [column for column in self.present if self._is_list(column)]
+        lists = [column for column in range(len(self.names)) if self._is_list(column)]
         first = next(self.batches(lists, rows=1))
         self.widths = {column: len(first[self.names[column]].flatten()) for column in lists}
 
@@ -71,91 +109,80 @@ class ParquetTable:
                 yield batch
                 self.rows_read += len(batch)
         if not self.rows_read:
-            raise ValueError(f"{self.path} has no rows.")
+            raise NoRowsError(f"{self.path} has no rows.")
         if self.rows_read != self.rows:
             raise ValueError(
                 f"{self.path} is damaged: it claims {self.rows:,} rows but has {self.rows_read:,}."
             )
 
-    def blocks(self, request: Request) -> Iterator[Data]:
-        wanted = request.feature_names
-        if wanted is not None:
-            known = set(self.names)
-            sources = (name if name in known else LIST_ENTRY.sub("", name) for name in wanted)
-            request = request._replace(features=list(dict.fromkeys(sources)))
-        columns = choose_columns(self.path, request, self.present, self.names, self.widths)
-        names = tuple(name for column in columns.features for name in self._feature_names(column))
-        if wanted is not None and names != tuple(wanted):
-            raise ValueError(
-                f"{self.path} has {len(names):,} features, but the model has {len(wanted):,}. They differ in "
-                f"{listing(sorted(set(names) ^ set(wanted))) or 'order'}."
-            )
-        single = all(self._element(column) in ("halffloat", "float") for column in columns.features)
-        dtype = self.pa.float32() if single else self.pa.float64()
-        label, weight = columns.label, columns.weight
-        if weight in self.widths:
-            raise ValueError(f"{self.path}: {columns.describe(weight)} holds lists, so it is not a weight.")
-        for batch in self.batches(columns.numeric + ([] if label is None else [label])):
-            X = np.hstack([self._numbers(batch, column, dtype) for column in columns.features])
-            y = None if label is None else self.labels(batch, label)
-            weights = None if weight is None else self._numbers(batch, weight, self.pa.float64())[:, 0]
-            yield Data(X, y, weights, names, columns.label_name)
+    def cells(self, batch: Any, column: int) -> Coded:
+        """Numbers and booleans keep their type, a null is None, and the rest is text."""
+        array = batch[self.names[column]]
+        if not self.holds_cells(column):
+            raise ValueError(self.type_fault(column))
+        with decoding(self.path, "Parquet"):
+            if self.pa.types.is_dictionary(array.type):
+                array = array.dictionary_decode()
+            # Some writers do not mark their text as text.
+            text = array.cast(self.pa.large_string()) if re.search("binary|null", str(array.type)) else array
+            encoded = text.dictionary_encode("encode")
+            values = encoded.dictionary.to_pylist()
+        levels = [value if isinstance(value, int | float | None) else str(value) for value in values]
+        return Coded(levels, arrow.numbers(encoded.indices))
 
     def labels(self, batch: Any, column: int) -> NDArray[Any]:
-        array = batch[self.names[column]]
-        if self.pa.types.is_dictionary(array.type):
-            array = array.dictionary_decode()
-        if self.pa.types.is_nested(array.type) or isinstance(array.type, self.pa.BaseExtensionType):
-            problem = f"it holds {array.type}, not labels. Choose another with --label."
-            raise self._fault(None, column, problem)
-        if array.null_count:
-            raise self._fault(array.to_pylist().index(None), column, str(label_fault("")))
-        with decoding(self.path, "Parquet"):
-            # Some writers do not mark their text as text.
-            text = array.cast(self.pa.large_string()) if "binary" in str(array.type) else array
-            encoded = text.dictionary_encode()
-            values = [v if isinstance(v, int | float) else str(v) for v in encoded.dictionary.to_pylist()]
-        for index, value in enumerate(values):
-            if fault := label_fault("" if isinstance(value, float) and math.isnan(value) else str(value)):
-                raise self._fault(encoded.indices.to_pylist().index(index), column, fault)
-        return arrow.labels(values, encoded)
+        if not self.holds_cells(column):
+            problem = f"it holds {self.types[column]}, not labels. Choose another with --label."
+            raise ValueError(self._fault(None, column, problem))
+        levels, codes = self.cells(batch, column)
+        for code, level in enumerate(levels):
+            is_empty = level is None or (isinstance(level, float) and math.isnan(level))
+            if fault := label_fault("" if is_empty else str(level)):
+                raise ValueError(self._fault(int(np.argmax(codes == code)), column, fault))
+        return np.array(levels)[codes]
 
-    def _numbers(self, batch: Any, column: int, dtype: Any) -> NDArray[Any]:
-        """Return a column as (rows, width)."""
+    def numbers(self, batch: Any, column: int, dtype: Any, allow_gaps: bool) -> NDArray[Any]:
+        """Return a column as (rows, width). A list never has gaps."""
         array, width = batch[self.names[column]], self.widths.get(column, 1)
-        drop = f"leave the column out with --drop {column + 1}."
-        if not re.match(r"u?int\d|halffloat|float|double|decimal|bool", self._element(column)):
-            problem = f"it holds {array.type}. Make it the label with --label, or {drop}"
-            raise self._fault(None, column, problem)
-        empty = f"a value is empty or not finite. Fill it in, delete the row, or {drop}"
-        if array.null_count or not width:
-            raise self._fault(array.to_pylist().index(None) if array.null_count else 0, column, empty)
+        if not self.holds_numbers(column):
+            raise ValueError(self.type_fault(column))
+        empty = f"a value is empty or not finite. Fill it in, delete the row, or {self._drop(column)}"
         if column in self.widths:
+            if array.null_count or not width:
+                raise ValueError(self._fault(array.to_pylist().index(None) if width else 0, column, empty))
             lengths = arrow.numbers(array.value_lengths())
             if (lengths != width).any():
                 row = int(np.argmax(lengths != width))
                 problem = f"the list has {lengths[row]:,} values, but row 1 has {width:,}."
-                raise self._fault(row, column, problem)
-            array = array.flatten()
-            if array.null_count:
-                raise self._fault(array.to_pylist().index(None) // width, column, empty)
-        values = arrow.numbers(array.cast(dtype, safe=False)).reshape(-1, width)
-        if not (finite := np.isfinite(values)).all():
-            raise self._fault(int(np.argmin(finite)) // width, column, empty)
-        return values
+                raise ValueError(self._fault(row, column, problem))
+            array, allow_gaps = array.flatten(), False
+        array = array.cast(dtype, safe=False)
+        values = array.to_numpy(zero_copy_only=False) if array.null_count else arrow.numbers(array)
+        if (faulty := np.isinf(values) if allow_gaps else ~np.isfinite(values)).any():
+            raise ValueError(self._fault(int(np.argmax(faulty)) // width, column, empty))
+        return values.reshape(-1, width)
+
+    def element(self, column: int) -> str:
+        """Return the name of the type of a column's values, or of its lists' values."""
+        return str(self.types[column].value_type if self._is_list(column) else self.types[column])
+
+    def holds_numbers(self, column: int) -> bool:
+        return bool(re.match(r"u?int\d|halffloat|float|double|decimal|bool", self.element(column)))
+
+    def holds_cells(self, column: int) -> bool:
+        kind = self.types[column]
+        return not (self.pa.types.is_nested(kind) or isinstance(kind, self.pa.BaseExtensionType))
+
+    def type_fault(self, column: int) -> str:
+        return self._fault(None, column, f"it holds {self.types[column]}. Convert it, or {self._drop(column)}")
 
     def _is_list(self, column: int) -> bool:
         lists = self.pa.ListType | self.pa.LargeListType | self.pa.FixedSizeListType
         return isinstance(self.types[column], lists)
 
-    def _element(self, column: int) -> str:
-        """Return the name of the type of a column's values, or of its lists' values."""
-        return str(self.types[column].value_type if self._is_list(column) else self.types[column])
+    def _drop(self, column: int) -> str:
+        return f"leave the column out with --drop {key_for(column + 1, self.names[column])}."
 
-    def _feature_names(self, column: int) -> list[str]:
-        name = self.names[column]
-        return [f"{name}[{i}]" for i in range(self.widths[column])] if column in self.widths else [name]
-
-    def _fault(self, row: int | None, column: int, problem: str) -> ValueError:
+    def _fault(self, row: int | None, column: int, problem: str) -> str:
         where = "" if row is None else f", row {self.rows_read + row + 1}"
-        return ValueError(f"{self.path}{where}, column {column + 1} ({quote(self.names[column])}): {problem}")
+        return f"{self.path}{where}, {describe(column + 1, self.names[column])}: {problem}"

@@ -2,14 +2,17 @@
 
 import csv
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from fastsoftmax.files.faults import quote
+from fastsoftmax.encoding.table import is_gap
+from fastsoftmax.encoding.texts import Category
+from fastsoftmax.files.faults import NoRowsError, quote
 from fastsoftmax.files.numerals import is_numeral, parse
+from fastsoftmax.files.records import Request
 from fastsoftmax.files.text import read_lines
 
 # In order of preference: a comma or a space may also be part of a cell.
@@ -24,10 +27,14 @@ LABEL_NAMES = {"category", "class", "classes", "label", "labels", "target", "y"}
 
 
 class Row(NamedTuple):
-    """The line on which a row starts, and its cells: stripped, and with no empty ones at the end."""
+    """The line on which a row starts, and its cells: stripped, and with no empty ones at the end.
+
+    `width` counts those too.
+    """
 
     line: int
     cells: list[str]
+    width: int
 
 
 class TableFormat(NamedTuple):
@@ -39,11 +46,11 @@ class TableFormat(NamedTuple):
     sample: list[Row]
 
 
-def read_rows(path: Path, separator: str, first_line: int = 1) -> Iterator[Row]:
+def read_rows(path: Path, separator: str, first_line: int = 1, encoding: str | None = None) -> Iterator[Row]:
     """Yield the rows that are not blank."""
     # The extra line comes out as a row of its own, unless an open quote swallows it.
     end = "\0"
-    lines = chain(islice(read_lines(path), first_line - 1, None), [end])
+    lines = chain(islice(read_lines(path, encoding), first_line - 1, None), [end])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = first_line
     with suppress(csv.Error):
@@ -56,7 +63,7 @@ def read_rows(path: Path, separator: str, first_line: int = 1) -> Iterator[Row]:
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield Row(line, cells)
+                yield Row(line, cells, len(record))
             line = first_line + reader.line_num
     raise ValueError(
         f"{path}, line {line}: a quote is never closed, or a cell has over {csv.field_size_limit():,} "
@@ -64,50 +71,59 @@ def read_rows(path: Path, separator: str, first_line: int = 1) -> Iterator[Row]:
     )
 
 
-def sniff_table(path: Path, known_names: Collection[str]) -> TableFormat:
-    """Return the table's layout. A first row that holds one of `known_names` is a header."""
-    separator = find_separator(path)
-    rows = _sample(read_rows(path, separator))
+def sniff_table(path: Path, request: Request) -> TableFormat:
+    """Return the table's layout, as far as the request leaves it open."""
+    first_line = 1 + (request.skip_rows or 0)
+    separator = request.separator or find_separator(path, SEPARATORS, first_line, request.encoding)
+    rows = _sample(read_rows(path, separator, first_line, request.encoding))
     if not rows:
-        raise ValueError(f"{path} is empty.")
-    width = _usual_width(rows)
-    start = next(index for index, row in enumerate(rows) if not _is_title(row, width, rows[index + 1 :]))
-    titles, first, rest = rows[:start], rows[start], rows[start + 1 :]
+        raise NoRowsError(f"{path} is empty{' after --skip-rows' * (first_line > 1)}.")
+    width, start = _usual_width(rows), 0
+    if request.skip_rows is None:
+        start = next(index for index, row in enumerate(rows) if not _is_title(row, width, rows[index + 1 :]))
+    first, rest = rows[start], rows[start + 1 :]
+    # A title of several cells may be a header that lacks a name, or a row that ends in gaps.
+    doubtful = [row for row in rows[:start] if _filled(row) > 1 and not row.cells[0].startswith("#")]
 
     names = None
-    if _is_header(path, first, rest, known_names):
+    if request.header is not False and (_is_header(path, first, rest, request) or request.header):
+        for row in doubtful[-1:] if request.header and any(map(is_numeral, first.cells)) else ():
+            raise ValueError(wrong_width(path, row, width))
+        if first.width < width:
+            raise ValueError(wrong_width(path, first, width))
         names, sample = _names(first), rest
         if not sample:
-            raise ValueError(f"{path} has no rows below its header on line {first.line}.")
+            raise NoRowsError(f"{path} has no rows below its header on line {first.line}.")
         width = max(width, len(names))
         names += [""] * (width - len(names))
     else:
-        sample = [first, *rest]
-        # With no header below it, a row of several cells is more likely a broken header than a title.
-        for title in titles:
-            if _filled(title) > 1 and not title.cells[0].startswith("#"):
-                raise ValueError(wrong_width(path, title, width))
-    margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in (first, *rest))
+        for row in (row for row in doubtful if row.width != first.width):
+            raise ValueError(wrong_width(path, row, width))
+        sample = rows[rows.index(doubtful[0]) if doubtful else start :]
+        width = max([width, *(len(row.cells) for row in sample if row.width == first.width)])
+    margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in (first, *sample))
     return TableFormat(separator, names, range(margin, width), sample)
 
 
-def find_separator(path: Path, candidates: str = SEPARATORS) -> str:
-    """Return the separator that splits most rows and finds the most numbers in one."""
-    numbers = {}
+def find_separator(path: Path, candidates: str, first_line: int = 1, encoding: str | None = None) -> str:
+    """Return a separator that splits the rows alike, if any does: the one that finds the most numbers."""
+    merits = {}
     for separator in candidates:
-        rows = _sample(_until_error(read_rows(path, separator)))
-        if rows and (width := _usual_width(rows)) > 1:
+        rows = _sample(_until_error(read_rows(path, separator, first_line, encoding)))
+        split = [row.width > 1 for row in rows]
+        if rows and (width := _usual_width(rows)) > 1 and (all(split[-3:]) or 2 * sum(split) > len(split)):
             last_rows = [row for row in rows if len(row.cells) == width][-5:]
             found = max(sum(map(is_numeral, row.cells)) for row in last_rows)
+            alike = sum(len(row.cells) == width or row.width == last_rows[-1].width for row in rows)
             # A sentence with a few numbers in it is no row.
             if separator != " " or 2 * found >= width:
-                numbers[separator] = found
-    return max(numbers, key=numbers.__getitem__, default=",")
+                merits[separator] = alike >= 0.9 * len(rows), found
+    return max(merits, key=merits.__getitem__, default=",")
 
 
 def wrong_width(path: Path, row: Row, width: int) -> str:
     return (
-        f"{path}, line {row.line}: there are {len(row.cells):,} cells, but the table has {width:,} columns. "
+        f"{path}, line {row.line}: there are {row.width if row.width < width else len(row.cells):,} cells, but the table has {width:,} columns. "
         "Mend or delete that line, and put quotes around any cell that holds the separator."
     )
 
@@ -159,19 +175,34 @@ def _is_axis(row: Row) -> bool:
     return len(values) >= MIN_AXIS_LENGTH and sorted(set(values)) in (values, values[::-1])
 
 
-def _is_header(path: Path, first: Row, rest: Sequence[Row], known_names: Collection[str]) -> bool:
+def _is_header(path: Path, first: Row, rest: Sequence[Row], request: Request) -> bool:
     def below(column: int) -> list[str]:
-        return [row.cells[column] for row in rest if column < len(row.cells) and row.cells[column]]
+        cells = (row.cells[column] for row in rest if column < len(row.cells) and row.cells != first.cells)
+        return [cell for cell in cells if not is_gap(cell)]
+
+    def undecided(column: int, doubt: str) -> bool:
+        if request.header:
+            return True
+        raise ValueError(
+            f"{path}, line {first.line}, column {column + 1}: {quote(words[column])} {doubt}. Say whether the "
+            "line is a header with --header or --no-header."
+        )
 
     numerals = {column: cell for column, cell in enumerate(first.cells) if is_numeral(cell)}
-    if not numerals:
-        return True
-    words = {column: cell for column, cell in enumerate(first.cells) if cell and column not in numerals}
+    words = {column: cell for column, cell in enumerate(first.cells) if not (is_gap(cell) or column in numerals)}
+    known_names = request.column_names
     for column, word in words.items():
         named = word in known_names or (len(word) > 1 and word.lower() in LABEL_NAMES)
-        if named and word not in below(column):
+        if named and (word not in below(column) or (word in known_names and not numerals)):
             return True
     above_numbers = [column for column in words if below(column) and all(map(is_numeral, below(column)))]
+    if not numerals:
+        texts = request.encoder.texts.values() if request.encoder else ()
+        levels = {level for text in texts if isinstance(text, Category) for level in text.levels}
+        recurring = [column for column, word in words.items() if word in levels or word in below(column)]
+        if above_numbers or not recurring:
+            return bool(words) or not rest
+        return 2 * len(recurring) <= len(words) and undecided(recurring[0], "is also a value of its column")
 
     # A data frame made from an array is saved under the header 0, 1, 2, ...
     if len(numerals) > 1 and list(numerals.values()) == [str(count) for count in range(len(numerals))]:
@@ -184,8 +215,4 @@ def _is_header(path: Path, first: Row, rest: Sequence[Row], known_names: Collect
         return True
     if not above_numbers or len(above_numbers) > len(numerals):
         return bool(above_numbers)
-    column = above_numbers[0]
-    raise ValueError(
-        f"{path}, line {first.line}, column {column + 1}: {quote(words[column])} is not a number, but others "
-        "on this line are. If the line is data, mend the cell; if it is a header, name a column with --label."
-    )
+    return undecided(above_numbers[0], "is not a number, but others on this line are")
