@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.checkpoint import Checkpoint, Snapshot
+from fastsoftmax.conversion import sklearn_penalty
 from fastsoftmax.data import frames
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
 from fastsoftmax.data.matrices import open_rows
@@ -141,9 +142,10 @@ def _validate(model: Model, X: Any, y: ArrayLike, weights: Any = None) -> tuple[
 class Trainer:
     """Checked input, to be fitted at one value of C after another.
 
-    The options are `train`'s, and three more. `warning` is the category for a fit that has not converged.
+    The options are `train`'s, and four more. `warning` is the category for a fit that has not converged.
     `remeasure` replaces an epoch's running figures by those of all rows at its end, as validation does.
-    `column_names` are for messages, if X has lost its own. An encoded y brings its classes and weights.
+    `column_names` are for messages, if X has lost its own; with `sklearn_C` they give C as scikit-learn does.
+    An encoded y brings its classes and weights, and the options for those are then only recorded.
     """
 
     def __init__(
@@ -151,7 +153,7 @@ class Trainer:
         fit_bias: bool = True, classes: ArrayLike | None = None, start: Model | None = None,
         validation: Validation | None = None, callback: Callback | None = None, progress: bool | None = None,
         threads: int | None = None, warning: type[Warning] = ConvergenceWarning, remeasure: bool = False,
-        column_names: Sequence[str] | None = None, **weighting: Any,
+        column_names: Sequence[str] | None = None, sklearn_C: bool = False, **weighting: Any,
     ) -> None:  # fmt: skip
         self._began = time.perf_counter()
         if not isinstance(solver, Solver):
@@ -186,9 +188,12 @@ class Trainer:
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
             )
         frames.warn_of_categories(given)
-        self._spoken = Names(self._names or column_names, self._classes)
+        factor = sklearn_penalty(1.0, self._l1_ratio, len(self._classes))[0] if sklearn_C else 1.0
+        self._spoken = Names(self._names or column_names, self._classes, factor)
         self._whole = objective = objective_of(X, targets, len(self._classes), bool(fit_bias))
-        self._settings = functools.partial(_settings, solver, self._l1_ratio, fit_bias, **weighting)
+        self._settings = functools.partial(
+            _settings, solver._described, self._l1_ratio, fit_bias, **weighting
+        )
         self._path: list[tuple[float, Iterate]] = []  # the last two fits, each with its C
         with using_threads(self._threads), frames.naming_columns(self._spoken.features):
             if validation is not None:

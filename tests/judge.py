@@ -122,6 +122,10 @@ def is_separable(X, y):
     """Whether some direction lowers a wrong class's score in some row and raises none: a linear program."""
     classes, varying = y.max() + 1, np.ptp(X, axis=0) > 0
     X = X[:, varying]
+    # A fill value in rows of every class leaves its column's weights too small for the other values to count.
+    for column in X.T:
+        if len(np.unique(y[filled := abs(column) > 1e16])) == classes and np.ptp(column[filled]) == 0:
+            column[:] = filled
     design = X - np.array(
         [np.median(np.unique(column)) if np.unique(column).size > 2 else column.min() for column in X.T]
     )

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 
+import judge
 import numpy as np
 import pandas as pd
 import pytest
@@ -200,3 +201,70 @@ def test_to_model_can_be_saved(classes, tmp_path):
     assert (model.converged, model.feature_names) == (True, tuple(NAMES))
     assert_allclose(model.predict_proba(frame), estimator.predict_proba(frame))
     assert estimator.coef_.all()
+
+
+@pytest.mark.parametrize("seed", [249, 161, 206])
+def test_polishing_does_not_go_where_float32_cannot_follow(seed):
+    random, classes = np.random.default_rng(seed), 2 + seed % 2
+    rows = random.normal(size=(300, 5))
+    labels = (rows @ random.normal(size=(5, classes)) + random.gumbel(size=(300, classes))).argmax(axis=1)
+    rows[:, 1] += {249: 1e5, 161: 0, 206: 1e4}[seed]
+    if seed == 206:
+        rows[:, 2] = rows[:, 1] + 1e-2 * rows[:, 2]
+    else:
+        rows[3, 0] = {249: 1e12, 161: 1e20}[seed]
+    rows = rows.astype(np.float32)
+    penalty = {249: {"C": 1}, 161: {"C": np.inf}, 206: {"C": 1e4, "l1_ratio": 1}}[seed]
+
+    def objective(**options):
+        fit = LogisticRegression(**penalty, **options).fit(rows, labels)
+        lines = np.column_stack([fit.coef_, fit.intercept_]).astype(float)
+        point = (np.vstack([0 * lines, lines]) if classes == 2 else lines).T
+        return judge.Objective(rows.astype(float), labels, **penalty)(point)
+
+    assert objective(tol=1e-6) <= (1 + 1e-5) * objective()
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 0.5])
+@each_count
+def test_a_warning_names_the_caller_s_C(classes, l1_ratio):
+    with pytest.warns(fs.ConvergenceWarning, match="at C=10 "):
+        LogisticRegression(C=10, l1_ratio=l1_ratio, max_iter=1).fit(X, y % classes)
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, LogisticRegressionCV])
+def test_a_fit_that_fails_leaves_the_last_one_whole(kind):
+    frame = pd.DataFrame(X, columns=NAMES)
+    fit, spoiled = kind().fit(frame, y), frame[NAMES[::-1]].copy()
+    before, spoiled.iloc[0, 0] = fit.predict(frame), np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        fit.fit(spoiled, y + 1)
+    assert_array_equal(fit.predict(frame), before)
+
+
+def test_a_model_s_settings_describe_the_estimator_s_fit(tmp_path):
+    fit = LogisticRegression(class_weight="balanced", tol=1e-4).fit(X, y, np.ones(len(y)))
+    settings = fit.to_model().settings
+    assert (settings["class_weight"], settings["sample_weight"]) == ("balanced", True)
+    assert settings["solver"] == {"name": "Exact", "tol": 1e-4, "max_iter": 1000}
+    LogisticRegression().partial_fit(X, y, np.unique(y)).to_model().save(tmp_path / "model.npz")
+    assert fs.load(tmp_path / "model.npz").settings["solver"]["name"] == "Adam"
+    averaged = LogisticRegressionCV(Cs=[0.01], refit=False).fit(X, y % 2)
+    assert pytest.approx(0.01) == averaged.to_model().to_sklearn().C
+
+
+def test_a_fold_without_weight_is_left_out_of_the_search():
+    rows = np.arange(len(y))
+    folds = [(rows[rows % 3 != fold], rows[rows % 3 == fold]) for fold in range(3)]
+    fit = fs.SoftmaxRegressionCV(Cs=3, cv=folds).fit(X, y, sample_weight=rows % 3)
+    assert np.isnan(fit.scores_).all(axis=(1, 2)).tolist() == [True, False, False]
+
+
+def test_labels_and_weights_may_come_in_the_batches_of_X():
+    torch = pytest.importorskip("torch")
+    weights = np.linspace(0.5, 2, len(y))
+    batches = [list(torch.tensor(each).split(70)) for each in (X, y, weights)]
+    whole = LogisticRegression().fit(X, y, weights).score(X, y, weights)
+    assert LogisticRegression().fit(*batches).score(*batches) == whole
+    with pytest.raises(TypeError, match="sparse_coo"):
+        fs.train(torch.tensor(X).to_sparse(), y)

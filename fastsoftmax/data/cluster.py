@@ -11,6 +11,7 @@ import dask
 import numpy as np
 
 from fastsoftmax.data.labels import UNSTABLE
+from fastsoftmax.data.scales import spread_evenly
 from fastsoftmax.data.sources import Item, Source, Span, add_up
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
@@ -32,11 +33,14 @@ class _Expected(NamedTuple):
 
 
 def _marks(matrix: Any) -> Array:
-    """Some columns of a few dense rows, or the sums of a few sparse rows' values and column numbers."""
+    """For a few rows, some columns and a mixture of all; or if sparse, sums of values and column numbers."""
     count = min(matrix.shape[0], _MARKED_ROWS)
     rows = matrix[np.arange(count) * matrix.shape[0] // max(count, 1)]
     if not is_sparse(rows):
-        return computable(rows[:, :: rows.shape[1] // _MARKED_ROWS + 1]).astype(np.float64)
+        rows = computable(rows)
+        with np.errstate(all="ignore"):
+            mixed = np.einsum("rc,c->r", rows, spread_evenly(0, rows.shape[1]))
+        return np.column_stack([rows[:, :: rows.shape[1] // _MARKED_ROWS + 1], mixed])
     stored = np.repeat(np.arange(count), np.diff(rows.indptr))
     return np.column_stack([np.bincount(stored, each, count) for each in (rows.data, rows.indices + 1)])
 
@@ -58,9 +62,8 @@ def _has_client() -> bool:
 def _matrix(chunk: Any, expected: _Expected) -> Any:
     """A chunk as a checked matrix. Those of pydata/sparse are no SciPy matrices, but can become one."""
     matrix = checks.features(chunk.tocsr() if hasattr(chunk, "tocsr") and not is_sparse(chunk) else chunk)
-    if matrix.shape != (
-        shape := expected.shape
-    ):  # Dask takes the declared shape on trust, and kernels have no bounds checks
+    # Dask takes the declared shape on trust, and kernels have no bounds checks.
+    if matrix.shape != (shape := expected.shape):
         raise ValueError(
             f"A chunk of X has shape {matrix.shape}, but the Dask array declares {shape}. "
             "If map_blocks changes the shape, give it chunks=."

@@ -32,7 +32,7 @@ def open_rows(X: Any) -> Any:
         if isinstance(X, np.memmap) and X.nbytes > sources.BLOCK_BYTES:
             return sources.Sliced(X)
         if isinstance(X, str | os.PathLike):
-            raise TypeError(f"X is a path. To read it as a shard, pass a list: [{os.fspath(X)!r}].")
+            raise TypeError(f"X is a path. Pass a list of shard files: [{os.fspath(X)!r}], if it is one.")
         if isinstance(X, list | tuple) and X and all(map(_is_shard, X)):
             return sources.Shards(X)
         if (batches := batches_of(X)) is not None:

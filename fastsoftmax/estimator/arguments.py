@@ -10,10 +10,10 @@ from joblib import effective_n_jobs
 from sklearn import exceptions
 from sklearn.utils import check_random_state
 
-from fastsoftmax.estimator.polish import Polished
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.solvers import base
 from fastsoftmax.solvers.base import Solver, with_options
+from fastsoftmax.solvers.exact.polish import Polished
 from fastsoftmax.solvers.minibatch import SGD, Adam
 from fastsoftmax.warning import warn_caller
 
@@ -111,7 +111,7 @@ def _threads(n_jobs: Any) -> int | None:
     return None if n_jobs in (None, -1) else effective_n_jobs(n_jobs)
 
 
-def train_options(estimator: Any) -> dict[str, Any]:
+def train_options(estimator: Any, sample_weight: object) -> dict[str, Any]:
     """The options that both estimators give to the trainer. What cannot be honoured is refused."""
     if flag(estimator, "dual"):
         raise ValueError("dual=True is not supported. Leave it out: the primal has the same optimum.")
@@ -125,6 +125,9 @@ def train_options(estimator: Any) -> dict[str, Any]:
     verbose = int(estimator.verbose) if isinstance(estimator.verbose, np.bool_) else estimator.verbose
     return {
         "warning": ConvergenceWarning,
+        "sklearn_C": True,
+        "sample_weight": sample_weight,
+        "class_weight": estimator.class_weight,
         "solver": _solver(estimator),
         "fit_bias": flag(estimator, "fit_intercept"),
         "progress": True if checks.whole_number("verbose", verbose, 0) else None,

@@ -1,8 +1,9 @@
 """What a fitted estimator is: `coef_`, `intercept_` and `classes_`, and the predictions that follow."""
 
+import contextlib
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -72,6 +73,16 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
+
+    @contextlib.contextmanager
+    def _whole_or_not_at_all(self) -> Iterator[None]:
+        """A fit that fails must not leave the last one's coefficients under new names or classes."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def _training_data(
         self,
@@ -160,6 +171,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of the probabilities, accurate where those would round to 0 or 1."""
         return self._predict(LOG_PROBABILITIES, X)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The weighted share of rows whose label is predicted."""
+        return super().score(X, joined(y), checks.joined_weights(sample_weight))
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which makes the pickle of an L1 model smaller."""

@@ -11,6 +11,7 @@ from fastsoftmax.data.labels import ClassWeight, Encoded
 from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.linear import LinearClassifier, model_of
 from fastsoftmax.estimator.stream import NextEpoch, Stream
+from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.minibatch import Adam
@@ -83,29 +84,30 @@ class SoftmaxRegression(LinearClassifier):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y."""
-        (options, penalty), before = self._arguments(), dict(vars(self))
-        X, _, encoded = self._training_data(X, y, sample_weight)
-        classes, start = encoded.classes, None
-        if self.warm_start and hasattr(self, "coef_"):  # which may have been set by hand, alone
-            start = model_of(self.coef_, getattr(self, "intercept_", 0.0), getattr(self, "classes_", classes))
-            if start.weights.shape != (X.shape[1], len(classes)) or not np.array_equal(
-                classes, start.classes
-            ):
-                self.__dict__ = before  # checking X has recorded its features
-                raise ValueError(
-                    "warm_start=True needs the classes and the number of features that coef_ has."
-                )
-        return self._learn(X, encoded, penalty, start, Stream(), options)
+        options, penalty = self._arguments(sample_weight)
+        with self._whole_or_not_at_all():
+            X, _, encoded = self._training_data(X, y, sample_weight)
+            start = self._start(X.shape[1], encoded.classes) if self.warm_start else None
+            return self._learn(X, encoded, penalty, start, Stream(), options)
+
+    def _start(self, features: int, classes: Array) -> Model | None:
+        """The current coefficients, which may have been set by hand, alone."""
+        if not hasattr(self, "coef_"):
+            return None
+        start = model_of(self.coef_, getattr(self, "intercept_", 0.0), getattr(self, "classes_", classes))
+        if start.weights.shape != (features, len(classes)) or not np.array_equal(classes, start.classes):
+            raise ValueError("warm_start=True needs the classes and the number of features that coef_ has.")
+        return start
 
     def _penalty(self) -> tuple[float, float]:
         (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
         return arguments.inverse_strength(self.penalty, self.C), l1_ratio
 
-    def _arguments(self) -> tuple[dict[str, Any], tuple[float, float]]:
+    def _arguments(self, sample_weight: ArrayLike | None) -> tuple[dict[str, Any], tuple[float, float]]:
         """The trainer's options, and the penalty."""
         with arguments.checking():
             arguments.flag(self, "warm_start")
-            return arguments.train_options(self), self._penalty()
+            return arguments.train_options(self, sample_weight), self._penalty()
 
     def partial_fit(
         self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -115,7 +117,7 @@ class SoftmaxRegression(LinearClassifier):
         The penalty is that of `fit` on all the rows given so far, so it does not depend on how they are cut
         into calls. Momentum carries over. An exact solver is replaced by Adam(0.01).
         """
-        options, penalty = self._arguments()
+        options, penalty = self._arguments(sample_weight)
         start = model_of(self.coef_, self.intercept_, self.classes_) if hasattr(self, "coef_") else None
         if isinstance(self.class_weight, str):
             raise ValueError(

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -49,8 +50,10 @@ def held_out_scorer(
 ) -> Callable[[Model], float]:
     """What a scikit-learn `scoring` gives on X[rows]. Only a plain function needs those rows copied."""
     metadata = {name: value for name, value in metadata.items() if value is not None}
+    weights = weights_of(rows, len(y), checks.sample_weights(metadata.get("sample_weight"), len(y)))
+    if not weights.any():  # the search leaves such a fold out
+        return lambda model: math.nan
     if scoring in ("accuracy", "neg_log_loss") and metadata.keys() <= {"sample_weight"}:
-        weights = weights_of(rows, len(y), checks.sample_weights(metadata.get("sample_weight"), len(y)))
         evaluate = evaluator(X, encode_targets(y, len(y), classes, weights).targets, len(classes))
         return lambda model: 1 - evaluate(model).errors if scoring == "accuracy" else -evaluate(model).loss
     scorer = scorer_for(scoring, classes)

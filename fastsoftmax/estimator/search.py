@@ -113,25 +113,29 @@ class SoftmaxRegressionCV(LinearClassifier):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **metadata: Any) -> Self:
         """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
         with arguments.checking():
-            options, Cs, ratios = arguments.train_options(self), grid(self.Cs), self._ratios()
+            options, Cs, ratios = arguments.train_options(self, sample_weight), grid(self.Cs), self._ratios()
             legacy = self._is_legacy()
             arguments.flag(self, "refit")
             self._check_scoring()
-        X, y, encoded = self._training_data(X, y, sample_weight)
-        for_splitter, for_scorer = self._route("fit", weights_for(sample_weight, len(y)), metadata)
-        (classes, targets), options["column_names"] = encoded, self._column_names
-        rows, splits = np.arange(len(y)), check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter)
-        folds = [Fold(rows[training], rows[held_out]) for training, held_out in splits]
-        if not folds:
-            raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
-        self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
-        with naming_columns(self._column_names):
-            self._search(X, y, encoded, folds, for_scorer, options)
-        counted = np.ones(len(y)) if targets.weights is None else targets.weights
-        totals = [np.bincount(targets.labels[rows], counted[rows], len(classes)) for rows, _ in folds]
-        self._choose(X, encoded, np.array(totals) > 0, options)
-        if legacy:
-            self._use_legacy_layout()
+        with self._whole_or_not_at_all():
+            X, y, encoded = self._training_data(X, y, sample_weight)
+            for_splitter, for_scorer = self._route("fit", weights_for(sample_weight, len(y)), metadata)
+            (classes, targets), options["column_names"] = encoded, self._column_names
+            rows, splits = (
+                np.arange(len(y)),
+                check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter),
+            )
+            folds = [Fold(rows[training], rows[held_out]) for training, held_out in splits]
+            if not folds:
+                raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
+            self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
+            with naming_columns(self._column_names):
+                self._search(X, y, encoded, folds, for_scorer, options)
+            counted = np.ones(len(y)) if targets.weights is None else targets.weights
+            totals = [np.bincount(targets.labels[rows], counted[rows], len(classes)) for rows, _ in folds]
+            self._choose(X, encoded, np.array(totals) > 0, options)
+            if legacy:
+                self._use_legacy_layout()
         return self
 
     def _is_legacy(self) -> bool:
@@ -199,12 +203,13 @@ class SoftmaxRegressionCV(LinearClassifier):
         chosen = np.s_[:1] if self.refit else np.s_[:]
         self.C_: Any = float(self.Cs_[places[chosen]].mean())
         self.l1_ratio_: Any = float(self.l1_ratios_[ratios[chosen]].mean())
+        C, l1_ratio = softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
         if self.refit:
-            C, l1_ratio = softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
             start = model_of(coef, intercept, self.classes_)
             self._adopt(Trainer(X, y, l1_ratio=l1_ratio, start=start, **options).fit(C))
         else:
-            self.coef_, self.intercept_, self._notes = coef, intercept, {}
+            settings = {"C": C, "l1_ratio": l1_ratio, "fit_bias": options["fit_bias"]}
+            self.coef_, self.intercept_, self._notes = coef, intercept, {"settings": settings}
 
     def _use_legacy_layout(self) -> None:
         labels = self.classes_[-len(self.coef_) :]

@@ -28,6 +28,10 @@ class NextEpoch(Solver):
         self._solver = with_options(solver, epochs=1, seed=None if seed is None else seed + stream.calls)
         self._stream = stream
 
+    @property
+    def _described(self) -> Solver:
+        return self._solver
+
     def _prepare(self, objective: Objective) -> Objective:
         return self._solver._prepare(objective)
 

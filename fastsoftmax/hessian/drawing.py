@@ -24,6 +24,9 @@ from fastsoftmax.kernels.solver.sampling import Draw, Kept, run_chances, run_dra
 # Probabilities that are in memory at once while drawing.
 _BLOCK_PROBABILITIES = 1 << 22
 _CERTAIN_RATE = 1e30
+# The search for a rate: its rounds, the count's tolerance, the first and the least power by which the count
+# is taken to grow, and the largest step in the rate's logarithm.
+_RATE_ROUNDS, _COUNT_TOLERANCE, _FIRST_POWER, _LEAST_POWER, _LONGEST_STEP = 8, 0.15, 0.7, 0.05, 30
 
 
 class Quota(NamedTuple):
@@ -133,16 +136,20 @@ def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
 
 def _find_rate(team: int, draw: Draw, wanted: float) -> tuple[Draw, Array, Array]:
     """A rate that draws about the wanted number of entries, and what `run_chances` finds at that rate."""
-    expected, staying, power, last = np.empty(draw.rows), np.empty(draw.rows), 0.7, None
+    expected, staying, power, last = np.empty(draw.rows), np.empty(draw.rows), _FIRST_POWER, None
     rate = _CERTAIN_RATE if draw.rows * (draw.classes - 1) <= wanted else draw.rate
-    for _ in range(8):
+    for _ in range(_RATE_ROUNDS):
         draw = draw._replace(rate=rate)
         run_chances[draw.balance.dtype](team, draw, expected, staying)
         count = float(expected.sum())
-        if not count or 0.85 < count / wanted < 1.15 or (count < wanted and rate == _CERTAIN_RATE):
+        if (
+            not count
+            or abs(count / wanted - 1) < _COUNT_TOLERANCE
+            or (count < wanted and rate == _CERTAIN_RATE)
+        ):
             break
         if last is not None:  # the count grows as a power of the rate
-            power = min(1.0, max(0.05, math.log(count / last[1]) / math.log(rate / last[0])))
+            power = min(1.0, max(_LEAST_POWER, math.log(count / last[1]) / math.log(rate / last[0])))
         last = rate, count
-        rate = min(rate * math.exp(min(math.log(wanted / count) / power, 30)), _CERTAIN_RATE)
+        rate = min(rate * math.exp(min(math.log(wanted / count) / power, _LONGEST_STEP)), _CERTAIN_RATE)
     return draw, expected, staying

@@ -22,10 +22,11 @@ State = dict[str, Any]
 
 
 class Names(NamedTuple):
-    """For messages."""
+    """For messages. The caller's C is `C_factor` times the penalty's."""
 
     features: Sequence[str] | None
     classes: Array
+    C_factor: float = 1.0
 
 
 class Task(NamedTuple):
@@ -61,6 +62,11 @@ class Solver:
     def _epochs(self) -> int | None:
         """The number of steps, if it is fixed."""
         return None
+
+    @property
+    def _described(self) -> "Solver":
+        """The public solver that a model's settings name."""
+        return self
 
     def _prepare(self, objective: Objective) -> Objective:
         """The objective in the form that the solver works on. This runs once for a whole path."""

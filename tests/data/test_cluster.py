@@ -180,3 +180,10 @@ def test_a_shuffled_table_is_refused_until_it_is_persisted_whole():
     with pytest.raises(ValueError, match=r"y comes back different.*persist"):
         fs.train(whole[:, :-1].persist(), whole[:, -1])
     assert_optimal(fs.train(*dask.persist(whole[:, :-1], whole[:, -1])), X, y)
+
+
+def test_reordered_rows_are_refused_though_most_of_their_columns_are_zero():
+    wide = np.zeros((len(y), 2000), np.float32)
+    wide[np.arange(len(y)), 1 + np.arange(len(y)) % 30] = 1
+    with pytest.raises(ValueError, match="X comes back different"):
+        fs.train(reshuffled(da.from_array(wide, chunks=(400, -1))), y)

@@ -213,6 +213,14 @@ def test_nan_in_a_model_is_refused_at_prediction(store, rows, part):
             call(X)
 
 
-@pytest.mark.parametrize("seed", [1604, 1782])
+@pytest.mark.parametrize("seed", [1604, 1782, 4897])
 def test_float32_columns_that_differ_in_their_last_digits_are_not_taken_for_copies(seed):
     assert soak.FALSE not in {each.result for each in soak.examine(seed)}
+
+
+def test_a_slow_valley_beside_a_fill_value_is_not_taken_for_the_optimum():
+    assert all(each.gap < 5e-6 for each in soak.examine(3343) if 'float64' in each.form)
+
+
+def test_fill_values_in_most_rows_are_not_taken_for_separation():
+    assert {each.result for each in soak.examine(2497)} == {soak.CONVERGED}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsoftmax.kernels.api.foreign import as_array
+from fastsoftmax.kernels.api.foreign import as_array, is_tensor
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets, targets_of
@@ -56,7 +56,18 @@ def _stored(name: str, value: ArrayLike) -> Array:
     try:
         return array.astype(working_dtype(array.dtype))
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} must hold real numbers: {error}") from None
+        raise type(error)(f"{name} must hold real numbers: {error}{_way_out(name, array)}") from None
+
+
+def _way_out(name: str, objects: Array) -> str:
+    first = objects.flat[0]
+    if isinstance(first, np.ndarray | list):
+        return f". For a column of vectors, pass np.stack of that column as {name}."
+    return (
+        f". If it yields batches, pass list({name})."
+        if hasattr(first, "__iter__") and not objects.ndim
+        else ""
+    )
 
 
 def numbers(name: str, value: ArrayLike) -> Array:
@@ -181,10 +192,17 @@ def features(X: Any, name: str = "X") -> Any:
     return _checked_csr(name, X) if sparse else X
 
 
+def joined_weights(weights: Any) -> Any:
+    """A list of batch tensors as one array, and anything else as it is."""
+    if isinstance(weights, list | tuple) and weights and all(map(is_tensor, weights)):
+        return np.concatenate([np.atleast_1d(numbers("sample_weight", each)) for each in weights])
+    return weights
+
+
 def sample_weights(sample_weight: ArrayLike | None, rows: int) -> Array | None:
     if sample_weight is None:
         return None
-    weights = np.asarray(numbers("sample_weight", sample_weight), FLOAT64, order="C")
+    weights = np.asarray(numbers("sample_weight", joined_weights(sample_weight)), FLOAT64, order="C")
     shaped("sample_weight", weights, (rows,), "one weight for each row")
     for row in np.flatnonzero(~((weights >= 0) & (weights < math.inf)))[:1]:
         raise ValueError(f"sample_weight has {weights[row]} in row {row}, but must be finite and at least 0.")

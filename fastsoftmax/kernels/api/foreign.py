@@ -22,6 +22,11 @@ def as_array(value: Any) -> Array:
     """`np.asarray`, which also takes bfloat16, and PyTorch tensors that require a gradient."""
     if is_tensor(value):
         torch, value = sys.modules["torch"], value.detach()
+        if value.layout != torch.strided or str(value.dtype).startswith("torch.float8"):
+            raise TypeError(
+                f"A tensor of {value.dtype} and {value.layout} cannot be read in place. Pass "
+                "tensor.to_dense().float(), or for sparse rows a SciPy CSR matrix."
+            )
         if value.dtype == torch.bfloat16:
             return value.view(torch.int16).numpy().view(BFLOAT16)
     array = np.asarray(value)

@@ -154,7 +154,7 @@ class SmoothStepper(Stepper):
 
     def _factorise(self, fitting: Fitting, candidates: Candidates, here: Site) -> None:
         self._inverse = inverse = self._factored
-        jitter, team = compiled.JITTER[here.parameters.itemsize], team_for(self._pacing.factor_work)
+        jitter, team = compiled.HESSIAN_JITTER[here.parameters.itemsize], team_for(self._pacing.factor_work)
         run_factor[here.parameters.dtype](
             team,
             fitting,

@@ -23,7 +23,8 @@ class Outcomes:
         self._penalty, self._names, self._number = task.penalty, task.names, task.objective.column_number
 
     def _failure(self, reason: str) -> Outcome:
-        return Outcome(False, f"The fit at C={self._penalty.C:g} has not converged: {reason}")
+        C = self._penalty.C * self._names.C_factor
+        return Outcome(False, f"The fit at C={C:g} has not converged: {reason}")
 
     def _column(self, feature: int) -> str:
         number = self._number(feature)

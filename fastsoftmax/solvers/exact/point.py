@@ -55,9 +55,8 @@ class Point:
             return Probe(there.value - self.value, first, last)
         if not self.penalty.l1 and math.isfinite(first):
             return None
-        return Probe(
-            math.nan, math.nan, math.nan
-        )  # overflow, or so many weights stopped at zero that it is uphill
+        # Overflow, or so many weights stopped at zero that it is uphill.
+        return Probe(math.nan, math.nan, math.nan)
 
 
 def starting_point(objective: ScaledObjective, penalty: Penalty, start: Array) -> tuple[Point, bool]:

@@ -85,7 +85,8 @@ class SampledDescent:
         self._budget.sample_everything_if_affordable()
         estimate = estimate_gap(self._curvature, here, allowed, self._direction)
         self.gap = estimate.gap / max(here.value, TINY)
-        if estimate.steady and settled:
+        # An outlier's curvature dwarfs that of a valley beside it, which only the steps' own falls show.
+        if estimate.steady and settled and (not len(self._objective.far) or course.has_levelled_off(allowed)):
             return Verdict.ESTIMATED
         if estimate.small:  # some rows' curvature is still fading, and may hide a slope beneath it
             course.drifts += 1

@@ -1,4 +1,4 @@
-"""Every threshold of the Exact solver, and the choices made with them. No vector is touched here.
+"""The thresholds of the Exact solver, and the choices made with them. No vector is touched here.
 
 `budget.py`, `course.py` and `compiled.py` have the choices that keep a state.
 
@@ -47,6 +47,15 @@ PROGRESS = 10
 # A failed estimate puts off the next until steps predict less, in proportion, but by no more than this.
 MOST_DELAY = 1e-3
 
+# -- Polishing, for the estimators
+
+# Up to this many rows × features × classes every digit costs next to nothing.
+TINY_SIZE = 10_000
+# Even the least gap shows only half the digits. Each restart takes one more step, and gains about another.
+RESTARTS, RESTART_STEPS = 2, 20
+# The compiled descent's bound rests on the gradient, which has every digit. Under L1 it is of first order.
+LEAST_BOUND, LEAST_L1_BOUND = {4: LEAST_TOL[4], 8: 1e-21}, 1e-12
+
 # -- Newton's method on the exact Hessian
 
 # The most parameters that it lists. Their matrix takes 50 MiB, and a solve needs about six such.
@@ -63,8 +72,8 @@ LOOSE_BOUND = 1e5
 # A pivot under this share of its diagonal is rounding. One model takes at most so many factorisations.
 ACTIVE_SET = ActiveSetRules(flat=1e-14, most_rounds=100)
 # A slope under this share of a feature's scale is the rounding of float64's sums. That of X's own float32
-# digits knows nothing of the labels, so its slope stays under the second share over the root of the rows.
-SLOPE_NOISE, FLOAT32_NOISE = 1e-13, 2e-7
+# digits knows nothing of the labels, so its slope stays under its epsilon over the root of the rows.
+SLOPE_NOISE, FLOAT32_NOISE = 1e-13, 2.0**-23
 # Under this relative decrease, the slope along a step is rounding. The step is then taken whole.
 UNMEASURABLE = 1e-27
 # It has stalled after so many steps that together gain under tol. An exponential tail can take half.

@@ -50,8 +50,8 @@ SCALING_WAIT, SCALING_CHANGE = 3, 0.8
 # A cold fit starts on one row in so many, if that leaves so many for each parameter and a pass is this dear.
 # It takes up to so many steps there, until one promises under this share of the objective.
 PILOT_STRIDE, PILOT_ROWS, PILOT_WORK, MOST_PILOT_STEPS, PILOT_FALL = 6, 200, 1e7, 6, 0.03
-# Added to a correlation matrix's diagonal, by the size of the dtype: more than its rounding.
-JITTER = {4: 2e-6, 8: 1e-11}
+# Added to the diagonal of a whole Hessian, which rounds more than one class's correlations do.
+HESSIAN_JITTER = {4: 2e-6, 8: 1e-11}
 # L-BFGS keeps more pairs where parameters are few, or a pass costs this many sweeps over them.
 FEW_PAIRS, MANY_PAIRS, SWEEPS_PER_PASS = 3, 8, 100
 
@@ -74,7 +74,7 @@ LEAST_SWEEPS = 20
 MATRIX_SHARE, CUBE_PER_VALUE = 0.1, 4000
 SOLVING = SolveRules(
     closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25,
-    jitter=JITTER[8], damping=0.1, relaxation=1.9, relaxing_sweeps=8.0,
+    jitter=HESSIAN_JITTER[8], damping=0.1, relaxation=1.9, relaxing_sweeps=8.0,
 )  # fmt: skip
 
 

@@ -25,6 +25,7 @@ class Schedule:
         self.phase = Phase.EARLY if cold else Phase.MAIN
         self.stale = True  # whether the preconditioner is unfit for the next step
         self._sampled = False
+        self._begun: list[float] = []  # the objective at the start of each iteration
         self._length, self._caution = schedule.FIRST_LENGTH if cold else 1.0, 1.0
         self.fall = 1.0 if cold else schedule.WARM_FALL  # that the last step predicted, over the objective
         self._estimate_below = float(schedule.ESTIMATED)  # a fall, in units of tol
@@ -51,6 +52,7 @@ class Schedule:
     def begin_step(self) -> bool:
         """Move on to the next phase if it is time, and say whether the step needs a new sample."""
         budget, values = self._budget, self._values
+        self._begun.append(values[-1])
         if (
             self.phase is Phase.EARLY
             and len(values) > 3
@@ -147,6 +149,14 @@ class Schedule:
     @property
     def wants_estimate(self) -> bool:
         return self.stale or not self.fall > self._estimate_below * self.tol
+
+    def has_levelled_off(self, allowed: float) -> bool:
+        """Whether the last falls, carried on as a geometric series, come to no more than is allowed."""
+        if len(self._begun) < 4:
+            return True
+        first, middle, last = *self._begun[-4::2], self._values[-1]
+        earlier, later = first - middle, middle - last
+        return later * schedule.MOST_DRIFTS <= allowed or later**2 <= allowed * (earlier - later)
 
     def note_large_gap(self, gap: float) -> None:
         """An estimate has found this relative gap, which is too large."""

@@ -9,18 +9,12 @@ from collections.abc import Generator
 from dataclasses import dataclass
 
 from fastsoftmax.kernels.operands.layout import aligned_copy
-from fastsoftmax.solvers.base import Iterate, Outcome, Steps, Task
-from fastsoftmax.solvers.exact import Exact
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
+from fastsoftmax.solvers.exact import Exact, schedule
 from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
 from fastsoftmax.solvers.exact.schedule import LEAST_TOL, Verdict
 from fastsoftmax.solvers.exact.trace import Trace
-
-# Up to this many rows × features × classes every digit costs next to nothing.
-_TINY_SIZE = 10_000
-# Even the least gap shows only half the digits. Each restart takes one more step, and gains about another.
-_RESTARTS, _RESTART_STEPS = 2, 20
-# The compiled descent's bound rests on the gradient, which has every digit. Under L1 it is of first order.
-_SMOOTH_TOL, _L1_TOL = {4: LEAST_TOL[4], 8: 1e-21}, 1e-12
 
 
 def _with_last(steps: Steps) -> Generator[Iterate, None, tuple[Outcome, Iterate, int]]:
@@ -42,14 +36,16 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
         return task._replace(start=aligned_copy(task.objective.adopt(*last[:2])))
 
     if CompiledDescent.suits(task):
-        least, verdict = _L1_TOL if task.penalty.l1 else _SMOOTH_TOL[size], None
+        least, verdict = schedule.LEAST_L1_BOUND if task.penalty.l1 else schedule.LEAST_BOUND[size], None
         descent = CompiledDescent(resumed(), max(gap, least), Trace())
         while verdict is None:
             verdict = descent.iterate()
             yield (last := descent.best)
         if verdict is Verdict.PROVED:
             return
-    for most in [steps] + [_RESTART_STEPS] * _RESTARTS * (gap < LEAST_TOL[size] and size == 8):
+    for most in [steps] + [schedule.RESTART_STEPS] * schedule.RESTARTS * (
+        gap < LEAST_TOL[size] and size == 8
+    ):
         solver = Exact(tol=max(gap, LEAST_TOL[size]), max_iter=most)
         _, last, _ = yield from _with_last(solver._minimise(resumed()._replace(carried={"stepper": None})))
 
@@ -60,13 +56,17 @@ class Polished(Exact):
 
     tol_given: bool = False
 
+    @property
+    def _described(self) -> Solver:
+        return Exact(tol=self.tol, max_iter=self.max_iter)
+
     def _goal(self, task: Task) -> float | None:
         """The gap to go on to."""
         if self.tol_given:
             return self.tol**2
         objective = task.objective
         size = objective.rows * objective.layout.features * len(task.names.classes)
-        return 0.0 if size <= _TINY_SIZE and objective.model_dtype.itemsize == 8 else None
+        return 0.0 if size <= schedule.TINY_SIZE and objective.model_dtype.itemsize == 8 else None
 
     def _minimise(self, task: Task) -> Steps:
         steps, gap = super()._minimise(task), self._goal(task)
@@ -74,7 +74,24 @@ class Polished(Exact):
 
     def _polished(self, task: Task, steps: Steps, gap: float) -> Steps:
         outcome, last, taken = yield from _with_last(steps)
-        if outcome.converged and (left := self.max_iter - taken):
-            most = left if self.tol_given else _RESTART_STEPS
-            yield from itertools.islice(_polish(task, last, gap, most), left)
+        if outcome.converged and (left := self.max_iter - taken - 1) > 0:
+            converged = last._replace(parameters=aligned_copy(last.parameters))
+            most = left if self.tol_given else schedule.RESTART_STEPS
+            for last in itertools.islice(_polish(task, converged, gap, most), left):
+                yield last
+            if not self._is_as_good(task, last, converged):
+                yield converged
         return outcome
+
+    def _is_as_good(self, task: Task, polished: Iterate, converged: Iterate) -> bool:
+        """A point that is nearer the optimum may need more digits than the model's dtype has."""
+        assert isinstance(polished.objective, ScaledObjective)
+        value, tol = (
+            converged.figures.objective,
+            max(self.tol, LEAST_TOL[task.objective.model_dtype.itemsize]),
+        )
+        slack = max(schedule.ROUNDED * tol, schedule.ROUNDING) * value
+        noise = schedule.search_rules(0.0, value, converged.objective.dtype).noise
+        return polished.figures.objective <= (
+            1 + tol
+        ) * value + noise and polished.objective.survives_rounding(polished.parameters, task.penalty, slack)
