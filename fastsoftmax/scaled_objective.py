@@ -103,6 +103,15 @@ class ScaledObjective(Objective):
     def margin_changes(self, direction: Array) -> tuple[float, float]:
         return margin_changes(self.data, direction, self.shares > 0)
 
+    def model_of(self, parameters: Array) -> tuple[Array, Array]:
+        """Two classes get opposite columns, whose difference scikit-learn's form holds without rounding."""
+        if self.layout.classes == 2:
+            parameters = aligned_copy(parameters)
+            for lines in (self.layout.weights(parameters), self.layout.bias(parameters)):
+                lines[..., 1] = (lines[..., 1] - lines[..., 0]) / 2
+                lines[..., 0] = 0 - lines[..., 1]
+        return super().model_of(parameters)
+
     def survives_rounding(self, parameters: Array, penalty: Penalty, allowed: float) -> bool:
         """Whether the model made from an optimum's parameters has at most this much more objective."""
         weights = self.layout.weights(parameters)
