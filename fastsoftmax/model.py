@@ -59,17 +59,29 @@ class Model:
         features, classes = np.shape(self.weights)
         return f"<Model: {features} features, {classes} classes, converged={self.converged}>"
 
+    @property
+    def _encoder(self) -> Encoder | None:
+        """One that only names the columns gives way if the user has renamed or pruned the features."""
+        encoder = self.encoder
+        if encoder and encoder.is_plain and (encoder.names, encoder.width) != (self.feature_names, len(self.weights)):
+            return None
+        return encoder
+
+    @property
+    def _spreads(self) -> Array | None:
+        return self.spreads if np.shape(self.spreads) == (len(self.weights),) else None
+
     def _bare(self) -> "Model":
         """The same model, for rows that are already encoded."""
         return replace(self, encoder=None)
 
     def _encoded(self, X: Any) -> Any:
         """The features of a raw table, if the model was trained on one."""
-        if self.encoder is None:
+        if self.encoder is None or (encoder := self._encoder) is None:
             return X
         if is_frame(X):
-            return encode_frame(self.encoder, X)
-        self.encoder.refuse_for("so X must be a pandas or Polars data frame with the raw columns.")
+            return encode_frame(encoder, X)
+        encoder.refuse_for("so X must be a pandas or Polars data frame with the raw columns.")
         return X
 
     def _check_columns(self, X: Any) -> Any:
@@ -160,9 +172,8 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write the model to one .npz file, for `load`. A write that fails leaves the old file whole."""
-        model_file.write(
-            path, model_file.Contents(*(getattr(self, name) for name in model_file.Contents._fields))
-        )
+        contents = model_file.Contents(*(getattr(self, name) for name in model_file.Contents._fields))
+        model_file.write(path, contents._replace(encoder=self._encoder, spreads=self._spreads))
 
 
 def load(path: PathLike) -> Model:

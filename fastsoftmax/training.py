@@ -162,7 +162,7 @@ class Trainer:
             raise TypeError(f"start must be a Model, but is a {type(start).__name__}.")
         if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3))):
             raise TypeError("validation must be a pair (X, y), or (X, y, sample_weight).")
-        self._encoder = None if start is None else start.encoder
+        self._encoder = None if start is None else start._encoder
         if start is not None and start.encoder is not None:
             with _blaming("start"):
                 X, validation = start._encoded(X), validation and (start._encoded(validation[0]), *validation[1:])

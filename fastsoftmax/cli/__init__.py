@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from fastsoftmax import ConvergenceWarning, __version__
-from fastsoftmax.cli import terminal
+from fastsoftmax.cli import options, terminal
 from fastsoftmax.cli.demo import demo
 from fastsoftmax.cli.evaluate import evaluate
 from fastsoftmax.cli.export import export
@@ -40,6 +40,7 @@ class Commands(click.Group):
 @click.group(
     cls=Commands,
     commands=[train, predict, evaluate, inspect, export, demo, info, warmup],
+    epilog=options.example("train table.csv --holdout 0.2 -o model.npz"),
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="fastsoftmax")

@@ -1,20 +1,23 @@
 """The rows that `train` fits and tests on."""
 
+import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastsoftmax import Model, files
+from fastsoftmax.cli import tables
+from fastsoftmax.cli.label_checks import doubt_classes, too_varied
 from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch
-from fastsoftmax.cli.notes import features_of
+from fastsoftmax.cli.notes import expectations
 from fastsoftmax.data.matrices import open_rows
+from fastsoftmax.encoding.encoder import Encoder, Irregularities
 from fastsoftmax.files.columns import check_feature_count
 from fastsoftmax.files.records import Request
+from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
-
-# Labels this varied are measurements or identifiers. Fewer rows than this prove nothing.
-_MOST_DISTINCT, _FEWEST_ROWS = 0.8, 20
 
 
 class Split(NamedTuple):
@@ -30,69 +33,102 @@ class Split(NamedTuple):
 
 
 class Splits(NamedTuple):
+    """`remarks` say what was done with the columns."""
+
     train: Split
     test: Split | None
     classes: Array
     source: files.Data
     width: int
+    encoder: Encoder | None
+    remarks: list[str]
 
 
 def read_dataset(
     path: Path, *, labels: Path | None, test: Path | None, test_labels: Path | None, holdout: float | None,
-    seed: int, start: Model | None, **columns: Any,
+    seed: int, start: Model | None, missing: str, **columns: Any,
 ) -> Splits:  # fmt: skip
     """`columns` are the readers' options. The test rows are `test`, a holdout, or those that `path` has."""
-    data, width = _read(path, labels, features=None if start is None else features_of(start), **columns)
-    y = labels_of(data.y, path)
-    if start is None:
-        classes = np.unique(y if data.weights is None else y[data.weights != 0])
-        _refuse_identifiers(len(classes), len(y), data.label_name)
-    else:
-        classes = start.classes
-        y = classes[class_indices(y, classes, labels or path)]
+    expected = {"survey": True} if start is None else expectations(start)
+    survey, encoder, fills_gaps, remarks = None, expected.get("encoder"), missing != "error", list[str]()
+    if encoder is not None and missing != "mean":
+        expected["encoder"] = replace(encoder, fills_gaps=fills_gaps)
+    data = _read(path, labels, **expected, **columns)
+    if start is not None:
+        tables.check_options(data, encoder)
+    elif data.table is not None:
+        label_is_last = labels is None and columns["label"] is None
+        data, survey = tables.surveyed(path, data, allows_gaps=fills_gaps, label_is_last=label_is_last)
+    if missing == "drop":
+        data, remarks = tables.without_gaps(path, data)
+    y, classes = _labels_and_classes(data, labels or path, start)
+
+    weights, held_out = checks.sample_weights(data.weights, len(y)), None
     if holdout is not None:
-        weights = np.ones(len(y)) if data.weights is None else data.weights
-        held_out = _hold_out(np.searchsorted(np.sort(classes), y), weights, holdout, seed)
-        training, testing = Split(data.X, y, weights * ~held_out), Split(data.X, y, weights * held_out)
-        return Splits(training, testing, classes, data, width)
-
-    if test is None:
-        other = files.read_test_split(path)
-    else:
-        if test_labels is None and columns["label"] is None:
-            columns["label"] = label_if_present(test, data.label_name, data.feature_names, columns)
-        other, _ = _read(test, test_labels, features=data.feature_names or width, **columns)
-    test_rows = None
-    if other is not None:
-        source = test_labels or test or f"The test split of {path}"
-        if test is None:
-            check_feature_count(source, other.X.shape[1], Request(features=width))
-        indices = class_indices(labels_of(other.y, source, "--test-labels"), classes, source)
-        test_rows = Split(other.X, classes[indices], other.weights)
-    return Splits(Split(data.X, y, data.weights), test_rows, classes, data, width)
+        weights = np.ones(len(y)) if weights is None else weights
+        chosen = _hold_out(np.searchsorted(np.sort(classes), y), weights, holdout, seed)
+        weights, held_out = weights * ~chosen, weights * chosen
+    if survey is not None:
+        encoder = tables.learn(data, survey, weights, fills_gaps)
+    is_table, data = data.table is not None, tables.encoded(data, encoder, seen := Irregularities())
+    if encoder is not None and is_table:
+        remarks += tables.summary(encoder, survey, seen.gaps) + Irregularities(unseen=seen.unseen).sentences()
+    splits = Splits(Split(data.X, y, weights), None, classes, data, _shape(data)[1], encoder, remarks)
+    if held_out is not None:
+        return splits._replace(test=Split(data.X, y, held_out))
+    return splits._replace(test=_read_test(path, test, test_labels, splits, missing, columns))
 
 
-def _read(
-    path: Path, labels: Path | None, *, features: tuple[str, ...] | int | None, **columns: Any
-) -> tuple[files.Data, int]:
-    """The rows, and how many features they have."""
-    data = files.read_data(path, labelled=labels is None, features=features, **columns)
-    rows, width = (open_rows(data.X) if isinstance(data.X, list) else data.X).shape
-    check_feature_count(path, width, Request(features=features))
+def _shape(data: files.Data) -> tuple[int, int]:
+    if data.table is not None:
+        return len(data.X), data.table.width
+    return (open_rows(data.X) if isinstance(data.X, list) else data.X).shape
+
+
+def _read(path: Path, labels: Path | None, **reading: Any) -> files.Data:
+    data = files.read_data(path, labelled=labels is None, **reading)
+    rows, width = _shape(data)
+    check_feature_count(path, width, Request(features=reading.get("features")))
     if labels is not None:
-        y = files.read_labels(labels)
+        y = files.read_labels(labels, reading["encoding"])
         refuse_mismatch(labels, len(y), path, rows)
         data = data._replace(y=y)
-    return data, width
+    return data
 
 
-def _refuse_identifiers(classes: int, rows: int, column: str | None) -> None:
-    if rows >= _FEWEST_ROWS and classes > _MOST_DISTINCT * rows:
-        source = "The labels have" if column is None else f"The label column {column!r} has"
-        raise ValueError(
-            f"{source} {classes:,} different values in {rows:,} rows, like an identifier or a measurement. "
-            "Name the column of classes with --label, or give a file of them with --labels."
-        )
+def _labels_and_classes(data: files.Data, source: Path, start: Model | None) -> tuple[Array, Array]:
+    y = labels_of(data.y, source)
+    if start is not None:
+        return start.classes[class_indices(y, start.classes, source)], start.classes
+    classes, counts = np.unique(y if data.weights is None else y[data.weights != 0], return_counts=True)
+    if refusal := too_varied(len(classes), len(y), data.label_name):
+        raise ValueError(refusal)
+    for doubt in doubt_classes(classes, counts):
+        warnings.warn(doubt, stacklevel=1)
+    return y, classes
+
+
+def _read_test(
+    path: Path, test: Path | None, labels: Path | None, trained: Splits, missing: str, columns: dict[str, Any]
+) -> Split | None:
+    """The rows of `test`, or else those that come with `path`. What is odd in them joins the remarks."""
+    source, encoder = labels or test or f"The test split of {path}", trained.encoder
+    if test is not None:
+        features = (encoder.names or encoder.width) if encoder else trained.source.feature_names or trained.width
+        reading = {**columns, "category": (), "text": (), "features": features, "encoder": encoder}
+        reading["first_index"] = trained.source.first_index
+        if labels is None and columns["label"] is None:
+            reading["label"] = label_if_present(test, trained.source.label_name, reading)
+        data = _read(test, labels, **reading)
+        data, dropped = tables.without_gaps(test, data) if missing == "drop" else (data, [])
+        data = tables.encoded(data, encoder, seen := Irregularities())
+        trained.remarks.extend([*dropped, *(f"In {test}: {each}" for each in seen.sentences())])
+    elif (split := files.read_test_split(path, **columns)) is not None:
+        check_feature_count(source, (data := split).X.shape[1], Request(features=trained.width))
+    else:
+        return None
+    indices = class_indices(labels_of(data.y, source, "--test-labels"), trained.classes, source)
+    return Split(data.X, trained.classes[indices], data.weights)
 
 
 def _hold_out(indices: Array, weights: Array, share: float, seed: int) -> Array:

@@ -9,6 +9,7 @@ import click
 import numpy as np
 
 import fastsoftmax
+from fastsoftmax.cli import options
 from fastsoftmax.cli.baseline import Array, numpy_sgd
 
 CLASSES = 10
@@ -29,9 +30,9 @@ class Fit(NamedTuple):
     seconds: float
 
 
-@click.command()
+@click.command(epilog=options.example("demo --rows 10000"))
 @click.option(
-    "--rows", type=click.IntRange(min=100), default=60_000, show_default=True, help="Split to train on."
+    "--rows", type=click.IntRange(min=100), default=60_000, show_default=True, help="Rows to train on."
 )
 @click.option("--features", type=click.IntRange(min=1), default=784, show_default=True, help="Columns.")
 def demo(rows: int, features: int) -> None:

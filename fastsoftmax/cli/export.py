@@ -22,7 +22,7 @@ _OPSET, _IR_VERSION = 13, 7
 _MOST_BYTES = 2**31 - 2**20  # a protocol buffer's limit
 
 
-@click.command()
+@click.command(epilog=options.example("export model.npz -o model.onnx"))
 @options.model
 @click.option("-o", "--output", type=options.OUTPUT, required=True, help="The .onnx file to write.")
 @click.option(
@@ -34,6 +34,8 @@ def export(model_path: Path, output: Path, dtype: str | None) -> None:
     """Write a model as an ONNX graph, from X to `label` and `probabilities`."""
     check_outputs([output], inputs=[model_path])
     model = fastsoftmax.load(model_path)
+    if model.encoder is not None:
+        model.encoder.refuse_for("which the ONNX graph cannot hold. Predict with fastsoftmax, or encode the table first.")
     precision = np.dtype(dtype or checks.working_dtype(model.weights.dtype))
     contents = _graph(model, precision).SerializeToString()
     with replacing(output) as file:

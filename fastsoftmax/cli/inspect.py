@@ -9,13 +9,12 @@ import numpy as np
 
 import fastsoftmax
 from fastsoftmax.cli import options, plots, terminal
-from fastsoftmax.cli.labels import texts
-from fastsoftmax.cli.notes import noted
+from fastsoftmax.cli.notes import noted, shown_classes
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.kernels.operands.layout import Array
 
 
-@click.command()
+@click.command(epilog=options.example("inspect model.npz --top 3 --plot weights.png"))
 @options.model
 @click.option(
     "--top", type=options.COUNT, default=5, show_default=True, help="Features to list for each class."
@@ -28,39 +27,43 @@ def inspect(model_path: Path, top: int, plot: Path | None, as_json: bool) -> Non
     plots.check(plot)
     model = fastsoftmax.load(model_path)
     names = model.feature_names or range(len(model.weights))
+    # A weight times its feature's spread is the same in any unit.
+    effects = model.weights if model.spreads is None else model.weights * model.spreads[:, None]
+    unit, classes = "weight per unit" if model.spreads is None else "weight × spread", shown_classes(model)
     report = {
         "features": len(names),
         "dtype": model.weights.dtype.name,
         "nonzero_weights": int(np.count_nonzero(model.weights)),
         "settings": model.settings,
         "converged": model.converged,
+        "ranked_by": unit,
         "classes": [
-            {"label": label, "bias": float(bias), "strongest": _strongest(weights, names, top)}
-            for label, bias, weights in zip(model.classes.tolist(), model.bias, model.weights.T, strict=True)
+            {"label": label, "bias": float(bias), "strongest": _strongest(*columns, names, top)}
+            for label, bias, *columns in zip(model.classes.tolist(), model.bias, model.weights.T, effects.T, strict=True)
         ],
         "history": [record._asdict() for record in model.history],
     }
     if as_json:
         terminal.print_json(report)
     else:
-        _print(report)
+        _print(report, classes)
     if plot:
-        plots.weights(plot, model.weights, names, texts(model.classes), noted(model, "image_shape"))
+        plots.weights(plot, effects, names, classes, noted(model, "image_shape"), unit)
 
 
-def _strongest(weights: Array, names: Sequence[object], top: int) -> list[dict[str, object]]:
-    """The largest of one class's weights that are not zero."""
-    largest = np.argsort(-np.abs(weights), kind="stable")[:top]
-    return [{"feature": names[i], "weight": float(weights[i])} for i in largest if weights[i]]
+def _strongest(weights: Array, effects: Array, names: Sequence[object], top: int) -> list[dict[str, object]]:
+    """The largest of one class's effects that are not zero."""
+    largest = np.argsort(-np.abs(effects), kind="stable")[:top]
+    return [{"feature": names[i], "weight": float(weights[i]), "effect": float(effects[i])} for i in largest if effects[i]]
 
 
 def _setting(value: Any) -> Any:
     if isinstance(value, dict):
-        return ", ".join(f"{name}={each}" for name, each in value.items() if each is not None) or None
+        return ", ".join(f"{name}={each}" for name, each in value.items() if each is not None and name != "class_names") or None
     return value
 
 
-def _print(report: dict[str, Any]) -> None:
+def _print(report: dict[str, Any], classes: list[str]) -> None:
     last = report["history"][-1] if report["history"] else {}
     solver = report["settings"].get("solver")
     by_epoch = isinstance(solver, dict) and "epochs" in solver
@@ -74,10 +77,10 @@ def _print(report: dict[str, Any]) -> None:
     })  # fmt: skip
     rows = [
         (
-            each["label"],
+            name,
             f"{each['bias']:+.3g}",
-            ", ".join(f"{found['feature']} ({found['weight']:+.3g})" for found in each["strongest"]),
+            ", ".join(f"{found['feature']} ({found['effect']:+.3g})" for found in each["strongest"]),
         )
-        for each in report["classes"]
+        for name, each in zip(classes, report["classes"], strict=True)
     ]
-    terminal.print_table(["class", "bias", "strongest features (weight per unit)"], rows, align="<><")
+    terminal.print_table(["class", "bias", f"strongest features ({report['ranked_by']})"], rows, align="<><")

@@ -60,14 +60,11 @@ def labels_of(y: Array | None, source: object, flag: str = "--labels") -> Array:
     return y
 
 
-def label_if_present(
-    path: Path, name: str | None, features: tuple[str, ...] | None, columns: dict[str, Any]
-) -> str | None:
+def label_if_present(path: Path, name: str | None, reading: dict[str, Any]) -> str | None:
     """The name of training's label column, if this file has one of that name."""
     if name is not None:
-        request = {**columns, "label": name, "features": features}
         with contextlib.suppress(files.NoSuchColumnError):
-            next(files.stream_data(path, **request), None)
+            next(files.stream_data(path, **reading | {"label": name}), None)
             return name
     return None
 

@@ -18,7 +18,7 @@ from fastsoftmax.kernels.runtime.threads import thread_count
 from fastsoftmax.progress import ProgressBar
 
 
-@click.command()
+@click.command(epilog=options.example("info --json"))
 @options.as_json
 def info(as_json: bool) -> None:
     """Print the CPU, vector width, threads and cache folder."""
@@ -39,7 +39,7 @@ def info(as_json: bool) -> None:
         terminal.print_facts(facts)
 
 
-@click.command()
+@click.command(epilog=options.example("warmup"))
 def warmup() -> None:
     """Compile every kernel into the cache, as for a container image."""
     if _cache_folder() is None:

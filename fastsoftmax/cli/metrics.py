@@ -39,14 +39,21 @@ class Tally:
         if not total:
             raise ValueError("There are no rows of weight above 0 to evaluate on.")
         error = float(pairs.data[wrong].sum()) / total
+        met = actual + predicted > 0
+        f1 = 2 * right[met] / (actual + predicted)[met]
         return {
             "rows": self.rows,
             "loss": self._loss / total,
             "error": error,
             "accuracy": 1 - error,
             "top_5_accuracy": 1 - self._outside_top / total if len(labels) > TOP else None,
+            "macro_f1": float(f1.mean()),
+            "weighted_f1": float(f1 @ actual[met]) / total,
             "classes": [
-                {"label": label, "precision": _ratio(hits, said), "recall": _ratio(hits, had), "support": had}
+                {
+                    "label": label, "precision": _ratio(hits, said), "recall": _ratio(hits, had),
+                    "f1": _ratio(2 * hits, said + had), "support": had,
+                }
                 for label, hits, said, had in zip(labels, right, predicted, actual, strict=True)
             ],
             "confusions": [

@@ -2,21 +2,30 @@
 
 from typing import Any
 
-from fastsoftmax import Model, files
+from fastsoftmax import Model
+from fastsoftmax.cli.labels import texts
 
 
-def note_source(model: Model, source: files.Data) -> None:
-    """Add what the other commands need to know of the file."""
-    model.feature_names = source.feature_names or model.feature_names
-    model.settings["data"] = {"label": source.label_name, "image_shape": source.image_shape}
-
-
-def noted(model: Model, name: str) -> Any:
+def noted(model: Model | None, name: str) -> Any:
     """What `train` noted of a model's data, or None for a model that was fitted from Python."""
-    notes = model.settings.get("data")
+    notes = None if model is None else model.settings.get("data")
     return notes.get(name) if isinstance(notes, dict) else None
 
 
-def features_of(model: Model) -> tuple[str, ...] | int:
-    """What the readers match a file's columns to."""
-    return model.feature_names or len(model.weights)
+def expectations(model: Model) -> dict[str, Any]:
+    """The readers' options that match a file's columns to a model's."""
+    encoder = model._encoder
+    features = (encoder.names or encoder.width) if encoder else model.feature_names or len(model.weights)
+    return {"features": features, "encoder": encoder, "first_index": noted(model, "first_index")}
+
+
+def class_names(model: Model, names: list[str] | None = None) -> list[str] | None:
+    """The names of classes that are numbered from 0: those noted in training, or else these."""
+    names, classes = noted(model, "class_names") or names, model.classes
+    if names and classes.dtype.kind in "iu" and 0 <= classes.min() <= classes.max() < len(names):
+        return [str(names[number]) for number in classes.tolist()]
+    return None
+
+
+def shown_classes(model: Model, names: list[str] | None = None) -> list[str]:
+    return class_names(model, names) or texts(model.classes)

@@ -1,5 +1,7 @@
 """Arguments and options that several commands share."""
 
+import io
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +33,36 @@ labels = click.option(
 )
 drop = click.option("--drop", multiple=True, metavar="COLUMN", help="A column to leave out. Repeat for more.")
 weight = click.option("--weight", metavar="COLUMN", help="The column of sample weights.")
-decimal = click.option(
-    "--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, if ambiguous."
-)
+
+
+def _separator(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text or "", text)
+    if text is not None and (len(text) != 1 or text in '"\n\r\0' or text.isalnum()):
+        raise click.BadParameter(f"{text!r} is not one punctuation mark, tab or space.")
+    return text
+
+
+def _encoding(context: click.Context, parameter: click.Parameter, name: str | None) -> str | None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name or "utf-8")
+    except LookupError:
+        raise click.BadParameter(f"{name!r} is no text encoding. Try cp1252, latin-1 or utf-16.") from None
+    return name
+
+
+def text_form(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The options that say how a text file is written."""
+    for option in reversed([
+        click.option("--separator", callback=_separator, metavar="MARK", help="Between columns: a mark, tab or space."),
+        click.option("--header/--no-header", default=None, help="Whether the first row has the columns' names."),
+        click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."),
+        click.option("--encoding", callback=_encoding, metavar="NAME", help="Of text files.  [default: utf-8]"),
+        click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, if ambiguous."),
+    ]):  # fmt: skip
+        command = option(command)
+    return command
+
+
 test_split = click.option(
     "--test-split",
     is_flag=True,
@@ -48,3 +77,8 @@ def refuse_together(given: dict[str, object]) -> None:
     flags = [flag for flag, value in given.items() if value is not None]
     if len(flags) > 1:
         raise click.UsageError(f"{' and '.join(flags)} cannot be used together.")
+
+
+def example(line: str) -> str:
+    """An epilog that Click does not wrap."""
+    return f"\b\nExample:\n  fastsoftmax {line}"

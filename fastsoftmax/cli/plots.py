@@ -106,17 +106,18 @@ def weights(
     features: Sequence[object],
     classes: Sequence[str],
     image_shape: Sequence[int] | None,
+    unit: str,
 ) -> None:
     """As an image for each class if the features are pixels; else the largest, as a heat map."""
     if image_shape and math.prod(image_shape) == len(values):
-        _images(path, values.T.reshape(-1, *image_shape), classes)
+        _images(path, values.T.reshape(-1, *image_shape), classes, unit)
         return
     columns = _largest(np.abs(values).max(axis=0), _MOST_NAMES)
     rows = _largest(np.abs(values[:, columns]).max(axis=1), _MOST_NAMES)
     shown = values[np.ix_(rows, columns)]
     with _figure(path, 5 + _CELL_INCHES * len(columns), 2.5 + _CELL_INCHES * len(rows)) as figure:
         names = [features[i] for i in rows], [classes[i] for i in columns]
-        axes = _heat_map(figure, shown, *names, label="weight", **_diverging(np.abs(shown).max()))
+        axes = _heat_map(figure, shown, *names, label=unit, **_diverging(np.abs(shown).max()))
         axes.set(xlabel="class", ylabel="feature")
         if shown.size < values.size:
             axes.set_title(f"The largest of {len(values):,} × {len(classes):,} weights")
@@ -126,7 +127,7 @@ def _diverging(limit: float) -> dict[str, Any]:
     return {"cmap": "RdBu_r", "vmin": -(limit or 1), "vmax": limit or 1}
 
 
-def _images(path: Path, images: Array, classes: Sequence[str]) -> None:
+def _images(path: Path, images: Array, classes: Sequence[str], unit: str) -> None:
     images = images[:_MOST_IMAGES]
     across = min(len(images), max(5, math.ceil(math.sqrt(len(images)))))
     down, style = math.ceil(len(images) / across), _diverging(float(np.quantile(np.abs(images), 0.999)))
@@ -137,6 +138,6 @@ def _images(path: Path, images: Array, classes: Sequence[str]) -> None:
             axes.set_title(_short(name), size=10)
         for axes in grid.flat[len(images) :]:
             axes.set_axis_off()
-        figure.colorbar(picture, ax=grid, label="weight", extend="both")
+        figure.colorbar(picture, ax=grid, label=unit, extend="both")
         if len(images) < len(classes):
             figure.suptitle(f"The first {len(images)} of {len(classes):,} classes")

@@ -4,9 +4,10 @@ import contextlib
 import csv
 import io
 import json
+import math
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Final
 
@@ -16,6 +17,7 @@ import numpy as np
 import fastsoftmax
 from fastsoftmax.cli import options, terminal
 from fastsoftmax.cli.labels import texts
+from fastsoftmax.cli.notes import class_names, shown_classes
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
 from fastsoftmax.kernels.operands.layout import Array
@@ -26,7 +28,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-@click.command()
+@click.command(epilog=options.example("predict model.npz new.csv --id Id --probabilities -o labels.csv"))
 @options.model
 @options.data
 @click.option("-o", "--output", type=options.OUTPUT, help="Write here.  [default: standard output]")
@@ -34,27 +36,32 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 @click.option(
     "--top", type=options.COUNT, metavar="K", help="Give the K likeliest labels and their probabilities."
 )
+@click.option("--id", metavar="COLUMN", help="Copy this column to the output, before the label.")
+@click.option("--names", "by_name", is_flag=True, help="Name the classes as the training .npz did.")
 @options.drop
-@options.decimal
+@options.text_form
 @options.test_split
 @options.threads
 @click.option("--json", "as_json", is_flag=True, help="Write a JSON object on each line, not CSV.")
 def predict(
     model_path: Path, path: Path, output: Path | None, probabilities: bool, top: int | None,
-    threads: int | None, as_json: bool, **reading: Any,
+    threads: int | None, as_json: bool, by_name: bool, **reading: Any,
 ) -> None:  # fmt: skip
     """Label each row of DATA, as CSV. Columns are matched by name."""
     options.refuse_together({"--probabilities": probabilities or None, "--top": top})
     check_outputs([output], inputs=[model_path, path])
     model = fastsoftmax.load(model_path)
-    names, top = texts(model.classes), top and min(top, len(model.classes))
+    if by_name and not class_names(model):
+        raise ValueError(f"{model_path} has no names for --names: its training file had no array `classes`.")
+    names, top = shown_classes(model) if by_name else texts(model.classes), top and min(top, len(model.classes))
     if top:
         header = [f"{word}_{rank + 1}" for rank in range(top) for word in ("label", "probability")]
     else:
         header = ["label", *(f"probability_{name}" for name in names if probabilities)]
-    labels = model.classes.tolist() if as_json else [_defused(name) for name in names]
-    if output is None and sys.stdout.isatty() and not as_json:
-        header, labels = list(map(terminal.plain, header)), list(map(terminal.plain, labels))
+    if (key := reading["id"]) is not None:
+        header.insert(0, "id" if key in header or key.isdigit() else key)
+    cell = _cell_writer(as_json, on_terminal=output is None and sys.stdout.isatty())
+    header, labels = list(map(cell, header)), list(map(cell, names if by_name or not as_json else model.classes.tolist()))
 
     # The csv module can leave a carriage return unquoted, where it would start a new row.
     count, quote_text = 0, any("\r" in name for name in names)
@@ -64,6 +71,10 @@ def predict(
     ):
         for batch in score_file(model, path, labelled=False, **reading):
             rows = _rows(batch.log_probabilities, np.array(labels, object), probabilities, top)
+            if batch.ids is not None:
+                ids = list(map(cell, batch.ids))
+                rows = ((each, *row) for each, row in zip(ids, rows, strict=True))
+                quote_text |= any("\r" in str(each) for each in ids)
             if as_json:
                 text = _json_lines(header, rows)
             else:
@@ -75,6 +86,19 @@ def predict(
             raise ValueError(f"{path} has no rows.")
     if output:
         terminal.say(f"Wrote {count:,} predictions to {output}.")
+
+
+def _cell_writer(as_json: bool, on_terminal: bool) -> Callable[[Any], Any]:
+    """What keeps a user's text from being run, by a spreadsheet or a terminal."""
+
+    def write(cell: Any) -> Any:
+        if as_json:
+            return None if isinstance(cell, float) and not math.isfinite(cell) else cell
+        if not isinstance(cell, str):
+            return cell
+        return terminal.plain(_defused(cell)) if on_terminal else _defused(cell)
+
+    return write
 
 
 def _defused(label: str) -> str:

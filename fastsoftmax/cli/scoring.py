@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax import Model, files
-from fastsoftmax.cli.notes import features_of
+from fastsoftmax.cli import tables, terminal
+from fastsoftmax.cli.notes import expectations
+from fastsoftmax.encoding.encoder import Irregularities
+from fastsoftmax.files.records import Request
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.simd.dtypes import computable
 
@@ -19,26 +22,34 @@ class Batch(NamedTuple):
     log_probabilities: Array
     y: Array | None
     weights: Array | None
+    ids: list[Any] | None
+    class_names: list[str] | None
 
 
 def score_file(model: Model, path: Path, *, test_split: bool, **columns: Any) -> Iterator[Batch]:
-    """`columns` are the readers' options."""
+    """`columns` are the readers' options. At the end it says which cells were unlike training's."""
+    encoder, bare, seen = model._encoder, model._bare(), Irregularities()
     if not test_split:
-        parts = files.stream_data(path, features=features_of(model), **columns)
-    elif any(columns.get(name) for name in ("label", "drop", "weight")):
-        raise ValueError("A test split is not a table, so --label, --drop and --weight do not apply to it.")
-    elif (split := files.read_test_split(path)) is not None:
-        parts = iter([split])
+        parts = files.stream_data(path, **expectations(model), **columns)
+        if files.has_test_split(path, **columns):
+            terminal.say(f"These are the training rows of {path}. Add --test-split for its test rows.")
+    elif flags := Request(**columns).column_options:
+        raise ValueError(f"A test split is not a table, so {' and '.join(flags)} cannot apply to it.")
+    elif (split := files.read_test_split(path, **columns)) is not None:
+        parts, bare = iter([split]), model
     else:
         raise ValueError(f"{path} has no test split. Leave out --test-split.")
     done, step = 0, max(1, _BATCH_SCORES // len(model.classes))
-    for part in parts:
+    for part in (tables.encoded(part, encoder, seen) for part in parts):
+        columns_of_rows = part.y, part.weights, part.ids and part.ids.cells()
         for first in range(0, part.X.shape[0], step):
             rows = slice(first, first + step)
-            scores = _score(model, part.X[rows], path, done)
-            y, weights = (None if each is None else each[rows] for each in (part.y, part.weights))
-            yield Batch(done, scores, y, weights)
+            scores = _score(bare, part.X[rows], path, done)
+            beside: Any = (None if each is None else each[rows] for each in columns_of_rows)
+            yield Batch._make([done, scores, *beside, part.class_names])
             done += len(scores)
+    for sentence in seen.sentences():
+        terminal.say(sentence)
 
 
 def _score(model: Model, X: Any, path: Path, first_row: int) -> Array:

@@ -11,8 +11,9 @@ import numpy as np
 import fastsoftmax
 from fastsoftmax.cli import fitting, options, plots, terminal
 from fastsoftmax.cli.datasets import Split, Splits, read_dataset
-from fastsoftmax.cli.notes import note_source
+from fastsoftmax.cli.notes import noted
 from fastsoftmax.cli.outputs import check_outputs
+from fastsoftmax.cli.scaling import Scaling, spreads_of
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
@@ -28,15 +29,23 @@ TRAIN_COLUMNS = {"train loss": "loss", "train error": "error"}
 TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"}
 
 
-@click.command()
+@click.command(epilog=options.example("train penguins.csv --label species --holdout 0.2 -o model.npz"))
 @options.data
 @click.option("-o", "--output", type=options.OUTPUT, metavar="MODEL", help="Save the model here.")
 @click.option("--label", metavar="COLUMN", help="The column of labels.  [default: the last]")
 @options.labels
 @options.drop
 @options.weight
-@options.decimal
-@click.option("--test", type=options.DATA, metavar="DATA", help="Split to test on.")
+@click.option("--category", multiple=True, metavar="COLUMN", help="A column of codes, to encode one-hot.")
+@click.option("--text", multiple=True, metavar="COLUMN", help="A column of free text, to encode as TF-IDF.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="A feature that looks like an identifier.")
+@click.option(
+    "--missing", type=click.Choice(["mean", "drop", "error"]), default="mean", show_default=True,
+    help="For a gap among numbers: fill it, beside an indicator; drop its row; or stop.",
+)  # fmt: skip
+@click.option("--standardize", is_flag=True, help="Scale numeric columns, so the penalty treats them alike.")
+@options.text_form
+@click.option("--test", type=options.DATA, metavar="DATA", help="Rows to test on.")
 @click.option("--test-labels", type=options.DATA, help="As --labels, for the rows of --test.")
 @click.option("--holdout", type=SHARE, metavar="FRACTION", help="Test on this share of each class.")
 @click.option(
@@ -73,12 +82,12 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 def train(
     path: Path, *, output: Path | None, C: float | None, l1_ratio: float, class_weight: ClassWeight,
     bias: bool, start: Path | None, solver: str | None, seed: int, threads: int | None, plot: Path | None,
-    checkpoint: Path | None, as_json: bool, **flags: Any,
+    checkpoint: Path | None, as_json: bool, standardize: bool, **flags: Any,
 ) -> None:  # fmt: skip
     """Fit a model to DATA.
 
-    DATA is a table (CSV, TSV, Parquet), an array (.npy, .npz, sparse .npz), LIBSVM text, a folder of
-    MNIST-style IDX files, or a folder or quoted glob of shards (.npy or sparse .npz).
+    DATA is a table (CSV, TSV, Parquet, ARFF), an array (.npy, .npz, sparse .npz), LIBSVM text, a folder of
+    MNIST-style IDX files, or a folder or quoted glob of a table's parts or of shards.
     """
     method = fitting.choose_solver(solver, seed, **{name: flags.pop(name) for name in SOLVER_FLAGS})
     options.refuse_together({"--label": flags["label"], "--labels": flags["labels"]})
@@ -91,40 +100,61 @@ def train(
     plots.check(plot)
     first = None if start is None else fastsoftmax.load(start)
     data = read_dataset(path, seed=seed, start=first, **flags)
-    terminal.say(_describe(data))
+    standardize = standardize or bool(noted(first, "standardized"))
+    for line in (_describe(data), *data.remarks, *["Numeric columns are standardised."] * standardize):
+        terminal.say(line)
 
-    X, y, weights = data.train
+    scaling, (rows, test), begun = None, data[:2], first and first._bare()
+    if standardize:
+        numeric = data.width if data.encoder is None else len(data.encoder.means)
+        scaling = Scaling.learn(rows.X, rows.weights, numeric, bias)
+        rows, begun = rows._replace(X=scaling.rows(rows.X)), begun and scaling.for_scaled(begun)
+        test = test and test._replace(X=rows.X if test.X is data.train.X else scaling.rows(test.X))
     fit: dict[str, Any] = {
-        "solver": method, "l1_ratio": l1_ratio, "fit_bias": bias, "sample_weight": weights,
+        "solver": method, "l1_ratio": l1_ratio, "fit_bias": bias, "sample_weight": rows.weights,
         "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
         "column_names": data.source.feature_names,
     }  # fmt: skip
-    began, by_epoch = time.perf_counter(), method._epochs is not None
+    began, by_epoch, losses = time.perf_counter(), method._epochs is not None, dict[float, float]()
     if C is None:
-        C = _cross_validated_C(data.train, seed, fit)
+        C = _cross_validated_C(rows, seed, fit, losses)
     if by_epoch or plot:
-        fit |= {"validation": data.test, "remeasure": True}
+        fit |= {"validation": test, "remeasure": True}
     if by_epoch and not as_json:
         fit["callback"] = _epoch_printer(TRAIN_COLUMNS | (TEST_COLUMNS if data.test else {}))
     try:
-        model = Trainer(X, y, start=first, **fit).fit(C, checkpoint)
+        model = Trainer(rows.X, rows.y, start=begun, **fit).fit(C, checkpoint)
     except KeyboardInterrupt as interrupt:
         so_far = getattr(interrupt, "_model_so_far", None)
         if output and so_far and np.isfinite(so_far.weights).all() and np.isfinite(so_far.bias).all():
-            note_source(so_far, data.source)
-            so_far.save(output)
+            _finished(so_far, data, scaling, first).save(output)
             terminal.say(f"Saved the model so far to {output}. Continue from it with --start.")
         raise
     seconds = time.perf_counter() - began
 
-    note_source(model, data.source)
+    model = _finished(model, data, scaling, first)
     if output:
         model.save(output)
     with using_threads(threads):
-        _report(model, data, seconds, as_json=as_json, by_epoch=by_epoch)
+        _report(model._bare(), data, seconds, losses, as_json=as_json, by_epoch=by_epoch)
     terminal.say(f"Saved the model to {output}." if output else "To keep the model, add -o MODEL.")
     if plot:
         plots.learning_curves(plot, model.history, "epoch" if by_epoch else "iteration")
+
+
+def _finished(model: Model, data: Splits, scaling: Scaling | None, start: Model | None) -> Model:
+    """The model for raw rows, with what the other commands need to know of the file."""
+    model, source = model if scaling is None else scaling.for_raw(model), data.source
+    model.feature_names, model.encoder = source.feature_names or model.feature_names, data.encoder
+    model.spreads = spreads_of(data.train.X, data.train.weights)
+    rare = {
+        "class_names": source.class_names or noted(start, "class_names"), "first_index": source.first_index,
+        "standardized": scaling and True,
+    }  # fmt: skip
+    notes = {"label": source.label_name, "image_shape": source.image_shape}
+    model.settings["data"] = notes | {name: value for name, value in rare.items() if value is not None}
+    model.settings["sample_weight"] = source.weights is not None  # a holdout is made of weights too
+    return model
 
 
 def _describe(data: Splits) -> str:
@@ -136,9 +166,13 @@ def _describe(data: Splits) -> str:
     )
 
 
-def _cross_validated_C(rows: Split, seed: int, fit: dict[str, Any]) -> float:
+def _cross_validated_C(rows: Split, seed: int, fit: dict[str, Any], losses: dict[float, float]) -> float:
+    """`losses` gets each C's score."""
     terminal.say("Choosing C by cross-validation.")
-    C = choose_C(rows.X, rows.y, seed=seed, **fit)
+    C = choose_C(rows.X, rows.y, seed=seed, report=losses.update, **fit)
+    terminal.say(f"{'C':>10}  held-out loss")
+    for each, loss in losses.items():
+        terminal.say(f"{each:10.4g}  {loss:13.5f}{'  least' * (each == C)}")
     terminal.say(f"Chose C = {C:g}.")
     return C
 
@@ -156,7 +190,7 @@ def _epoch_printer(columns: dict[str, str]) -> Callable[[Record], None]:
     return print_epoch
 
 
-def _report(model: Model, data: Splits, seconds: float, *, as_json: bool, by_epoch: bool) -> None:
+def _report(model: Model, data: Splits, seconds: float, losses: dict[float, float], *, as_json: bool, by_epoch: bool) -> None:
     sets = {"train": data.train} | ({"test": data.test} if data.test else {})
     scores = {name: model.evaluate(X, y, sample_weight=weights) for name, (X, y, weights) in sets.items()}
     if as_json:
@@ -168,6 +202,7 @@ def _report(model: Model, data: Splits, seconds: float, *, as_json: bool, by_epo
             "features": len(model.weights), "classes": model.classes.tolist(), "settings": model.settings,
             **results, "seconds": seconds, "converged": model.converged,
             "history": [record._asdict() for record in model.history],
+            "cross_validation": [{"C": C, "loss": loss} for C, loss in losses.items()] or None,
         })  # fmt: skip
         return
     facts: dict[str, object] = {}

@@ -1,0 +1,94 @@
+"""From a training table to features: survey it, learn an encoder, and say what became of each column."""
+
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from fastsoftmax import files
+from fastsoftmax.cli.label_checks import doubt_last_column
+from fastsoftmax.cli.survey import Survey, survey_of
+from fastsoftmax.encoding.encoder import Encoder, Irregularities, tallied
+from fastsoftmax.encoding.texts import Category, FreeText
+from fastsoftmax.files.faults import all_of, listing, quote
+from fastsoftmax.kernels.operands.layout import Array
+
+
+def surveyed(path: Path, data: files.Data, *, allows_gaps: bool, label_is_last: bool) -> tuple[files.Data, Survey]:
+    """The columns that are to be used. Every fault is refused at once."""
+    survey = survey_of(path, data, allows_gaps=allows_gaps)
+    refusal = warning = None
+    if label_is_last and data.y is not None:
+        refusal, warning = doubt_last_column(survey, data.y, data.label_name)
+    if faults := [*filter(None, [refusal]), *(survey.faults[place] for place in sorted(survey.faults))]:
+        raise ValueError(all_of(faults))
+    if warning:
+        warnings.warn(warning, stacklevel=1)
+    names = survey.names and tuple(map(survey.name, survey.kept))
+    return data.with_table(survey.table.select(survey.kept))._replace(feature_names=names), survey
+
+
+def without_gaps(path: Path, data: files.Data) -> tuple[files.Data, list[str]]:
+    """The rows that have every number, and a sentence if that is not all of them."""
+    if data.table is None or (whole := ~np.isnan(data.X).any(axis=1)).all():
+        return data, []
+    if not whole.any():
+        raise ValueError(f"Every row of {path} has a gap, so --missing drop leaves none.")
+    y, weights = (None if each is None else each[whole] for each in (data.y, data.weights))
+    said = f"Dropped {np.count_nonzero(~whole):,} of the {len(whole):,} rows of {path}, which have gaps."
+    return data.with_table(data.table.take(whole))._replace(y=y, weights=weights), [said]
+
+
+def learn(data: files.Data, survey: Survey, weights: Array | None, fills_gaps: bool) -> Encoder:
+    assert data.table is not None
+    free_text = [at for at, place in enumerate(survey.kept) if place in survey.free_text]
+    encoder = Encoder.learn(
+        data.table, np.ones(len(data.X)) if weights is None else weights, names=data.feature_names,
+        layout=survey.layout, free_text=free_text, fills_gaps=fills_gaps,
+    )  # fmt: skip
+    for at, text in encoder.texts.items():
+        if isinstance(text, FreeText) and not text.terms:
+            raise ValueError(f"{survey.path}, {survey.title(survey.kept[at])}: no training row has a word for --text.")
+    return encoder
+
+
+def check_options(data: files.Data, encoder: Encoder | None) -> None:
+    """A start brings its own encoding, which the options may only repeat."""
+    for place, option in data.origin.asked.items() if data.origin else ():
+        kind = {"--category": Category, "--text": FreeText}.get(option)
+        if kind and not (encoder and isinstance(encoder.texts.get(place), kind)):
+            raise ValueError(f"{option} names a column that the model of --start reads in another way.")
+
+
+def encoded(data: files.Data, encoder: Encoder | None, seen: Irregularities) -> files.Data:
+    if encoder is None or data.table is None:
+        return data
+    return data._replace(X=encoder.encode(data.table, seen), texts=None, feature_names=encoder.feature_names)
+
+
+def _briefly(parts: list[str]) -> str:
+    return ", ".join(parts[:10]) + f" and {len(parts) - 10:,} more" * (len(parts) > 10)
+
+
+def summary(encoder: Encoder, survey: Survey | None, gaps: Counter[str]) -> list[str]:
+    """A line for each thing that was done with the columns."""
+    titles = [quote(title) if encoder.names else title for title in encoder.titles]
+    numbers = [title for at, title in enumerate(titles) if at not in encoder.texts]
+    texts = [(titles[at], text) for at, text in encoder.texts.items()]
+    kinds = {
+        "Numbers": numbers if len(numbers) <= 10 else [f"{len(numbers):,} columns"],
+        "Categories, one-hot": [f"{title} ({len(text.levels):,} levels)" for title, text in texts if isinstance(text, Category)],
+        "Free text, as TF-IDF": [f"{title} ({len(text.terms):,} terms)" for title, text in texts if isinstance(text, FreeText)],
+    }  # fmt: skip
+    lines = [f"{kind}: {_briefly(parts)}." for kind, parts in kinds.items() if parts]
+    if gaps := +gaps:
+        beside = ", beside an indicator" * bool(encoder.flagged)
+        lines.append(f"Gaps filled with the training mean{beside}: {tallied(gaps)}.")
+    if survey and survey.left_out:
+        parts = [f"{survey.title(place)}, {why}" for place, why in sorted(survey.left_out.items())]
+        more = f"; and {len(parts) - 10:,} more" * (len(parts) > 10)
+        lines.append(f"Left out: {'; '.join(parts[:10])}{more}. --keep {survey.key(min(survey.left_out))} restores it.")
+    if survey and survey.origin.index:
+        lines.append(f"Left out: the data frame's index, {listing(survey.origin.index)}. --keep restores it.")
+    return lines
