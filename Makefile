@@ -24,7 +24,7 @@ bench: .venv/has-bench
 bench-solvers: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.solvers $(ARGS)
 
-bench-loading: .venv/has-tables
+bench-loading: .venv/has-bench
 	$(BIN)/python -m bench.loading $(ARGS)
 
 bench-large: .venv/has-dask

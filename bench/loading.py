@@ -1,6 +1,6 @@
 """Measure the way from a CSV file to a model: `python -m bench.loading`.
 
-Every measurement has a process of its own, and finds its file in the page cache.
+Every measurement finds its file in the page cache.
 """
 
 import json
@@ -11,6 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -56,6 +58,36 @@ def load_in_subprocess(reader: str, path: Path) -> dict[str, float]:
     return json.loads(subprocess.check_output([sys.executable, "-c", code]))
 
 
+def write_awkward_files(folder: Path) -> tuple[Path, Path, Path]:
+    """A tidy table, the same with trailing commas, and LIBSVM text."""
+    from scipy import sparse
+    from sklearn.datasets import dump_svmlight_file
+
+    tidy, trailing, svm = folder / "tidy.csv", folder / "trailing.csv", folder / "rows.svm"
+    write_table(tidy, 100)
+    trailing.write_bytes(tidy.read_bytes().replace(b"\n", b",,\n"))
+    X = sparse.random(100_000, 10_000, density=0.003, format="csr", rng=0)
+    dump_svmlight_file(X, np.arange(X.shape[0]) % CLASSES, str(svm))
+    return tidy, trailing, svm
+
+
+def compare(work: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], repeats: int) -> list[str]:
+    """A row of the report, from turns in this process."""
+    turns = [[timeit.timeit(each, number=1) for each in (ours, theirs)] for _ in range(repeats)]
+    mine, other = np.median(turns, axis=0)
+    return [f"{work}: {mine:.2f} s over {peer} {other:.2f} s", f"{mine / other:.2f}×"]
+
+
+def awkward_rows(folder: Path, repeats: int) -> list[list[str]]:
+    from sklearn.datasets import load_svmlight_file
+
+    tidy, trailing, svm = write_awkward_files(folder)
+    return [
+        compare("100 MB with trailing commas", lambda: read_data(trailing), "a tidy table's", lambda: read_data(tidy), repeats),
+        compare("LIBSVM, 3 million values", lambda: read_data(svm), "scikit-learn's", lambda: load_svmlight_file(svm), repeats),
+    ]  # fmt: skip
+
+
 def time_training(path: Path, folder: Path) -> float:
     start = time.perf_counter()
     command = [sys.executable, "-m", "fastsoftmax", "train", str(path.resolve())]
@@ -82,15 +114,15 @@ def main(megabytes: int, repeats: int) -> None:
         work = f"peak memory: {peak / 1e6:,.0f} MB over the array's {size / 1e6:,.0f} MB"
         rows.append([work, f"{peak / size:.2f}×"])
 
-        beans = Path(os.environ.get("FASTSOFTMAX_DATA", "")) / "dry_bean" / "dry_bean.csv"
-        if beans.is_file():
-            # The first run fills the cache of compiled kernels.
-            times = [time_training(beans, Path(scratch)) for _ in range(repeats + 1)][1:]
-            work = "train dry_bean.csv, whole warm process"
-            rows.append([work, f"{statistics.median(times):.2f} s"])
-        else:
-            notes.append("Training is skipped: FASTSOFTMAX_DATA has no dry_bean/dry_bean.csv")
-    legend = f"Each run is a process of its own. Times are medians of {repeats}; memory is the highest.\n"
+        rows += awkward_rows(Path(scratch), repeats)
+        for name in ("dry_bean/dry_bean.csv", "tables/adult-train.csv.gz"):
+            if (file := Path(os.environ.get("FASTSOFTMAX_DATA", "")) / name).is_file():
+                # The first run fills the cache of compiled kernels.
+                times = [time_training(file, Path(scratch)) for _ in range(repeats + 1)][1:]
+                rows.append([f"train {file.name}, whole warm process", f"{statistics.median(times):.2f} s"])
+            else:
+                notes.append(f"A fit is skipped: FASTSOFTMAX_DATA has no {name}")
+    legend = f"Times are medians of {repeats}, taken in turns. Each load of the large file is a process of its own.\n"
     body = report.table(["work", "measured"], rows)
     report.publish(report.compose("loading", legend, body, *notes))
 

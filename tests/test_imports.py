@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
 # "__init__" is the public face: the command line may use it, and it gathers what lies below.
 LAYERS = [
     *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "checkpoint", "model"],
-    *["model_file", "solvers", "scaled_objective", "hessian", "objective", "data", "kernels"],
+    *["model_file", "encoding", "solvers", "scaled_objective", "hessian", "objective", "data", "kernels"],
     *["progress", "conversion", "storage", "extras", "warning"],
 ]
 KERNEL_LAYERS = ["__init__", "api", "descent", "solver", "drivers", "micro", "operands", "simd", "runtime"]
