@@ -3,6 +3,7 @@
 import json
 import math
 import time
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from fastsoftmax.storage import PathLike, load_arrays, save_arrays
 VERSION = 1
 # Saving takes at most about this share of a fit's time.
 MOST_TIME = 0.1
-_CHECKSUMS = ("data", "classes", "start")
+_CHECKSUMS = ("data", "classes", "start", "controls")
 _STATE = "state/"
 
 
@@ -30,7 +31,8 @@ class Snapshot(NamedTuple):
 class Checkpoint:
     """`identity` names everything that a resumed fit must have in common with the one that was saved."""
 
-    def __init__(self, path: PathLike, identity: dict[str, Any]) -> None:
+    def __init__(self, path: PathLike, identity: dict[str, Any], controls: dict[str, Any]) -> None:
+        identity = identity | {"controls": zlib.crc32(json.dumps(controls).encode()) if controls else None}
         self._path, self._identity = path, json.loads(json.dumps({"version": VERSION, **identity}))
         self._due = -math.inf
         if not Path(path).absolute().parent.is_dir():

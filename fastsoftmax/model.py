@@ -10,17 +10,34 @@ from numpy.typing import ArrayLike
 from fastsoftmax import conversion, model_file
 from fastsoftmax.data.dataset import dataset_of
 from fastsoftmax.data.frames import column_names, is_frame, naming_columns
-from fastsoftmax.data.labels import encode_targets
+from fastsoftmax.data.labels import as_offsets, encode_targets
 from fastsoftmax.data.matrices import has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
 from fastsoftmax.encoding.encoder import Encoder
 from fastsoftmax.encoding.frames import encode_frame
+from fastsoftmax.inference.fitting import summarise
+from fastsoftmax.inference.summary import Summary
+from fastsoftmax.kernels import log_softmax, softmax
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
 from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows, refuse_nan_model
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import NonFiniteError
 from fastsoftmax.storage import PathLike
+
+NO_OFFSET = "so it needs one for these rows too. Pass offset=0 for none."
+
+
+def with_offset(scores: Any, offset: ArrayLike, classes: Array, form: int | None) -> Array:
+    """Predictions in one of the forms of `drivers.predict`, or for None labels, from (rows, classes) scores."""
+    scores = np.asarray(scores)
+    offsets = as_offsets(offset, *scores.shape)
+    shifted = scores if offsets is None else scores + offsets
+    if form is None:
+        return np.asarray(classes)[shifted.argmax(axis=1)]
+    if form != SCORES:
+        shifted = (softmax if form == PROBABILITIES else log_softmax)(shifted, out=shifted)
+    return shifted.astype(scores.dtype, copy=False)
 
 
 class Record(NamedTuple):
@@ -110,7 +127,17 @@ class Model:
         result = predict_rows(X, *self._checked(X), form, first_row)
         return np.asarray(self.classes)[result] if form is None else result
 
-    def _predict(self, X: Any, form: int | None) -> Any:
+    def _predict(self, X: Any, form: int | None, offset: ArrayLike | None = None) -> Any:
+        if offset is not None:
+            return with_offset(self._predict_plain(X, SCORES), offset, self.classes, form)
+        self._refuse_offset(NO_OFFSET)
+        return self._predict_plain(X, form)
+
+    def _refuse_offset(self, consequence: str) -> None:
+        if self.settings.get("offset"):
+            raise ValueError(f"The model was fitted with an offset, {consequence}")
+
+    def _predict_plain(self, X: Any, form: int | None) -> Any:
         X = self._check_columns(given := self._encoded(X))
         if type(X) is np.ndarray or not isinstance(X, Source):  # asking an abstract class is slow
             try:
@@ -123,39 +150,64 @@ class Model:
         empty = frozen.classes[:0] if form is None else np.empty((0, len(bias)), dtype)
         return X.collect(functools.partial(frozen._predict_rows, form), empty)
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
         """The scores X @ weights + bias, as (rows, classes)."""
-        return self._predict(X, SCORES)
+        return self._predict(X, SCORES, offset)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
         """Probabilities as (rows, classes), with columns in the order of `classes`."""
-        return self._predict(X, PROBABILITIES)
+        return self._predict(X, PROBABILITIES, offset)
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
         """The logarithms of the probabilities, accurate where those would round to 0 or 1."""
-        return self._predict(X, LOG_PROBABILITIES)
+        return self._predict(X, LOG_PROBABILITIES, offset)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
         """Each row's likeliest label."""
-        return self._predict(X, None)
+        return self._predict(X, None, offset)
 
-    def evaluate(self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None) -> Evaluation:
+    def evaluate(self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None) -> Evaluation:
         """The mean cross-entropy, and the share of rows whose likeliest class is wrong."""
+        if offset is None:
+            self._refuse_offset(NO_OFFSET)
         X = self._encoded(X)
         names, X = column_names(X), self._check_columns(X)
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
-        _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight)
+        _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight).offset_by(offset)
         weights, bias, dtype = self._checked(X)
         refuse_nan_model(weights, bias)
         layout, parameters = packed_for(has_sparse_rows(X), weights, bias, dtype)
         with naming_columns(names):
             return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
 
+    def summary(
+        self, X: Any, y: ArrayLike, *, reference: Any = None, sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None, robust: bool = False, level: float = 0.95,
+    ) -> Summary:  # fmt: skip
+        """Standard errors, tests and marginal effects of a model that was fitted to X and y with no penalty.
+
+        Args:
+            reference: The class that the others are measured against; by default the first.
+            sample_weight: Those of the fit. They count as frequencies.
+            offset: That of the fit.
+            robust: Use the sandwich estimate of the covariance.
+            level: Of the confidence intervals.
+        """
+        if offset is None:
+            self._refuse_offset("so its summary needs that too.")
+        X = self._encoded(X)
+        names, X = self.feature_names or column_names(X), self._check_columns(X)
+        encoded = encode_targets(y, X.shape[0], self.classes, sample_weight).offset_by(offset)
+        weights, bias, _ = self._checked(X)
+        with naming_columns(names):
+            return summarise(X, encoded, weights, bias, self.settings, names, reference, robust, level)
+
     def to_sklearn(self) -> Any:
         """scikit-learn's own LogisticRegression, with the same predictions. Its classes are sorted."""
         if self.encoder is not None:
             self.encoder.refuse_for("which a LogisticRegression cannot do.")
+        self._refuse_offset("which a LogisticRegression cannot add.")
         order = np.argsort(self.classes)
         weights, bias = (
             checks.floats("weights", self.weights)[:, order],

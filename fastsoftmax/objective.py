@@ -1,5 +1,7 @@
 """The function that solvers minimise: mean loss plus penalty, of one flat vector of parameters."""
 
+import functools
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +16,7 @@ from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
 from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.solver.algebra import combine, dot, team_of
+from fastsoftmax.kernels.solver.groups import run_feature_combine, run_feature_dots
 from fastsoftmax.kernels.solver.l1 import run_l1_norm
 
 
@@ -24,15 +27,31 @@ class Figures(NamedTuple):
 
 
 class Penalty(NamedTuple):
-    """l2 ‖weights‖² / 2 + l1 ‖weights‖₁, and the C that it stands for."""
+    """l2 ‖weights‖² / 2 + l1 ‖weights‖₁, and the C that it stands for.
+
+    If `grouped`, the L1 part sums the lengths of the features' weights. An objective's factors scale both parts.
+    """
 
     C: float
     l1: float
     l2: float
+    grouped: bool = False
 
     @property
     def strength(self) -> float:
         return self.l1 + self.l2
+
+
+class PenaltyFactors(NamedTuple):
+    """Each feature's factor on the penalty is `unit` times its entry. A typical entry is 1."""
+
+    by_feature: Array
+    unit: float
+
+    @classmethod
+    def of(cls, factors: Array) -> Self:
+        unit = float(np.median(factors[factors > 0])) if factors.any() else 0.0
+        return cls(factors / (unit or 1), unit)
 
 
 class UsedColumns(NamedTuple):
@@ -61,6 +80,7 @@ class Objective:
     model_dtype: np.dtype[Any]
     center: Array | None = None  # what is taken from each row; the parameters' bias is for centred rows
     used: UsedColumns | None = None
+    penalty_factors: PenaltyFactors | None = None  # for all of X's columns
 
     @property
     def layout(self) -> Layout:
@@ -70,9 +90,48 @@ class Objective:
     def rows(self) -> int:
         return self.data.count
 
-    def penalty(self, C: float, l1_ratio: float) -> Penalty:
-        strength = 1 / (C * self.data.total_weight)
-        return Penalty(C, l1_ratio * strength, (1 - l1_ratio) * strength)
+    @functools.cached_property
+    def factors(self) -> Array | None:
+        """On the penalty of each of this form's features."""
+        if self.penalty_factors is None:
+            return None
+        return self.penalty_factors.by_feature[slice(None) if self.used is None else self.used.numbers]
+
+    @functools.cached_property
+    def factor_vector(self) -> Array | None:
+        """The same, laid out as parameters."""
+        if self.factors is None:
+            return None
+        self.layout.weights(vector := self.zeros())[:] = self.factors[:, None]
+        return vector
+
+    def per_feature(self, strength: float) -> Array:
+        return np.full(self.layout.features, strength) if self.factors is None else strength * self.factors
+
+    def bounds(self, penalty: Penalty) -> bool:
+        """Whether every weight has a penalty, so that none can run away."""
+        return penalty.strength > 0 and (self.factors is None or bool(self.factors.all()))
+
+    def penalty(self, C: float, l1_ratio: float, grouped: bool = False) -> Penalty:
+        strength = (self.penalty_factors.unit if self.penalty_factors else 1) / (C * self.data.total_weight)
+        l1, l2 = l1_ratio * strength, (1 - l1_ratio) * strength
+        if grouped and self.layout.classes <= 2:  # the weights -w / 2 and w / 2 have the length |w| / √2
+            return Penalty(C, l1 / math.sqrt(2), l2)
+        return Penalty(C, l1, l2, grouped and l1 > 0)
+
+    def feature_dots(self, a: Array, b: Array) -> Array:
+        """For each feature, its weights in one vector times those in another."""
+        dots = padded(np.zeros(self.layout.features), self.dtype)
+        run_feature_dots[self.dtype](self.layout, a, b, dots)
+        return dots[: self.layout.features].astype(np.float64)
+
+    def feature_lengths(self, vector: Array) -> Array:
+        return np.sqrt(self.feature_dots(vector, vector))
+
+    def feature_combine(self, out: Array, a: Array | None, x: Array, b: Array, y: Array) -> None:
+        """The weights of out = a x + b y, with numbers for each feature. None is 1."""
+        first = None if a is None else padded(a, self.dtype)
+        run_feature_combine[self.dtype](self.layout, out, first, x, padded(b, self.dtype), y)
 
     def own_penalty(self, penalty: Penalty) -> Penalty:
         """The same penalty, as a function of this form's weights."""
@@ -85,18 +144,24 @@ class Objective:
     def zeros(self) -> Array:
         return aligned_zeros(self.layout.size, self.dtype)
 
+    def _factored(self, weights: Array) -> Array:
+        return weights if self.factor_vector is None else weights * self.factor_vector[: len(weights)]
+
     def _figures(self, parameters: Array, penalty: Penalty, loss: float, error: float) -> Figures:
-        weights = parameters[: self.layout.bias_start]
-        cost = penalty.l2 / 2 * dot(weights, weights) if penalty.l2 else 0.0
-        if penalty.l1:
-            cost += penalty.l1 * run_l1_norm[self.dtype](team_of(weights), len(weights), weights)
+        weights, cost = parameters[: self.layout.bias_start], 0.0
+        if penalty.l2:
+            cost += penalty.l2 / 2 * dot(weights, self._factored(weights))
+        if penalty.grouped:
+            cost += float((self.per_feature(penalty.l1) * self.feature_lengths(parameters)).sum())
+        elif penalty.l1:
+            cost += penalty.l1 * run_l1_norm[self.dtype](team_of(weights), len(weights), self.factor_vector, weights)
         return Figures(loss + cost, loss, error)
 
     def measure(self, parameters: Array, penalty: Penalty, gradient: Array | None = None) -> Figures:
         """The figures at a point. `gradient` is overwritten with that of all but the L1 penalty."""
         means, penalty = self.data.sums(parameters, gradient, self.fit_bias), self.own_penalty(penalty)
         if gradient is not None and penalty.l2:
-            combine(gradient, penalty.l2, parameters[: self.layout.bias_start], 1.0, gradient)
+            combine(gradient, penalty.l2, self._factored(parameters[: self.layout.bias_start]), 1.0, gradient)
         return self._figures(parameters, penalty, *means)
 
     def sample_loss(self, parameters: Array) -> float:
@@ -108,7 +173,7 @@ class Objective:
         rule: Rule, random: np.random.Generator | None,
     ) -> Figures:  # fmt: skip
         """Take an epoch of steps in place, shuffled unless `random` is None. Return its running figures."""
-        layout, rule = self.layout, rule._replace(decay=penalty.l2, l1=penalty.l1)
+        layout, rule = self.layout, rule._replace(decay=penalty.l2, l1=penalty.l1, factors=self.factor_vector)
         if batch_size == self.rows:  # one ordinary pass, which needs no buffer
             gradient = self.zeros()
             means = self.data.sums(parameters, gradient, self.fit_bias)
@@ -194,7 +259,7 @@ class Objective:
         )
 
 
-def objective_of(X: Any, targets: Targets, classes: int, fit_bias: bool) -> Objective:
+def objective_of(X: Any, targets: Targets, classes: int, fit_bias: bool, factors: Array | None = None) -> Objective:
     dtype = checks.working_dtype(X.dtype)
     layout = lay_out(X.shape[1], classes, has_sparse_rows(X), dtype.itemsize)
-    return Objective(dataset_of(X, targets, layout), fit_bias, dtype, dtype)
+    return Objective(dataset_of(X, targets, layout), fit_bias, dtype, dtype, penalty_factors=None if factors is None else PenaltyFactors.of(factors))

@@ -70,6 +70,10 @@ class ScaledObjective(Objective):
         shares = self.shares if self.fit_bias else np.full(len(self.shares), 1 / len(self.shares))
         return (shares * (1 - shares))[-self.layout.classes :]
 
+    def unpenalised(self, penalty: Penalty) -> Array:
+        """Whether each feature has no penalty."""
+        return self.per_feature(penalty.strength) == 0
+
     def relined(self, lines: int) -> "ScaledObjective":
         """Two classes with one line of weights, as a sigmoid, or with two."""
         data = self.data.relined(lines, self.dtype.itemsize)
@@ -129,21 +133,41 @@ class ScaledObjective(Objective):
     def prepare_start(self, parameters: Array, penalty: Penalty) -> None:
         """Mend in a start what needs no pass to mend."""
         weights, bias = self.layout.weights(parameters), self.layout.bias(parameters)
+        absent, offsets = self.shares == 0, self.data.targets.offsets
+        if self.fit_bias and not parameters.any():
+            guess = np.log(self.shares + absent) - (0 if offsets is None else self._typical_offsets)
+            bias[:] = guess[1] - guess[0] if self.data.targets.sigmoid else guess
         if self.data.targets.sigmoid:
-            if self.fit_bias and not parameters.any():
-                bias[:] = math.log(self.shares[1] / self.shares[0])
             return
-        absent = self.shares == 0
-        if not parameters.any():
-            if self.fit_bias:
-                bias[~absent] = np.log(self.shares[~absent])
-        elif not penalty.l1:  # adding the same to every class changes only the penalty
+        if (penalty.grouped or not penalty.l1) and weights.any():  # the same for every class changes only the penalty
             means = weights.mean(axis=1, keepdims=True)
-            means[self.far] = 0  # it could round away the small differences that an outlier needs
+            if not penalty.grouped:
+                means[self.far] = 0  # it could round away the small differences that an outlier needs
             weights -= means
         if self.fit_bias:
             bias -= bias[~absent].mean()
-            bias[absent] = bias[~absent].min() + _ABSENT_BIAS
+            if absent.any():
+                lead = 0 if offsets is None else np.ptp(offsets[self._counted_rows], axis=1).max()
+                bias[absent] = bias[~absent].min() + _ABSENT_BIAS - lead
+
+    @property
+    def _counted_rows(self) -> Any:
+        return np.s_[:] if (used := self.data.targets.used_rows()) is None else used
+
+    @functools.cached_property
+    def _typical_offsets(self) -> Array:
+        """Each class's, against the first's."""
+        offsets = self.data.targets.offsets[self._counted_rows]
+        sample = offsets[:: -(-len(offsets) // outliers.SAMPLE_ROWS)]
+        return np.median(sample - sample[:, :1], axis=0)
+
+    @functools.cached_property
+    def saturated_value(self) -> float:
+        """A start with a higher objective than this is worse than zero weights."""
+        if self.data.targets.offsets is None:
+            return math.log(len(self.shares))
+        self.prepare_start(start := self.zeros(), Penalty(math.inf, 0.0, 0.0))
+        return self.data.sums(start).loss
 
 
 def _spreads(objective: Objective) -> tuple[Array, Any]:
@@ -171,6 +195,7 @@ def _scaled(objective: Objective, spreads: Array, stored: Any, deviations: Array
     stored_per_row = float(stored.sum()) / data.count if sparse else features
     return ScaledObjective(
         data, objective.fit_bias, objective.dtype, objective.model_dtype, objective.center, objective.used,
+        objective.penalty_factors,
         spreads=spreads, total_spread=float(spreads.sum()), reaches=padded(reaches, objective.dtype),
         typical=typical, far=far, shares=shares, absent=np.flatnonzero(shares == 0),
         stored_per_row=stored_per_row, **_costs(data, stored_per_row),
@@ -186,12 +211,12 @@ def _on_used_columns(objective: Objective) -> Objective:
     return replace(objective, data=Dataset(X, data.targets, layout), used=UsedColumns(numbers, features))
 
 
-def survey(objective: Objective) -> ScaledObjective:
+def survey(objective: Objective, *, narrow: bool = True) -> ScaledObjective:
     """Centre the features if there is a bias, and measure them. Data beyond float32 moves to float64.
 
     Checkpoints store parameters with this centre and dtype, so those are part of their format.
     """
-    objective = _on_used_columns(objective)
+    objective = _on_used_columns(objective) if narrow else objective
     if objective.fit_bias and (center := scales.find_center(objective.data)).any():
         with np.errstate(over="ignore"):
             objective = objective.recast(objective.dtype, center.astype(objective.dtype).astype(np.float64))

@@ -176,6 +176,7 @@ def held_out_losses(
     X, progress = open_rows(X), train_options.pop("progress", None)
     if train_options.pop("checkpoint", None) is not None:
         raise ValueError("A search over C cannot keep a checkpoint.")
+    offset = train_options.get("offset")
     y = as_labels(y, X.shape[0])
     weighting = {name: train_options.pop(name, None) for name in ("classes", "sample_weight", "class_weight")}
     classes, targets = encoded = encode_targets(y, len(y), **weighting)
@@ -184,7 +185,7 @@ def held_out_losses(
 
     def summed_loss(rows: Array) -> Callable[[Model], float]:
         weights = weights_of(rows, X.shape[0], targets.weights)
-        return lambda model: model.evaluate(X, y, sample_weight=weights).loss * weights.sum()
+        return lambda model: model.evaluate(X, y, sample_weight=weights, offset=offset).loss * weights.sum()
 
     if smoothing := train_options.pop("label_smoothing", 0.0):
         encoded = encode_targets(y, len(y), classes, targets.weights, label_smoothing=smoothing)

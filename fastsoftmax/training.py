@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastsoftmax import penalty_range
 from fastsoftmax.checkpoint import Checkpoint, Snapshot
 from fastsoftmax.conversion import sklearn_penalty
 from fastsoftmax.data import frames
@@ -38,7 +39,7 @@ from fastsoftmax.storage import PathLike
 from fastsoftmax.warning import warn_caller
 
 Callback = Callable[[Record], bool | None]
-Validation = tuple[Any, ArrayLike] | tuple[Any, ArrayLike, ArrayLike | None]
+Validation = tuple[Any, ArrayLike] | tuple[Any, ArrayLike, ArrayLike | None] | tuple[Any, ArrayLike, ArrayLike | None, ArrayLike]
 
 
 def train(
@@ -52,6 +53,9 @@ def train(
     sample_weight: ArrayLike | None = None,
     class_weight: ClassWeight = None,
     label_smoothing: float = 0.0,
+    offset: ArrayLike | None = None,
+    penalty_factor: ArrayLike | None = None,
+    grouped: bool = False,
     classes: ArrayLike | None = None,
     start: Model | None = None,
     validation: Validation | None = None,
@@ -76,9 +80,12 @@ def train(
         sample_weight: (rows,). A row of weight 0 is as if deleted.
         class_weight: A dict from label to weight, or "balanced". It multiplies the sample weights.
         label_smoothing: The share of each target that is spread over all classes.
+        offset: (rows, classes), added to the scores. Predictions then need one too.
+        penalty_factor: (features,), on both parts of each feature's penalty; 0 leaves it unpenalised.
+        grouped: Let the L1 part take the length of each feature's weights, so it is in or out for all classes.
         classes: The labels in the order of the model's columns; by default those in y, sorted.
         start: A model to continue from.
-        validation: (X, y) or (X, y, sample_weight), scored into each history record.
+        validation: (X, y), (X, y, sample_weight) or (X, y, sample_weight, offset), scored into each history record.
         callback: Gets each history record, and stops the fit by returning true.
         progress: Show a bar. By default: on a terminal or in a notebook, once the fit is slow.
         threads: The most threads to use.
@@ -87,23 +94,41 @@ def train(
     trainer = Trainer(
         X, y, solver=solver, l1_ratio=l1_ratio, fit_bias=fit_bias, sample_weight=sample_weight,
         class_weight=class_weight, label_smoothing=label_smoothing, classes=classes, start=start,
-        validation=validation, callback=callback, progress=progress, threads=threads,
+        validation=validation, callback=callback, progress=progress, threads=threads, offset=offset,
+        penalty_factor=penalty_factor, grouped=grouped,
     )  # fmt: skip
     return trainer.fit(C, checkpoint)
 
 
-def train_path(X: Any, y: ArrayLike, Cs: Iterable[float], **options: Any) -> list[Model]:
+def train_path(X: Any, y: ArrayLike, Cs: Iterable[float] | int | None = None, **options: Any) -> list[Model]:
     """One model for each value of C, in the order given. The options are those of `train`, but for C.
 
-    The fits run from the strongest penalty to the weakest, each starting from those before.
+    For a count, or None for 50, it finds a rising range of its own. Under L1 that starts where the first weight
+    enters. The fits run from the strongest penalty to the weakest, each starting from those before.
     """
-    if not isinstance(Cs, Iterable):
-        raise TypeError(f"Cs must be a list of values of C, but is {Cs!r}.")
+    if not (Cs is None or isinstance(Cs, Iterable | int | np.integer)):
+        raise TypeError(f"Cs must be a list of values of C, a count or None, but is {Cs!r}.")
     for name in options.keys() - ((train.__kwdefaults__ or {}).keys() - {"C"}):
         raise TypeError(f"train_path() has no option {name!r}.")
-    Cs, checkpoint = [_checked_C(C) for C in Cs], options.pop("checkpoint", None)
-    models = dict(Trainer(X, y, **options).fit_path(Cs, checkpoint))
-    return [models[place] for place in range(len(Cs))]
+    given, checkpoint = [_checked_C(C) for C in Cs] if isinstance(Cs, Iterable) else None, options.pop("checkpoint", None)
+    trainer = Trainer(X, y, **options)
+    values = trainer.range_of_C(Cs) if given is None else given  # type: ignore[arg-type]
+    models = dict(trainer.fit_path(values, checkpoint))
+    return [models[place] for place in range(len(values))]
+
+
+def _checked_factors(penalty_factor: ArrayLike, features: int, names: Sequence[str] | None) -> Array:
+    factors = checks.numbers("penalty_factor", penalty_factor).astype(np.float64)
+    checks.shaped("penalty_factor", factors, (features,), "one number for each feature")
+    labels = list(getattr(penalty_factor, "index", ())) if hasattr(penalty_factor, "iloc") else []
+    if names and labels != list(names) and set(labels) == set(names):
+        raise ValueError("penalty_factor has X's column names in another order. Pass penalty_factor[X.columns].")
+    for feature in np.flatnonzero(~((factors >= 0) & (factors < math.inf)))[:1]:
+        raise ValueError(
+            f"penalty_factor has {factors[feature]:g} for feature {feature}, but must be finite and at least 0. "
+            "To exclude a feature, drop its column."
+        )
+    return factors
 
 
 def _checked_C(C: float) -> float:
@@ -135,8 +160,8 @@ def _blaming(argument: str) -> Iterator[None]:
         raise ValueError(f"With {argument}: {error}") from None
 
 
-def _validate(model: Model, X: Any, y: ArrayLike, weights: Any = None) -> tuple[float, float]:
-    return model.evaluate(X, y, sample_weight=weights)
+def _validate(model: Model, X: Any, y: ArrayLike, weights: Any = None, offset: Any = None) -> tuple[float, float]:
+    return model.evaluate(X, y, sample_weight=weights, offset=offset)
 
 
 class Trainer:
@@ -153,15 +178,20 @@ class Trainer:
         fit_bias: bool = True, classes: ArrayLike | None = None, start: Model | None = None,
         validation: Validation | None = None, callback: Callback | None = None, progress: bool | None = None,
         threads: int | None = None, warning: type[Warning] = ConvergenceWarning, remeasure: bool = False,
-        column_names: Sequence[str] | None = None, sklearn_C: bool = False, **weighting: Any,
+        column_names: Sequence[str] | None = None, sklearn_C: bool = False, offset: ArrayLike | None = None,
+        penalty_factor: ArrayLike | None = None, grouped: bool = False, **weighting: Any,
     ) -> None:  # fmt: skip
         self._began = time.perf_counter()
         if not isinstance(solver, Solver):
             raise TypeError(f"solver must be Exact(...), SGD(...) or Adam(...), but is {solver!r}.")
         if not (start is None or isinstance(start, Model)):
             raise TypeError(f"start must be a Model, but is a {type(start).__name__}.")
-        if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3))):
-            raise TypeError("validation must be a pair (X, y), or (X, y, sample_weight).")
+        if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3, 4))):
+            raise TypeError("validation must be a pair (X, y), which sample_weight and offset may follow.")
+        if not isinstance(grouped, bool | np.bool_):
+            raise TypeError(f"grouped must be True or False, but is {grouped!r}.")
+        if grouped and not solver._takes_groups:
+            raise ValueError(f"{type(solver._described).__name__} cannot honour grouped=True. Use Exact().")
         self._encoder = None if start is None else start._encoder
         if start is not None and start.encoder is not None:
             with _blaming("start"):
@@ -187,7 +217,7 @@ class Trainer:
                     raise ValueError("the model has weights that are not finite.")
                 classes, self._names = start.classes, self._names or start.feature_names
             encoded = y if isinstance(y, Encoded) else encode_targets(y, X.shape[0], classes, **weighting)
-            self._classes, targets = encoded
+            self._classes, targets = encoded.offset_by(offset)
         if len(self._classes) < 2:
             raise ValueError(
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
@@ -195,7 +225,17 @@ class Trainer:
         frames.warn_of_categories(given)
         factor = sklearn_penalty(1.0, self._l1_ratio, len(self._classes))[0] if sklearn_C else 1.0
         self._spoken = Names(self._names or column_names, self._classes, factor)
-        self._whole = objective = objective_of(X, targets, len(self._classes), bool(fit_bias))
+        factors = None if penalty_factor is None else _checked_factors(penalty_factor, X.shape[1], self._spoken.features)
+        self._whole = objective = objective_of(X, targets, len(self._classes), bool(fit_bias), factors)
+        self._grouped = bool(grouped)
+        # Only those in use are settings, so that a checkpoint without them matches a fit without them.
+        controls = {
+            "offset": targets.offsets is not None, "grouped": self._grouped,
+            "penalty_factor": factors is not None and factors.tolist(),
+        }  # fmt: skip
+        self._controls = {name: value for name, value in controls.items() if value}
+        if "offset" in self._controls and validation is not None and len(validation) < 4:
+            raise ValueError("With offset, validation must be (X, y, sample_weight, offset).")
         self._settings = functools.partial(
             _settings, solver._described, self._l1_ratio, fit_bias, **weighting
         )
@@ -214,7 +254,7 @@ class Trainer:
     def _result(self, C: float, last: Iterate, history: list[Record], converged: bool) -> Model:
         model = self._model(last.objective, last.parameters)
         model.history, model.converged, model.encoder = history, converged, self._encoder
-        model.settings = {"C": float(C), **self._settings()}
+        model.settings = {"C": float(C), **self._settings(), **self._controls}
         return model
 
     def _starting_point(self, penalty: Penalty) -> Array:
@@ -227,10 +267,12 @@ class Trainer:
         )
         if self._solver._finds_optimum and first_C < last_C < C < math.inf:
             # Weights grow about linearly in log C.
-            signs = np.sign(last)
+            before = aligned_copy(last)
             last += (last - first) * min(math.log(C / last_C) / math.log(last_C / first_C), 2.0)
-            if penalty.l1:
-                last[np.sign(last) != signs] = 0
+            if penalty.grouped:
+                objective.layout.weights(last)[objective.feature_dots(last, before) <= 0] = 0
+            elif penalty.l1:
+                last[np.sign(last) != np.sign(before)] = 0
         return last
 
     def _record(self, step: int, iterate: Iterate, penalty: Penalty) -> Record:
@@ -263,7 +305,7 @@ class Trainer:
     def _checkpoint(self, C: float, path: PathLike) -> Checkpoint:
         settings = self._settings()
         settings["solver"].pop("max_iter", None)  # a fit that ran out of them may go on with more
-        return Checkpoint(path, {"C": C, **settings, **self._origin})
+        return Checkpoint(path, {"C": C, **settings, **self._origin}, self._controls)
 
     def _run(
         self, penalty: Penalty, start: Snapshot, checkpoint: Checkpoint | None
@@ -302,7 +344,7 @@ class Trainer:
 
     def fit(self, C: float, checkpoint_path: PathLike | None = None) -> Model:
         C, objective = _checked_C(C), self._objective
-        penalty = objective.penalty(C, self._l1_ratio)
+        penalty = objective.penalty(C, self._l1_ratio, self._grouped)
         with using_threads(self._threads), frames.naming_columns(self._spoken.features):
             checkpoint = None if checkpoint_path is None else self._checkpoint(C, checkpoint_path)
             start = Snapshot(self._starting_point(penalty), State(), [])
@@ -316,6 +358,13 @@ class Trainer:
         if outcome.warning:
             warn_caller(outcome.warning, self._warning)
         return model
+
+    def range_of_C(self, count: int | None) -> list[float]:
+        """Rising values, from a model that has next to nothing to one that the penalty hardly holds back."""
+        count = penalty_range.COUNT if count is None else checks.whole_number("Cs", count, 1)
+        with using_threads(self._threads), frames.naming_columns(self._spoken.features):
+            ends = penalty_range.ends(self._objective, self._l1_ratio, self._grouped, self._spoken)
+        return np.geomspace(*ends, count).tolist()
 
     def fit_path(self, Cs: list[float], checkpoint: PathLike | None = None) -> Iterator[tuple[int, Model]]:
         """Models from the strongest penalty to the weakest, as they are fitted, each with its place in Cs."""

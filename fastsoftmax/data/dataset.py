@@ -100,7 +100,7 @@ class Dataset:
 def _checksum(block: Block) -> int:
     X, targets, checksum = block.X, block.targets, 0
     parts = [X.data, X.indices, X.indptr] if block.layout.sparse else [X]
-    for part in (*parts, targets.labels, targets.weights, targets.soft.data):
+    for part in (*parts, targets.labels, targets.weights, targets.soft.data, targets.offsets):
         if part is not None and part.size:
             step = max(1, _CHECKSUM_BYTES * len(part) // part.nbytes)
             for first in range(0, len(part), step):

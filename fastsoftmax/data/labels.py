@@ -16,6 +16,8 @@ from fastsoftmax.kernels.simd.dtypes import computable
 ClassWeight = Mapping[Any, float] | str | None
 # Soft targets are read this many at a time, which bounds any copy of them.
 _SOFT_ELEMENTS = 1 << 16
+# Two such offsets still differ by what float32 can hold.
+_MOST_OFFSET = 1e30
 
 
 UNSTABLE = (
@@ -164,7 +166,32 @@ class Encoded(NamedTuple):
     def weighted(self, weights: Array) -> "Encoded":
         """With other weights, which are zero wherever the present ones are."""
         labels, soft, _, smoothing, *_ = self.targets
-        return Encoded(self.classes, targets_of(labels, soft.data, weights, smoothing))
+        return Encoded(self.classes, targets_of(labels, soft.data, weights, smoothing, self.targets.offsets))
+
+    def offset_by(self, offset: ArrayLike | None) -> "Encoded":
+        if offset is None:
+            return self
+        offsets = as_offsets(offset, len(self.targets.labels), len(self.classes), self.targets.weights)
+        return Encoded(self.classes, self.targets._replace(offsets=offsets))
+
+
+def as_offsets(offset: ArrayLike, rows: int, classes: int, weights: Array | None = None) -> Array | None:
+    """(rows, classes) in float64, or None for 0. Two classes may have the second's log odds instead."""
+    offsets = checks.numbers("offset", _computed("offset", offset))
+    if not offsets.ndim and offsets == 0:
+        return None
+    if classes == 2 and offsets.shape in ((rows,), (rows, 1)):
+        offsets = np.column_stack([np.zeros(rows), offsets])
+    checks.shaped("offset", offsets, (rows, classes), "one for each row and class")
+    offsets = np.require(offsets, np.float64, "CAE")
+    if not _MOST_OFFSET > offsets.max(initial=0) >= offsets.min(initial=0) > -_MOST_OFFSET:
+        faulty = ~(abs(offsets) < _MOST_OFFSET) & (True if weights is None else weights[:, None] > 0)
+        for row, column in np.argwhere(faulty)[:1]:
+            raise ValueError(
+                f"offset has {offsets[row, column]:g} in row {row}, but must lie within ±{_MOST_OFFSET:g}. "
+                "To rule a class out for a row, give it -1000."
+            )
+    return offsets
 
 
 def encode_targets(

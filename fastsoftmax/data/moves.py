@@ -10,9 +10,9 @@ from fastsoftmax.kernels.solver.gram import run_largest_move
 
 
 def _block_move(block: Block, parameters: Array, step: Array) -> float:
-    vectors, widest = (aligned_copy(parameters), aligned_copy(step)), 0.0
+    parameters, step, widest = aligned_copy(parameters), aligned_copy(step), 0.0
     for first, end in block.score_spans(block.row_work):
-        scores, moves = (block.numbers(each, first, end, SCORES) for each in vectors)
+        scores, moves = block.numbers(parameters, first, end, SCORES), block.numbers(step, first, end, None)
         widest = max(widest, run_largest_move[step.dtype](*scores.shape, scores, moves))
     return widest
 
@@ -27,7 +27,7 @@ def largest_move(data: Dataset, parameters: Array, step: Array) -> float:
 def _block_margins(block: Block, direction: Array, present: Array) -> tuple[float, float]:
     direction, targets, gain, loss = aligned_copy(direction), block.targets, 0.0, 0.0
     for first, end in block.score_spans(block.row_work):
-        moves, rows = block.numbers(direction, first, end, SCORES), block.row_numbers(np.arange(first, end))
+        moves, rows = block.numbers(direction, first, end, None), block.row_numbers(np.arange(first, end))
         wanted = (
             targets.labels[rows, None] == np.arange(len(present))
             if targets.soft.data is None

@@ -129,7 +129,14 @@ def train_options(estimator: Any, sample_weight: object) -> dict[str, Any]:
         "sample_weight": sample_weight,
         "class_weight": estimator.class_weight,
         "solver": _solver(estimator),
+        "penalty_factor": estimator.penalty_factor,
+        "grouped": flag(estimator, "grouped"),
         "fit_bias": flag(estimator, "fit_intercept"),
         "progress": True if checks.whole_number("verbose", verbose, 0) else None,
         "threads": _threads(estimator.n_jobs),
     }
+
+
+def for_classes(options: dict[str, Any], classes: int) -> dict[str, Any]:
+    """Two classes have one coefficient for each feature, which is a group of one."""
+    return options | {"grouped": False} if classes == 2 else options

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,15 +21,17 @@ from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
 from fastsoftmax.estimator.inputs import is_plain, validated, weights_for
 from fastsoftmax.estimator.prediction import as_lines, predict
+from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
-from fastsoftmax.model import Model
+from fastsoftmax.model import NO_OFFSET, Model, with_offset
 
 _GATHERED_VALUES = 1 << 18
 # Arrays of these kinds can only be classes.
 _LABEL_KINDS = "iubU"
+_NO_NOTES: dict[str, Any] = {"settings": {}}
 
 
 class SomeRows(NamedTuple):
@@ -65,6 +68,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     classes_: Array
     class_weight: ClassWeight
     fit_intercept: bool
+    # For estimators that were pickled without them.
+    penalty_factor: Any = None
+    grouped: bool = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -136,7 +142,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def to_sklearn(self) -> Any:
         """A plain, fitted scikit-learn LogisticRegression, whose pickle needs nothing of this package."""
-        check_is_fitted(self)
+        self.to_model()._refuse_offset("which scikit-learn's LogisticRegression cannot add.")
         lines = as_lines(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_, self.intercept_)
         (C, l1_ratio), steps = self._penalty(), int(np.max(getattr(self, "n_iter_", 0)))
         return conversion.fitted_sklearn(
@@ -144,7 +150,23 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             fit_intercept=bool(self.fit_intercept), class_weight=copy.copy(self.class_weight),
         )  # fmt: skip
 
-    def _predict(self, form: int | None, X: Any) -> Array:
+    def summary(self, X: Any, y: ArrayLike, **options: Any) -> Summary:
+        """Standard errors, tests and marginal effects, after a fit to X and y with no penalty. See `Model.summary`."""
+        options["sample_weight"] = weights_for(options.get("sample_weight"), len(joined(y)))
+        return self.to_model().summary(X, y, **options)
+
+    def _predict(self, form: int | None, X: Any, offset: ArrayLike | None) -> Array:
+        if offset is None:
+            if getattr(self, "_notes", _NO_NOTES)["settings"].get("offset"):
+                raise ValueError(f"The estimator was fitted with an offset, {NO_OFFSET}")
+            return self._predict_plain(form, X)
+        scores = self._predict_plain(SCORES, X)
+        if scores.ndim == 1:
+            scores = np.column_stack([np.zeros_like(scores), scores])
+        result = with_offset(scores, offset, self.classes_, form)
+        return result[:, 1] - result[:, 0] if form == SCORES and len(self.classes_) == 2 else result
+
+    def _predict_plain(self, form: int | None, X: Any) -> Array:
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
         coef, intercept = as_lines(self.coef_, self.intercept_)
@@ -156,25 +178,26 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         with frames.naming_columns(frames.column_names(X)):
             return apply(validated(self, X, reset=False)[0])
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
         """Scores as (rows, classes), or for two classes the second's log odds as (rows,)."""
-        return self._predict(SCORES, X)
+        return self._predict(SCORES, X, offset)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
         """Each row's likeliest label."""
-        return self._predict(None, X)
+        return self._predict(None, X, offset)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
         """Probabilities as (rows, classes), with columns in the order of `classes_`."""
-        return self._predict(PROBABILITIES, X)
+        return self._predict(PROBABILITIES, X, offset)
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
         """The logarithms of the probabilities, accurate where those would round to 0 or 1."""
-        return self._predict(LOG_PROBABILITIES, X)
+        return self._predict(LOG_PROBABILITIES, X, offset)
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None) -> float:
         """The weighted share of rows whose label is predicted."""
-        return super().score(X, joined(y), checks.joined_weights(sample_weight))
+        predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
+        return accuracy_score(joined(y), predicted, sample_weight=checks.joined_weights(sample_weight))
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which makes the pickle of an L1 model smaller."""

@@ -38,6 +38,8 @@ class SoftmaxRegression(LinearClassifier):
         verbose: Always show a progress bar.
         warm_start: Start `fit` from the current coefficients.
         n_jobs: The most threads to use; by default all.
+        penalty_factor: A factor on each feature's penalty; 0 leaves it unpenalised.
+        grouped: Let the L1 part take each feature in or out for all classes at once.
         dual, intercept_scaling, multi_class: Accepted where they ask for this model, and otherwise refused.
 
     Attributes:
@@ -65,6 +67,8 @@ class SoftmaxRegression(LinearClassifier):
         verbose: int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        penalty_factor: ArrayLike | None = None,
+        grouped: bool = False,
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -81,14 +85,19 @@ class SoftmaxRegression(LinearClassifier):
         self.verbose = verbose
         self.warm_start = warm_start
         self.n_jobs = n_jobs
+        self.penalty_factor = penalty_factor
+        self.grouped = grouped
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y."""
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None) -> Self:
+        """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y.
+
+        `offset` is added to the scores: (rows, classes), or for two classes the second's log odds.
+        """
         options, penalty = self._arguments(sample_weight)
         with self._whole_or_not_at_all():
             X, _, encoded = self._training_data(X, y, sample_weight)
             start = self._start(X.shape[1], encoded.classes) if self.warm_start else None
-            return self._learn(X, encoded, penalty, start, Stream(), options)
+            return self._learn(X, encoded.offset_by(offset), penalty, start, Stream(), options)
 
     def _start(self, features: int, classes: Array) -> Model | None:
         """The current coefficients, which may have been set by hand, alone."""
@@ -110,7 +119,7 @@ class SoftmaxRegression(LinearClassifier):
             return arguments.train_options(self, sample_weight), self._penalty()
 
     def partial_fit(
-        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> Self:
         """Take one epoch of mini-batch steps over these rows. The first call needs all the `classes`.
 
@@ -135,7 +144,7 @@ class SoftmaxRegression(LinearClassifier):
         if solver._epochs is None:
             solver = arguments.seeded(_STREAM_SOLVER, self.random_state)
         options["solver"] = NextEpoch(solver, stream)
-        return self._learn(X, encoded, penalty, start, stream, options)
+        return self._learn(X, encoded.offset_by(offset), penalty, start, stream, options)
 
     def _learn(
         self,
@@ -147,7 +156,7 @@ class SoftmaxRegression(LinearClassifier):
         options: dict[str, Any],
     ) -> Self:
         classes, weights = y.classes, y.targets.weights
-        C, l1_ratio = softmax_penalty(*penalty, len(classes))
+        (C, l1_ratio), options = softmax_penalty(*penalty, len(classes)), arguments.for_classes(options, len(classes))
         weight = X.shape[0] if weights is None else float(weights.sum())
         stream.weight, stream.calls = stream.weight + weight, stream.calls + 1
         # These rows bear only their share of the penalty.

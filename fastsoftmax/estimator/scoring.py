@@ -4,9 +4,10 @@ import copy
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
 
 from fastsoftmax.data.labels import encode_targets
@@ -40,13 +41,29 @@ def scorer_for(scoring: Any, classes: Array) -> Any:
     return scorer
 
 
+class Shifted(SoftmaxRegression):
+    """A fitted estimator for a scorer, which knows nothing of offsets. It has those of the rows to come."""
+
+    _offset: ArrayLike | None = None
+
+    @classmethod
+    def like(cls, coef: Array, intercept: Array, classes: Array, offset: ArrayLike | None) -> Self:
+        estimator = cls()
+        estimator.coef_, estimator.intercept_, estimator.classes_ = coef, intercept, classes
+        estimator.n_features_in_, estimator._offset = coef.shape[1], offset
+        return estimator
+
+    def _predict(self, form: int | None, X: Any, offset: ArrayLike | None) -> Array:
+        return super()._predict(form, X, self._offset if offset is None else offset)
+
+
 def _cut(value: Any, rows: Array, count: int) -> Any:
     """Metadata for the given rows, if it has an entry for each of `count`."""
     return np.asarray(value)[rows] if np.shape(value)[:1] == (count,) else value
 
 
 def held_out_scorer(
-    scoring: Any, X: Any, y: Array, classes: Array, metadata: dict[str, Any], rows: Array
+    scoring: Any, X: Any, y: Array, classes: Array, offsets: Array | None, metadata: dict[str, Any], rows: Array
 ) -> Callable[[Model], float]:
     """What a scikit-learn `scoring` gives on X[rows]. Only a plain function needs those rows copied."""
     metadata = {name: value for name, value in metadata.items() if value is not None}
@@ -54,16 +71,14 @@ def held_out_scorer(
     if not weights.any():  # the search leaves such a fold out
         return lambda model: math.nan
     if scoring in ("accuracy", "neg_log_loss") and metadata.keys() <= {"sample_weight"}:
-        evaluate = evaluator(X, encode_targets(y, len(y), classes, weights).targets, len(classes))
+        evaluate = evaluator(X, encode_targets(y, len(y), classes, weights).targets._replace(offsets=offsets), len(classes))
         return lambda model: 1 - evaluate(model).errors if scoring == "accuracy" else -evaluate(model).loss
     scorer = scorer_for(scoring, classes)
     metadata = {name: _cut(value, rows, len(y)) for name, value in metadata.items()}
     held_out = SomeRows(X, rows) if isinstance(scorer, _MetricScorer) else computable(X[rows])
 
     def score(model: Model) -> float:
-        estimator = SoftmaxRegression()
-        estimator.coef_, estimator.intercept_ = coefficients(model)
-        estimator.classes_, estimator.n_features_in_ = model.classes, X.shape[1]
+        estimator = Shifted.like(*coefficients(model), model.classes, None if offsets is None else offsets[rows])
         return scorer(estimator, held_out, y[rows], **metadata)
 
     return score

@@ -16,10 +16,11 @@ from fastsoftmax.conversion import softmax_penalty
 from fastsoftmax.data.frames import naming_columns
 from fastsoftmax.data.labels import ClassWeight, Encoded
 from fastsoftmax.estimator import arguments
-from fastsoftmax.estimator.inputs import weights_for
+from fastsoftmax.estimator.inputs import validated, weights_for
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
 from fastsoftmax.estimator.release import RELEASE
-from fastsoftmax.estimator.scoring import held_out_scorer, scorer_for
+from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, scorer_for
+from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
 from fastsoftmax.selection import Fold, Path, cross_validate, grid
@@ -27,6 +28,7 @@ from fastsoftmax.solvers.base import Solver
 from fastsoftmax.training import Trainer
 
 Metadata = dict[str, Any]
+_OWN_COUNT = 20
 
 
 def _is_left_alone(argument: object) -> bool:
@@ -47,15 +49,30 @@ def _average(models: Array, seen: Array, has_intercept: bool) -> Array:
     return models.mean(axis=0, where=(seen | ~seen.any(axis=0))[..., None])
 
 
+def _own_range(X: Any, y: Encoded, l1_ratio: float, options: dict[str, Any]) -> list[float]:
+    unit, ratio = softmax_penalty(1.0, l1_ratio, len(y.classes))
+    return [C / unit for C in Trainer(X, y, l1_ratio=ratio, **options).range_of_C(_OWN_COUNT)]
+
+
+def _within_one_standard_error(scores: Array, best: int, Cs: Array) -> int:
+    """The place of the least C whose mean is that close to the best's. `scores` is (folds, Cs)."""
+    if len(scores) < 2:
+        raise ValueError("rule='one_se' needs at least two folds with a score.")
+    means, error = scores.mean(axis=0), scores[:, best].std(ddof=1) / np.sqrt(len(scores))
+    close = np.union1d(np.flatnonzero(means >= means[best] - error), [best])
+    return int(close[Cs[close].argmin()])
+
+
 class SoftmaxRegressionCV(LinearClassifier):
     """SoftmaxRegression with C and l1_ratio chosen by cross-validation, along warm-started paths.
 
     Args:
-        Cs: The values of C, or how many to take from 1e-4 to 1e4.
+        Cs: The values of C, or how many to take from 1e-4 to 1e4; or None for 20 over the range of `train_path`.
         l1_ratios: The values of l1_ratio; by default only 0.
         cv: A number of stratified folds (by default 5), a splitter, or pairs of row indices.
         scoring: A scikit-learn scorer or its name; by default accuracy.
         refit: Fit all the rows at the best mean score. If false, average each fold's best model.
+        rule: "best", or "one_se" for the least C whose mean score is within one standard error of the best.
         use_legacy_attributes: Give the attributes below the layout of LogisticRegressionCV up to 1.9.
 
     The other arguments are those of SoftmaxRegression.
@@ -68,11 +85,12 @@ class SoftmaxRegressionCV(LinearClassifier):
     """
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is the scorer's to request
+    rule = "best"  # for an estimator that was pickled without it
 
     def __init__(
         self,
         *,
-        Cs: int | Iterable[float] = 10,
+        Cs: int | Iterable[float] | None = 10,
         l1_ratios: Iterable[float] | None = None,
         fit_intercept: bool = True,
         cv: Any = None,
@@ -90,6 +108,9 @@ class SoftmaxRegressionCV(LinearClassifier):
         multi_class: str = "auto",
         random_state: int | np.random.RandomState | None = None,
         use_legacy_attributes: bool | str = False,
+        penalty_factor: ArrayLike | None = None,
+        grouped: bool = False,
+        rule: str = "best",
     ) -> None:
         self.Cs = Cs
         self.l1_ratios = l1_ratios
@@ -109,18 +130,25 @@ class SoftmaxRegressionCV(LinearClassifier):
         self.multi_class = multi_class
         self.random_state = random_state
         self.use_legacy_attributes = use_legacy_attributes
+        self.penalty_factor = penalty_factor
+        self.grouped = grouped
+        self.rule = rule
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **metadata: Any) -> Self:
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None, **metadata: Any) -> Self:
         """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
         with arguments.checking():
-            options, Cs, ratios = arguments.train_options(self, sample_weight), grid(self.Cs), self._ratios()
+            options, ratios = arguments.train_options(self, sample_weight), self._ratios()
+            Cs = None if self.Cs is None else grid(self.Cs)
+            checks.one_of("rule", self.rule, ("best", "one_se"))
             legacy = self._is_legacy()
             arguments.flag(self, "refit")
             self._check_scoring()
         with self._whole_or_not_at_all():
             X, y, encoded = self._training_data(X, y, sample_weight)
             for_splitter, for_scorer = self._route("fit", weights_for(sample_weight, len(y)), metadata)
-            (classes, targets), options["column_names"] = encoded, self._column_names
+            classes, targets = encoded = encoded.offset_by(offset)
+            options = arguments.for_classes(options, len(classes)) | {"column_names": self._column_names}
+            Cs = Cs or _own_range(X, encoded, max(ratios), options)
             rows, splits = (
                 np.arange(len(y)),
                 check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter),
@@ -179,7 +207,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         self.n_iter_: Array = np.empty(shape, np.int32)
         self.coefs_paths_: Any = None
 
-        scorer = functools.partial(held_out_scorer, self._scoring, X, y, self.classes_, metadata)
+        scorer = functools.partial(held_out_scorer, self._scoring, X, y, self.classes_, encoded.targets.offsets, metadata)
 
         def keep(index: tuple[int, int, int], model: Model) -> None:
             coef, intercept = coefficients(model)
@@ -196,11 +224,14 @@ class SoftmaxRegressionCV(LinearClassifier):
             raise ValueError(f"scoring={self.scoring!r} is NaN on every fold, so no C can be chosen.")
         # Of equal scores the first C wins, and then the first l1_ratio.
         scores = np.nan_to_num(self.scores_[scored], nan=-np.inf).swapaxes(1, 2).reshape(len(scored), -1)
-        best = np.full(len(scored), scores.sum(axis=0).argmax()) if self.refit else scores.argmax(axis=1)
+        shared = self.refit or self.rule == "one_se"
+        best = np.full(len(scored), scores.sum(axis=0).argmax()) if shared else scores.argmax(axis=1)
         places, ratios = np.divmod(best, len(self.l1_ratios_))
+        if self.rule == "one_se":
+            places[:] = _within_one_standard_error(scores[:, ratios[0] :: len(self.l1_ratios_)], places[0], self.Cs_)
         lines = _average(self.coefs_paths_[scored, ratios, places], seen[scored], self.fit_intercept)
         coef, intercept = lines[:, : X.shape[1]], lines[:, -1] if self.fit_intercept else 0 * lines[:, -1]
-        chosen = np.s_[:1] if self.refit else np.s_[:]
+        chosen = np.s_[:1] if shared else np.s_[:]
         self.C_: Any = float(self.Cs_[places[chosen]].mean())
         self.l1_ratio_: Any = float(self.l1_ratios_[ratios[chosen]].mean())
         C, l1_ratio = softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
@@ -209,6 +240,7 @@ class SoftmaxRegressionCV(LinearClassifier):
             self._adopt(Trainer(X, y, l1_ratio=l1_ratio, start=start, **options).fit(C))
         else:
             settings = {"C": C, "l1_ratio": l1_ratio, "fit_bias": options["fit_bias"]}
+            settings |= {} if y.targets.offsets is None else {"offset": True}
             self.coef_, self.intercept_, self._notes = coef, intercept, {"settings": settings}
 
     def _use_legacy_layout(self) -> None:
@@ -229,11 +261,12 @@ class SoftmaxRegressionCV(LinearClassifier):
     def _scoring(self) -> Any:
         return "accuracy" if self.scoring is None or _is_left_alone(self.scoring) else self.scoring
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, **metadata: Any) -> float:
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None, **metadata: Any) -> float:
         """The score that `scoring` names."""
         check_is_fitted(self)
         scorer = scorer_for(self._scoring, self.classes_)
-        return scorer(self, X, y, **self._route("score", sample_weight, metadata)[1])
+        estimator = self if offset is None else Shifted.like(self.coef_, self.intercept_, self.classes_, offset)
+        return scorer(estimator, X if offset is None else validated(self, X, reset=False)[0], y, **self._route("score", sample_weight, metadata)[1])
 
     def _route(
         self, method: str, sample_weight: ArrayLike | None, metadata: Metadata

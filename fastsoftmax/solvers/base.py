@@ -57,6 +57,7 @@ class Solver:
 
     # Whether a fit ends at the optimum, so that the next one of a path can start from an extrapolation.
     _finds_optimum: ClassVar[bool] = False
+    _takes_groups: ClassVar[bool] = False
 
     @property
     def _epochs(self) -> int | None:

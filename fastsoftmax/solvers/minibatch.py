@@ -61,13 +61,15 @@ class MiniBatchSolver(Solver):
             averages[name][:] = state[name]
         if random is not None and "random" in state:
             random.bit_generator.state = state["random"]
-        if rule.squares is None and self.learning_rate * penalty.l2 >= 2 * (1 + rule.momentum):
+        decay = penalty.l2 * (1 if objective.factors is None else objective.factors.max(initial=0))
+        if rule.squares is None and self.learning_rate * decay >= 2 * (1 + rule.momentum):
             raise FloatingPointError(
                 f"The fit would diverge: learning_rate={self.learning_rate:g} overshoots the penalty of "
-                f"C={penalty.C:g}. Lower learning_rate below {1 / penalty.l2:.3g}, or raise C."
+                f"C={penalty.C:g}. Lower learning_rate below {1 / decay:.3g}, or raise C."
             )
+        is_blank = not parameters.any() and objective.data.targets.offsets is None
         start = max(
-            math.log(objective.layout.classes), objective.sample_loss(parameters) if parameters.any() else 0
+            math.log(objective.layout.classes), 0 if is_blank else objective.sample_loss(parameters)
         )
         for epoch in range(state.get("epoch", 0) + 1, self.epochs + 1):
             done = np.arange((epoch - 1) * steps, epoch * steps) / (self.epochs * steps)

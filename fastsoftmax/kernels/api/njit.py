@@ -143,7 +143,7 @@ def _hard_targets(y: Any, rows: int, classes: int) -> tuple[Targets, Any]:
             raise ValueError("y has a label that is not one of 0 to classes - 1.")
         labels[row] = y[row]
     return Targets(
-        pointer(labels), StoredMatrix(as_bytes(0), 0, 0, 0, 0, 0, 0), as_doubles(0), 0.0, 1.0, False
+        pointer(labels), StoredMatrix(as_bytes(0), 0, 0, 0, 0, 0, 0), as_doubles(0), 0.0, 1.0, False, as_doubles(0)
     ), labels
 
 
@@ -157,7 +157,7 @@ def _soft_targets(y: Any, rows: int, classes: int) -> tuple[Targets, Any]:
             total += y[row, c] if y[row, c] >= 0 else np.nan
         if not abs(total - 1) <= _TARGET_SUM_TOLERANCE:
             raise ValueError("y has a row of targets that is negative or does not sum to 1.")
-    return Targets(as_labels(0), _source(y), as_doubles(0), 0.0, 1.0, False), y
+    return Targets(as_labels(0), _source(y), as_doubles(0), 0.0, 1.0, False, as_doubles(0)), y
 
 
 def _targets_from(y: Any) -> Any:
@@ -256,7 +256,7 @@ def _sgd_update(parameters: Any, gradient: Any, learning_rate: Any) -> Any:
         )  # it may overlap
         size, nothing = parameters.size, null(pointer(updated))
         step = Step(pointer(updated), pointer(direction), size, size, np.float64(learning_rate), 1)
-        _run_update(ALONE, Rule(0.0, 0.0, nothing, nothing, 0.0), step)
+        _run_update(ALONE, Rule(0.0, 0.0, nothing, nothing, 0.0, nothing), step)
         keep_alive((updated, direction))
         if not contiguous:
             for index in np.ndindex(parameters.shape):

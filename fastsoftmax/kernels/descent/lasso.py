@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from fastsoftmax.kernels.descent.column_lasso import solve_on_columns
 from fastsoftmax.kernels.descent.gap import duality_gap, prove
+from fastsoftmax.kernels.descent.group_lasso import group_length, solve_on_groups
 from fastsoftmax.kernels.descent.matrix_lasso import Lasso, Matrices, SolveRules, solve_on_matrix
 from fastsoftmax.kernels.descent.pair_hessian import Support, pair_hessian
 from fastsoftmax.kernels.descent.pairs import Candidates, find_roots
@@ -38,7 +39,6 @@ from fastsoftmax.kernels.simd.vectors import (
     allocate,
     clear,
     itemsize,
-    magnitude,
     maximum,
     minimum,
     release,
@@ -100,7 +100,7 @@ def _model_step(
 ) -> None:  # fmt: skip
     """Towards the minimum of a quadratic model. Its Hessian is the given one or, if that is null, X's own."""
     layout, size, pitch = fitting.rows.layout, support.length, support.pitch
-    direction, slope, value = allocate(here.gradient, layout.size + 3 * pitch), 0.0, here.figures[OBJECTIVE]
+    direction, slope, value = allocate(here.gradient, layout.size + 4 * pitch), 0.0, here.figures[OBJECTIVE]
     lines, sweeps = direction + layout.size, 0
     lasso = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
     clear(direction, layout.size + 3 * pitch)
@@ -110,7 +110,13 @@ def _model_step(
             here.gradient[support.places[a]],
         )
         lasso.kinks[a] = fitting.l1 if support.columns[a] < layout.features else 0.0
-    if present(matrices.hessian):
+    width = size // layout.classes if fitting.grouped else size  # the groups, or else the weights
+    lengths = lines + 3 * pitch
+    for j in range(width):
+        lengths[j] = group_length(lasso.values + j, size // width, width)
+    if present(matrices.hessian) and fitting.grouped and size:
+        sweeps = solve_on_groups(team, lasso, width, matrices, lassos.solving, value)
+    elif present(matrices.hessian):
         sweeps = solve_on_matrix(team, lasso, matrices, lassos.solving, value)
     elif layout.sparse and fitting.targets.sigmoid:
         roots, excess = (
@@ -121,9 +127,10 @@ def _model_step(
         release(roots.lines)
     for a in range(size):
         place = support.places[a]
-        before, direction[place] = here.parameters[place], lasso.values[a] - here.parameters[place]
+        direction[place] = lasso.values[a] - here.parameters[place]
         slope += direction[place] * here.gradient[place]
-        slope += lasso.kinks[a] * (magnitude(lasso.values[a]) - magnitude(before))
+    for j in range(width):
+        slope += lasso.kinks[j] * (group_length(lasso.values + j, size // width, width) - lengths[j])
     backtrack(team, fitting, rules, here, direction, slope, null(direction), there)
     there.figures[SWEEPS] = here.figures[SWEEPS] + sweeps
     release(direction)
@@ -136,7 +143,7 @@ def _newton_step(
 ) -> None:  # fmt: skip
     """A step, and more on the same matrix while those serve: the chord method. `here` may be overwritten."""
     layout, (bar, least, growth), nothing = fitting.rows.layout, lassos.stepping, null(here.gradient)
-    support = find_support(layout, fitting.fit_bias, here, bar * fitting.l1, least, growth)
+    support = find_support(fitting, fitting.fit_bias, here, bar * fitting.l1, least, growth)
     size, free = support.length, allocate(support.starts, support.length + 1)
     matrices = Matrices(nothing, nothing, free)
     if _uses_matrix(fitting, lassos, size, here):
@@ -172,7 +179,7 @@ def _narrowed(fitting: Fitting, copy: Floats, pitch: int) -> Fitting:
     narrow = Rows(values, rows.columns, rows.starts, False, rows.order, null(copy), layout)
     return Fitting(
         narrow, fitting.targets, fitting.scale, fitting.fit_bias, fitting.l1, fitting.l2,
-        fitting.total_spread, fitting.most_spread,
+        fitting.total_spread, fitting.most_spread, fitting.grouped,
     )  # fmt: skip
 
 
@@ -241,7 +248,7 @@ def run_lasso_step(
     """
     layout, (bar, least, growth) = fitting.rows.layout, lassos.screening
     if lassos.most_screened:
-        support = find_support(layout, False, here, bar * fitting.l1, least, growth)
+        support = find_support(fitting, False, here, bar * fitting.l1, least, growth)
         numbers = allocate(support.starts, layout.features + support.length)
         columns = numbers + layout.features
         count, gap = number_columns(support, layout.features, numbers, columns), 0.0

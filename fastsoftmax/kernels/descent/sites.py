@@ -26,12 +26,15 @@ from fastsoftmax.kernels.simd.vectors import (
     minimum,
     on_stack,
     release,
+    round_up,
     splat,
+    sqrt,
     store,
     where,
     widen,
 )
 from fastsoftmax.kernels.solver.algebra import TASK_SIZE, run_combine
+from fastsoftmax.kernels.solver.groups import feature_dots
 
 _pass, _combine = run_pass.function, run_combine.function
 
@@ -55,6 +58,7 @@ class Fitting(NamedTuple):
     l2: float
     total_spread: float
     most_spread: float
+    grouped: bool  # whether the L1 part takes the length of each feature's weights
 
 
 class Site(NamedTuple):
@@ -100,6 +104,37 @@ def _penalise_piece(
 
 
 @serial
+def feature_lengths(layout: Layout, site: Site) -> Site:
+    """The lengths of each feature's weights and slopes, padded to 16. Release `parameters` when done."""
+    size = round_up(layout.features, 16)
+    lengths = allocate(site.gradient, 2 * size)
+    clear(lengths, 2 * size)
+    feature_dots(layout, site.parameters, site.parameters, lengths)
+    feature_dots(layout, site.gradient, site.gradient, lengths + size)
+    for v in range(2 * size // lanes(lengths)):
+        store(lengths + v * lanes(lengths), sqrt(load(lengths + v * lanes(lengths))))
+    return Site(lengths, lengths + size, site.figures)
+
+
+@serial
+def measure_groups(layout: Layout, l1: float, site: Site) -> None:
+    """Put the groups' norm, steepest slope and pseudo-gradient in the place of the weights' own."""
+    lengths, figures = feature_lengths(layout, site), site.figures
+    down, across = (layout.pitch, 1) if layout.sparse else (1, layout.pitch)
+    figures[NORM] = figures[STEEPEST] = figures[SLOPE_SQUARES] = 0.0
+    for j in range(layout.features):
+        length, slope = lengths.parameters[j], lengths.gradient[j]
+        figures[NORM], figures[STEEPEST] = figures[NORM] + length, maximum(figures[STEEPEST], slope)
+        for c in range(layout.classes if length else 0):
+            place = j * down + c * across
+            part = site.gradient[place] + l1 * site.parameters[place] / length
+            figures[SLOPE_SQUARES] += part * part
+        if not length and slope > l1:
+            figures[SLOPE_SQUARES] += (slope - l1) * (slope - l1)
+    release(lengths.parameters)
+
+
+@serial
 def measure(team: int, fitting: Fitting, site: Site) -> None:
     rows, figures, tally = fitting.rows, site.figures, on_stack(site.figures)
     scale = fitting.scale * fitting.targets.weight_unit
@@ -121,6 +156,8 @@ def measure(team: int, fitting: Fitting, site: Site) -> None:
             figures[figure] += sums[task * FIGURES + figure]
         figures[STEEPEST] = maximum(figures[STEEPEST], sums[task * FIGURES + STEEPEST])
     release(sums)
+    if fitting.grouped:
+        measure_groups(rows.layout, fitting.l1, site)
     figures[MEAN_LOSS], figures[MEAN_ERROR], figures[BIAS_GAP] = (
         tally[LOSS] * scale,
         tally[ERRORS] * scale,

@@ -1,7 +1,7 @@
 """Under L1: the few weights that may move, and the few columns that they need."""
 
 from fastsoftmax.kernels.descent.pair_hessian import Support
-from fastsoftmax.kernels.descent.sites import Site
+from fastsoftmax.kernels.descent.sites import Fitting, Site, feature_lengths
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
@@ -20,6 +20,7 @@ from fastsoftmax.kernels.simd.vectors import (
     magnitude,
     maximum,
     minimum,
+    release,
     round_up,
     splat,
     where,
@@ -51,7 +52,7 @@ def _class_and_column(layout: Layout, place: int) -> tuple[int, int]:
 
 
 @serial
-def find_support(
+def _find_weights(
     layout: Layout, fit_bias: bool, site: Site, bar: float, least: int, growth: float
 ) -> Support:
     """The bias, the weights that are not zero, and the steepest of the others above a bar.
@@ -89,6 +90,29 @@ def find_support(
     for c in range(layout.classes * fit_bias):
         columns[ends[c]], places[ends[c]] = layout.features, layout.bias_start + c
     return Support(starts[classes], round_up(starts[classes], width), starts, columns, places)
+
+
+@serial
+def find_support(fitting: Fitting, fit_bias: bool, site: Site, bar: float, least: int, growth: float) -> Support:
+    """`_find_weights`; or if they are grouped, the same choice among features, with every class of each."""
+    layout, classes = fitting.rows.layout, fitting.rows.layout.classes
+    if not fitting.grouped:
+        return _find_weights(layout, fit_bias, site, bar, least, growth)
+    lengths, size = feature_lengths(layout, site), round_up(layout.features, 16)
+    line = Layout(layout.features, 1, False, size, size, size)
+    features = _find_weights(line, fit_bias, lengths, bar, ceil_div(least, classes), growth)
+    width, length = features.length, features.length * classes
+    starts = allocate(features.starts, classes + 1 + 2 * length)
+    columns, places = starts + classes + 1, starts + classes + 1 + length
+    down, across = (layout.pitch, 1) if layout.sparse else (1, layout.pitch)
+    for c in range(classes):
+        starts[c], starts[c + 1] = c * width, c * width + width
+        for j in range(width):
+            column = columns[c * width + j] = features.columns[j]
+            places[c * width + j] = column * down + c * across if column < layout.features else layout.bias_start + c
+    release(features.starts)
+    release(lengths.parameters)
+    return Support(length, round_up(length, lanes(site.gradient)), starts, columns, places)
 
 
 @serial

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
-from fastsoftmax.kernels.drivers.predict import Prediction, run_prediction
+from fastsoftmax.kernels.drivers.predict import SCORES, Prediction, run_prediction
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
 from fastsoftmax.kernels.drivers.update import Rule
 from fastsoftmax.kernels.micro.tiles import ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
@@ -50,7 +50,7 @@ class Block:
         self.importance: Array | None = None  # for each position, once a sampled Hessian has worked it out
         self.targets = Targets() if targets is None else targets
         weights = self.targets.weights
-        by_row = (self.targets.labels, self.targets.soft.data, weights)
+        by_row = (self.targets.labels, self.targets.soft.data, weights, self.targets.offsets)
         aligned = all(each is None or len(each) == X.shape[0] for each in by_row)
         if not aligned or X.shape[1] != layout.features or is_sparse(X) != layout.sparse:
             raise ValueError(f"A block of X, of shape {X.shape}, is not of the size or kind that X declared.")
@@ -121,11 +121,10 @@ class Block:
         return float(tally[LOSS]) / len(numbers)
 
     def _predict_span(
-        self, parameters: Array, first: int, end: int, form: int | None, result: Array
+        self, parameters: Array, first: int, end: int, form: int | None, result: Array, offsets: Array | None = None
     ) -> float:
-        job = Prediction(
-            first, end, parameters, form or 0, *((None, result) if form is None else (result, None))
-        )
+        out, best = (None, result) if form is None else (result, None)
+        job = Prediction(first, end, parameters, form or 0, out, best, offsets)
         return run_prediction[parameters.dtype](team_for((end - first) * self.row_work), self.rows, job)
 
     def predict(self, parameters: Array, form: int | None) -> Array:
@@ -140,10 +139,13 @@ class Block:
         """Ranges of positions that are short enough for one call, and whose scores take little memory."""
         return costs.spans(self.count, max(work_each, costs.CALL_WORK * self.layout.classes / _SPAN_SCORES))
 
-    def numbers(self, parameters: Array, first: int, end: int, form: int) -> Array:
-        """`predict` for a range of positions whose rows are known to be finite."""
+    def numbers(self, parameters: Array, first: int, end: int, form: int | None) -> Array:
+        """`predict`, with the targets' offsets, for a range of positions whose rows are known to be finite.
+
+        With no form, the parameters are a step, and this is how far it moves the scores.
+        """
         out = np.empty((end - first, self.layout.classes), parameters.dtype)
-        self._predict_span(parameters, first, end, form, out)
+        self._predict_span(parameters, first, end, form or SCORES, out, None if form is None else self.targets.offsets)
         return out
 
     def descend(self, parameters: Array, batches: Batches, rule: Rule, positions: Array | None) -> Sums:

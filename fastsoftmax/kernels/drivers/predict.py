@@ -9,7 +9,7 @@ from fastsoftmax.kernels.micro.softmax import SoftmaxOptions, in_place, normalis
 from fastsoftmax.kernels.micro.strips import across_rows
 from fastsoftmax.kernels.micro.tiles import FLAWS, Tiling, plan_tiles, score_tile, tile_at
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Floats, Labels, entry
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Labels, entry
 from fastsoftmax.kernels.runtime.pointers import as_doubles, null, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.vectors import allocate, ceil_div, clear, lanes, minimum, release, store
@@ -28,6 +28,7 @@ class Prediction(NamedTuple):
     form: int
     out: Floats
     best: Labels
+    offsets: Doubles
 
 
 @parallel
@@ -43,7 +44,7 @@ def _predict_tiles(
         tile = tile_at(rows, tiling, first, end, kept, kept + tiling.kept_size)
         done, first = first - job.first, first + tile.rows
         ahead = look_ahead(rows, first, tile.rows, kept, False)
-        score_tile(rows, tiling, tile, job.parameters, 1.0, as_doubles(own), ahead)
+        score_tile(rows, job.offsets, tiling, tile, job.parameters, 1.0, as_doubles(own), ahead)
         strips, nothing = across_rows(kept, tile.rows, classes, pitch), null(kept)
         if present(job.best):
             for v in range(ceil_div(tile.rows, width)):

@@ -32,6 +32,7 @@ class Rule(NamedTuple):
     velocity: Floats = None
     squares: Floats = None
     l1: float = 0.0  # after its step, a weight moves this many step sizes towards zero
+    factors: Floats = None  # on the decay and l1 of each parameter
 
 
 class Step(NamedTuple):
@@ -59,8 +60,9 @@ def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
         j = task * TASK_SIZE + v * width
         left, pace = step.size - j, splat(step.gradient, step.learning_rate)
         parameters, direction = load(step.parameters + j, left), load(step.gradient + j, left)
+        factors = load(rule.factors + j, left) if rarely(present(rule.factors)) else splat(pace, 1.0)
         if rule.decay and j < step.penalised:
-            direction = fma(parameters, rule.decay, direction)
+            direction = fma(parameters, factors * rule.decay, direction)
         if present(rule.squares):
             square = fma(load(rule.squares + j, left), ADAM_MEMORY, direction * direction * (1 - ADAM_MEMORY))
             mean = fma(load(rule.velocity + j, left), rule.momentum, direction * (1 - rule.momentum))
@@ -75,7 +77,7 @@ def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
         if rarely(rule.l1 != 0) and j < step.penalised:
             # Momentum lengthens a steady step, and the penalty's pull has to match it.
             pull = rule.l1 if present(rule.squares) else rule.l1 / (1 - rule.momentum)
-            parameters = soft_threshold(parameters, pace * pull)
+            parameters = soft_threshold(parameters, pace * pull * factors)
         store(step.parameters + j, parameters, left)
 
 

@@ -29,11 +29,11 @@ from fastsoftmax.kernels.micro.sparse_products import (
 )
 from fastsoftmax.kernels.micro.strips import Matrix, across_rows
 from fastsoftmax.kernels.operands.layout import Layout
-from fastsoftmax.kernels.operands.matrices import Strided
+from fastsoftmax.kernels.operands.matrices import Strided, row_number
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import cpu
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, outlined, serial
 from fastsoftmax.kernels.runtime.pointers import null, pointer_like, present
 from fastsoftmax.kernels.simd.elementary import negligible
 from fastsoftmax.kernels.simd.register_tiles import outer_vectors
@@ -141,10 +141,24 @@ def tile_at(rows: Rows, tiling: Tiling, first: int, end: int, kept: Floats, work
     return Tile(first, count, x, to_pack, kept + tiling.rows * layout.pitch, null(kept), rest, work)
 
 
+@outlined
+def _add_offsets(rows: Rows, offsets: Doubles, tile: Tile, pitch: int) -> None:
+    """Less each row's largest, which could swamp float32's digits; for a sigmoid, less the first class's."""
+    lines = rows.layout.classes
+    for r in range(tile.rows):
+        own = offsets + row_number(rows.order, tile.first + r) * maximum(lines, 2)
+        base = own[0]
+        for c in range(lines):
+            base = maximum(own[c], base)
+        for c in range(lines):
+            tile.by_class[c * pitch + r] += own[c + (lines == 1)] - base
+
+
 @serial
 def score_tile(
-    rows: Rows, tiling: Tiling, tile: Tile, parameters: Floats, scale: float, tally: Doubles, ahead: Ahead
-) -> Ahead:
+    rows: Rows, offsets: Doubles, tiling: Tiling, tile: Tile, parameters: Floats, scale: float, tally: Doubles,
+    ahead: Ahead,
+) -> Ahead:  # fmt: skip
     """Fill the tile's scores by class. Return what is left to prefetch."""
     layout, width, pitch = rows.layout, lanes(parameters), tiling.class_pitch
     if layout.sparse:
@@ -159,6 +173,8 @@ def score_tile(
         if tile.to_pack:
             pack_rows(rows.values, rows.order, tile.first, tile.rows, rows.center, tile.x.data, tile.x.down)
         ahead = dense_scores(layout, parameters, scale, tile.x, tile.rows, tile.by_class, pitch, ahead)
+    if present(offsets):
+        _add_offsets(rows, offsets, tile, pitch)
     flaws = splat(parameters, 0.0)
     for v in range(ceil_div(tile.rows, width)):  # NaN or infinity in a row reaches all its scores
         flaws += load(tile.by_class + v * width) * 0.0

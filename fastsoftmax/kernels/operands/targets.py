@@ -19,16 +19,16 @@ class Targets(NamedTuple):
     smoothing: float = 0.0
     weight_unit: float = 1.0  # kernels count weights in this unit, which keeps them in float32's range
     sigmoid: bool = False  # whether two classes with plain labels share one line of scores
+    offsets: Doubles = None  # C-contiguous (rows, classes), added to the scores
 
     def used_rows(self) -> Array | None:
         """The rows of weight above 0, or None if that is all of them."""
         return None if self.weights is None or self.weights.all() else np.flatnonzero(self.weights)
 
     def of_rows(self, rows: slice | Array) -> "Targets":
-        labels, soft, weights = (
-            None if each is None else each[rows] for each in (self.labels, self.soft.data, self.weights)
-        )
-        return targets_of(labels, soft, weights, self.smoothing)
+        parts = self.labels, self.soft.data, self.weights, self.offsets
+        labels, soft, weights, offsets = (None if each is None else each[rows] for each in parts)
+        return targets_of(labels, soft, weights, self.smoothing, offsets)
 
 
 def unit_of(weights: Array) -> float:
@@ -36,6 +36,8 @@ def unit_of(weights: Array) -> float:
     return 2.0 ** (math.frexp(weights.max(initial=0.0))[1] - 1)
 
 
-def targets_of(labels: Array | None, soft: Array | None, weights: Array | None, smoothing: float) -> Targets:
-    unit = 1.0 if weights is None else unit_of(weights)
-    return Targets(labels, NO_MATRIX if soft is None else stored_matrix(soft), weights, smoothing, unit)
+def targets_of(
+    labels: Array | None, soft: Array | None, weights: Array | None, smoothing: float, offsets: Array | None = None
+) -> Targets:
+    unit, stored = 1.0 if weights is None else unit_of(weights), NO_MATRIX if soft is None else stored_matrix(soft)
+    return Targets(labels, stored, weights, smoothing, unit, False, offsets)

@@ -11,6 +11,7 @@ from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros, la
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Indices, Labels, entry, inlined
+from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_for, team_size
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
@@ -110,8 +111,9 @@ def _add_ridge_and_scale(
     start, step = _weights_of(layout, block)
     clear(scales, pitch)
     for i in range(size):
+        penalty = ridge.penalty * (ridge.factors[i] if present(ridge.factors) else 1.0)
         diagonal = matrix[i * pitch + i] * (1 + terms.jitter) + (
-            ridge.penalty + ridge.damping * ridge.spreads[i]
+            penalty + ridge.damping * ridge.spreads[i]
         )
         if diagonal > LEAST_DIAGONAL and (factors.blocks == 1 or terms.scaling.roots[start + i * step]):
             scales[i] = 1 / sqrt(diagonal)

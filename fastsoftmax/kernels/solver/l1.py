@@ -1,8 +1,11 @@
-"""The L1 penalty's kink at zero, on whole vectors of parameters. Only the weights have it, not the bias."""
+"""The L1 penalty's kink at zero, on whole vectors of parameters. Only the weights have it, not the bias.
+
+`factors` is null, or has each parameter's factor on the penalty.
+"""
 
 from fastsoftmax.kernels.operands.layout import Layout
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, inlined
-from fastsoftmax.kernels.runtime.pointers import as_doubles
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Vector, entry, inlined
+from fastsoftmax.kernels.runtime.pointers import as_doubles, present
 from fastsoftmax.kernels.runtime.pool import parallel
 from fastsoftmax.kernels.simd.elementary import soft_threshold
 from fastsoftmax.kernels.simd.vectors import (
@@ -28,13 +31,18 @@ def _vectors(task: int, size: int, like: Floats) -> int:
     return minimum(TASK_SIZE, size - task * TASK_SIZE) // lanes(like)
 
 
+@inlined
+def _factors_at(factors: Floats, j: int) -> Vector:
+    return load(factors + j) if present(factors) else splat(factors, 1.0)
+
+
 @parallel
 def _pseudo_gradient_piece(
-    task: int, worker: int, layout: Layout, l1: float, point: Floats, gradient: Floats, out: Floats
+    task: int, worker: int, layout: Layout, l1: float, factors: Floats, point: Floats, gradient: Floats, out: Floats
 ) -> None:
     for v in range(_vectors(task, layout.size, out)):
         j = task * TASK_SIZE + v * lanes(out)
-        x, slope, kink = load(point + j), load(gradient + j), l1 if j < layout.bias_start else 0.0
+        x, slope, kink = load(point + j), load(gradient + j), _factors_at(factors, j) * (l1 if j < layout.bias_start else 0.0)
         store(
             out + j, where(x > 0.0, slope + kink, where(x < 0.0, slope - kink, soft_threshold(slope, kink)))
         )
@@ -42,10 +50,10 @@ def _pseudo_gradient_piece(
 
 @entry
 def run_pseudo_gradient(
-    team: int, layout: Layout, l1: float, point: Floats, gradient: Floats, out: Floats
+    team: int, layout: Layout, l1: float, factors: Floats, point: Floats, gradient: Floats, out: Floats
 ) -> None:
     """out = the shortest subgradient (Andrew and Gao, 2007), from the smooth part's gradient."""
-    _pseudo_gradient_piece(team, ceil_div(layout.size, TASK_SIZE), layout, l1, point, gradient, out)
+    _pseudo_gradient_piece(team, ceil_div(layout.size, TASK_SIZE), layout, l1, factors, point, gradient, out)
 
 
 @parallel
@@ -53,6 +61,7 @@ def _advance_piece(
     task: int,
     worker: int,
     layout: Layout,
+    factors: Floats,
     point: Floats,
     pseudo_gradient: Floats,
     length: float,
@@ -64,7 +73,8 @@ def _advance_piece(
         x = load(point + j)
         moved, side = fma(load(direction + j), length, x), where(x == 0.0, -load(pseudo_gradient + j), x)
         if j < layout.bias_start:
-            moved = where(side > 0.0, maximum(moved, 0.0), where(side < 0.0, minimum(moved, 0.0), 0.0))
+            stopped = where(side > 0.0, maximum(moved, 0.0), where(side < 0.0, minimum(moved, 0.0), 0.0))
+            moved = where(_factors_at(factors, j) > 0.0, stopped, moved)
         store(out + j, moved)
 
 
@@ -72,6 +82,7 @@ def _advance_piece(
 def run_advance(
     team: int,
     layout: Layout,
+    factors: Floats,
     point: Floats,
     pseudo_gradient: Floats,
     length: float,
@@ -80,7 +91,7 @@ def run_advance(
 ) -> None:
     """out = point + length * direction, but a weight stops at zero, and leaves zero only downhill."""
     _advance_piece(
-        team, ceil_div(layout.size, TASK_SIZE), layout, point, pseudo_gradient, length, direction, out
+        team, ceil_div(layout.size, TASK_SIZE), layout, factors, point, pseudo_gradient, length, direction, out
     )
 
 
@@ -101,15 +112,16 @@ def run_mask(team: int, layout: Layout, a: Floats, b: Floats, values: Floats, ou
 
 
 @parallel
-def _norm_piece(task: int, worker: int, size: int, vector: Floats, sums: Doubles) -> None:
+def _norm_piece(task: int, worker: int, size: int, factors: Floats, vector: Floats, sums: Doubles) -> None:
     total = widen(splat(vector, 0.0))
     for v in range(_vectors(task, size, vector)):
-        total += widen(magnitude(load(vector + task * TASK_SIZE + v * lanes(vector))))
+        j = task * TASK_SIZE + v * lanes(vector)
+        total += widen(magnitude(load(vector + j)) * _factors_at(factors, j))
     sums[task] = lane_sum(total)
 
 
 @entry
-def run_l1_norm(team: int, size: int, vector: Floats) -> float:
+def run_l1_norm(team: int, size: int, factors: Floats, vector: Floats) -> float:
     sums = allocate(as_doubles(vector), ceil_div(size, TASK_SIZE))
-    _norm_piece(team, ceil_div(size, TASK_SIZE), size, vector, sums)
+    _norm_piece(team, ceil_div(size, TASK_SIZE), size, factors, vector, sums)
     return sum_in_order(sums, ceil_div(size, TASK_SIZE))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.runtime.compiler import Floats, Vector, entry, inlined
+from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.pool import parallel
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
@@ -46,6 +47,7 @@ class Ridge(NamedTuple):
     penalty: float
     damping: float
     spreads: Floats  # padded to whole vectors
+    factors: Floats = None  # likewise; on each feature's penalty
 
 
 @inlined
@@ -75,7 +77,10 @@ def _by_class(layout: Layout, numbers: Floats, line: int, offset: int) -> Vector
 def _ridge_at(layout: Layout, ridge: Ridge, task: int, line: int, offset: int) -> Vector:
     spreads = ridge.spreads + task * _features_per_task(layout)
     spread = splat(spreads, spreads[line]) if layout.sparse else load(spreads + offset)
-    return fma(spread, ridge.damping, ridge.penalty)
+    penalty, factors = splat(spreads, ridge.penalty), ridge.factors + task * _features_per_task(layout)
+    if present(ridge.factors):
+        penalty *= splat(factors, factors[line]) if layout.sparse else load(factors + offset)
+    return fma(spread, ridge.damping, penalty)
 
 
 @parallel

@@ -17,7 +17,7 @@ class Exact(Solver):
     tol: float = 1e-6
     max_iter: int = 1000
 
-    _finds_optimum = True
+    _finds_optimum = _takes_groups = True
 
     def __post_init__(self) -> None:
         checks.in_range("tol", self.tol, 0, 1)

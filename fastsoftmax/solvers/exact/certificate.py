@@ -8,8 +8,7 @@ import numpy as np
 from fastsoftmax.hessian.exact import Listed
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.kernels.solver.algebra import combine, dot, team_of
-from fastsoftmax.kernels.solver.l1 import run_pseudo_gradient
+from fastsoftmax.kernels.solver.algebra import combine, dot
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.l1 import descend_coordinates
@@ -34,36 +33,46 @@ def unlisted_bound(there: Point, listed: Listed, error: float) -> float:
 
     `error` is the step's largest move times the root of its curvature. See docs/exact.md.
     """
-    objective, (_, l1, l2), layout = there.objective, there.penalty, there.objective.layout
+    objective, (_, l1, l2, _), layout = there.objective, there.penalty, there.objective.layout
     outside = np.bincount(listed.columns, minlength=layout.features + 1)[:-1] < layout.classes
     if not outside.any():
         return 0.0
     errors = schedule.SECOND_ORDER * error * np.sqrt(objective.spreads * outside)
     if l1 and not _unlisted(there.parameters, there, listed).any():
-        slopes = abs(layout.weights(_unlisted(there.gradient, there, listed))).max(axis=1)
-        if (slopes + errors <= l1).all():
+        rest = _unlisted(there.gradient, there, listed)
+        slopes = objective.feature_lengths(rest) if there.penalty.grouped else abs(layout.weights(rest)).max(axis=1)
+        if (slopes + errors <= objective.per_feature(l1)).all():
             return 0.0
-    if not l2:
+    ridges = objective.per_feature(l2)
+    if not ridges[outside].all():
         return math.inf
-    rest = _unlisted(there.pseudo_gradient, there, listed)
-    return (math.sqrt(dot(rest, rest)) + math.sqrt(np.square(errors).sum())) ** 2 / (2 * l2)
+    rest = _over_ridge(there, _unlisted(there.pseudo_gradient, there, listed))
+    return (math.sqrt(rest) + math.sqrt((np.square(errors[outside]) / ridges[outside]).sum())) ** 2 / 2
+
+
+def _over_ridge(here: Point, slopes: Array) -> float:
+    """Σ slope² / l2, over the weights that have an L2 part."""
+    objective, weights = here.objective, slopes[: here.objective.layout.bias_start]
+    if (factors := objective.factors) is None:
+        return dot(weights, weights) / here.penalty.l2
+    return float((objective.feature_dots(slopes, slopes)[factors > 0] / factors[factors > 0]).sum()) / here.penalty.l2
 
 
 def likely_bound(here: Point) -> float:
-    """About what `unlisted_bound` would be after a step on the bias and the far columns. No proof."""
+    """About what `unlisted_bound` would be after a step on the bias, and far or free columns. No proof."""
     if not here.penalty.l2:
         return math.inf
     objective, slopes = here.objective, here.pseudo_gradient
     if len(objective.far):
         slopes = aligned_copy(slopes)
         objective.layout.weights(slopes)[objective.far] = 0
-    weights = slopes[: objective.layout.bias_start]
-    return dot(weights, weights) / (2 * here.penalty.l2)
+    return _over_ridge(here, slopes) / 2
 
 
 def _penalty_limit(curvature: Curvature, here: Point, residual: Array) -> float:
     """About the most that a residual can hide under the L2 penalty. The bias has only its own curvature."""
-    objective, l2 = here.objective, here.penalty.l2
+    objective = here.objective
+    l2 = here.penalty.l2 * (1 if objective.factors is None else objective.factors.min(initial=1))
     weights, squares = (
         residual[: objective.layout.bias_start],
         np.square(objective.layout.bias(residual), dtype=FLOAT64),
@@ -79,7 +88,7 @@ def _is_steady(curvature: Curvature, here: Point, step: Array) -> bool:
     if not curvature.hessian.largest_move(step) < schedule.STEADY_MOVE:
         return False
     return (
-        here.penalty.strength > 0 or here.objective.largest_move(here.parameters, step) < schedule.STEADY_MOVE
+        here.objective.bounds(here.penalty) or here.objective.largest_move(here.parameters, step) < schedule.STEADY_MOVE
     )
 
 
@@ -88,7 +97,7 @@ def _released(curvature: Curvature, here: Point, step: Array) -> float:
     slopes, pull, x = here.objective.zeros(), here.objective.zeros(), here.parameters
     curvature.multiply(0.0, step, slopes)
     combine(slopes, 1.0, slopes, 1.0, here.gradient)
-    run_pseudo_gradient[x.dtype](team_of(x), here.objective.layout, here.penalty.l1, x, slopes, pull)
+    here.shortest_subgradient(slopes, pull)
     pull[(x != 0) | (here.pseudo_gradient != 0)] = 0
     pull[here.objective.layout.bias_start :] = 0
     if not pull.any():
@@ -124,13 +133,13 @@ def estimate_gap(curvature: Curvature, here: Point, allowed: float, step: Array)
     if curvature.budget.suits_coordinates:
         return _estimate_by_coordinates(curvature, here, allowed, step)
     if here.penalty.l1:
-        curvature.restrict(here.parameters, here.pseudo_gradient)
+        curvature.settle_at(here)
     target, least = here.objective.zeros(), curvature.budget.least_eigenvalue
     combine(target, -1.0, here.pseudo_gradient)
     gap = hidden = 0.0
     for state in curvature.solving(0.0, target, step):
         gap, hidden = state.energy / 2, state.size / (2 * least)
-        if here.penalty.l2 and not here.penalty.l1:
+        if here.objective.bounds(here.penalty) and not here.penalty.l1:
             hidden = min(hidden, _penalty_limit(curvature, here, state.residual))
         useful = schedule.is_useful(state)
         if (

@@ -68,7 +68,7 @@ class Stepper:
         self._team, self.rules = team_for(objective.pass_work), compiled.step_rules(tol, start.itemsize)
         self._fitting = Fitting(
             block.rows, block.targets, 1 / objective.data.total_weight, objective.fit_bias,
-            *objective.own_penalty(penalty)[1:], objective.total_spread, self._most_spread,
+            *objective.own_penalty(penalty)[1:3], objective.total_spread, self._most_spread, penalty.grouped,
         )  # fmt: skip
         first, second = np.zeros((2, sites.FIGURES))
         return Site(start, self._gradients[0], first), Site(objective.zeros(), self._gradients[1], second)
@@ -78,7 +78,7 @@ class Stepper:
         cold = not here.parameters.any()
         self.objective.prepare_start(here.parameters, penalty)
         run_measure[here.parameters.dtype](self._team, self._fitting, here)
-        if cold or here.figures[sites.OBJECTIVE] <= math.log(len(self.objective.shares)):
+        if cold or here.figures[sites.OBJECTIVE] <= self.objective.saturated_value:
             return cold
         here.parameters.fill(0)
         return self._measure_start(here, penalty)

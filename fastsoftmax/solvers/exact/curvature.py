@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
+
 from fastsoftmax.hessian.eigenbasis import Eigenbasis
 from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.hessian.preconditioner import Preconditioner, RotatedPreconditioner
@@ -13,6 +15,7 @@ from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress, conjugate_gradients
+from fastsoftmax.solvers.exact.groups import Bend
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule.budget import Budget
 from fastsoftmax.solvers.exact.trace import Trace
@@ -35,6 +38,7 @@ class Curvature:
         else:
             self._preconditioner = Preconditioner(*form)
         self._room = [objective.zeros() for _ in range(4)]
+        self._bend: Bend | None = None
 
     def assume_zero_weights(self, value: float) -> bool:
         """Precondition by the curvature at zero weights, which needs no sample, if that will do."""
@@ -60,6 +64,16 @@ class Curvature:
         self.trace.timed("factorise", self._preconditioner.factorise, self.hessian, picking, jitter)
         self.budget.note_factors(blocks, self._preconditioner.independence())
 
+    def settle_at(self, here: Point) -> None:
+        """Take up the L1 part's face at a point, and a grouped one's curvature."""
+        self.restrict(here.parameters, here.pseudo_gradient)
+        if here.penalty.grouped:
+            objective, roots = self.objective, self._preconditioner.whole.roots
+            with np.errstate(divide="ignore"):
+                diagonal = np.where(roots > 0, 1 / roots, 0)
+            own = objective.feature_dots(diagonal, diagonal) / objective.layout.classes
+            self._bend = Bend(objective, here.penalty.l1, here.sides, own)
+
     def restrict(self, a: Array, b: Array) -> None:
         """Keep solutions at zero in the weights where both a and b are zero."""
         self._preconditioner.restrict(a, b)
@@ -67,13 +81,20 @@ class Curvature:
             self._factorise(self.budget.blocks)
 
     def precondition(self, vector: Array, out: Array) -> None:
-        self.trace.timed("precondition", self._preconditioner.apply, vector, out, not self.budget.penalty.l1)
+        penalty, bend = self.budget.penalty, self._bend if self.budget.penalty.grouped else None
+        if bend:
+            vector = bend.shrunk(vector, self.objective.zeros())
+        self.trace.timed("precondition", self._preconditioner.apply, vector, out, penalty.grouped or not penalty.l1)
+        if bend:
+            bend.shrunk(out, out)
         self.budget.spend(self.budget.preconditioner_work)
 
     def multiply(self, damping: float, vector: Array, out: Array) -> None:
         """out = (Hessian + L2 penalty + damping) vector."""
         run_ridge[out.dtype](team_of(out), self.objective.layout, self.budget.ridge(damping), vector, out)
         self.trace.timed("product", self.hessian.add_product, vector, out)
+        if self._bend and self.budget.penalty.grouped:
+            self._bend.add_product(vector, out)
         self.trace.inner_steps += 1
         self.budget.spend(self.budget.product_work)
 

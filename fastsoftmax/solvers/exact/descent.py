@@ -15,7 +15,7 @@ from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
 from fastsoftmax.solvers.exact.outcomes import Outcomes
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
 from fastsoftmax.solvers.exact.schedule import Verdict
-from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, separates
+from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
 
 _CONVERGED = Verdict.PROVED, Verdict.ESTIMATED
@@ -42,10 +42,10 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
         return outcomes.out_of_iterations(fit.truth, max_iter)
     # Complete separation leaves no objective for tol to be a share of.
     objective, value = fit.truth, fit.best.figures.objective
-    allowed = schedule.ROUNDED * tol * (value if task.penalty.strength or value > tol else 1.0)
+    allowed = schedule.ROUNDED * tol * (value if objective.bounds(task.penalty) or value > tol else 1.0)
     if isinstance(fit, _Relay) and fit.escape is not None:
         whole = objective.survives_rounding(fit.best.parameters, task.penalty, allowed / schedule.ROUNDED / 2)
-        named = at_fault(fit.descent.here.objective, fit.escape)
+        named = at_fault(fit.descent.here.objective, task.penalty, fit.escape)
         return outcomes.separable(objective, named, proved=verdict is not Verdict.FADING, whole=whole)
     if isinstance(fit, _Relay) and verdict is Verdict.STALLED:
         return outcomes.stalled(objective, fit.descent.flat)
@@ -72,6 +72,7 @@ class _Relay:
         self._tamed = Tamed(objective, [])  # what steps are taken on
         self.escape: Array | None = None  # a direction in which the loss falls for ever
         self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
+        self._bounded = objective.bounds(task.penalty)
         newton = schedule.starts_with_newton(objective, task.penalty)
         if newton or len(objective.far):
             self._refine()
@@ -132,7 +133,7 @@ class _Relay:
     @property
     def _keeps_every_step(self) -> bool:
         """Steps only go down. But outliers blur the figures, and with no penalty weights may run away."""
-        return not len(self.truth.far) and self._penalty.strength > 0
+        return not len(self.truth.far) and self._bounded
 
     def _keep(self, reached: Iterate) -> None:
         self.best = (
@@ -151,9 +152,9 @@ class _Relay:
         faithful = not self._tamed.ties and abs(value - here.value) <= schedule.TAMED_SHARE * allowed
         if verdict in _CONVERGED and not faithful:
             verdict = Verdict.STALLED
-        if not self._penalty.strength:
+        if not self._bounded:
             verdict = self._look_for_separation(verdict, reached)
-        margin = 0.0 if self._penalty.strength else schedule.WORTH_KEEPING * allowed
+        margin = 0.0 if self._bounded else schedule.WORTH_KEEPING * allowed
         if verdict in _CONVERGED and self.escape is None:
             margin = -schedule.ROUNDING * value
         if self._keeps_every_step or value < self.best.figures.objective - margin:
@@ -166,21 +167,22 @@ class _Relay:
         return None if self._next else verdict
 
     def _look_for_separation(self, verdict: Verdict | None, reached: Iterate) -> Verdict | None:
-        here, (_, loss, error) = self.descent.here, reached.figures
-        if error == 0 and loss < self._tol and self.truth.certain:  # complete, so the infimum is 0
-            self.escape = here.parameters
-            return Verdict.PROVED
+        here, (value, _, error), timed = self.descent.here, reached.figures, self._trace.timed
+        alone = self._penalty.strength == 0 and self.truth.data.targets.offsets is None
+        if error == 0 and value < self._tol and self.truth.certain:
+            direction = free_part(here, here.parameters)
+            if alone or separates(here.objective, direction):  # complete, so the infimum is 0
+                self.escape = direction
+                return Verdict.PROVED
         if verdict is Verdict.FADING:
-            self.escape = here.parameters - self.best.parameters
-        elif verdict is Verdict.ESTIMATED:
-            self.escape = self._trace.timed("separation", along_empty_cells, here.objective)
+            self.escape = free_part(here, here.parameters - self.best.parameters)
+        elif verdict in _CONVERGED and isinstance(self.descent, SampledDescent):
+            self.escape = timed("separation", along_empty_cells, here.objective, self._penalty)
         elif (
             self.escape is None
             and isinstance(self.descent, NewtonDescent)
             and self.descent.gap < schedule.BOUNDED * self._tol
         ):
-            direction = self.descent.last_step() if verdict is None else flat_part(here)
-            self.escape = (
-                direction if self._trace.timed("separation", separates, here.objective, direction) else None
-            )
+            direction = free_part(here, self.descent.last_step()) if verdict is None else flat_part(here)
+            self.escape = direction if timed("separation", separates, here.objective, direction) else None
         return verdict

@@ -22,16 +22,18 @@ def descend_coordinates(
 ) -> Iterator[tuple[float, float]]:
     """Improve a step that takes no weight past zero. Yield the model's fall so far, and in the last round."""
     layout, x, gradient = here.objective.layout, here.parameters, here.gradient
+    factors = 1.0 if here.objective.factor_vector is None else here.objective.factor_vector
     listed = np.flatnonzero(
-        ((x != 0) | (abs(gradient) > schedule.NEARLY_FREE * here.penalty.l1))[: layout.bias_start]
+        ((x != 0) | (abs(gradient) > schedule.NEARLY_FREE * here.penalty.l1 * factors))[: layout.bias_start]
     )
+    factors = here.objective.per_feature(1.0)[listed // layout.pitch]
     ridge, now, slopes = curvature.budget.ridge(damping), x[listed].astype(np.float64), gradient[listed]
-    sides, biases = np.sign(np.where(now != 0, now, -slopes)), layout.classes * here.objective.fit_bias
+    sides, biases = np.sign(np.where(now != 0, now, -slopes) * (factors > 0)), layout.classes * here.objective.fit_bias
     model = Quadratic(
         len(listed) + biases,
-        np.append(slopes + sides * here.penalty.l1, layout.bias(gradient)[:biases]),
+        np.append(slopes + sides * here.penalty.l1 * factors, layout.bias(gradient)[:biases]),
         np.append(
-            ridge.spreads[listed // layout.pitch] * np.float64(ridge.damping) + ridge.penalty,
+            ridge.spreads[listed // layout.pitch] * np.float64(ridge.damping) + ridge.penalty * factors,
             [ridge.damping] * biases,
         ),
         np.append(np.where(sides > 0, -now, -np.inf), [-np.inf] * biases),
@@ -54,11 +56,20 @@ def newton_step(curvature: Curvature, here: Point, damping: float, direction: Ar
         for rounds, (total, last) in enumerate(descend_coordinates(curvature, here, damping, direction), 1):
             if rounds * last <= schedule.DIMINISHED * total or rounds >= schedule.MOST_CHEAP_ROUNDS:
                 return
-    curvature.restrict(here.parameters, here.pseudo_gradient)
+    curvature.settle_at(here)
     downhill = here.objective.zeros()
     combine(downhill, -1.0, here.pseudo_gradient)
     curvature.solve(damping, downhill, direction)
     keep_signs(curvature, here, damping, direction)
+
+
+def _first_crossing(here: Point, step: Array, direction: Array, crossing: Array) -> float:
+    """How far the direction goes on from a step before one of these weights, or its group, reaches zero."""
+    if not here.penalty.grouped:
+        return float(np.min(-(here.parameters[crossing] + step[crossing]) / direction[crossing], initial=1.0))
+    dots, units = here.objective.feature_dots, here.sides.units
+    lengths, rates = here.sides.lengths + dots(step, units), dots(direction, units)
+    return float(np.min(-lengths[rates < 0] / rates[rates < 0], initial=1.0))
 
 
 def keep_signs(curvature: Curvature, here: Point, damping: float, direction: Array) -> None:
@@ -75,7 +86,7 @@ def keep_signs(curvature: Curvature, here: Point, damping: float, direction: Arr
         here.advance(1.0, trial, reached)
         crossing = np.flatnonzero((reached == 0) & (direction != 0))
         # Up to the first crossing the model is sure to fall.
-        safe = float(np.min(-(x[crossing] + step[crossing]) / direction[crossing], initial=1.0))
+        safe = _first_crossing(here, step, direction, crossing)
         lengths = [length for length in schedule.ORTHANT_LENGTHS if length > safe]
         for length in [*lengths, max(safe, 0.0) * schedule.PAST_ZERO]:
             combine(trial, 1.0, step, min(length, 1.0), direction)

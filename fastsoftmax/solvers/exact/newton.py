@@ -12,10 +12,13 @@ import numpy as np
 from fastsoftmax.hessian.exact import Listed, whole_columns
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.solver.algebra import TINY
+from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, Solution, minimise
 from fastsoftmax.solvers.exact.certificate import unlisted_bound
+from fastsoftmax.solvers.exact.groups import minimise_groups
 from fastsoftmax.solvers.exact.line_search import Probe, line_search
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.trace import Trace
@@ -32,9 +35,16 @@ def _columns(objective: ScaledObjective, features: Array) -> Array:
     return np.append(features, objective.layout.features) if objective.fit_bias else features
 
 
-def bias_and_far_columns(objective: ScaledObjective) -> Listed:
-    far = objective.far[: schedule.most_far_columns(objective)]
-    return whole_columns(_columns(objective, np.sort(far)), objective.layout.classes)
+def unbounded_block(objective: ScaledObjective) -> Listed:
+    """What the penalty's bound says little or nothing of: the bias, far columns, and those with a factor of 0."""
+    free = np.flatnonzero(objective.per_feature(1.0) == 0)
+    columns = np.append(objective.far, np.setdiff1d(free, objective.far))[: schedule.most_far_columns(objective)]
+    return whole_columns(_columns(objective, np.sort(columns)), objective.layout.classes)
+
+
+def free_parameters(objective: ScaledObjective, penalty: Penalty) -> Listed:
+    """Those without a penalty."""
+    return whole_columns(_columns(objective, np.flatnonzero(objective.unpenalised(penalty))), objective.layout.classes)
 
 
 def all_parameters(objective: ScaledObjective) -> Listed:
@@ -49,7 +59,12 @@ def working_set(here: Point) -> Listed | None:
     free = layout.weights(here.parameters) != 0
     if np.count_nonzero(free) > schedule.MOST_LISTED:
         return None
-    free |= abs(layout.weights(here.gradient)) > schedule.NEARLY_FREE * l1
+    if here.penalty.grouped:
+        free |= free.any(axis=1, keepdims=True)
+        slopes = objective.feature_lengths(here.gradient)[:, None]
+    else:
+        slopes = abs(layout.weights(here.gradient))
+    free |= slopes >= schedule.NEARLY_FREE * objective.per_feature(l1)[:, None]
     free[objective.far[: schedule.most_far_columns(objective)]] = True
     classes, columns = np.nonzero(np.vstack([free, np.full(layout.classes, objective.fit_bias)]).T)
     return Listed(columns.copy(), classes.copy()) if len(columns) <= schedule.MOST_LISTED else None
@@ -57,12 +72,13 @@ def working_set(here: Point) -> Listed | None:
 
 def quadratic_model(here: Point, listed: Listed) -> QuadraticModel:
     objective, penalty = here.objective, here.penalty
-    places, is_weight = listed.places(objective.layout), listed.columns < objective.layout.features
-    x, l2 = here.parameters[places].astype(FLOAT64), penalty.l2 * is_weight
+    places, factors = listed.places(objective.layout), np.append(objective.per_feature(1.0), 0.0)[listed.columns]
+    x, l2 = here.parameters[places].astype(FLOAT64), penalty.l2 * factors
     scales = np.append(objective.typical, 1.0)[listed.columns] * math.sqrt(here.value)
+    noise = np.where(penalty.strength * factors > 0, schedule.SLOPE_NOISE, schedule.slope_noise(objective, penalty))
     return QuadraticModel(
         listed, objective.exact_hessian(here.parameters, listed), here.gradient[places] - l2 * x, x,
-        penalty.l1 * is_weight, l2, scales, schedule.slope_noise(objective, penalty) * scales,
+        penalty.l1 * factors, l2, scales, noise * scales,
     )  # fmt: skip
 
 
@@ -70,14 +86,16 @@ def _level(here: Point, listed: Listed, step: Array) -> None:
     """Where no penalty sets a column's mean over the classes, keep it as it is. It changes no probability."""
     objective = here.objective
     layout = objective.layout
-    if here.penalty.strength:
-        step[listed.columns == layout.features] -= (
-            step[listed.columns == layout.features].sum() / layout.classes
-        )
-        return
     means = np.bincount(listed.columns, step, layout.features + 1) / layout.classes
+    means[:-1] *= objective.unpenalised(here.penalty)
     means[objective.far] = 0  # it could round away the small differences that an outlier needs
     step -= means[listed.columns]
+
+
+def _by_group(here: Point, values: Array) -> Array:
+    """For each listed parameter, the sum over its group, which may be itself alone."""
+    classes = here.objective.layout.classes
+    return np.tile(values.reshape(classes, -1).sum(axis=0), classes) if here.penalty.grouped else values
 
 
 def _probe(
@@ -86,10 +104,11 @@ def _probe(
     """A straight line. Under L1 a weight may pass through zero within the step, and stops there beyond it."""
     there.parameters[:] = here.parameters
     reached = model.x + length * solution.step
-    stopped = (length > 1) & (model.l1 > 0) & (reached * (model.x + solution.step) <= 0)
+    stopped = (length > 1) & (model.l1 > 0) & (_by_group(here, reached * (model.x + solution.step)) <= 0)
     there.parameters[places] = reached * ~stopped
     there.measure()
-    sides = np.sign(np.where(reached == 0, -solution.step, reached))
+    sides = np.where(_by_group(here, abs(reached)) == 0, -solution.step, reached)
+    sides = sides / np.maximum(np.sqrt(_by_group(here, sides**2)), TINY) if here.penalty.grouped else np.sign(sides)
     slope = float(((there.gradient[places] + model.l1 * sides) * solution.step * ~stopped).sum())
     return Probe(there.value - here.value, -length * solution.decrease, length * slope)
 
@@ -103,7 +122,8 @@ def _score_rounding(here: Point, model: QuadraticModel) -> float:
 def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trace: Trace) -> NewtonReport:
     objective, allowed = here.objective, schedule.BOUNDED * tol * here.value
     model = trace.timed("Hessian", quadratic_model, here, listed)
-    solution = trace.timed("solve", minimise, model, objective.layout.classes, schedule.ACTIVE_SET)
+    solve = partial(minimise_groups, own=schedule.GROUPS) if here.penalty.grouped else minimise
+    solution = trace.timed("solve", solve, model, objective.layout.classes, schedule.ACTIVE_SET)
     trace.inner_steps += solution.rounds
     _level(here, listed, solution.step)
     places = listed.places(objective.layout)

@@ -78,8 +78,9 @@ class Outcomes:
             return f"class{'es' * (len(numbers) > 1)} {_some(repr(labels[c]) for c in numbers)}"
 
         named = _some(f"{self._column(j)} ({classes(numbers)})" for j, numbers in at_fault.items())
+        remedy = "Raise penalty_factor above 0 there" if self._penalty.strength else "Set a finite C"
         return self._failure(
             f"some classes {'can be' if proved else 'seem to be'} separated from the others, so without a "
-            f"penalty no finite weights are best. The separation is by {named or 'the bias'}. Set a finite C."
+            f"penalty no finite weights are best. The separation is by {named or 'the bias'}. {remedy}."
             + ("" if whole else f" Besides, {self._rounding(objective)}")
         )

@@ -7,6 +7,7 @@ from fastsoftmax.kernels.solver.algebra import combine, team_of
 from fastsoftmax.kernels.solver.l1 import run_advance, run_pseudo_gradient
 from fastsoftmax.objective import Figures, Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact.groups import Sides
 from fastsoftmax.solvers.exact.line_search import Probe
 
 
@@ -14,6 +15,7 @@ class Point:
     """Parameters, with what `measure` last found there."""
 
     figures: Figures
+    sides: Sides  # under a grouped penalty
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty, parameters: Array) -> None:
         self.objective, self.penalty, self.parameters = objective, penalty, parameters
@@ -25,22 +27,29 @@ class Point:
         return self.figures.objective
 
     def measure(self) -> None:
-        x, l1 = self.parameters, self.penalty.l1
-        self.figures = self.objective.measure(x, self.penalty, self.gradient)
-        if l1:
-            run_pseudo_gradient[x.dtype](
-                team_of(x), self.objective.layout, l1, x, self.gradient, self.pseudo_gradient
-            )
+        self.figures = self.objective.measure(self.parameters, self.penalty, self.gradient)
+        if self.penalty.l1 and (sides := self.shortest_subgradient(self.gradient, self.pseudo_gradient)):
+            self.sides = sides
+
+    def shortest_subgradient(self, slopes: Array, out: Array) -> Sides | None:
+        """Here, if the smooth part had these slopes."""
+        objective, x, l1 = self.objective, self.parameters, self.penalty.l1
+        if self.penalty.grouped:
+            return Sides(objective, l1, x, slopes, out)
+        run_pseudo_gradient[x.dtype](team_of(x), objective.layout, l1, objective.factor_vector, x, slopes, out)
+        return None
 
     def advance(self, length: float, direction: Array, out: Array) -> None:
         """out = parameters + length * direction. Under L1 it stays in the orthant, as in OWL-QN."""
         x = self.parameters
-        if self.penalty.l1:
+        if self.penalty.l1 and not self.penalty.grouped:
             run_advance[x.dtype](
-                team_of(x), self.objective.layout, x, self.pseudo_gradient, length, direction, out
+                team_of(x), self.objective.layout, self.objective.factor_vector, x, self.pseudo_gradient, length, direction, out
             )
         else:
             combine(out, length, direction, 1.0, x)
+        if self.penalty.grouped:
+            self.sides.confine(out)
 
     def probe(
         self, direction: Array, there: "Point", room: tuple[Array, Array], length: float
@@ -52,6 +61,8 @@ class Point:
         if first < 0:
             there.measure()
             last = first + combine(change, 1.0, there.gradient, -1.0, self.gradient, step)
+            if self.penalty.grouped:
+                last += self.sides.add_turn(there.sides, change, step)
             return Probe(there.value - self.value, first, last)
         if not self.penalty.l1 and math.isfinite(first):
             return None
@@ -64,7 +75,7 @@ def starting_point(objective: ScaledObjective, penalty: Penalty, start: Array) -
     point, cold = Point(objective, penalty, start), not start.any()
     objective.prepare_start(start, penalty)
     point.measure()
-    if cold or point.value <= math.log(objective.layout.classes):
+    if cold or point.value <= objective.saturated_value:
         return point, cold
     start.fill(0)
     return starting_point(objective, penalty, start)

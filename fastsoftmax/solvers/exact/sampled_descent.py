@@ -12,7 +12,7 @@ from fastsoftmax.solvers.exact.certificate import estimate_gap, likely_bound
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.lbfgs import LBFGS
 from fastsoftmax.solvers.exact.line_search import Accepted, line_search
-from fastsoftmax.solvers.exact.newton import NewtonReport, bias_and_far_columns, newton_iteration, working_set
+from fastsoftmax.solvers.exact.newton import NewtonReport, newton_iteration, unbounded_block, working_set
 from fastsoftmax.solvers.exact.point import Point, starting_point
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict
 from fastsoftmax.solvers.exact.schedule.course import Schedule
@@ -69,9 +69,9 @@ class SampledDescent:
         return self._estimate(settled) if course.wants_estimate else None
 
     def _newton_on_block(self) -> NewtonReport:
-        """An exact step on the parameters that the penalty does not bound: the bias and far columns."""
+        """An exact step on the parameters that the penalty does not bound."""
         self.trace.methods.append("exact Newton on a block")
-        listed = bias_and_far_columns(self._objective)
+        listed = unbounded_block(self._objective)
         report = newton_iteration(self.here, self._there, listed, self.schedule.tol, self.trace)
         if report.moved:
             self.here, self._there = self._there, self.here
@@ -80,6 +80,7 @@ class SampledDescent:
     def _estimate(self, settled: bool) -> Verdict | None:
         """Estimate the gap. If it is too large, take the Newton step that the estimate has found."""
         course, here, penalty = self.schedule, self.here, self._penalty
+        bounded = self._objective.bounds(penalty)
         self.trace.methods.append("estimate")
         allowed = schedule.ESTIMATED * course.tol * here.value
         self._budget.sample_everything_if_affordable()
@@ -92,14 +93,14 @@ class SampledDescent:
             course.drifts += 1
         else:
             course.note_large_gap(self.gap)
-        if not (penalty.strength or self.gap < 1):  # more than there is to gain: the sample has missed a row
+        if not (bounded or penalty.l1 or self.gap < 1):  # more than there is to gain: the sample has missed a row
             self._curvature.solve(course.damping, -here.gradient, self._direction)
         if penalty.l1 and not self._budget.suits_coordinates:
             l1.keep_signs(self._curvature, here, course.damping, self._direction)
         step = self._move(1.0, schedule.CLOSE_SEARCH if estimate.small else schedule.LOOSE_SEARCH)
         if step is None or step.length < schedule.SHORT_STEP:
             self._budget.enlarge()
-        if not penalty.strength and estimate.small and (step is None or course.drifts > schedule.MOST_DRIFTS):
+        if not bounded and estimate.small and (step is None or course.drifts > schedule.MOST_DRIFTS):
             return Verdict.FADING
         if course.stalls > schedule.MOST_STALLS or course.drifts > schedule.MOST_DRIFTS:
             return Verdict.STALLED if self._objective.dtype == FLOAT64 else Verdict.NEEDS_FLOAT64
@@ -128,7 +129,7 @@ class SampledDescent:
             memory.direction(here.gradient, solve, 1.0, self._direction)
         else:
             if self._penalty.l1:
-                curvature.restrict(here.parameters, here.pseudo_gradient)
+                curvature.settle_at(here)
             scale = min(memory.secant_scale(curvature.precondition), schedule.MOST_SCALE)
             memory.direction(here.pseudo_gradient, curvature.precondition, scale, self._direction)
 

@@ -1,4 +1,4 @@
-"""Without a penalty: finding a direction in which the loss falls for ever (Albert and Anderson, 1984)."""
+"""Among weights without a penalty: finding a direction in which the loss falls for ever (Albert and Anderson, 1984)."""
 
 import math
 
@@ -7,12 +7,13 @@ import numpy as np
 from fastsoftmax.data.moves import count_signs
 from fastsoftmax.hessian.dense import multiply
 from fastsoftmax.hessian.exact import Listed
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, minimise
-from fastsoftmax.solvers.exact.newton import all_parameters, quadratic_model
+from fastsoftmax.solvers.exact.newton import free_parameters, quadratic_model
 from fastsoftmax.solvers.exact.point import Point
 
 
@@ -20,6 +21,13 @@ def _vector(objective: ScaledObjective, listed: Listed, values: Array) -> Array:
     vector = objective.zeros()
     vector[listed.places(objective.layout)] = values
     return vector
+
+
+def free_part(here: Point, vector: Array) -> Array:
+    """A copy, with zero in the weights that have a penalty."""
+    part = aligned_copy(vector)
+    here.objective.layout.weights(part)[~here.objective.unpenalised(here.penalty)] = 0
+    return part
 
 
 def separates(objective: ScaledObjective, direction: Array) -> bool:
@@ -38,7 +46,7 @@ def separates(objective: ScaledObjective, direction: Array) -> bool:
 
 def flat_part(here: Point) -> Array:
     """Of few parameters, the part along which the loss has no curvature left. Separation ends there."""
-    objective, listed = here.objective, all_parameters(here.objective)
+    objective, listed = here.objective, free_parameters(here.objective, here.penalty)
     model, classes = quadratic_model(here, listed), objective.layout.classes
     by_class, curvatures = model.x.reshape(classes, -1), model.hessian.diagonal().reshape(classes, -1)
     x = (by_class - np.take_along_axis(by_class, curvatures.argmax(axis=0)[None], 0)).ravel()
@@ -47,7 +55,7 @@ def flat_part(here: Point) -> Array:
     return _vector(objective, listed, x + minimise(curved, classes, rules).step)
 
 
-def along_empty_cells(objective: ScaledObjective) -> Array | None:
+def along_empty_cells(objective: ScaledObjective, penalty: Penalty) -> Array | None:
     """A direction that separates by single columns, if there is one. It serves for any number of parameters.
 
     Where a column has one sign, and is zero in all of a class's rows, that class's weight can fall for ever.
@@ -55,7 +63,7 @@ def along_empty_cells(objective: ScaledObjective) -> Array | None:
     if not objective.certain:
         return None
     below, above = objective.data.total(count_signs)[0] > 0
-    sides = below.any(axis=1) * 1.0 - above.any(axis=1)
+    sides = (below.any(axis=1) * 1.0 - above.any(axis=1)) * objective.unpenalised(penalty)
     moves = sides[:, None] * (~(below | above) & (objective.shares > 0))
     if not moves.any():
         return None
@@ -63,9 +71,9 @@ def along_empty_cells(objective: ScaledObjective) -> Array | None:
     return objective.packed(moves / scales[:, None], np.zeros(objective.layout.classes))
 
 
-def _sparsest(objective: ScaledObjective, vector: Array) -> Array:
+def _sparsest(objective: ScaledObjective, penalty: Penalty, vector: Array) -> Array:
     """Among directions that move the scores nearly alike, one with few weights: a lasso."""
-    listed = all_parameters(objective)
+    listed = free_parameters(objective, penalty)
     direction = vector[listed.places(objective.layout)]
     gram = objective.exact_hessian(objective.zeros(), listed)
     lengths = np.sqrt(gram.diagonal())
@@ -84,10 +92,10 @@ def _sparsest(objective: ScaledObjective, vector: Array) -> Array:
     return _vector(objective, listed, minimise(lasso, objective.layout.classes, schedule.ACTIVE_SET).step)
 
 
-def at_fault(objective: ScaledObjective, direction: Array) -> dict[int, Array]:
+def at_fault(objective: ScaledObjective, penalty: Penalty, direction: Array) -> dict[int, Array]:
     """The features that move the scores most along a direction, most first, each with its classes."""
     if schedule.has_few_parameters(objective) and objective.dtype == FLOAT64:
-        direction = _sparsest(objective, direction)
+        direction = _sparsest(objective, penalty, direction)
     weights = objective.layout.weights(direction)
     middle = np.sort(weights, axis=1)[:, weights.shape[1] // 2, None]
     moves = abs(weights - middle) * np.sqrt(objective.reaches[: len(weights), None], dtype=FLOAT64)

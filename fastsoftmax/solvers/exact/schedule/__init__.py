@@ -19,6 +19,7 @@ from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.active_set import ActiveSetRules
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
+from fastsoftmax.solvers.exact.groups import GroupRules
 from fastsoftmax.solvers.exact.line_search import SearchRules
 
 # -- Accuracy
@@ -71,6 +72,8 @@ MOST_QUASI_STEPS, QUASI_FALL = 40, 1e-5
 LOOSE_BOUND = 1e5
 # A pivot under this share of its diagonal is rounding. One model takes at most so many factorisations.
 ACTIVE_SET = ActiveSetRules(flat=1e-14, most_rounds=100)
+# The penalty's quadratic model holds while a group moves by a small share of its length.
+GROUPS = GroupRules(sweeps=3, lengths=tuple(4.0**-cuts for cuts in range(8)), settled=1e-3, turn=0.1)
 # A slope under this share of a feature's scale is the rounding of float64's sums. That of X's own float32
 # digits knows nothing of the labels, so its slope stays under its epsilon over the root of the rows.
 SLOPE_NOISE, FLOAT32_NOISE = 1e-13, 2.0**-23
@@ -220,7 +223,7 @@ def is_affordable(objective: ScaledObjective, work: float) -> bool:
 def starts_with_newton(objective: ScaledObjective, penalty: Penalty) -> bool:
     """Outliers mislead a sample, and with no penalty nothing checks its flat directions."""
     features, classes, *_ = objective.layout
-    unchecked = not penalty.strength and is_affordable(objective, hessian_work(objective, features * classes))
+    unchecked = not objective.bounds(penalty) and is_affordable(objective, hessian_work(objective, features * classes))
     return has_few_parameters(objective) and (len(objective.far) > 0 or unchecked)
 
 
@@ -235,7 +238,7 @@ def leverage_metric(objective: ScaledObjective, penalty: Penalty) -> Array:
 
 def slope_noise(objective: ScaledObjective, penalty: Penalty) -> float:
     """Without a penalty, a float32 column that repeats others would get huge weights for its rounding."""
-    if penalty.strength or objective.model_dtype.itemsize == 8:
+    if objective.bounds(penalty) or objective.model_dtype.itemsize == 8:
         return SLOPE_NOISE
     return FLOAT32_NOISE / math.sqrt(objective.rows)
 
@@ -284,7 +287,7 @@ class Verdict(enum.Enum):
 
 def quasi_newton_steps(objective: ScaledObjective, penalty: Penalty) -> int:
     """How many may follow an exact step. Under L1 or with outliers, the Hessian changes too abruptly."""
-    if penalty.l1 or not penalty.l2 or len(objective.far):
+    if penalty.l1 or not objective.bounds(penalty) or len(objective.far):
         return 0
     size = (objective.layout.features + 1) * objective.layout.classes
     return int(min(hessian_work(objective, size) / objective.pass_work, MOST_QUASI_STEPS))

@@ -7,7 +7,7 @@ import numpy as np
 from fastsoftmax.hessian.drawing import Quota
 from fastsoftmax.hessian.operator import Hessian, Picking
 from fastsoftmax.hessian.sampled import product_work
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.layout import Array, padded
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.solver.algebra import TINY
 from fastsoftmax.kernels.solver.correlations import SOLVE_WORK
@@ -42,7 +42,7 @@ class Budget:
         fitting = schedule.FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
         self._most_blocks = min(fitting, 1) if thin else fitting
         # A cluster's workers can keep a full sample, but coordinate descent needs it all in one place.
-        self._on_cluster = thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse)
+        self._on_cluster = thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse and not penalty.grouped)
         self._thin = thin and not self._on_cluster
         self._mean = float(objective.first_curvatures.mean())  # of one class's bias
         self.rotates, self.width = self._needs_eigenbasis(), layout.features  # the latter of a factor
@@ -57,11 +57,14 @@ class Budget:
                 self._entries,
                 min(schedule.ROTATED_SHARE * objective.rows * layout.classes, useful, schedule.MOST_ENTRIES),
             )
+        self._factors = None if objective.factors is None else padded(objective.factors, objective.dtype)
         self._cost_steps(0.0)
 
     def _needs_eigenbasis(self) -> bool:
         objective, (features, classes, sparse, *_) = self.objective, self.objective.layout
         if sparse or self.penalty.l1 or not self.penalty.l2 or self._on_cluster or len(objective.far):
+            return False
+        if objective.factors is not None:  # a rotation would mix them
             return False
         affordable = (
             schedule.EIGENBASIS_WORK * features**3 < schedule.SHARED_FACTOR_PASSES * objective.pass_work
@@ -170,7 +173,7 @@ class Budget:
     def ridge(self, damping: float) -> Ridge:
         """The L2 penalty, and damping by a share of the mean curvature."""
         share = damping * self._mean * self._independence + schedule.LEAST_CURVATURE
-        return Ridge(self.penalty.l2, share, self.objective.reaches)
+        return Ridge(self.penalty.l2, share, self.objective.reaches, self._factors)
 
     def first_ridge(self) -> Ridge:
         if self.rotates:
@@ -187,7 +190,7 @@ class Budget:
             )
         if blocks:
             ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
-            least = 0 if self.penalty.strength else schedule.UNPENALISED_RIDGE * self._mean
+            least = 0 if self.objective.bounds(self.penalty) else schedule.UNPENALISED_RIDGE * self._mean
             return ridge._replace(damping=max(ridge.damping, least))
         return self.ridge(damping * schedule.EXTRA_DAMPING if self.repays_solving else damping)
 
@@ -214,6 +217,8 @@ class Budget:
 
         each, allowed = classes * work(entries / classes), objective.pass_work + schedule.ITERATION_WORK
         fits = classes <= self._most_blocks
+        if self.penalty.grouped:  # its own curvature outweighs the correlations in most directions
+            return 0
         if self.penalty.l1:  # they are built anew whenever a weight reaches or leaves zero
             return classes if fits and each < allowed else 0
         if fits and each * (schedule.ROTATED_WAIT if self.rotates else 1) < max(
@@ -237,7 +242,8 @@ class Budget:
     def suits_coordinates(self) -> bool:
         """Sparse data has thousands of weights on the edge of zero, and each touches few rows."""
         few = self._entries * self.objective.stored_per_row < schedule.MOST_LISTED_VALUES
-        return bool(self.penalty.l1) and self.objective.layout.sparse and not self.blocks and few
+        kinked = bool(self.penalty.l1) and not self.penalty.grouped
+        return kinked and self.objective.layout.sparse and not self.blocks and few
 
     def most_solve_steps(self, closely: bool) -> float:
         least = (

@@ -83,6 +83,8 @@ def suits(objective: ScaledObjective, penalty: Penalty) -> bool:
     data, classes = objective.data, objective.layout.classes
     if not (objective.is_plain and penalty.strength > 0 and objective.pass_work < MOST_PASS_WORK):
         return False
+    if objective.factors is not None:
+        return False
     if data.targets.sigmoid:
         return True
     small = objective.pass_work < SMALL_PASS_WORK * (LASSO_LARGER if penalty.l1 else 1)

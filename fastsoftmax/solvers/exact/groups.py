@@ -1,0 +1,179 @@
+"""The grouped penalty, on whole vectors of parameters and in the exact Hessian's quadratic model.
+
+It is smooth wherever a feature's weights are not all zero. There it has the slope λ u along their direction u,
+no curvature along u, and the curvature λ / length across it. The half-space of u takes the place of L1's orthant.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsoftmax.hessian.dense import multiply
+from fastsoftmax.hessian.exact import Listed
+from fastsoftmax.kernels.descent.group_lasso import run_group_sweep
+from fastsoftmax.kernels.descent.matrix_lasso import Lasso
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy, aligned_zeros, lay_out
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.solver.algebra import TINY, combine
+from fastsoftmax.objective import Objective
+from fastsoftmax.solvers.exact.active_set import ActiveSetRules, QuadraticModel, Solution, minimise
+
+
+def _over(top: Array | float, bottom: Array) -> Array:
+    return np.divide(top, bottom, out=np.zeros(bottom.shape), where=bottom > 0)
+
+
+class Sides:
+    """At a point: each penalised feature's direction, or the one in which it would leave zero."""
+
+    def __init__(self, objective: Objective, l1: float, x: Array, gradient: Array, pseudo_gradient: Array) -> None:
+        """It fills the pseudo-gradient."""
+        self._objective, self._kinks = objective, (kinks := objective.per_feature(l1))
+        self.lengths, slopes = objective.feature_lengths(x), objective.feature_lengths(gradient)
+        self._at_zero = at_zero = (self.lengths == 0) & (kinks > 0)
+        self.excess = np.maximum(slopes - kinks, 0) * at_zero
+        self.units = objective.zeros()
+        objective.feature_combine(
+            self.units, _over(kinks > 0, self.lengths), x, -_over(self.excess > 0, slopes), gradient
+        )
+        pseudo_gradient[:] = gradient
+        objective.feature_combine(pseudo_gradient, ~at_zero | (self.excess > 0), gradient, kinks, self.units)
+
+    def confine(self, moved: Array) -> None:
+        """A feature that would turn about stops at zero, and one leaves zero only straight downhill."""
+        along = self._objective.feature_dots(moved, self.units)
+        kept = (self._kinks == 0) | ((along > 0) & ~self._at_zero)
+        self._objective.feature_combine(moved, kept, moved, np.maximum(along, 0) * self._at_zero, self.units)
+
+    def add_turn(self, other: "Sides", change: Array, step: Array) -> float:
+        """Add the penalty's share to a change of gradient, and return that share's product with the step."""
+        objective, kinks = self._objective, self._kinks * (self.lengths > 0) * (other.lengths > 0)
+        turn = objective.zeros()
+        objective.feature_combine(turn, kinks, other.units, -kinks, self.units)
+        combine(change, 1.0, change, 1.0, turn)
+        return combine(None, 1.0, turn, z=step)
+
+
+class Bend:
+    """The penalty's curvature at a point. `own` is about that of the loss in each feature's weights."""
+
+    def __init__(self, objective: Objective, l1: float, sides: Sides, own: Array) -> None:
+        self._objective, self._units = objective, sides.units
+        self._across = _over(objective.per_feature(l1), sides.lengths + _over(sides.excess, own))
+        self._shrink = np.sqrt(_over(own, own + self._across))
+        self._shrink[self._across == 0] = 1
+
+    def add_product(self, vector: Array, out: Array) -> None:
+        objective = self._objective
+        along = objective.feature_dots(vector, self._units)
+        objective.feature_combine(out, None, out, self._across, vector)
+        objective.feature_combine(out, None, out, -self._across * along, self._units)
+
+    def shrunk(self, vector: Array, out: Array) -> Array:
+        """On both sides of the loss's preconditioner, this makes it one for the loss and the penalty."""
+        along = self._objective.feature_dots(vector, self._units)
+        out[self._objective.layout.bias_start :] = vector[self._objective.layout.bias_start :]
+        self._objective.feature_combine(out, self._shrink, vector, (1 - self._shrink) * along, self._units)
+        return out
+
+
+class GroupRules(NamedTuple):
+    sweeps: int  # before each step on the face
+    lengths: tuple[float, ...]  # of that step, to try in turn
+    settled: float  # the share of the fall so far that a last step may promise
+    turn: float  # and the share of its length that it may move a group by
+
+
+class _Model:
+    """A `QuadraticModel` over whole columns, whose L1 part is grouped. Arrays are (classes, columns)."""
+
+    def __init__(self, model: QuadraticModel, classes: int) -> None:
+        self.model, self.shape = model, (classes, len(model.x) // classes)
+        self.x, self.kinks = model.x.reshape(self.shape), model.l1[: self.shape[1]]
+        size, pitch = len(model.x), lay_out(len(model.x), 1, False, 8).pitch
+        self._matrix = aligned_zeros((size + 4) * pitch, FLOAT64).reshape(-1, pitch)
+        self._matrix[:size, :size] = model.hessian + np.diag(model.l2)
+        self._lasso = Lasso(size, pitch, *self._matrix[size : size + 3])
+        self._lasso.kinks[:size] = model.l1
+
+    def loss_slopes(self, values: Array) -> Array:
+        return self.model.gradient + multiply(self.model.hessian, (values - self.x).ravel())
+
+    def changes(self, values: Array) -> tuple[float, float]:
+        """From x: the change without the loss's curvature, and that curvature."""
+        model, step = self.model, (values - self.x).ravel()
+        lengths = np.linalg.norm(values, axis=0) + np.linalg.norm(self.x, axis=0)
+        growth = ((values - self.x) * (values + self.x)).sum(axis=0) / np.maximum(lengths, TINY)
+        change = (step * (model.gradient + model.l2 * (model.x + step / 2))).sum() + (self.kinks * growth).sum()
+        return float(change), float((step * multiply(model.hessian, step)).sum())
+
+    def value(self, values: Array) -> float:
+        change, curvature = self.changes(values)
+        return change + curvature / 2
+
+    def swept(self, values: Array, sweeps: int) -> Array:
+        lasso = self._lasso
+        lasso.values[: lasso.length] = values.ravel()
+        lasso.slopes[: lasso.length] = self.loss_slopes(values) + self.model.l2 * values.ravel()
+        for _ in range(sweeps):
+            run_group_sweep[FLOAT64](lasso, self.shape[1], self._matrix, self._matrix[-1])
+        return self.levelled(aligned_copy(lasso.values[: lasso.length]).reshape(self.shape))
+
+    def levelled(self, values: Array) -> Array:
+        return values - values.mean(axis=0) * (self.kinks > 0)
+
+    def face_step(self, values: Array, rules: ActiveSetRules) -> tuple[Array, Solution, Array]:
+        """Newton's step on the groups that are not zero, its solution, and which parameters those are."""
+        model, (classes, _), lengths = self.model, self.shape, np.linalg.norm(values, axis=0)
+        moving = (lengths > 0) | (self.kinks == 0)
+        free, count = np.tile(moving, classes), np.count_nonzero(moving)
+        units, kinks = (values * _over(1, lengths))[:, moving], self.kinks[moving]
+        hessian = model.hessian[np.ix_(free, free)]
+        # Without the direction that is level across the classes, along which the loss is flat too.
+        across = np.eye(classes) - 1 / classes - units.T[:, :, None] * units.T[:, None]
+        groups = np.arange(count)
+        hessian.reshape(classes, count, classes, count)[:, groups, :, groups] += (
+            _over(kinks, lengths[moving])[:, None, None] * across
+        )
+        face = QuadraticModel(
+            Listed(model.listed.columns[free], model.listed.classes[free]), hessian,
+            self.loss_slopes(values)[free] + (kinks * units).ravel(), values.ravel()[free], np.zeros(free.sum()),
+            model.l2[free], model.scales[free], model.noise[free],
+        )  # fmt: skip
+        solution, step = minimise(face, classes, rules), np.zeros(self.shape)
+        step[:, moving] = solution.step.reshape(classes, count)
+        return self.levelled(step), solution, moving
+
+
+@np.errstate(over="ignore", invalid="ignore")  # a step that overflows has no decrease, and is not taken
+def minimise_groups(model: QuadraticModel, classes: int, rules: ActiveSetRules, own: GroupRules) -> Solution:
+    """Sweeps choose the groups, and Newton's steps settle them."""
+    problem = _Model(model, classes)
+    values, value, exact, rounds = problem.x, 0.0, not len(model.x), 0
+    while not exact and rounds < rules.most_rounds:
+        rounds, before = rounds + 1, value
+        if (reached := problem.value(swept := problem.swept(values, own.sweeps))) < value:
+            values, value = swept, reached
+        lengths, step, solution = np.linalg.norm(values, axis=0), np.zeros(problem.shape), None
+        if lengths.any() or not problem.kinks.all():
+            step, solution, _ = problem.face_step(values, rules)
+        slopes = problem.loss_slopes(values).reshape(problem.shape)
+        noise = np.linalg.norm(model.noise.reshape(problem.shape), axis=0)
+        steady = np.where(
+            lengths > 0, np.linalg.norm(step, axis=0) <= own.turn * lengths,
+            np.linalg.norm(slopes, axis=0) <= problem.kinks + noise,
+        )  # fmt: skip
+        for length in own.lengths:
+            trial = values + length * step
+            trial[:, (problem.kinks > 0) & ((trial * values).sum(axis=0) <= 0)] = 0
+            if (reached := problem.value(trial)) < value:
+                values, value = trial, reached
+                break
+        promised, solved = (0.0, True) if solution is None else (solution.decrease, solution.exact)
+        done = promised <= own.settled * -value or not value < before
+        exact = bool(solved and done and steady[problem.kinks > 0].all())
+        if not value < before:
+            break
+    change, curvature = problem.changes(values)
+    left = promised if rounds else 0.0
+    return Solution((values - problem.x).ravel(), abs(left) - change, max(curvature, 0.0), exact, None, rounds)
