@@ -1,6 +1,5 @@
 """One fit through the estimator, against each peer at the loosest tolerance that reaches the gap."""
 
-import math
 import time
 from functools import partial
 
@@ -16,6 +15,8 @@ from .problems import Case
 TOLERANCES = np.logspace(0, -10, 21)
 # A peer is dropped once a call takes this many times the best peer's, and only those this close are retimed.
 HOPELESS, CLOSE = 3, 1.6
+# Until a peer has arrived, this stands in for the best one's time.
+PATIENCE_SECONDS = 10
 
 
 def race(name: str, case: Case) -> Result:
@@ -35,7 +36,7 @@ def race(name: str, case: Case) -> Result:
             if sklearn_objective(X, y, *lines, C, l1_ratio) <= (1 + GAP) * least:
                 arrivals[f"{label}, tol={tol:.0e}"] = min(seconds, *fastest([call], 1, 0.05)), call
                 break
-            if seconds > HOPELESS * min((each for each, _ in arrivals.values()), default=math.inf):
+            if seconds > HOPELESS * min((each for each, _ in arrivals.values()), default=PATIENCE_SECONDS):
                 break
     best = min(seconds for seconds, _ in arrivals.values())
     close = {label: call for label, (seconds, call) in arrivals.items() if seconds < CLOSE * best}

@@ -61,12 +61,12 @@ def peers_for(X: Any, classes: int, l1_ratio: float) -> dict[str, Peer]:
         "newton-cholesky": (smooth and few, partial(_sklearn, solver="newton-cholesky")),
         "intelex": (smooth and intelex, partial(_intelex, solver="lbfgs")),
         "lbfgs": (smooth, partial(_sklearn, solver="lbfgs")),
-        "glum": (two and few and find_spec("glum"), _glum),
         "skglm": (two and l1_ratio and find_spec("skglm"), _skglm),
         "LIBLINEAR": (two, partial(liblinear, intercept_scaling=30)),
         "LIBLINEAR dual": (
             two and smooth and X.shape[0] < 1e6,
             partial(liblinear, dual=True, intercept_scaling=3),
         ),
+        "glum": (two and few and find_spec("glum"), _glum),
     }
     return {name: peer for name, (able, peer) in offers.items() if able}
