@@ -71,7 +71,9 @@ def write_awkward_files(folder: Path) -> tuple[Path, Path, Path]:
     return tidy, trailing, svm
 
 
-def compare(work: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], repeats: int) -> list[str]:
+def compare(
+    work: str, ours: Callable[[], object], peer: str, theirs: Callable[[], object], repeats: int
+) -> list[str]:
     """A row of the report, from turns in this process."""
     turns = [[timeit.timeit(each, number=1) for each in (ours, theirs)] for _ in range(repeats)]
     mine, other = np.median(turns, axis=0)
@@ -83,9 +85,21 @@ def awkward_rows(folder: Path, repeats: int) -> list[list[str]]:
 
     tidy, trailing, svm = write_awkward_files(folder)
     return [
-        compare("100 MB with trailing commas", lambda: read_data(trailing), "a tidy table's", lambda: read_data(tidy), repeats),
-        compare("LIBSVM, 3 million values", lambda: read_data(svm), "scikit-learn's", lambda: load_svmlight_file(svm), repeats),
-    ]  # fmt: skip
+        compare(
+            "100 MB with trailing commas",
+            lambda: read_data(trailing),
+            "a tidy table's",
+            lambda: read_data(tidy),
+            repeats,
+        ),
+        compare(
+            "LIBSVM, 3 million values",
+            lambda: read_data(svm),
+            "scikit-learn's",
+            lambda: load_svmlight_file(svm),
+            repeats,
+        ),
+    ]
 
 
 def time_training(path: Path, folder: Path) -> float:
@@ -122,7 +136,7 @@ def main(megabytes: int, repeats: int) -> None:
                 rows.append([f"train {file.name}, whole warm process", f"{statistics.median(times):.2f} s"])
             else:
                 notes.append(f"A fit is skipped: FASTSOFTMAX_DATA has no {name}")
-    legend = f"Times are medians of {repeats}, taken in turns. Each load of the large file is a process of its own.\n"
+    legend = f"Times are medians of {repeats}, taken in turns. The large file is loaded in fresh processes.\n"
     body = report.table(["work", "measured"], rows)
     report.publish(report.compose("loading", legend, body, *notes))
 

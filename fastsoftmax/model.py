@@ -63,13 +63,17 @@ class Model:
     def _encoder(self) -> Encoder | None:
         """One that only names the columns gives way if the user has renamed or pruned the features."""
         encoder = self.encoder
-        if encoder and encoder.is_plain and (encoder.names, encoder.width) != (self.feature_names, len(self.weights)):
+        if (
+            encoder
+            and encoder.is_plain
+            and (encoder.names, encoder.width) != (self.feature_names, len(self.weights))
+        ):
             return None
         return encoder
 
     @property
     def _spreads(self) -> Array | None:
-        return self.spreads if np.shape(self.spreads) == (len(self.weights),) else None
+        return self.spreads if self.spreads is not None and len(self.spreads) == len(self.weights) else None
 
     def _bare(self) -> "Model":
         """The same model, for rows that are already encoded."""

@@ -56,7 +56,9 @@ def write(path: PathLike, contents: Contents) -> None:
     if encoder is not None:
         arrays["encoder"] = np.frombuffer(stored.dumps(encoder), np.uint8)
     # An array of text gives each name the room of the longest, which is too much for a vocabulary.
-    if contents.feature_names and not (encoder and encodes and contents.feature_names == encoder.feature_names):
+    if contents.feature_names and not (
+        encoder and encodes and contents.feature_names == encoder.feature_names
+    ):
         arrays["feature_names"] = _plain("feature_names", list(contents.feature_names))
     try:
         _decode(arrays)  # a file that cannot be loaded must not replace one that can
@@ -131,4 +133,6 @@ def _decode(arrays: dict[str, Array]) -> Contents:
         if (count := len(made or encoder.means)) != features:
             raise ValueError(f"its encoder makes {count:,} features, but it has weights for {features:,}.")
         names = names or made or ()
-    return Contents(weights, bias, classes, tuple(names) or None, converged, records, settings, spreads, encoder)
+    return Contents(
+        weights, bias, classes, tuple(names) or None, converged, records, settings, spreads, encoder
+    )

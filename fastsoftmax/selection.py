@@ -155,7 +155,9 @@ def _deal(labels: Array, weights: Array | None, folds: int, seed: int | None) ->
     return holder
 
 
-def choose_C(X: Any, y: ArrayLike, *, report: Callable[[dict[float, float]], None] | None = None, **options: Any) -> float:
+def choose_C(
+    X: Any, y: ArrayLike, *, report: Callable[[dict[float, float]], None] | None = None, **options: Any
+) -> float:
     """The C of the least `held_out_losses`, which `report` gets to see."""
     losses = held_out_losses(X, y, **options)
     if report is not None:

@@ -165,7 +165,10 @@ class Trainer:
         self._encoder = None if start is None else start._encoder
         if start is not None and start.encoder is not None:
             with _blaming("start"):
-                X, validation = start._encoded(X), validation and (start._encoded(validation[0]), *validation[1:])
+                X, validation = (
+                    start._encoded(X),
+                    validation and (start._encoded(validation[0]), *validation[1:]),
+                )
             start = start._bare()
         self._solver = solver
         self._validation = validation

@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -89,7 +90,8 @@ def test_a_model_that_would_not_come_back_leaves_the_old_file(path, classes):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 3}, "version 3.*Upgrade"),
+        ({"version": 2}, "damaged.*no encoder"),
         ({"format": "other"}, "not a fastsoftmax model"),
         ({"bias": np.zeros(4)}, "damaged.*bias"),
         ({"feature_names": ["a"]}, "damaged.*feature_names"),
@@ -149,3 +151,15 @@ def test_random_damage_under_a_good_checksum_is_refused_or_gives_a_consistent_mo
             assert model.weights.shape == (len(model.feature_names), len(model.classes.tolist()))
     assert len(refusals) > 300
     assert all("model.npz" in refusal for refusal in refusals)
+
+
+def test_a_file_of_version_2_still_loads():
+    """`fastsoftmax train --text note` wrote it. The features are worked out here from docs/model-file.md."""
+    model = load(Path(__file__).parent / "fixtures/model-v2.npz")
+    names = "kg", "kg is missing", "coat=fur", "coat=scales", "note: naps", "note: swims", "note: swims fast"
+    assert model.feature_names == (*names[:4], "note: fast", *names[4:])
+    assert (model.classes.tolist(), model.settings["data"]["label"]) == (["cat", "fish"], "pet")
+    frame = pd.DataFrame({"note": ["Naps", "swims fast"], "coat": ["fur", "scales"], "kg": [None, 1.0]})
+    X = np.array([[2, 1, 1, 0, 0, 1, 0, 0], [1, 0, 0, 1, 3**-0.5, 0, 3**-0.5, 3**-0.5]])
+    np.testing.assert_allclose(model.decision_function(frame), X @ model.weights + model.bias)
+    np.testing.assert_allclose(model.predict_proba(frame)[:, 0], [0.8027, 0.1624], atol=1e-4)

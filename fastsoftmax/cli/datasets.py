@@ -49,7 +49,7 @@ def read_dataset(
     seed: int, start: Model | None, missing: str, **columns: Any,
 ) -> Splits:  # fmt: skip
     """`columns` are the readers' options. The test rows are `test`, a holdout, or those that `path` has."""
-    expected = {"survey": True} if start is None else expectations(start)
+    expected: dict[str, Any] = {"survey": True} if start is None else expectations(start)
     survey, encoder, fills_gaps, remarks = None, expected.get("encoder"), missing != "error", list[str]()
     if encoder is not None and missing != "mean":
         expected["encoder"] = replace(encoder, fills_gaps=fills_gaps)
@@ -114,7 +114,9 @@ def _read_test(
     """The rows of `test`, or else those that come with `path`. What is odd in them joins the remarks."""
     source, encoder = labels or test or f"The test split of {path}", trained.encoder
     if test is not None:
-        features = (encoder.names or encoder.width) if encoder else trained.source.feature_names or trained.width
+        features = (
+            (encoder.names or encoder.width) if encoder else trained.source.feature_names or trained.width
+        )
         reading = {**columns, "category": (), "text": (), "features": features, "encoder": encoder}
         reading["first_index"] = trained.source.first_index
         if labels is None and columns["label"] is None:

@@ -54,11 +54,15 @@ def evaluate(
         plots.confusion_matrix(plot, tally.confusions, shown)
 
 
-def _tally(model: fastsoftmax.Model, path: Path, labels: Path | None, **reading: Any) -> tuple[Tally, list[str] | None]:
+def _tally(
+    model: fastsoftmax.Model, path: Path, labels: Path | None, **reading: Any
+) -> tuple[Tally, list[str] | None]:
     """The sums, and the names of classes that are only numbers."""
     tally, names = Tally(model.classes), None
     given = None if labels is None else files.read_labels(labels, reading["encoding"])
-    for first, scores, y, weights, _, its_names in score_file(model, path, labelled=labels is None, **reading):
+    for first, scores, y, weights, _, its_names in score_file(
+        model, path, labelled=labels is None, **reading
+    ):
         names = its_names
         if labels is not None and given is not None:
             y = given[first : first + len(scores)]
@@ -93,5 +97,7 @@ def _print(report: dict[str, Any], names: dict[Any, str]) -> None:
     ]
     terminal.print_table(["class", "precision", "recall", "F1", "support"], classes, align="<>>>>")
     if report["confusions"]:
-        confusions = [(names[c["label"]], names[c["predicted"]], f"{c['count']:,.9g}") for c in report["confusions"]]
+        confusions = [
+            (names[c["label"]], names[c["predicted"]], f"{c['count']:,.9g}") for c in report["confusions"]
+        ]
         terminal.print_table(["class", "taken for", "count"], confusions, align="<<>")

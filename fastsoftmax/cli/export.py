@@ -35,7 +35,9 @@ def export(model_path: Path, output: Path, dtype: str | None) -> None:
     check_outputs([output], inputs=[model_path])
     model = fastsoftmax.load(model_path)
     if model.encoder is not None:
-        model.encoder.refuse_for("which the ONNX graph cannot hold. Predict with fastsoftmax, or encode the table first.")
+        model.encoder.refuse_for(
+            "which the ONNX graph cannot hold. Predict with fastsoftmax, or encode the table first."
+        )
     precision = np.dtype(dtype or checks.working_dtype(model.weights.dtype))
     contents = _graph(model, precision).SerializeToString()
     with replacing(output) as file:

@@ -38,8 +38,12 @@ def inspect(model_path: Path, top: int, plot: Path | None, as_json: bool) -> Non
         "converged": model.converged,
         "ranked_by": unit,
         "classes": [
-            {"label": label, "bias": float(bias), "strongest": _strongest(*columns, names, top)}
-            for label, bias, *columns in zip(model.classes.tolist(), model.bias, model.weights.T, effects.T, strict=True)
+            {
+                "label": label,
+                "bias": float(bias),
+                "strongest": _strongest(model.weights[:, c], effects[:, c], names, top),
+            }
+            for c, (label, bias) in enumerate(zip(model.classes.tolist(), model.bias, strict=True))
         ],
         "history": [record._asdict() for record in model.history],
     }
@@ -54,12 +58,21 @@ def inspect(model_path: Path, top: int, plot: Path | None, as_json: bool) -> Non
 def _strongest(weights: Array, effects: Array, names: Sequence[object], top: int) -> list[dict[str, object]]:
     """The largest of one class's effects that are not zero."""
     largest = np.argsort(-np.abs(effects), kind="stable")[:top]
-    return [{"feature": names[i], "weight": float(weights[i]), "effect": float(effects[i])} for i in largest if effects[i]]
+    return [
+        {"feature": names[i], "weight": float(weights[i]), "effect": float(effects[i])}
+        for i in largest
+        if effects[i]
+    ]
 
 
 def _setting(value: Any) -> Any:
     if isinstance(value, dict):
-        return ", ".join(f"{name}={each}" for name, each in value.items() if each is not None and name != "class_names") or None
+        return (
+            ", ".join(
+                f"{name}={each}" for name, each in value.items() if each is not None and name != "class_names"
+            )
+            or None
+        )
     return value
 
 

@@ -78,10 +78,14 @@ def doubt_last_column(survey: Survey, y: Array, name: str | None) -> tuple[str |
     other, option = survey.title(found), f"--label {survey.key(found)}"
     if surely or perhaps:
         return (
-            f"{last} does not look like the label ({len(distinct):,} different values in {len(y):,} rows, such as "
-            f"{quote(texts(y[:1])[0])}), but {other} does. Give {option}, or name the last column with --label."
+            f"{last} does not look like the label ({len(distinct):,} different values in {len(y):,} rows, "
+            f"such as {quote(texts(y[:1])[0])}), but {other} does. Give {option}, or name the last column "
+            "with --label."
         ), None
-    return None, None if is_named else f"{last} is the label, and {other} a feature. If that is wrong, give {option}."
+    return (
+        None,
+        None if is_named else f"{last} is the label, and {other} a feature. If that is wrong, give {option}.",
+    )
 
 
 def _loosely(label: str) -> str:

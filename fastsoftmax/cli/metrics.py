@@ -51,8 +51,11 @@ class Tally:
             "weighted_f1": float(f1 @ actual[met]) / total,
             "classes": [
                 {
-                    "label": label, "precision": _ratio(hits, said), "recall": _ratio(hits, had),
-                    "f1": _ratio(2 * hits, said + had), "support": had,
+                    "label": label,
+                    "precision": _ratio(hits, said),
+                    "recall": _ratio(hits, had),
+                    "f1": _ratio(2 * hits, said + had),
+                    "support": had,
                 }
                 for label, hits, said, had in zip(labels, right, predicted, actual, strict=True)
             ],

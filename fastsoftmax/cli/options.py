@@ -50,15 +50,20 @@ def _encoding(context: click.Context, parameter: click.Parameter, name: str | No
     return name
 
 
+_TEXT_FORM = (
+    click.option(
+        "--separator", callback=_separator, metavar="MARK", help="Between columns: a mark, tab or space."
+    ),
+    click.option("--header/--no-header", default=None, help="Whether the first row has the columns' names."),
+    click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."),
+    click.option("--encoding", callback=_encoding, metavar="NAME", help="Of text files.  [default: utf-8]"),
+    click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, if ambiguous."),
+)
+
+
 def text_form(command: Callable[..., Any]) -> Callable[..., Any]:
     """The options that say how a text file is written."""
-    for option in reversed([
-        click.option("--separator", callback=_separator, metavar="MARK", help="Between columns: a mark, tab or space."),
-        click.option("--header/--no-header", default=None, help="Whether the first row has the columns' names."),
-        click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."),
-        click.option("--encoding", callback=_encoding, metavar="NAME", help="Of text files.  [default: utf-8]"),
-        click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, if ambiguous."),
-    ]):  # fmt: skip
+    for option in reversed(_TEXT_FORM):
         command = option(command)
     return command
 

@@ -37,7 +37,12 @@ def _files(path: Path) -> list[Path]:
     found = shards.files_of(path)
     if not path.is_dir():
         return found
-    return idx.files_in(path) or shards.find_parts(path) or [file for file in found if file.suffix in shards.SUFFIXES] or found
+    return (
+        idx.files_in(path)
+        or shards.find_parts(path)
+        or [file for file in found if file.suffix in shards.SUFFIXES]
+        or found
+    )
 
 
 def _would_join(output: Path, source: Path) -> bool:
@@ -49,4 +54,6 @@ def _would_join(output: Path, source: Path) -> bool:
     beside = source.is_dir() and source.resolve() == output.parent.resolve()
     if not beside or idx.files_in(source):
         return False
-    return output.suffix in shards.SUFFIXES or (shards.is_table_name(output) and bool(shards.find_parts(source)))
+    return output.suffix in shards.SUFFIXES or (
+        shards.is_table_name(output) and bool(shards.find_parts(source))
+    )

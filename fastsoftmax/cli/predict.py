@@ -53,7 +53,10 @@ def predict(
     model = fastsoftmax.load(model_path)
     if by_name and not class_names(model):
         raise ValueError(f"{model_path} has no names for --names: its training file had no array `classes`.")
-    names, top = shown_classes(model) if by_name else texts(model.classes), top and min(top, len(model.classes))
+    names, top = (
+        shown_classes(model) if by_name else texts(model.classes),
+        top and min(top, len(model.classes)),
+    )
     if top:
         header = [f"{word}_{rank + 1}" for rank in range(top) for word in ("label", "probability")]
     else:
@@ -61,7 +64,10 @@ def predict(
     if (key := reading["id"]) is not None:
         header.insert(0, "id" if key in header or key.isdigit() else key)
     cell = _cell_writer(as_json, on_terminal=output is None and sys.stdout.isatty())
-    header, labels = list(map(cell, header)), list(map(cell, names if by_name or not as_json else model.classes.tolist()))
+    header, labels = (
+        list(map(cell, header)),
+        list(map(cell, names if by_name or not as_json else model.classes.tolist())),
+    )
 
     # The csv module can leave a carriage return unquoted, where it would start a new row.
     count, quote_text = 0, any("\r" in name for name in names)

@@ -20,7 +20,8 @@ def _moments(X: Any, weights: Array | None, most_runs: int | None) -> tuple[Arra
     source = X if isinstance(X := open_rows(X), Source) else Sliced(X)
     runs = source.spans() if is_sparse(X) else source.spans(_RUN_BYTES)
     runs = [run for run in runs if weights is None or weights[slice(*run)].any()]
-    total, origin, (sums, squares) = 0.0, None, np.zeros((2, source.shape[1]))
+    origin: Any = None
+    total, (sums, squares) = 0.0, np.zeros((2, source.shape[1]))
     for first, end in runs[:: 1 if most_runs is None else -(-len(runs) // most_runs)]:
         shares = np.ones(end - first) if weights is None else weights[first:end]
         rows = computable(source.read(first, end)).astype(np.float64)
@@ -28,7 +29,11 @@ def _moments(X: Any, weights: Array | None, most_runs: int | None) -> tuple[Arra
             origin = 0.0 if is_sparse(rows) else rows[shares.argmax()].copy()
         rows -= origin
         with np.errstate(over="ignore", invalid="ignore"):
-            total, sums, squares = total + shares.sum(), sums + shares @ rows, squares + shares @ (rows * rows)
+            total, sums, squares = (
+                total + shares.sum(),
+                sums + shares @ rows,
+                squares + shares @ (rows * rows),
+            )
     with np.errstate(over="ignore", invalid="ignore"):
         variances = squares / total - (sums / total) ** 2
         variances[variances < 1e-13 * squares / total] = 0
@@ -40,7 +45,7 @@ def spreads_of(X: Any, weights: Array | None) -> Array:
     return _moments(X, weights, _SAMPLE_RUNS)[1]
 
 
-class Scaling(NamedTuple):
+class Standardizer(NamedTuple):
     """A fit sees (X - center) / scale."""
 
     center: Array
@@ -67,8 +72,12 @@ class Scaling(NamedTuple):
         return np.divide(scaled, self.scale, out=scaled)
 
     def for_scaled(self, model: Model) -> Model:
-        return replace(model, weights=model.weights * self.scale[:, None], bias=model.bias + self.center @ model.weights)
+        return replace(
+            model, weights=model.weights * self.scale[:, None], bias=model.bias + self.center @ model.weights
+        )
 
     def for_raw(self, model: Model) -> Model:
         weights = (model.weights / self.scale[:, None]).astype(model.weights.dtype)
-        return replace(model, weights=weights, bias=(model.bias - self.center @ weights).astype(weights.dtype))
+        return replace(
+            model, weights=weights, bias=(model.bias - self.center @ weights).astype(weights.dtype)
+        )

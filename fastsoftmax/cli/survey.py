@@ -66,7 +66,8 @@ class Survey:
 
 
 def survey_of(path: Path, data: files.Data, *, allows_gaps: bool) -> Survey:
-    assert data.table is not None and data.origin is not None
+    assert data.table is not None
+    assert data.origin is not None
     survey = Survey(path, data.table, data.feature_names, data.origin)
     _find_identifiers(survey, _read_texts(survey))
     if not survey.kept:  # a lone column that counts the rows is more likely x than an identifier
@@ -74,7 +75,10 @@ def survey_of(path: Path, data: files.Data, *, allows_gaps: bool) -> Survey:
     if not allows_gaps:
         _refuse_gaps(survey)
     if survey.names is not None:
-        numbers, names = [survey.origin.numbers[at] for at in survey.kept], list(map(survey.name, survey.kept))
+        numbers, names = (
+            [survey.origin.numbers[at] for at in survey.kept],
+            list(map(survey.name, survey.kept)),
+        )
         places = dict(zip(numbers, survey.kept, strict=True))
         asked = [survey.name(place) for place in survey.origin.asked]
         for number, fault in name_faults(numbers, names, asked).items():
@@ -103,18 +107,30 @@ def _find_identifiers(survey: Survey, texts: dict[int, Coded]) -> None:
     numbers, strays = survey.table.numbers, {}
     head = np.sort(numbers[:FEWEST_ROWS], axis=0)
     # Most columns show in their first rows that they are neither empty nor distinct whole numbers.
-    suspect = np.isnan(head[0]) | ((head % 1 == 0).all(axis=0) & ((np.diff(head, axis=0) == 0).sum(axis=0) <= 2))
+    suspect = np.isnan(head[0]) | (
+        (head % 1 == 0).all(axis=0) & ((np.diff(head, axis=0) == 0).sum(axis=0) <= 2)
+    )
     for place, at in survey.table.numeric.items():
-        if suspect[at] and place not in survey.origin.asked and (why := _why_not_a_number(survey, place, numbers[:, at])):
+        if (
+            suspect[at]
+            and place not in survey.origin.asked
+            and (why := _why_not_a_number(survey, place, numbers[:, at]))
+        ):
             survey.left_out[place] = why
     for place, column in texts.items():
-        counts = {level: count for level, count in zip(column.levels, column.counts().tolist(), strict=True) if level}
+        counts = {
+            level: count
+            for level, count in zip(column.levels, column.counts().tolist(), strict=True)
+            if level
+        }
         filled, is_kept = sum(counts.values()), place in survey.origin.asked
         is_distinct = len(counts) >= _DISTINCT_SHARE * filled and not is_kept
         if is_distinct and _is_id_named(survey, place):
             survey.left_out[place] = "an identifier"
         elif cells := _stray_cells(survey.origin, counts):
-            strays[place] = np.flatnonzero(np.array([level in cells for level in column.levels])[column.codes])
+            strays[place] = np.flatnonzero(
+                np.array([level in cells for level in column.levels])[column.codes]
+            )
         elif fault := _why_not_a_category(survey.key(place), counts):
             survey.refuse(place, fault)
         elif is_distinct and filled >= FEWEST_ROWS:
@@ -184,10 +200,12 @@ def _name_strays(survey: Survey, texts: dict[int, Coded], strays: dict[int, Arra
             fault = numerals.OTHER_MARK
         else:
             fault = (
-                f"is not a finite number{', nor ' + ' and '.join(more) if more else ''}. Mend or empty such cells, "
-                f"or give --category {survey.key(place)} if the column holds codes."
+                f"is not a finite number{', nor ' * bool(more)}{' and '.join(more)}. Mend or empty such "
+                f"cells, or give --category {survey.key(place)} if the column holds codes."
             )
-        survey.faults[place] = f"{survey.path}, {where[rows[0]]}, {survey.title(place)}: {quote(cell)} {fault}"
+        survey.faults[place] = (
+            f"{survey.path}, {where[rows[0]]}, {survey.title(place)}: {quote(cell)} {fault}"
+        )
 
 
 def _refuse_gaps(survey: Survey) -> None:
@@ -201,5 +219,6 @@ def _refuse_gaps(survey: Survey) -> None:
     where = _locate(survey, rows)
     for place, each in rows.items():
         survey.refuse(
-            place, f"it has a gap in {len(each):,} of its rows, first in {where[each[0]]}, and --missing is error."
+            place,
+            f"it has a gap in {len(each):,} of its rows, first in {where[each[0]]}, and --missing is error.",
         )

@@ -15,7 +15,9 @@ from fastsoftmax.files.faults import all_of, listing, quote
 from fastsoftmax.kernels.operands.layout import Array
 
 
-def surveyed(path: Path, data: files.Data, *, allows_gaps: bool, label_is_last: bool) -> tuple[files.Data, Survey]:
+def surveyed(
+    path: Path, data: files.Data, *, allows_gaps: bool, label_is_last: bool
+) -> tuple[files.Data, Survey]:
     """The columns that are to be used. Every fault is refused at once."""
     survey = survey_of(path, data, allows_gaps=allows_gaps)
     refusal = warning = None
@@ -49,7 +51,9 @@ def learn(data: files.Data, survey: Survey, weights: Array | None, fills_gaps: b
     )  # fmt: skip
     for at, text in encoder.texts.items():
         if isinstance(text, FreeText) and not text.terms:
-            raise ValueError(f"{survey.path}, {survey.title(survey.kept[at])}: no training row has a word for --text.")
+            raise ValueError(
+                f"{survey.path}, {survey.title(survey.kept[at])}: no training row has a word for --text."
+            )
     return encoder
 
 
@@ -78,9 +82,13 @@ def summary(encoder: Encoder, survey: Survey | None, gaps: Counter[str]) -> list
     texts = [(titles[at], text) for at, text in encoder.texts.items()]
     kinds = {
         "Numbers": numbers if len(numbers) <= 10 else [f"{len(numbers):,} columns"],
-        "Categories, one-hot": [f"{title} ({len(text.levels):,} levels)" for title, text in texts if isinstance(text, Category)],
-        "Free text, as TF-IDF": [f"{title} ({len(text.terms):,} terms)" for title, text in texts if isinstance(text, FreeText)],
-    }  # fmt: skip
+        "Categories, one-hot": [
+            f"{title} ({len(text.levels):,} levels)" for title, text in texts if isinstance(text, Category)
+        ],
+        "Free text, as TF-IDF": [
+            f"{title} ({len(text.terms):,} terms)" for title, text in texts if isinstance(text, FreeText)
+        ],
+    }
     lines = [f"{kind}: {_briefly(parts)}." for kind, parts in kinds.items() if parts]
     if gaps := +gaps:
         beside = ", beside an indicator" * bool(encoder.flagged)
@@ -88,7 +96,11 @@ def summary(encoder: Encoder, survey: Survey | None, gaps: Counter[str]) -> list
     if survey and survey.left_out:
         parts = [f"{survey.title(place)}, {why}" for place, why in sorted(survey.left_out.items())]
         more = f"; and {len(parts) - 10:,} more" * (len(parts) > 10)
-        lines.append(f"Left out: {'; '.join(parts[:10])}{more}. --keep {survey.key(min(survey.left_out))} restores it.")
-    if survey and survey.origin.index:
-        lines.append(f"Left out: the data frame's index, {listing(survey.origin.index)}. --keep restores it.")
+        lines.append(
+            f"Left out: {'; '.join(parts[:10])}{more}. --keep {survey.key(min(survey.left_out))} restores it."
+        )
+    if survey and survey.origin.index_names:
+        lines.append(
+            f"Left out: the data frame's index, {listing(survey.origin.index_names)}. --keep restores it."
+        )
     return lines

@@ -13,7 +13,7 @@ from fastsoftmax.cli import fitting, options, plots, terminal
 from fastsoftmax.cli.datasets import Split, Splits, read_dataset
 from fastsoftmax.cli.notes import noted
 from fastsoftmax.cli.outputs import check_outputs
-from fastsoftmax.cli.scaling import Scaling, spreads_of
+from fastsoftmax.cli.scaling import Standardizer, spreads_of
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
@@ -107,7 +107,7 @@ def train(
     scaling, (rows, test), begun = None, data[:2], first and first._bare()
     if standardize:
         numeric = data.width if data.encoder is None else len(data.encoder.means)
-        scaling = Scaling.learn(rows.X, rows.weights, numeric, bias)
+        scaling = Standardizer.learn(rows.X, rows.weights, numeric, bias)
         rows, begun = rows._replace(X=scaling.rows(rows.X)), begun and scaling.for_scaled(begun)
         test = test and test._replace(X=rows.X if test.X is data.train.X else scaling.rows(test.X))
     fit: dict[str, Any] = {
@@ -142,7 +142,7 @@ def train(
         plots.learning_curves(plot, model.history, "epoch" if by_epoch else "iteration")
 
 
-def _finished(model: Model, data: Splits, scaling: Scaling | None, start: Model | None) -> Model:
+def _finished(model: Model, data: Splits, scaling: Standardizer | None, start: Model | None) -> Model:
     """The model for raw rows, with what the other commands need to know of the file."""
     model, source = model if scaling is None else scaling.for_raw(model), data.source
     model.feature_names, model.encoder = source.feature_names or model.feature_names, data.encoder
@@ -190,7 +190,9 @@ def _epoch_printer(columns: dict[str, str]) -> Callable[[Record], None]:
     return print_epoch
 
 
-def _report(model: Model, data: Splits, seconds: float, losses: dict[float, float], *, as_json: bool, by_epoch: bool) -> None:
+def _report(
+    model: Model, data: Splits, seconds: float, losses: dict[float, float], *, as_json: bool, by_epoch: bool
+) -> None:
     sets = {"train": data.train} | ({"test": data.test} if data.test else {})
     scores = {name: model.evaluate(X, y, sample_weight=weights) for name, (X, y, weights) in sets.items()}
     if as_json:

@@ -66,7 +66,7 @@ class Encoder:
         for place in np.flatnonzero(np.isnan(means)).tolist():
             known = rows & ~np.isnan(values := table.numbers[:, place])
             means[place] = np.average(values[known], weights=shares[known]) if known.any() else 0
-            flagged += [place] * (known != rows).any()
+            flagged += [place] if (known != rows).any() else []
         texts = {
             at: (FreeText if at in free_text else Category).learn(table.texts[at].take(rows))
             for at in sorted(table.texts)

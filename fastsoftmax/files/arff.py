@@ -68,7 +68,9 @@ class ArffTable:
             values = self.records[self.names[label]].tolist()
             y = np.array([each.decode() if isinstance(each, bytes) else text_of(each) for each in values])
             for row in np.flatnonzero((y == "") | (y == "?"))[:1]:
-                raise ValueError(f"{self.path}, row {row + 1}, {self.columns.describe(label)}: {label_fault('')}")
+                raise ValueError(
+                    f"{self.path}, row {row + 1}, {self.columns.describe(label)}: {label_fault('')}"
+                )
         if weight is not None:
             weights = np.array([self.parse(cell) for cell in self._cells(weight).cells()], np.float64)
         yield self.columns.block(np.empty((len(self.records), 0)), cells, y, weights)

@@ -98,7 +98,12 @@ def _class_names(path: Path, y: NDArray[Any]) -> list[str] | None:
     # One of Python objects cannot be loaded, and the labels do without it.
     with np.load(path) as archive, suppress(ValueError):
         names = archive.get("classes", np.empty(0))
-        if names.ndim == 1 and names.dtype.kind in "SU" and y.dtype.kind in "iu" and 0 <= y.min() <= y.max() < len(names):
+        if (
+            names.ndim == 1
+            and names.dtype.kind in "SU"
+            and y.dtype.kind in "iu"
+            and 0 <= y.min() <= y.max() < len(names)
+        ):
             return as_labels(path, names).tolist()
     return None
 

@@ -78,7 +78,11 @@ class Columns:
         return [column for column in self.features if column not in coded], sorted(coded)
 
     def block(
-        self, X: NDArray[Any], cells: Mapping[int, Coded], y: NDArray[Any] | None, weights: NDArray[Any] | None
+        self,
+        X: NDArray[Any],
+        cells: Mapping[int, Coded],
+        y: NDArray[Any] | None,
+        weights: NDArray[Any] | None,
     ) -> Data:
         """Rows, from their numbers and the columns that were read as text."""
         texts = {self.places[column]: text for column, text in cells.items() if column in self.places}
@@ -154,10 +158,14 @@ def choose_columns(
         for fault in faults.values():
             raise ValueError(f"{path}: {fault}")
     label = label if request.labelled else None
-    return Columns(present, features, label, weight, carried, names, widths, asked, index - {*features, label})
+    return Columns(
+        present, features, label, weight, carried, names, widths, asked, index - {*features, label}
+    )
 
 
-def name_faults(numbers: Sequence[int], names: Sequence[str], allowed: Collection[str] = ()) -> dict[int, str]:
+def name_faults(
+    numbers: Sequence[int], names: Sequence[str], allowed: Collection[str] = ()
+) -> dict[int, str]:
     """By column number. A model finds its features by name, so each needs one of its own."""
     seen: dict[str, int] = {}
     faults = {}
@@ -166,7 +174,9 @@ def name_faults(numbers: Sequence[int], names: Sequence[str], allowed: Collectio
         if name in NO_NAMES and name not in allowed:
             faults[number] = f"column {number} has no name. Name it, {drop}"
         elif seen.setdefault(name, number) != number:
-            faults[number] = f"columns {seen[name]} and {number} are both named {quote(name)}. Rename one, {drop}"
+            faults[number] = (
+                f"columns {seen[name]} and {number} are both named {quote(name)}. Rename one, {drop}"
+            )
     return faults
 
 

@@ -98,7 +98,10 @@ class TextTable:
                 return
             if done:
                 break
-        rows = islice(self._rows(), done, None)
+        yield from self.careful_blocks(numeric, coded, done)
+
+    def careful_blocks(self, numeric: list[int], coded: list[int], first_row: int) -> Iterator[Data]:
+        rows = islice(self._rows(), first_row, None)
         # As Python objects, cells take several times the room.
         block_rows = max(1, BLOCK_CELLS // 8 // self.layout.present.stop)
         while block := list(islice(rows, block_rows)):
@@ -200,7 +203,9 @@ class TextTable:
 
     def _find_mark(self) -> str:
         columns, encoder = self.columns, self.request.encoder
-        asked = {columns.places.get(column, -1) for column, option in columns.asked.items() if option != "--keep"}
+        asked = {
+            columns.places.get(column, -1) for column, option in columns.asked.items() if option != "--keep"
+        }
         numeric = columns.split(encoder.texts if encoder else asked)[0]
         cells = [
             (row, column, row.cells[column])
@@ -229,10 +234,16 @@ class TextTable:
             fault = f"the cell is empty. Fill it in, delete the row, or {drop}."
         elif numerals.is_numeral(cell) and not numerals.PLAIN[self.mark].fullmatch(cell):
             fault = f"{quote(cell)} {numerals.OTHER_MARK}"
-        elif self.request.features or is_gap(cell) or any(map(numerals.is_numeral, self._filled_sample(column))):
+        elif (
+            self.request.features
+            or is_gap(cell)
+            or any(map(numerals.is_numeral, self._filled_sample(column)))
+        ):
             fault = f"{quote(cell)} is not a finite number. Mend the cell or delete the row."
         else:
-            fault = f"the column holds text, such as {quote(cell)}. Make it the label with --label, or {drop}."
+            fault = (
+                f"the column holds text, such as {quote(cell)}. Make it the label with --label, or {drop}."
+            )
         return f"{self._where(row, column)}: {fault}"
 
 

@@ -13,11 +13,11 @@ from fastsoftmax.files import arff, arrays, delimited, idx, libsvm, parquet
 from fastsoftmax.files.columns import NoSuchColumnError, check_feature_count
 from fastsoftmax.files.records import Data, Request, split
 from fastsoftmax.files.shards import files_of, find_parts, find_shards, is_glob
-from fastsoftmax.files.tables import Part, PartedTable
+from fastsoftmax.files.tables import PartedTable, TablePart
 from fastsoftmax.files.text import check_expansion, first_bytes, is_gzipped
 
 MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PAR1\x15": "Parquet", b"\0\0": "IDX"}
-TABLES: dict[str, Callable[[Path, Request], Part]] = {
+TABLES: dict[str, Callable[[Path, Request], TablePart]] = {
     "CSV": delimited.TextTable,
     "Parquet": parquet.ParquetTable,
     "ARFF": arff.ArffTable,

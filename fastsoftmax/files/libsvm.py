@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +41,9 @@ def read(path: Path, request: Request) -> Data:
     blocks = list(_blocks(path, request))
     first, width = _extent(path, request, blocks)
     X = sparse.vstack([_columns(block.X, first, width) for block in blocks], format="csr")
-    return Data(X, np.concatenate([block.y for block in blocks]) if request.labelled else None, first_index=first)
+    return Data(
+        X, np.concatenate([block.y for block in blocks]) if request.labelled else None, first_index=first
+    )
 
 
 def stream(path: Path, request: Request) -> Iterator[Data]:
@@ -50,7 +52,7 @@ def stream(path: Path, request: Request) -> Iterator[Data]:
 
 
 def _extent(path: Path, request: Request, blocks: Iterable[Data]) -> tuple[int, int]:
-    """The first feature's index, and the number of features. The blocks are read only if a model leaves them open."""
+    """The first feature's index, and the number of features. If a model has both, no block is read."""
     if request.first_index is not None and request.feature_count is not None:
         return request.first_index, request.feature_count
     first, end, entries = 1, 2, 0
@@ -74,7 +76,11 @@ def _lines(path: Path, encoding: str | None) -> Iterator[Line]:
             line = line.replace(numerals.MINUS_SIGN, "-")
         if words := line.partition("#")[0].split():
             label = "" if ":" in words[0] else words.pop(0)
-            yield number, label, [word for word in words if not word.startswith("qid:")] if "q" in line else words
+            yield (
+                number,
+                label,
+                [word for word in words if not word.startswith("qid:")] if "q" in line else words,
+            )
 
 
 def _blocks(path: Path, request: Request) -> Iterator[Data]:
@@ -107,7 +113,7 @@ def _parse(path: Path, lines: list[Line], request: Request) -> Data:
                 return Data(X, y)
     except ValueError:
         pass
-    _name_fault(path, lines, request)
+    raise _fault(path, lines, request)
 
 
 @functools.lru_cache(1 << 12)
@@ -119,15 +125,15 @@ def _label(label: str) -> str:
     return str(int(Decimal(label))) if WHOLE_NUMBER.fullmatch(label) else label
 
 
-def _name_fault(path: Path, lines: list[Line], request: Request) -> NoReturn:
+def _fault(path: Path, lines: list[Line], request: Request) -> ValueError:
     for number, label, words in lines:
         try:
             if request.labelled:
                 _label(label)
             _check_pairs(words, request.first_index or 0)
         except ValueError as fault:
-            raise ValueError(f"{path}, line {number}: {fault}") from None
-    raise ValueError(f"{path}, lines {lines[0][0]} to {lines[-1][0]}: a pair is not index:value.")
+            return ValueError(f"{path}, line {number}: {fault}")
+    return ValueError(f"{path}, lines {lines[0][0]} to {lines[-1][0]}: a pair is not index:value.")
 
 
 def _check_pairs(words: list[str], first_index: int) -> None:

@@ -41,7 +41,9 @@ class ParquetTable:
             known = set(file.names)
             sources = (name if name in known else LIST_ENTRY.sub("", name) for name in wanted)
             request = request._replace(features=list(dict.fromkeys(sources)))
-        self.columns = choose_columns(path, request, range(len(file.names)), file.names, file.widths, file.index)
+        self.columns = choose_columns(
+            path, request, range(len(file.names)), file.names, file.widths, file.index
+        )
         names, places = self.columns.feature_names or (), self.columns.places
         if wanted is not None and names != tuple(wanted):
             raise ValueError(
@@ -51,7 +53,9 @@ class ParquetTable:
         self.likely_texts = {place for column, place in places.items() if not file.holds_numbers(column)}
         self.categories = {place for c, place in places.items() if file.pa.types.is_dictionary(file.types[c])}
         readable = file.holds_cells if request.survey or request.encoder else file.holds_numbers
-        if unreadable := [column for column in places if not (file.holds_numbers(column) or readable(column))]:
+        if unreadable := [
+            column for column in places if not (file.holds_numbers(column) or readable(column))
+        ]:
             raise ValueError(all_of([file.type_fault(column) for column in unreadable]))
 
     def parse(self, cell: str) -> float | None:
@@ -68,7 +72,9 @@ class ParquetTable:
         if not streaming:
             width = sum(file.widths.get(column, 1) for column in self.columns.features)
             check_fits_in_memory(self.path, file.rows * width * dtype.byte_width)
-        for batch in file.batches([c for c in dict.fromkeys([*numeric, *coded, weight, label]) if c is not None]):
+        for batch in file.batches(
+            [c for c in dict.fromkeys([*numeric, *coded, weight, label]) if c is not None]
+        ):
             numbers = [file.numbers(batch, column, dtype, self.request.allows_gaps) for column in numeric]
             yield self.columns.block(
                 np.hstack(numbers) if numbers else np.empty((len(batch), 0)),
@@ -174,7 +180,9 @@ class ParquetFile:
         return not (self.pa.types.is_nested(kind) or isinstance(kind, self.pa.BaseExtensionType))
 
     def type_fault(self, column: int) -> str:
-        return self._fault(None, column, f"it holds {self.types[column]}. Convert it, or {self._drop(column)}")
+        return self._fault(
+            None, column, f"it holds {self.types[column]}. Convert it, or {self._drop(column)}"
+        )
 
     def _is_list(self, column: int) -> bool:
         lists = self.pa.ListType | self.pa.LargeListType | self.pa.FixedSizeListType

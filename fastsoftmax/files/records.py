@@ -60,7 +60,12 @@ class Request(NamedTuple):
     def column_options(self) -> dict[str, Sequence[str]]:
         """The options that name columns, where they are given."""
         lone = {"--label": self.labelled and self.label, "--weight": self.weight, "--id": self.id}
-        repeated = {"--drop": self.drop, "--category": self.category, "--text": self.text, "--keep": self.keep}
+        repeated = {
+            "--drop": self.drop,
+            "--category": self.category,
+            "--text": self.text,
+            "--keep": self.keep,
+        }
         return {flag: [key] for flag, key in lone.items() if key} | {
             flag: keys for flag, keys in repeated.items() if keys
         }
@@ -83,14 +88,14 @@ class Origin(NamedTuple):
     """What a survey needs to know of a table's file.
 
     `layout` has a role for each of its columns, and `numbers` each feature's column, from 1. `asked` has the
-    option that named a feature, or "--category" where the file declares one. `index` has the names of a data
-    frame's index. `parse` reads a cell as a number, and `locate` gives the places of some rows.
+    option that named a feature, or "--category" where the file declares one. `index_names` are a data
+    frame's. `parse` reads a cell as a number, and `locate` gives the places of some rows.
     """
 
     layout: list[Role]
     numbers: list[int]
     asked: Mapping[int, str]
-    index: list[str]
+    index_names: list[str]
     parse: Callable[[str], float | None]
     locate: Callable[[Sequence[int]], list[str]]
 

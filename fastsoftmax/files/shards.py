@@ -44,10 +44,12 @@ def find_parts(path: Path) -> list[Path] | None:
         return None
     parts = found if is_glob(path) else list(filter(is_table_name, found))
     inner = {part.parent for part in parts} if is_glob(path) else set(filter(Path.is_dir, path.iterdir()))
-    if (not is_glob(path) or len(inner) > 1) and (keyed := sorted(each for each in inner if "=" in each.name)):
+    if (not is_glob(path) or len(inner) > 1) and (
+        keyed := sorted(each for each in inner if "=" in each.name)
+    ):
         raise ValueError(
-            f"{path} is partitioned: the column {keyed[0].name.partition('=')[0]!r} is only in the names of its "
-            "folders, which are not read. Write the table without partitions."
+            f"{path} is partitioned: the column {keyed[0].name.partition('=')[0]!r} is only in the names of "
+            "its folders, which are not read. Write the table without partitions."
         )
     splits = {named[1].lower(): part for part in parts if (named := SPLIT.search(part.name))}
     if len(splits) > 1 and not is_glob(path):
@@ -69,8 +71,8 @@ def find_shards(path: Path) -> list[Path] | None:
         return None
     if not shards:
         raise ValueError(
-            f"{path} has no training files. Expected .csv or .parquet parts; .npy, .safetensors or sparse .npz "
-            "shards; or names like train-images-idx3-ubyte and train-labels-idx1-ubyte."
+            f"{path} has no training files. Expected .csv or .parquet parts; .npy, .safetensors or sparse "
+            ".npz shards; or names like train-images-idx3-ubyte and train-labels-idx1-ubyte."
         )
     for shard in shards:
         if shard.suffix not in SUFFIXES:

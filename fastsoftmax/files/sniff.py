@@ -122,8 +122,9 @@ def find_separator(path: Path, candidates: str, first_line: int = 1, encoding: s
 
 
 def wrong_width(path: Path, row: Row, width: int) -> str:
+    found = row.width if row.width < width else len(row.cells)
     return (
-        f"{path}, line {row.line}: there are {row.width if row.width < width else len(row.cells):,} cells, but the table has {width:,} columns. "
+        f"{path}, line {row.line}: there are {found:,} cells, but the table has {width:,} columns. "
         "Mend or delete that line, and put quotes around any cell that holds the separator."
     )
 
@@ -184,12 +185,14 @@ def _is_header(path: Path, first: Row, rest: Sequence[Row], request: Request) ->
         if request.header:
             return True
         raise ValueError(
-            f"{path}, line {first.line}, column {column + 1}: {quote(words[column])} {doubt}. Say whether the "
-            "line is a header with --header or --no-header."
+            f"{path}, line {first.line}, column {column + 1}: {quote(words[column])} {doubt}. Say whether "
+            "the line is a header with --header or --no-header."
         )
 
     numerals = {column: cell for column, cell in enumerate(first.cells) if is_numeral(cell)}
-    words = {column: cell for column, cell in enumerate(first.cells) if not (is_gap(cell) or column in numerals)}
+    words = {
+        column: cell for column, cell in enumerate(first.cells) if not (is_gap(cell) or column in numerals)
+    }
     known_names = request.column_names
     for column, word in words.items():
         named = word in known_names or (len(word) > 1 and word.lower() in LABEL_NAMES)

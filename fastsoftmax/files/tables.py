@@ -14,7 +14,7 @@ from fastsoftmax.files.faults import NoRowsError, NotNumbersError, listing, quot
 from fastsoftmax.files.records import Data, Origin, Request, join
 
 
-class Part(Protocol):
+class TablePart(Protocol):
     """One file. `likely_texts` and `categories`, which the file declares, are places among the features."""
 
     path: Path
@@ -43,7 +43,9 @@ def as_numbers(column: Coded, parse: Callable[[str], float | None]) -> tuple[NDA
 class PartedTable:
     """The parts, of which only the first is kept open. Those without rows are skipped."""
 
-    def __init__(self, paths: Sequence[Path], open_part: Callable[[Path, Request], Part], request: Request) -> None:
+    def __init__(
+        self, paths: Sequence[Path], open_part: Callable[[Path, Request], TablePart], request: Request
+    ) -> None:
         self.request, self._open_part = request, open_part
         self._starts: dict[Path, int] = {}
         for at, path in enumerate(paths):
@@ -85,7 +87,7 @@ class PartedTable:
         origin = Origin(columns.layout, numbers, self._asked, index, self.first.parse, self._locate)
         return data._replace(origin=origin)
 
-    def _open(self, path: Path) -> Part:
+    def _open(self, path: Path) -> TablePart:
         """A part with the first one's columns."""
         first = self.first.columns
         if path == self.first.path:
@@ -121,7 +123,7 @@ class PartedTable:
                 yield self._parsed(part, block, done - self._starts[path])
                 done += len(block.X)
 
-    def _parsed(self, part: Part, block: Data, first_row: int) -> Data:
+    def _parsed(self, part: TablePart, block: Data, first_row: int) -> Data:
         """The block, with numbers for any features that came as text unasked."""
         texts, parsed, faults = block.texts or {}, {}, {}
         for place in texts.keys() - self._texts:
@@ -136,7 +138,7 @@ class PartedTable:
         return block.with_table(Table(block.X, texts).with_numbers(parsed))
 
     def _locate(self, rows: Sequence[int]) -> list[str]:
-        places, ends = {}, [*list(self._starts.values())[1:], math.inf]
+        places, ends = dict[int, str](), [*list(self._starts.values())[1:], math.inf]
         for (path, start), end in zip(self._starts.items(), ends, strict=True):
             if own := [row for row in rows if start <= row < end]:
                 found = self._open(path).locate([row - start for row in own])

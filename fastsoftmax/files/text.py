@@ -38,8 +38,8 @@ def _check_expansion(path: Path, size: int, version: int) -> None:
         while piece := file.read(1 << 20):
             if (left := left - len(piece)) < 0:
                 raise ValueError(
-                    f"{path} unpacks to over {MAX_TEXT_RATIO} times its size plus {SPARE_TEXT_BYTES >> 20} MiB, "
-                    "which is the limit for gzipped text. If that is right, unpack it first."
+                    f"{path} unpacks to over {MAX_TEXT_RATIO} times its size plus {SPARE_TEXT_BYTES >> 20} "
+                    "MiB, which is the limit for gzipped text. If that is right, unpack it first."
                 )
 
 
@@ -54,10 +54,12 @@ def read_lines(path: Path, encoding: str | None = None) -> Generator[str]:
                 if "\0" in line:
                     raise UnicodeError
                 if (blank := 0 if line.lstrip(" \t\n,;|") else blank + 1) > MAX_BLANK_LINES:
-                    raise ValueError(f"{path} has over {MAX_BLANK_LINES:,} empty lines in a row. Delete them.")
+                    raise ValueError(
+                        f"{path} has over {MAX_BLANK_LINES:,} empty lines in a row. Delete them."
+                    )
                 yield line.removeprefix("\ufeff")
     except UnicodeError as error:
         raise ValueError(
-            f"{path} is not {encoding or 'UTF-8'} text, nor IDX, .npy, .npz or Parquet. Name its encoding, as in "
-            "--encoding cp1252 or --encoding utf-16, or save the table as 'CSV UTF-8'."
+            f"{path} is not {encoding or 'UTF-8'} text, nor IDX, .npy, .npz or Parquet. Name its encoding, "
+            "as in --encoding cp1252 or --encoding utf-16, or save the table as 'CSV UTF-8'."
         ) from error

@@ -40,7 +40,9 @@ def make(rows=240, seed=0):
 def by_hand(frame, training):
     levels = sorted(set(training["colour"]))
     filled = frame["size"].fillna(training["size"].mean())
-    return np.column_stack([filled, frame["mass"], frame["size"].isna(), *(frame["colour"] == each for each in levels)])
+    return np.column_stack(
+        [filled, frame["mass"], frame["size"].isna(), *(frame["colour"] == each for each in levels)]
+    )
 
 
 def peer(X, y, C=1.0):
@@ -74,7 +76,8 @@ def test_categories_and_gaps_give_the_peer_s_model_everywhere(train, run):
     frame, new = make(), make(50, seed=1)
     new.loc[:2, "colour"] = "pink"
     model, said = train(frame)
-    assert "'colour' (4 levels)" in said and f"{frame['size'].isna().sum()} in 'size'" in said
+    assert "'colour' (4 levels)" in said
+    assert f"{frame['size'].isna().sum()} in 'size'" in said
     expected = peer(by_hand(frame, frame), frame["kind"]).predict_proba(by_hand(new, frame))
     new[["colour", "mass", "size"]].to_csv("new.csv", index=False)
     result = run("predict", "raw.npz", "new.csv", "--probabilities", "-o", "out.csv")
@@ -82,7 +85,9 @@ def test_categories_and_gaps_give_the_peer_s_model_everywhere(train, run):
     np.testing.assert_allclose(pd.read_csv("out.csv").iloc[:, 1:], expected, atol=1e-5)
     for each in (new, pl.read_csv("new.csv"), new.astype({"colour": "category", "size": "Float64"})):
         with pytest.warns(UserWarning, match="3 in 'colour'"):
-            np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).predict_proba(each), expected, atol=1e-5)
+            np.testing.assert_allclose(
+                pickle.loads(pickle.dumps(model)).predict_proba(each), expected, atol=1e-5
+            )
     with pytest.raises(ValueError, match="data frame with the raw columns"):
         model.predict(by_hand(new, frame))
 
@@ -90,7 +95,7 @@ def test_categories_and_gaps_give_the_peer_s_model_everywhere(train, run):
 def test_a_clean_table_gives_the_model_of_its_array_in_version_1(train):
     frame = make().dropna().drop(columns="colour")
     model, _ = train(frame)
-    X = np.ascontiguousarray(pd.read_csv("raw.csv", float_precision="round_trip")[["size", "mass"]])
+    X = np.ascontiguousarray(pd.read_csv("raw.csv", dtype=str)[["size", "mass"]].map(float))
     expected = fastsoftmax.train(X, frame["kind"], solver=fastsoftmax.Exact(tol=1e-12))
     np.testing.assert_array_equal(model.weights, expected.weights)
     np.testing.assert_array_equal(model.predict(X), expected.predict(X))
@@ -106,7 +111,8 @@ def test_nothing_is_learnt_from_held_out_rows(train):
     frame.loc[held, ["size", "mass", "colour"]] = [1e6, np.nan, "secret"]
     model, _ = train(frame, "--holdout", 0.25, "--standardize")
     alone, _ = train(frame[~held], "--standardize")
-    assert model.feature_names == alone.feature_names and not model.settings["sample_weight"]
+    assert model.feature_names == alone.feature_names
+    assert not model.settings["sample_weight"]
     np.testing.assert_allclose(model.weights, alone.weights, rtol=1e-4, atol=1e-6)
     np.testing.assert_allclose(model.spreads, by_hand(frame[~held], frame[~held]).std(axis=0))
 
@@ -135,7 +141,13 @@ def test_every_faulty_column_is_named_at_once(refusal):
     frame.insert(0, "note", [f"seen near the {row} th gate" for row in range(400)])
     frame.insert(0, "price", [f"${row % 50}" for row in range(400)])
     said = refusal(frame)
-    for part in ("line 7, column 3 ('size'): 'about 14'", "'#DIV/0!' (line 302)", "line 392", "--text note", "'$0'"):
+    for part in (
+        "line 7, column 3 ('size'): 'about 14'",
+        "'#DIV/0!' (line 302)",
+        "line 392",
+        "--text note",
+        "'$0'",
+    ):
         assert part in said
 
 
@@ -143,13 +155,19 @@ def test_codes_are_a_category_on_request(train):
     frame = make()
     coded = frame.assign(colour=frame["colour"].map({"blue": "007", "green": "10", "grey": "20", "red": "3"}))
     model, _ = train(coded, "--category", "colour")
-    np.testing.assert_allclose(model.predict_proba(pd.read_csv("raw.csv")), train(frame)[0].predict_proba(frame))
+    np.testing.assert_allclose(
+        model.predict_proba(pd.read_csv("raw.csv")), train(frame)[0].predict_proba(frame)
+    )
 
 
 def test_free_text_is_the_library_s_tf_idf(train):
     random, frame = np.random.default_rng(0), make()[["kind"]]
     words = [*(f"word{number}" for number in range(30)), "café"]
-    frame.insert(0, "note", [" ".join([*random.choice(words, 4), kind * (random.random() < 0.7)]) for kind in frame["kind"]])
+    frame.insert(
+        0,
+        "note",
+        [" ".join([*random.choice(words, 4), kind * (random.random() < 0.7)]) for kind in frame["kind"]],
+    )
     model, _ = train(frame[:200], "--text", "note", "-C", 10)
     vectorizer = TfidfVectorizer(ngram_range=(1, 2)).fit(frame["note"][:200])
     X = vectorizer.transform(frame["note"])
@@ -158,8 +176,9 @@ def test_free_text_is_the_library_s_tf_idf(train):
 
 
 IDENTIFIERS = {
-    "Id": np.arange(240) + 1, "n": np.arange(240)[::-1], "CustomerID": np.arange(240) ** 2, "": np.arange(240) * 7,
-    "order_id": [f"A{row}" for row in range(240)], "hash": [f"x{row:x}" for row in range(240)],
+    "Id": np.arange(240) + 1, "n": np.arange(240)[::-1], "CustomerID": np.arange(240) ** 2,
+    "": np.arange(240) * 7, "order_id": [f"A{row}" for row in range(240)],
+    "hash": [f"x{row:x}" for row in range(240)],
 }  # fmt: skip
 
 
@@ -173,7 +192,10 @@ def test_an_identifier_is_left_out_unless_kept(train, run, name, header):
     model, said = train(None)
     assert "Left out: column 1" in said
     lines = run("predict", "raw.npz", "raw.csv", "--id", 1).stdout.split()
-    assert lines == ["id,label", *(f"{each},{label}" for each, label in zip(frame[name], expected, strict=True))]
+    assert lines == [
+        "id,label",
+        *(f"{each},{label}" for each, label in zip(frame[name], expected, strict=True)),
+    ]
     assert len(train(None, "--keep", 1)[0].weights) > len(model.weights)
 
 
@@ -227,7 +249,8 @@ def test_arff(train):
 
 
 @pytest.mark.parametrize(
-    ("columns", "named"), [(["kind", "colour", "mass"], "--label kind"), (["colour", "species", "year"], "--label species")]
+    ("columns", "named"),
+    [(["kind", "colour", "mass"], "--label kind"), (["colour", "species", "year"], "--label species")],
 )
 def test_a_measurement_in_last_place_is_refused(refusal, train, columns, named):
     frame = make().assign(species=lambda each: each["kind"], year=2007 + np.arange(240) % 3)
@@ -284,16 +307,23 @@ def test_export_names_what_it_cannot_hold(train, run):
 def test_reports(train, report):
     frame, new = make(), make(seed=1)
     model, said = train(frame, "-C", "auto")
-    assert said.count("least") == 1 and "held-out loss" in said
+    assert said.count("least") == 1
+    assert "held-out loss" in said
     new.to_csv("new.csv", index=False)
     scores, predicted = report("evaluate", "raw.npz", "new.csv"), model.predict(new)
-    assert [each["f1"] for each in scores["classes"]] == pytest.approx(f1_score(new["kind"], predicted, average=None))
+    assert [each["f1"] for each in scores["classes"]] == pytest.approx(
+        f1_score(new["kind"], predicted, average=None)
+    )
     for average in ("macro", "weighted"):
         assert scores[f"{average}_f1"] == pytest.approx(f1_score(new["kind"], predicted, average=average))
-    assert report("train", "raw.csv", "--test", "new.csv", "-C", model.settings["C"])["test"]["loss"] == pytest.approx(scores["loss"], rel=1e-3)
+    assert report("train", "raw.csv", "--test", "new.csv", "-C", model.settings["C"])["test"][
+        "loss"
+    ] == pytest.approx(scores["loss"], rel=1e-3)
     effects = model.weights[:, 1] * by_hand(frame, frame).std(axis=0)
     found = report("inspect", "raw.npz")["classes"][1]["strongest"]
-    assert [each["feature"] for each in found] == [model.feature_names[at] for at in np.argsort(-abs(effects))[:5]]
+    assert [each["feature"] for each in found] == [
+        model.feature_names[at] for at in np.argsort(-abs(effects))[:5]
+    ]
 
 
 def test_an_archive_s_split_and_class_names_are_shown(run):
@@ -301,7 +331,9 @@ def test_an_archive_s_split_and_class_names_are_shown(run):
     np.savez("all.npz", X=X, y=y, X_test=X[:6], y_test=y[:6], classes=["ant", "bee", "cat"])
     run("train", "all.npz", "-o", "model.npz")
     result = run("evaluate", "model.npz", "all.npz")
-    assert "training rows" in result.stderr and "bee" in result.stdout and "bee" in run("inspect", "model.npz").stdout
+    assert "training rows" in result.stderr
+    assert "bee" in result.stdout
+    assert "bee" in run("inspect", "model.npz").stdout
     assert not run("evaluate", "model.npz", "all.npz", "--test-split").stderr
     assert run("predict", "model.npz", "all.npz", "--names").stdout.split()[1:4] == ["ant", "bee", "cat"]
 
@@ -310,11 +342,16 @@ def test_the_user_can_say_how_a_file_is_written(train, run):
     frame = make().replace("grey", "grisé")
     expected, _ = train(frame)
     for encoding in ("cp1252", "utf-16"):
-        Path("odd.txt").write_text("a~b~c~d\n1~2~3~4\n" + frame.to_csv(index=False, sep="~", header=False), encoding)
+        Path("odd.txt").write_text(
+            "a~b~c~d\n1~2~3~4\n" + frame.to_csv(index=False, sep="~", header=False), encoding
+        )
         assert "--encoding" in run("train", "odd.txt", "--separator", "~").stderr
         flags = ["--separator", "~", "--skip-rows", 2, "--no-header", "--encoding", encoding]
         np.testing.assert_array_equal(train(None, *flags, name="odd.txt")[0].weights, expected.weights)
-        assert run("predict", "raw.npz", "odd.txt", *flags).stdout.split()[1:] == expected.predict(frame).tolist()
+        assert (
+            run("predict", "raw.npz", "odd.txt", *flags).stdout.split()[1:]
+            == expected.predict(frame).tolist()
+        )
     assert run("train", "odd.txt", "--encoding", "hex").exit_code == 2
 
 
@@ -339,7 +376,11 @@ def test_help_ends_with_an_example(run, command):
     assert run(command, "--help").stdout.splitlines()[-1].strip().startswith(f"fastsoftmax {command}")
 
 
-@given(st.lists(st.tuples(st.none() | st.floats(-1e6, 1e6), st.text("abé =\0", max_size=3)), min_size=1, max_size=12))
+@given(
+    st.lists(
+        st.tuples(st.none() | st.floats(-1e6, 1e6), st.text("abé =\0", max_size=3)), min_size=1, max_size=12
+    )
+)
 @settings(deadline=None, derandomize=True)
 def test_a_stored_encoder_gives_each_training_row_its_own_level_and_number(rows):
     numbers, cells = zip(*rows, strict=True)
@@ -351,7 +392,9 @@ def test_a_stored_encoder_gives_each_training_row_its_own_level_and_number(rows)
     for row, (number, cell) in zip(X if isinstance(X, np.ndarray) else X.toarray(), rows, strict=True):
         assert row[0] == pytest.approx(mean if number is None else number, abs=1e-6)
         named = [encoder.feature_names[at] for at in np.flatnonzero(row[1:]) + 1]
-        assert named == ["x is missing"] * (number is None) + [f"c={cell.strip()}" if cell.strip() else "c is missing"]
+        assert named == ["x is missing"] * (number is None) + [
+            f"c={cell.strip()}" if cell.strip() else "c is missing"
+        ]
 
 
 def public(name):
@@ -368,12 +411,20 @@ def public(name):
     ],
 )  # fmt: skip
 def test_public_tables(report, name, flags, least, most):
-    assert least <= report("train", public(f"tables/{name}"), "--holdout", 0.2, *flags)["test"]["accuracy"] <= most
+    fits = [
+        report("train", public(f"tables/{name}"), "--holdout", 0.2, "--seed", seed, *flags)
+        for seed in range(5)
+    ]
+    assert least <= np.mean([fit["test"]["accuracy"] for fit in fits]) <= most
 
 
 @pytest.mark.parametrize(
     ("name", "parts"),
-    [("penguins.csv", ["--label species"]), ("wine.data", ["'Class label'", "--label 1"]), ("Iris.csv", ["'Id'", "one row"])],
+    [
+        ("penguins.csv", ["--label species"]),
+        ("wine.data", ["'Class label'", "--label 1"]),
+        ("Iris.csv", ["'Id'", "one row"]),
+    ],
 )
 def test_public_tables_traps_are_named(run, name, parts):
     said = run("train", public(f"tables/{name}")).stderr

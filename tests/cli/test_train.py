@@ -180,7 +180,15 @@ def test_arrays_take_their_labels_from_files(run, report, table):
 
 def test_a_holdout_is_stratified_and_shares_X(run, table):
     data = datasets.read_dataset(
-        Path("table.csv"), labels=None, test=None, test_labels=None, holdout=0.25, seed=0, start=None
+        Path("table.csv"),
+        labels=None,
+        test=None,
+        test_labels=None,
+        holdout=0.25,
+        seed=0,
+        start=None,
+        missing="mean",
+        label=None,
     )
     assert data.train.X is data.test.X
     assert_array_equal(data.train.weights + data.test.weights, 1)

@@ -103,7 +103,7 @@ def test_wavelengths_are_a_header(write):
         ("a;b\n1,234;x\n", "line 2, column 1.*fraction or a number of thousands.*--decimal"),
         ("id,a,y\nr1,1,x\nr2,2,y\n", r"column 1 \('id'\): the column holds text.*--drop id"),
         ("a,y\nNA,x\n1,z\n2,z\n", "line 2, column 1"),
-        ("NA,2,3,x\n1,2,3,x\n", "line 1, column 1: 'NA' is not a number"),
+        ("NA,2,3,x\n1,2,3,x\n", "line 1, column 1: 'NA' is not a finite number"),
         (",a,y\n0,1.5,x\n1,2.5,y\n", "column 1 has no name.*--drop 1"),
         ("a,a,y\n1,2,x\n", "columns 1 and 2 are both named 'a'"),
         ("a,y\n0,1.5,x\n1,2.5,y\n", "line 1: there are 2 cells"),

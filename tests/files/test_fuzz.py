@@ -73,7 +73,8 @@ def read_and_compare(path):
     """Whatever Arrow accepts, the csv module reads the same."""
     data = read_data(path)
     if isinstance(data.X, np.ndarray) and path.suffix == ".csv":
-        careful = join(TextTable(path, Request()).careful_blocks())
+        table = TextTable(path, Request())
+        careful = join(table.careful_blocks(table.columns.features, [], 0))
         assert (data.X.tolist(), data.y.tolist()) == (careful.X.tolist(), careful.y.tolist())
 
 

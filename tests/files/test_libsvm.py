@@ -38,7 +38,6 @@ def test_lines_to_predict_need_no_label(write):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("1 0:1", "line 2: indices start at 1"),
         ("1 2:1 2:3", "line 2: index 2 comes twice"),
         ("1 2:nan", "line 2: '2:nan' is not index:value"),
         ("1 2:", "line 2: '2:' is not index:value"),

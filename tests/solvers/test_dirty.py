@@ -219,7 +219,7 @@ def test_float32_columns_that_differ_in_their_last_digits_are_not_taken_for_copi
 
 
 def test_a_slow_valley_beside_a_fill_value_is_not_taken_for_the_optimum():
-    assert all(each.gap < 5e-6 for each in soak.examine(3343) if 'float64' in each.form)
+    assert all(each.gap < 5e-6 for each in soak.examine(3343) if "float64" in each.form)
 
 
 def test_fill_values_in_most_rows_are_not_taken_for_separation():
