@@ -13,6 +13,7 @@ from fastsoftmax.cli.export import export
 from fastsoftmax.cli.inspect import inspect
 from fastsoftmax.cli.machine import info, warmup
 from fastsoftmax.cli.predict import predict
+from fastsoftmax.cli.summary import summary
 from fastsoftmax.cli.train import train
 
 INTERRUPTED = 130  # as a shell reports SIGINT
@@ -39,7 +40,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[train, predict, evaluate, inspect, export, demo, info, warmup],
+    commands=[train, predict, evaluate, inspect, summary, export, demo, info, warmup],
     epilog=options.example("train table.csv --holdout 0.2 -o model.npz"),
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -45,11 +45,11 @@ class Splits(NamedTuple):
 
 
 def read_dataset(
-    path: Path, *, labels: Path | None, test: Path | None, test_labels: Path | None, holdout: float | None,
-    seed: int, start: Model | None, missing: str, **columns: Any,
+    path: Path, *, labels: Path | None, start: Model | None, missing: str, test: Path | None = None,
+    test_labels: Path | None = None, holdout: float | None = None, seed: int = 0, **columns: Any,
 ) -> Splits:  # fmt: skip
     """`columns` are the readers' options. The test rows are `test`, a holdout, or those that `path` has."""
-    expected = {"survey": True} if start is None else expectations(start)
+    expected: dict[str, Any] = {"survey": True} if start is None else expectations(start)
     survey, encoder, fills_gaps, remarks = None, expected.get("encoder"), missing != "error", list[str]()
     if encoder is not None and missing != "mean":
         expected["encoder"] = replace(encoder, fills_gaps=fills_gaps)
@@ -114,7 +114,9 @@ def _read_test(
     """The rows of `test`, or else those that come with `path`. What is odd in them joins the remarks."""
     source, encoder = labels or test or f"The test split of {path}", trained.encoder
     if test is not None:
-        features = (encoder.names or encoder.width) if encoder else trained.source.feature_names or trained.width
+        features = (
+            (encoder.names or encoder.width) if encoder else trained.source.feature_names or trained.width
+        )
         reading = {**columns, "category": (), "text": (), "features": features, "encoder": encoder}
         reading["first_index"] = trained.source.first_index
         if labels is None and columns["label"] is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastsoftmax.cli.terminal import plain, say
 from fastsoftmax.extras import require
+from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Record
 from fastsoftmax.storage import replacing
@@ -17,7 +18,7 @@ from fastsoftmax.storage import replacing
 FORMATS = (".png", ".svg", ".pdf")
 # Beyond these, a picture cannot be read.
 _MOST_NAMES, _MOST_IMAGES, _MOST_COUNTS, _LONGEST_NAME = 40, 100, 20, 28
-_CELL_INCHES = 0.3
+_MOST_PANELS, _CELL_INCHES = 24, 0.3
 
 
 def check(path: Path | None) -> None:
@@ -141,3 +142,33 @@ def _images(path: Path, images: Array, classes: Sequence[str], unit: str) -> Non
         figure.colorbar(picture, ax=grid, label=unit, extend="both")
         if len(images) < len(classes):
             figure.suptitle(f"The first {len(images)} of {len(classes):,} classes")
+
+
+def intervals(path: Path, summary: Summary, classes: Sequence[str]) -> None:
+    """A panel for each feature, as their units differ. Of many, those furthest from zero in standard errors."""
+    z = np.nan_to_num(abs(summary.z[:-1]))
+    shown, columns = _largest(z.max(axis=1), _MOST_PANELS), _largest(z.max(axis=0, initial=0), _MOST_NAMES)
+    if not len(shown):
+        raise ValueError("The model has no features to draw.")
+    ends, across = summary.intervals, min(len(shown), 4)
+    down = math.ceil(len(shown) / across)
+    with _figure(path, 2.7 * across + 1.5, down * (0.9 + 0.22 * len(columns)) + 0.6) as figure:
+        grid = figure.subplots(down, across, squeeze=False, sharey=True)
+        for axes, j in zip(grid.flat, shown, strict=False):
+            axes.axvline(0, color="grey", linewidth=0.8)
+            for line, c in enumerate(columns):
+                if np.isnan(summary.coefficients[j, c]):
+                    mark = "separated" if summary.is_separated[j, c] else "redundant"
+                    axes.text(0.03, line, mark, transform=axes.get_yaxis_transform(), va="center", size=8)
+                else:
+                    colour = "grey" if ends[j, c, 0] < 0 < ends[j, c, 1] else "tab:blue"
+                    axes.plot(ends[j, c], [line, line], color=colour)
+                    axes.plot(summary.coefficients[j, c], line, "o", color=colour, markersize=4)
+            axes.set_title(_short(summary.names[j]), size=10)
+            axes.set_yticks(range(len(columns)), [_short(classes[c]) for c in columns])
+            axes.set_ylim(len(columns) - 0.5, -0.5)
+            axes.locator_params("x", nbins=4)
+        for axes in grid.flat[len(shown) :]:
+            axes.set_axis_off()
+        part = f"\nThe clearest {len(shown)} of {len(z):,} features" * (len(shown) < len(z))
+        figure.suptitle(f"Log odds against class {_short(summary.reference)}, with {summary.level * 100:g}% intervals{part}", size=11)

@@ -13,7 +13,7 @@ from fastsoftmax.cli import fitting, options, plots, terminal
 from fastsoftmax.cli.datasets import Split, Splits, read_dataset
 from fastsoftmax.cli.notes import noted
 from fastsoftmax.cli.outputs import check_outputs
-from fastsoftmax.cli.scaling import Scaling, spreads_of
+from fastsoftmax.cli.scaling import Standardizer, spreads_of
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
@@ -21,7 +21,6 @@ from fastsoftmax.selection import choose_C
 from fastsoftmax.training import Trainer
 
 POSITIVE = click.FloatRange(min=0, min_open=True)
-SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 SOLVER_FLAGS = ("tol", "max_iter", "learning_rate", "batch_size", "epochs", "shuffle")
 
 # Heading -> field of a history record.
@@ -47,7 +46,7 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @options.text_form
 @click.option("--test", type=options.DATA, metavar="DATA", help="Rows to test on.")
 @click.option("--test-labels", type=options.DATA, help="As --labels, for the rows of --test.")
-@click.option("--holdout", type=SHARE, metavar="FRACTION", help="Test on this share of each class.")
+@click.option("--holdout", type=options.SHARE, metavar="FRACTION", help="Test on this share of each class.")
 @click.option(
     "-C", "C", default="1", callback=fitting.parse_C, metavar="NUMBER|auto", show_default=True,
     help="Inverse strength of the penalty; inf for none; auto to cross-validate.",
@@ -67,7 +66,7 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
     type=click.Choice(list(fitting.SOLVERS)),
     help="[default: exact; sgd if one of its flags is given]",
 )
-@click.option("--tol", type=SHARE, help="exact: relative gap to the optimum.  [default: 1e-6]")
+@click.option("--tol", type=options.SHARE, help="exact: relative gap to the optimum.  [default: 1e-6]")
 @click.option("--max-iter", type=options.COUNT, help="exact: most iterations.  [default: 1000]")
 @click.option("--learning-rate", type=POSITIVE, help="sgd, adam: step size.  [default: 0.1, 0.001]")
 @click.option("--batch-size", type=options.COUNT, help="sgd, adam: rows per step.  [default: 256]")
@@ -107,7 +106,7 @@ def train(
     scaling, (rows, test), begun = None, data[:2], first and first._bare()
     if standardize:
         numeric = data.width if data.encoder is None else len(data.encoder.means)
-        scaling = Scaling.learn(rows.X, rows.weights, numeric, bias)
+        scaling = Standardizer.learn(rows.X, rows.weights, numeric, bias)
         rows, begun = rows._replace(X=scaling.rows(rows.X)), begun and scaling.for_scaled(begun)
         test = test and test._replace(X=rows.X if test.X is data.train.X else scaling.rows(test.X))
     fit: dict[str, Any] = {
@@ -127,12 +126,12 @@ def train(
     except KeyboardInterrupt as interrupt:
         so_far = getattr(interrupt, "_model_so_far", None)
         if output and so_far and np.isfinite(so_far.weights).all() and np.isfinite(so_far.bias).all():
-            _finished(so_far, data, scaling, first).save(output)
+            _finished(so_far, data, scaling, first, flags["missing"]).save(output)
             terminal.say(f"Saved the model so far to {output}. Continue from it with --start.")
         raise
     seconds = time.perf_counter() - began
 
-    model = _finished(model, data, scaling, first)
+    model = _finished(model, data, scaling, first, flags["missing"])
     if output:
         model.save(output)
     with using_threads(threads):
@@ -142,14 +141,14 @@ def train(
         plots.learning_curves(plot, model.history, "epoch" if by_epoch else "iteration")
 
 
-def _finished(model: Model, data: Splits, scaling: Scaling | None, start: Model | None) -> Model:
+def _finished(model: Model, data: Splits, scaling: Standardizer | None, start: Model | None, missing: str) -> Model:
     """The model for raw rows, with what the other commands need to know of the file."""
     model, source = model if scaling is None else scaling.for_raw(model), data.source
     model.feature_names, model.encoder = source.feature_names or model.feature_names, data.encoder
     model.spreads = spreads_of(data.train.X, data.train.weights)
     rare = {
         "class_names": source.class_names or noted(start, "class_names"), "first_index": source.first_index,
-        "standardized": scaling and True,
+        "standardized": scaling and True, "missing": missing if missing == "drop" else None,
     }  # fmt: skip
     notes = {"label": source.label_name, "image_shape": source.image_shape}
     model.settings["data"] = notes | {name: value for name, value in rare.items() if value is not None}
@@ -190,7 +189,9 @@ def _epoch_printer(columns: dict[str, str]) -> Callable[[Record], None]:
     return print_epoch
 
 
-def _report(model: Model, data: Splits, seconds: float, losses: dict[float, float], *, as_json: bool, by_epoch: bool) -> None:
+def _report(
+    model: Model, data: Splits, seconds: float, losses: dict[float, float], *, as_json: bool, by_epoch: bool
+) -> None:
     sets = {"train": data.train} | ({"test": data.test} if data.test else {})
     scores = {name: model.evaluate(X, y, sample_weight=weights) for name, (X, y, weights) in sets.items()}
     if as_json:

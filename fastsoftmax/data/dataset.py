@@ -55,6 +55,15 @@ class Dataset:
         other._arrange(layout, self.center)
         return other
 
+    def without_offsets(self) -> Self:
+        if self.targets.offsets is None:
+            return self
+        other = copy.copy(self)
+        other.targets = self.targets._replace(offsets=None)
+        vars(other).pop("_attached", None)
+        other._arrange(self.layout, self.center)
+        return other
+
     def _arrange(self, layout: Layout, center: Array | None) -> None:
         self.layout, self.center = layout, center
         self._block = Block(self.X, layout, self.targets, center)

@@ -1,0 +1,1 @@
+"""Standard errors, tests and marginal effects of a maximum-likelihood fit."""
