@@ -29,7 +29,7 @@ NO_OFFSET = "so it needs one for these rows too. Pass offset=0 for none."
 
 
 def with_offset(scores: Any, offset: ArrayLike, classes: Array, form: int | None) -> Array:
-    """Predictions in one of the forms of `drivers.predict`, or for None labels, from (rows, classes) scores."""
+    """From (rows, classes) scores: one of the forms of `drivers.predict`, or for None labels."""
     scores = np.asarray(scores)
     offsets = as_offsets(offset, *scores.shape)
     shifted = scores if offsets is None else scores + offsets
@@ -170,7 +170,9 @@ class Model:
         """Each row's likeliest label."""
         return self._predict(X, None, offset)
 
-    def evaluate(self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None) -> Evaluation:
+    def evaluate(
+        self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Evaluation:
         """The mean cross-entropy, and the share of rows whose likeliest class is wrong."""
         if offset is None:
             self._refuse_offset(NO_OFFSET)

@@ -29,7 +29,8 @@ class Figures(NamedTuple):
 class Penalty(NamedTuple):
     """l2 ‖weights‖² / 2 + l1 ‖weights‖₁, and the C that it stands for.
 
-    If `grouped`, the L1 part sums the lengths of the features' weights. An objective's factors scale both parts.
+    If `grouped`, the L1 part sums the lengths of the features' weights. An objective's factors
+    scale both parts.
     """
 
     C: float
@@ -154,7 +155,9 @@ class Objective:
         if penalty.grouped:
             cost += float((self.per_feature(penalty.l1) * self.feature_lengths(parameters)).sum())
         elif penalty.l1:
-            cost += penalty.l1 * run_l1_norm[self.dtype](team_of(weights), len(weights), self.factor_vector, weights)
+            cost += penalty.l1 * run_l1_norm[self.dtype](
+                team_of(weights), len(weights), self.factor_vector, weights
+            )
         return Figures(loss + cost, loss, error)
 
     def measure(self, parameters: Array, penalty: Penalty, gradient: Array | None = None) -> Figures:
@@ -259,7 +262,15 @@ class Objective:
         )
 
 
-def objective_of(X: Any, targets: Targets, classes: int, fit_bias: bool, factors: Array | None = None) -> Objective:
+def objective_of(
+    X: Any, targets: Targets, classes: int, fit_bias: bool, factors: Array | None = None
+) -> Objective:
     dtype = checks.working_dtype(X.dtype)
     layout = lay_out(X.shape[1], classes, has_sparse_rows(X), dtype.itemsize)
-    return Objective(dataset_of(X, targets, layout), fit_bias, dtype, dtype, penalty_factors=None if factors is None else PenaltyFactors.of(factors))
+    return Objective(
+        dataset_of(X, targets, layout),
+        fit_bias,
+        dtype,
+        dtype,
+        penalty_factors=None if factors is None else PenaltyFactors.of(factors),
+    )

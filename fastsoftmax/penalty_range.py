@@ -1,4 +1,4 @@
-"""The values of C over which a path is worth fitting, from the slopes of the model with no penalised weight."""
+"""The values of C over which a path is worth fitting, from the null model's slopes."""
 
 import math
 
@@ -40,7 +40,10 @@ def _curvature_along(objective: ScaledObjective, point: Array, gradient: Array, 
     reach = math.sqrt(float((objective.feature_dots(direction, direction) * objective.spreads).sum()))
     step, moved = direction * (1e-4 / reach), objective.zeros()
     objective.measure(aligned_copy(point + step), _NO_PENALTY, moved)
-    return float(((moved - gradient) * step).sum() / (objective.feature_dots(step, step) * objective.per_feature(1.0)).sum())
+    return float(
+        ((moved - gradient) * step).sum()
+        / (objective.feature_dots(step, step) * objective.per_feature(1.0)).sum()
+    )
 
 
 def ends(given: Objective, l1_ratio: float, grouped: bool, names: Names) -> tuple[float, float]:
@@ -53,10 +56,16 @@ def ends(given: Objective, l1_ratio: float, grouped: bool, names: Names) -> tupl
         raise ValueError("No feature has a penalty, so there is no path to find. Use train.")
     objective.measure(point := _null_point(objective, names), _NO_PENALTY, gradient)
     inverses = np.divide(1, factors, out=np.zeros(features), where=factors > 0)
-    slopes = objective.feature_lengths(gradient) if unit.grouped else abs(objective.layout.weights(gradient)).max(axis=1)
+    slopes = (
+        objective.feature_lengths(gradient)
+        if unit.grouped
+        else abs(objective.layout.weights(gradient)).max(axis=1)
+    )
     useful = (slopes > 1e-13 * np.sqrt(objective.spreads)) & (objective.spreads > 0) & (factors > 0)
     if not useful.any():
-        raise ValueError("No penalised feature says anything of y, so every C gives the same model. Use train.")
+        raise ValueError(
+            "No penalised feature says anything of y, so every C gives the same model. Use train."
+        )
     if unit.l1:
         holds = (slopes * inverses)[useful]  # the strength that keeps each feature out
         first = _MARGIN * holds.max()

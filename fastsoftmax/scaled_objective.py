@@ -139,7 +139,9 @@ class ScaledObjective(Objective):
             bias[:] = guess[1] - guess[0] if self.data.targets.sigmoid else guess
         if self.data.targets.sigmoid:
             return
-        if (penalty.grouped or not penalty.l1) and weights.any():  # the same for every class changes only the penalty
+        if (
+            penalty.grouped or not penalty.l1
+        ) and weights.any():  # the same for every class changes only the penalty
             means = weights.mean(axis=1, keepdims=True)
             if not penalty.grouped:
                 means[self.far] = 0  # it could round away the small differences that an outlier needs

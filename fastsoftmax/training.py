@@ -39,7 +39,11 @@ from fastsoftmax.storage import PathLike
 from fastsoftmax.warning import warn_caller
 
 Callback = Callable[[Record], bool | None]
-Validation = tuple[Any, ArrayLike] | tuple[Any, ArrayLike, ArrayLike | None] | tuple[Any, ArrayLike, ArrayLike | None, ArrayLike]
+Validation = (
+    tuple[Any, ArrayLike]
+    | tuple[Any, ArrayLike, ArrayLike | None]
+    | tuple[Any, ArrayLike, ArrayLike | None, ArrayLike]
+)
 
 
 def train(
@@ -82,10 +86,10 @@ def train(
         label_smoothing: The share of each target that is spread over all classes.
         offset: (rows, classes), added to the scores. Predictions then need one too.
         penalty_factor: (features,), on both parts of each feature's penalty; 0 leaves it unpenalised.
-        grouped: Let the L1 part take the length of each feature's weights, so it is in or out for all classes.
+        grouped: Let the L1 part take each feature in or out for all classes at once.
         classes: The labels in the order of the model's columns; by default those in y, sorted.
         start: A model to continue from.
-        validation: (X, y), (X, y, sample_weight) or (X, y, sample_weight, offset), scored into each history record.
+        validation: (X, y), which sample_weight and offset may follow, scored into each history record.
         callback: Gets each history record, and stops the fit by returning true.
         progress: Show a bar. By default: on a terminal or in a notebook, once the fit is slow.
         threads: The most threads to use.
@@ -103,14 +107,17 @@ def train(
 def train_path(X: Any, y: ArrayLike, Cs: Iterable[float] | int | None = None, **options: Any) -> list[Model]:
     """One model for each value of C, in the order given. The options are those of `train`, but for C.
 
-    For a count, or None for 50, it finds a rising range of its own. Under L1 that starts where the first weight
-    enters. The fits run from the strongest penalty to the weakest, each starting from those before.
+    For a count, or None for 50, it finds a rising range of its own. Under L1 that starts where the first
+    weight enters. The fits run from the strongest penalty to the weakest, each starting from those before.
     """
     if not (Cs is None or isinstance(Cs, Iterable | int | np.integer)):
         raise TypeError(f"Cs must be a list of values of C, a count or None, but is {Cs!r}.")
     for name in options.keys() - ((train.__kwdefaults__ or {}).keys() - {"C"}):
         raise TypeError(f"train_path() has no option {name!r}.")
-    given, checkpoint = [_checked_C(C) for C in Cs] if isinstance(Cs, Iterable) else None, options.pop("checkpoint", None)
+    given, checkpoint = (
+        [_checked_C(C) for C in Cs] if isinstance(Cs, Iterable) else None,
+        options.pop("checkpoint", None),
+    )
     trainer = Trainer(X, y, **options)
     values = trainer.range_of_C(Cs) if given is None else given  # type: ignore[arg-type]
     models = dict(trainer.fit_path(values, checkpoint))
@@ -122,11 +129,13 @@ def _checked_factors(penalty_factor: ArrayLike, features: int, names: Sequence[s
     checks.shaped("penalty_factor", factors, (features,), "one number for each feature")
     labels = list(getattr(penalty_factor, "index", ())) if hasattr(penalty_factor, "iloc") else []
     if names and labels != list(names) and set(labels) == set(names):
-        raise ValueError("penalty_factor has X's column names in another order. Pass penalty_factor[X.columns].")
+        raise ValueError(
+            "penalty_factor has X's column names in another order. Pass penalty_factor[X.columns]."
+        )
     for feature in np.flatnonzero(~((factors >= 0) & (factors < math.inf)))[:1]:
         raise ValueError(
-            f"penalty_factor has {factors[feature]:g} for feature {feature}, but must be finite and at least 0. "
-            "To exclude a feature, drop its column."
+            f"penalty_factor has {factors[feature]:g} for feature {feature}, but must be finite and at "
+            "least 0. To exclude a feature, drop its column."
         )
     return factors
 
@@ -160,7 +169,9 @@ def _blaming(argument: str) -> Iterator[None]:
         raise ValueError(f"With {argument}: {error}") from None
 
 
-def _validate(model: Model, X: Any, y: ArrayLike, weights: Any = None, offset: Any = None) -> tuple[float, float]:
+def _validate(
+    model: Model, X: Any, y: ArrayLike, weights: Any = None, offset: Any = None
+) -> tuple[float, float]:
     return model.evaluate(X, y, sample_weight=weights, offset=offset)
 
 
@@ -186,7 +197,9 @@ class Trainer:
             raise TypeError(f"solver must be Exact(...), SGD(...) or Adam(...), but is {solver!r}.")
         if not (start is None or isinstance(start, Model)):
             raise TypeError(f"start must be a Model, but is a {type(start).__name__}.")
-        if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3, 4))):
+        if not (
+            validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3, 4))
+        ):
             raise TypeError("validation must be a pair (X, y), which sample_weight and offset may follow.")
         if not isinstance(grouped, bool | np.bool_):
             raise TypeError(f"grouped must be True or False, but is {grouped!r}.")
@@ -228,7 +241,11 @@ class Trainer:
         frames.warn_of_categories(given)
         factor = sklearn_penalty(1.0, self._l1_ratio, len(self._classes))[0] if sklearn_C else 1.0
         self._spoken = Names(self._names or column_names, self._classes, factor)
-        factors = None if penalty_factor is None else _checked_factors(penalty_factor, X.shape[1], self._spoken.features)
+        factors = (
+            None
+            if penalty_factor is None
+            else _checked_factors(penalty_factor, X.shape[1], self._spoken.features)
+        )
         self._whole = objective = objective_of(X, targets, len(self._classes), bool(fit_bias), factors)
         self._grouped = bool(grouped)
         # Only those in use are settings, so that a checkpoint without them matches a fit without them.

@@ -111,3 +111,22 @@ def generate(seed):
     names += ["wide counts"] * wide + ["extreme weights"] * weighted
     X = np.clip(X, -3e38, 3e38).astype(np.float32).astype(float)
     return Dirty(f"{', '.join(names)}; {penalty}", X, y, options)
+
+
+def controls(seed, X, y):
+    """One or more of an offset, penalty factors and the grouped penalty."""
+    random, options = np.random.default_rng([seed, 1]), {}
+    while not options:
+        if random.random() < 0.4:
+            spread, classes = random.choice([0.3, 1, 3]), y.max() + 1
+            options["offset"] = random.normal(
+                random.choice([0, 20]) * random.random(classes), spread, (len(y), classes)
+            )
+        if random.random() < 0.5:
+            options["penalty_factor"] = 10 ** random.uniform(-2, 2, X.shape[1])
+            options["penalty_factor"][
+                random.choice(X.shape[1], min(random.integers(3), X.shape[1]), replace=False)
+            ] = 0
+        if random.random() < 0.5:
+            options |= {"grouped": True, "l1_ratio": random.choice([1, 1, 0.5])}
+    return options

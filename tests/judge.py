@@ -13,13 +13,28 @@ MOST_COLUMNS = 40
 class Objective:
     """Points are (features + 1, classes), with the bias last."""
 
-    def __init__(self, X, y, C=1.0, l1_ratio=0.0, sample_weight=None):
+    def __init__(
+        self, X, y, C=1.0, l1_ratio=0.0, sample_weight=None, penalty_factor=1.0, offset=None, grouped=False
+    ):
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         self.design, self.y, self.shares = np.column_stack([X, np.ones(len(y))]), y, weights / weights.sum()
-        strength = np.append(np.full(X.shape[1], 1 / (C * weights.sum())), 0)[:, None]
+        strength = np.append(np.ones(X.shape[1]) * penalty_factor / (C * weights.sum()), 0)[:, None]
+        self.grouped, self.offsets = (
+            grouped,
+            0 if offset is None else offset - offset[np.arange(len(y)), y, None],
+        )
         self.l1, self.l2 = l1_ratio * strength, (1 - l1_ratio) * strength
 
+    def sizes(self, point):
+        return np.linalg.norm(point, axis=1, keepdims=True) if self.grouped else abs(point)
+
+    def penalty(self, point):
+        return (self.l2 * point**2 / 2).sum() + (self.l1 * self.sizes(point)).sum()
+
     def scores(self, point):
+        return self.moves(point) + self.offsets
+
+    def moves(self, point):
         """Against each row's label. Weights are subtracted first, so that a huge value swamps nothing."""
         scores = np.empty((len(self.y), point.shape[1]))
         for label in range(point.shape[1]):
@@ -31,14 +46,14 @@ class Objective:
         return self.shares @ (peaks + np.log(np.exp(scores - peaks[:, None]).sum(axis=1)))
 
     def __call__(self, point):
-        return self.loss(self.scores(point)) + (self.l2 * point**2 / 2 + self.l1 * abs(point)).sum()
+        return self.loss(self.scores(point)) + self.penalty(point)
 
     def _newton_step(self, point, columns, smoothing):
         classes, x, w = point.shape[1], self.design[:, columns], point[columns]
         p = special.softmax(self.scores(point), axis=1)
         residuals = p * (np.arange(classes) != self.y[:, None])
         residuals[np.arange(len(p)), self.y] = -residuals.sum(axis=1)
-        lengths = np.hypot(w, smoothing[columns])
+        lengths = np.hypot(self.sizes(w), smoothing[columns]) + 0 * w
         gradient = (
             x.T @ (self.shares[:, None] * residuals) + self.l2[columns] * w + self.l1[columns] * w / lengths
         )
@@ -75,10 +90,10 @@ class Objective:
         scales = 1 / (np.median(abs(self.design), axis=0) + self.design.std(axis=0) / 1e9 + 1e-3)[:, None]
         for turn in range(steps):
             step = self._newton_step(point, self._moving(point, turn), scales * 0.1 ** (2 + turn % 12))
-            scores, moves, lengths = self.scores(point), self.scores(step), 4.0 ** np.arange(-6, 6)
+            scores, moves, lengths = self.scores(point), self.moves(step), 4.0 ** np.arange(-6, 6)
             trials = [point + length * step for length in lengths]
             values = [
-                self.loss(scores + length * moves) + (self.l2 * each**2 / 2 + self.l1 * abs(each)).sum()
+                self.loss(scores + length * moves) + self.penalty(each)
                 for length, each in zip(lengths, trials, strict=True)
             ]
             found = trials[np.nanargmin([*values[:-1], np.fmin(values[-1], np.inf)])]

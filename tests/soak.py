@@ -1,7 +1,7 @@
 """Fit dirty problems in every form, and judge each fit: `make soak`, or `python tests/soak.py 200`."""
 
 import argparse
-import math
+import functools
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -43,9 +43,11 @@ def _fit(X, y, options):
     return model, "".join(str(each.message) for each in caught)
 
 
-def examine(seed):
+def examine(seed, controls=False):
     """Each form is judged against the best that the independent solver, or any other form, has reached."""
     name, X, y, options = dirty.generate(seed)
+    options |= dirty.controls(seed, X, y) if controls else {}
+    free = np.broadcast_to(options.get("penalty_factor", 1) / options["C"] == 0, X.shape[1])
     fits = {form: _fit(store(X.astype(dtype)), y, options) for form, (store, dtype) in FORMS.items()}
     points = {form: np.vstack([model.weights, model.bias]).astype(float) for form, (model, _) in fits.items()}
     with np.errstate(all="ignore"), threadpool_limits(1):
@@ -53,7 +55,7 @@ def examine(seed):
             judge.Objective(X, y, **options),
             judge.least_objective(X, y, options, list(points.values())),
         )
-        separable = options["C"] == math.inf and (least < TOL or judge.is_separable(X, y))
+        separable = free.any() and ((least < TOL and free.all()) or judge.is_separable(X[:, free], y))
         rounded = objective(min(points.values(), key=objective).astype(np.float32).astype(float))
     findings, scale = [], 1 if separable and least < TOL else least
     for form, (model, warning) in fits.items():
@@ -76,10 +78,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", type=int, nargs="?", default=5000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--controls", action="store_true", help="add offsets, penalty factors and groups")
     arguments, findings = parser.parse_args(), []
     with ProcessPoolExecutor() as pool:
         for found in pool.map(
-            examine, range(arguments.first, arguments.first + arguments.problems), chunksize=8
+            functools.partial(examine, controls=arguments.controls),
+            range(arguments.first, arguments.first + arguments.problems),
+            chunksize=8,
         ):
             findings += found
             for each in found:

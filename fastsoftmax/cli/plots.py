@@ -145,7 +145,7 @@ def _images(path: Path, images: Array, classes: Sequence[str], unit: str) -> Non
 
 
 def intervals(path: Path, summary: Summary, classes: Sequence[str]) -> None:
-    """A panel for each feature, as their units differ. Of many, those furthest from zero in standard errors."""
+    """A panel for each feature, as their units differ. Of many, those with the largest z."""
     z = np.nan_to_num(abs(summary.z[:-1]))
     shown, columns = _largest(z.max(axis=1), _MOST_PANELS), _largest(z.max(axis=0, initial=0), _MOST_NAMES)
     if not len(shown):
@@ -171,4 +171,8 @@ def intervals(path: Path, summary: Summary, classes: Sequence[str]) -> None:
         for axes in grid.flat[len(shown) :]:
             axes.set_axis_off()
         part = f"\nThe clearest {len(shown)} of {len(z):,} features" * (len(shown) < len(z))
-        figure.suptitle(f"Log odds against class {_short(summary.reference)}, with {summary.level * 100:g}% intervals{part}", size=11)
+        figure.suptitle(
+            f"Log odds against class {_short(summary.reference)}, with {summary.level * 100:g}% "
+            f"intervals{part}",
+            size=11,
+        )

@@ -17,10 +17,35 @@ from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels.runtime.threads import using_threads
 
 _FIELDS = (
-    *("names", "classes", "all_classes", "reference", "observations", "robust", "level", "redundant", "separated"),
-    *("log_likelihood", "null_log_likelihood", "lr_statistic", "lr_df", "lr_p_value", "mcfadden_r2", "aic", "bic"),
+    *(
+        "names",
+        "classes",
+        "all_classes",
+        "reference",
+        "observations",
+        "robust",
+        "level",
+        "redundant",
+        "separated",
+    ),
+    *(
+        "log_likelihood",
+        "null_log_likelihood",
+        "lr_statistic",
+        "lr_df",
+        "lr_p_value",
+        "mcfadden_r2",
+        "aic",
+        "bic",
+    ),
     *("coefficients", "standard_errors", "z", "p_values", "intervals", "odds_ratios", "odds_ratio_intervals"),
-    *("marginal_effects", "marginal_standard_errors", "marginal_p_values", "marginal_intervals", "covariance"),
+    *(
+        "marginal_effects",
+        "marginal_standard_errors",
+        "marginal_p_values",
+        "marginal_intervals",
+        "covariance",
+    ),
 )
 
 
@@ -71,5 +96,7 @@ def _plain(found: Summary, name: str) -> Any:
     value = getattr(found, name)
     if isinstance(value, np.ndarray | float):
         value = np.asarray(value)
-        return (np.where(np.isnan(value), np.array(None), value) if value.dtype.kind == "f" else value).tolist()
+        return (
+            np.where(np.isnan(value), np.array(None), value) if value.dtype.kind == "f" else value
+        ).tolist()
     return value

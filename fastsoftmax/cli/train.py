@@ -141,7 +141,9 @@ def train(
         plots.learning_curves(plot, model.history, "epoch" if by_epoch else "iteration")
 
 
-def _finished(model: Model, data: Splits, scaling: Standardizer | None, start: Model | None, missing: str) -> Model:
+def _finished(
+    model: Model, data: Splits, scaling: Standardizer | None, start: Model | None, missing: str
+) -> Model:
     """The model for raw rows, with what the other commands need to know of the file."""
     model, source = model if scaling is None else scaling.for_raw(model), data.source
     model.feature_names, model.encoder = source.feature_names or model.feature_names, data.encoder

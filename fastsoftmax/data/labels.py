@@ -183,7 +183,7 @@ def as_offsets(offset: ArrayLike, rows: int, classes: int, weights: Array | None
     if classes == 2 and offsets.shape in ((rows,), (rows, 1)):
         offsets = np.column_stack([np.zeros(rows), offsets])
     checks.shaped("offset", offsets, (rows, classes), "one for each row and class")
-    offsets = np.require(offsets, np.float64, "CAE")
+    offsets = np.require(offsets, np.float64, ["C", "A", "E"])
     if not _MOST_OFFSET > offsets.max(initial=0) >= offsets.min(initial=0) > -_MOST_OFFSET:
         faulty = ~(abs(offsets) < _MOST_OFFSET) & (True if weights is None else weights[:, None] > 0)
         for row, column in np.argwhere(faulty)[:1]:

@@ -151,7 +151,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         )  # fmt: skip
 
     def summary(self, X: Any, y: ArrayLike, **options: Any) -> Summary:
-        """Standard errors, tests and marginal effects, after a fit to X and y with no penalty. See `Model.summary`."""
+        """`Model.summary`: standard errors and tests, after a fit to X and y with no penalty."""
         options["sample_weight"] = weights_for(options.get("sample_weight"), len(joined(y)))
         return self.to_model().summary(X, y, **options)
 
@@ -194,7 +194,9 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The logarithms of the probabilities, accurate where those would round to 0 or 1."""
         return self._predict(LOG_PROBABILITIES, X, offset)
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None) -> float:
+    def score(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> float:
         """The weighted share of rows whose label is predicted."""
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
         return accuracy_score(joined(y), predicted, sample_weight=checks.joined_weights(sample_weight))

@@ -88,7 +88,9 @@ class SoftmaxRegression(LinearClassifier):
         self.penalty_factor = penalty_factor
         self.grouped = grouped
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+    ) -> Self:
         """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y.
 
         `offset` is added to the scores: (rows, classes), or for two classes the second's log odds.
@@ -119,7 +121,13 @@ class SoftmaxRegression(LinearClassifier):
             return arguments.train_options(self, sample_weight), self._penalty()
 
     def partial_fit(
-        self, X: Any, y: ArrayLike, classes: ArrayLike | None = None, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
+        self,
+        X: Any,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
     ) -> Self:
         """Take one epoch of mini-batch steps over these rows. The first call needs all the `classes`.
 
@@ -156,7 +164,10 @@ class SoftmaxRegression(LinearClassifier):
         options: dict[str, Any],
     ) -> Self:
         classes, weights = y.classes, y.targets.weights
-        (C, l1_ratio), options = softmax_penalty(*penalty, len(classes)), arguments.for_classes(options, len(classes))
+        (C, l1_ratio), options = (
+            softmax_penalty(*penalty, len(classes)),
+            arguments.for_classes(options, len(classes)),
+        )
         weight = X.shape[0] if weights is None else float(weights.sum())
         stream.weight, stream.calls = stream.weight + weight, stream.calls + 1
         # These rows bear only their share of the penalty.

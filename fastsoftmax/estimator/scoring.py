@@ -63,7 +63,13 @@ def _cut(value: Any, rows: Array, count: int) -> Any:
 
 
 def held_out_scorer(
-    scoring: Any, X: Any, y: Array, classes: Array, offsets: Array | None, metadata: dict[str, Any], rows: Array
+    scoring: Any,
+    X: Any,
+    y: Array,
+    classes: Array,
+    offsets: Array | None,
+    metadata: dict[str, Any],
+    rows: Array,
 ) -> Callable[[Model], float]:
     """What a scikit-learn `scoring` gives on X[rows]. Only a plain function needs those rows copied."""
     metadata = {name: value for name, value in metadata.items() if value is not None}
@@ -71,14 +77,18 @@ def held_out_scorer(
     if not weights.any():  # the search leaves such a fold out
         return lambda model: math.nan
     if scoring in ("accuracy", "neg_log_loss") and metadata.keys() <= {"sample_weight"}:
-        evaluate = evaluator(X, encode_targets(y, len(y), classes, weights).targets._replace(offsets=offsets), len(classes))
+        evaluate = evaluator(
+            X, encode_targets(y, len(y), classes, weights).targets._replace(offsets=offsets), len(classes)
+        )
         return lambda model: 1 - evaluate(model).errors if scoring == "accuracy" else -evaluate(model).loss
     scorer = scorer_for(scoring, classes)
     metadata = {name: _cut(value, rows, len(y)) for name, value in metadata.items()}
     held_out = SomeRows(X, rows) if isinstance(scorer, _MetricScorer) else computable(X[rows])
 
     def score(model: Model) -> float:
-        estimator = Shifted.like(*coefficients(model), model.classes, None if offsets is None else offsets[rows])
+        estimator = Shifted.like(
+            *coefficients(model), model.classes, None if offsets is None else offsets[rows]
+        )
         return scorer(estimator, held_out, y[rows], **metadata)
 
     return score

@@ -67,7 +67,7 @@ class SoftmaxRegressionCV(LinearClassifier):
     """SoftmaxRegression with C and l1_ratio chosen by cross-validation, along warm-started paths.
 
     Args:
-        Cs: The values of C, or how many to take from 1e-4 to 1e4; or None for 20 over the range of `train_path`.
+        Cs: The values of C, or how many to take from 1e-4 to 1e4; None for 20 over `train_path`'s range.
         l1_ratios: The values of l1_ratio; by default only 0.
         cv: A number of stratified folds (by default 5), a splitter, or pairs of row indices.
         scoring: A scikit-learn scorer or its name; by default accuracy.
@@ -134,7 +134,15 @@ class SoftmaxRegressionCV(LinearClassifier):
         self.grouped = grouped
         self.rule = rule
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None, **metadata: Any) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        **metadata: Any,
+    ) -> Self:
         """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
         with arguments.checking():
             options, ratios = arguments.train_options(self, sample_weight), self._ratios()
@@ -207,7 +215,9 @@ class SoftmaxRegressionCV(LinearClassifier):
         self.n_iter_: Array = np.empty(shape, np.int32)
         self.coefs_paths_: Any = None
 
-        scorer = functools.partial(held_out_scorer, self._scoring, X, y, self.classes_, encoded.targets.offsets, metadata)
+        scorer = functools.partial(
+            held_out_scorer, self._scoring, X, y, self.classes_, encoded.targets.offsets, metadata
+        )
 
         def keep(index: tuple[int, int, int], model: Model) -> None:
             coef, intercept = coefficients(model)
@@ -228,7 +238,9 @@ class SoftmaxRegressionCV(LinearClassifier):
         best = np.full(len(scored), scores.sum(axis=0).argmax()) if shared else scores.argmax(axis=1)
         places, ratios = np.divmod(best, len(self.l1_ratios_))
         if self.rule == "one_se":
-            places[:] = _within_one_standard_error(scores[:, ratios[0] :: len(self.l1_ratios_)], places[0], self.Cs_)
+            places[:] = _within_one_standard_error(
+                scores[:, ratios[0] :: len(self.l1_ratios_)], places[0], self.Cs_
+            )
         lines = _average(self.coefs_paths_[scored, ratios, places], seen[scored], self.fit_intercept)
         coef, intercept = lines[:, : X.shape[1]], lines[:, -1] if self.fit_intercept else 0 * lines[:, -1]
         chosen = np.s_[:1] if shared else np.s_[:]
@@ -261,12 +273,27 @@ class SoftmaxRegressionCV(LinearClassifier):
     def _scoring(self) -> Any:
         return "accuracy" if self.scoring is None or _is_left_alone(self.scoring) else self.scoring
 
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None, **metadata: Any) -> float:
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        **metadata: Any,
+    ) -> float:
         """The score that `scoring` names."""
         check_is_fitted(self)
         scorer = scorer_for(self._scoring, self.classes_)
-        estimator = self if offset is None else Shifted.like(self.coef_, self.intercept_, self.classes_, offset)
-        return scorer(estimator, X if offset is None else validated(self, X, reset=False)[0], y, **self._route("score", sample_weight, metadata)[1])
+        estimator = (
+            self if offset is None else Shifted.like(self.coef_, self.intercept_, self.classes_, offset)
+        )
+        return scorer(
+            estimator,
+            X if offset is None else validated(self, X, reset=False)[0],
+            y,
+            **self._route("score", sample_weight, metadata)[1],
+        )
 
     def _route(
         self, method: str, sample_weight: ArrayLike | None, metadata: Metadata

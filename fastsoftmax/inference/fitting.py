@@ -35,21 +35,29 @@ _REFIT = "Refit with no penalty: C=math.inf, or -C inf on the command line."
 def refuse_settings(settings: dict[str, Any], shape: tuple[int, ...]) -> None:
     if (size := (shape[0] + 1) * shape[1]) > MOST_LISTED:
         raise ValueError(
-            f"A summary takes at most {MOST_LISTED:,} parameters, but ({shape[0]:,} features + 1) × {shape[1]:,} "
-            f"classes is {size:,}. Fit fewer features or classes."
+            f"A summary takes at most {MOST_LISTED:,} parameters, but ({shape[0]:,} features + 1) × "
+            f"{shape[1]:,} classes is {size:,}. Fit fewer features or classes."
         )
     if settings.get("C", math.inf) < math.inf and any(settings.get("penalty_factor", [1])):
-        raise ValueError(f"The model has a penalty, which shrinks its coefficients and voids their standard errors. {_REFIT}")
+        raise ValueError(
+            "The model has a penalty, which shrinks its coefficients and voids their standard errors. "
+            f"{_REFIT}"
+        )
     if settings.get("label_smoothing"):
-        raise ValueError("The model has label_smoothing, so it is no maximum-likelihood fit. Refit without that.")
+        raise ValueError(
+            "The model has label_smoothing, so it is no maximum-likelihood fit. Refit without that."
+        )
 
 
 def _not_converged(settings: dict[str, Any]) -> ValueError:
     weighted = " with the fit's sample_weight" * bool(settings.get("sample_weight"))
-    by_class = " Refit without class_weight, for a class's weight is no frequency." * bool(settings.get("class_weight"))
+    by_class = " Refit without class_weight, for a class's weight is no frequency." * bool(
+        settings.get("class_weight")
+    )
     return ValueError(
-        "The model has not converged on these data, so its standard errors would mean nothing. Pass exactly the rows "
-        f"that it was fitted to{weighted}, or refit on these with the exact solver and no penalty.{by_class}"
+        "The model has not converged on these data, so its standard errors would mean nothing. Pass "
+        f"exactly the rows that it was fitted to{weighted}, or refit on these with the exact solver and no "
+        f"penalty.{by_class}"
     )
 
 
@@ -57,7 +65,7 @@ def _imprecise(objective: ScaledObjective, names: Sequence[str]) -> ValueError:
     cause = "Some columns nearly repeat others, or an offset leaves a class no chance. Drop or merge them."
     if len(objective.far):
         value, row = objective.furthest_value(column := int(objective.far[0]))
-        cause = f"Column {names[column]!r} has the outlier {value:.10g} in row {row}. Replace it, or transform the column."
+        cause = f"Column {names[column]!r} has the outlier {value:.10g} in row {row}. Replace it."
     return ValueError(f"float64's digits are too few for standard errors on these data. {cause}")
 
 
@@ -82,7 +90,11 @@ def _null_loss(objective: ScaledObjective, reference: int, columns: Independent)
 
 
 def _optimum(
-    objective: ScaledObjective, parameters: Array, reference: int, columns: Independent, settings: dict[str, Any]
+    objective: ScaledObjective,
+    parameters: Array,
+    reference: int,
+    columns: Independent,
+    settings: dict[str, Any],
 ) -> Optimum | None:
     """Go on from the model, which must already be within what `converged` promises."""
     layout, loss = objective.layout, objective.data.sums(parameters).loss
@@ -95,12 +107,16 @@ def _optimum(
     except NotOptimalError:
         raise _not_converged(settings) from None
     dropped = (layout.features + 1 - len(columns.kept)) * layout.classes
-    return optimum if optimum and optimum.loss <= loss + allowed + _ROUNDING_GAIN * dropped / objective.rows else None
+    return (
+        optimum
+        if optimum and optimum.loss <= loss + allowed + _ROUNDING_GAIN * dropped / objective.rows
+        else None
+    )
 
 
 def summarise(
-    X: Any, y: Encoded, weights: Array, bias: Array, settings: dict[str, Any], feature_names: Sequence[str] | None,
-    reference_label: Any, robust: bool, level: float,
+    X: Any, y: Encoded, weights: Array, bias: Array, settings: dict[str, Any],
+    feature_names: Sequence[str] | None, reference_label: Any, robust: bool, level: float,
 ) -> Summary:  # fmt: skip
     level, reference = checks.in_range("level", level, 0, 1, ends="()"), _place_of(reference_label, y.classes)
     refuse_settings(settings, weights.shape)
@@ -109,10 +125,14 @@ def summarise(
     (features, classes), fit_bias = weights.shape, settings.get("fit_bias", True)
     names = (*(feature_names or (f"x{number}" for number in range(features))), "bias")
     # The bias is always measured, for the null model's sake.
-    objective = replace(refine(survey(objective_of(X, y.targets, classes, fit_bias), narrow=False)), fit_bias=True)
+    objective = replace(
+        refine(survey(objective_of(X, y.targets, classes, fit_bias), narrow=False)), fit_bias=True
+    )
     if len(objective.absent):
         label = y.classes.tolist()[objective.absent[0]]
-        raise ValueError(f"y has no row of the class {label!r}, so it has no finite coefficients. Refit without it.")
+        raise ValueError(
+            f"y has no row of the class {label!r}, so it has no finite coefficients. Refit without it."
+        )
     columns = independent_columns(objective, fit_bias)
     if not len(columns.kept):
         raise ValueError("Every column is zero and there is no bias, so there is nothing to summarise.")
@@ -149,9 +169,10 @@ def summarise(
         names=names, all_classes=y.classes.copy(), reference=y.classes.tolist()[reference],
         coefficients=by_column(coefficients), covariance=covariance, is_separated=by_column(separated),
         redundant=tuple(names[column] for column in np.flatnonzero(omitted[:-1])),
-        marginal_effects=effects, marginal_standard_errors=effect_errors, observations=float(data.total_weight),
-        log_likelihood=-data.total_weight * optimum.loss,
+        marginal_effects=effects, marginal_standard_errors=effect_errors,
+        observations=float(data.total_weight), log_likelihood=-data.total_weight * optimum.loss,
         null_log_likelihood=-data.total_weight * _null_loss(objective, reference, columns),
-        parameters=len(columns.kept) * (classes - 1), lr_df=(len(columns.kept) - columns.has_constant) * (classes - 1),
+        parameters=len(columns.kept) * (classes - 1),
+        lr_df=(len(columns.kept) - columns.has_constant) * (classes - 1),
         robust=bool(robust), level=level,
     )  # fmt: skip

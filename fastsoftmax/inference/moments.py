@@ -16,7 +16,11 @@ _RUN_VALUES, _LEAST_RUN = 1 << 17, 256
 
 def _runs(block: Block, parameters: Array, width: int) -> Iterator[tuple[Array, Array, Array, Array]]:
     """Row numbers; and with a column for each, the weights, centred features and a 1, and probabilities."""
-    parameters, features, step = aligned_copy(parameters), block.layout.features, max(_RUN_VALUES // width, _LEAST_RUN)
+    parameters, features, step = (
+        aligned_copy(parameters),
+        block.layout.features,
+        max(_RUN_VALUES // width, _LEAST_RUN),
+    )
     for first in range(0, block.count, step):
         end = min(first + step, block.count)
         rows, x = block.row_numbers(np.arange(first, end)), np.ones((features + 1, end - first))
@@ -70,7 +74,7 @@ def marginal_effects(data: Dataset, parameters: Array, others: Array) -> tuple[A
     """The mean of ∂p / ∂x as (features, classes), and its gradient in the other classes' coefficients.
 
     With b the mean of a feature's weights w under p, the effect on class c is the sum over other classes m of
-    p[c] p[m] (w[c] - w[m]). Its slope in m's score is p[c] p[m] (2 b - w[c] - w[m]). Nothing cancels in those.
+    p[c] p[m] (w[c] - w[m]). Its slope in m's score is p[c] p[m] (2 b - w[c] - w[m]).
     """
     weights, (features, classes, *_) = data.layout.weights(parameters), data.layout
     sums = data.total(_block_pairs, parameters, np.vstack([weights, np.ones(classes)]))[0] / data.total_weight

@@ -1,6 +1,6 @@
 """The maximum of the likelihood against a reference class, and the inverse of its information.
 
-Coefficients here are (columns, other classes), for centred features, with the bias as the last column. A vector
+Coefficients here are (columns, other classes), for centred features, with the bias last. A vector
 or a matrix over them is in order of class.
 """
 
@@ -53,7 +53,9 @@ def independent_columns(objective: ScaledObjective, fit_bias: bool) -> Independe
         squares[:-1] = np.maximum(squares[:-1], raw * _FLOAT32_ROUNDING / _REDUNDANT)
     flat = np.empty(features + 1, bool)
     flat[order] = Cholesky(gram[np.ix_(order, order)], np.sqrt(squares[order]), _REDUNDANT).flat
-    return Independent(np.flatnonzero(~flat & ((every < features) | fit_bias)), gram, fit_bias or bool(flat[-1]))
+    return Independent(
+        np.flatnonzero(~flat & ((every < features) | fit_bias)), gram, fit_bias or bool(flat[-1])
+    )
 
 
 def without_redundant(columns: Independent, coefficients: Array) -> Array:
@@ -62,7 +64,9 @@ def without_redundant(columns: Independent, coefficients: Array) -> Array:
     others, result = np.setdiff1d(np.arange(len(gram)), kept), np.zeros_like(coefficients)
     scales = np.sqrt(gram.diagonal()[kept])[:, None]
     shared = gram[np.ix_(kept, others)] @ coefficients[others] / scales
-    result[kept] = coefficients[kept] + np.linalg.solve(gram[np.ix_(kept, kept)] / scales / scales.T, shared) / scales
+    result[kept] = (
+        coefficients[kept] + np.linalg.solve(gram[np.ix_(kept, kept)] / scales / scales.T, shared) / scales
+    )
     return result
 
 
@@ -147,4 +151,6 @@ class Likelihood:
             if not separates(objective, self._parameters(flat @ (whitened @ axes[:, ~curved]))):
                 return None
         coefficients = self._spread((values + step)[:, None]).reshape(self._shape[::-1]).T
-        return Optimum(coefficients, parameters, loss, self._spread(root), self._spread(flat), self._spread(directions))
+        return Optimum(
+            coefficients, parameters, loss, self._spread(root), self._spread(flat), self._spread(directions)
+        )

@@ -32,7 +32,8 @@ def _facts(summary: "Summary") -> dict[str, str]:
         "standard errors": "robust (sandwich)" if summary.robust else "from the information matrix",
         "log-likelihood": f"{summary.log_likelihood:.4f}",
         "of the null model": f"{summary.null_log_likelihood:.4f}",
-        "likelihood ratio": f"χ²({summary.lr_df}) = {summary.lr_statistic:.2f}, p {_p_value(summary.lr_p_value)}",
+        "likelihood ratio": f"χ²({summary.lr_df}) = {summary.lr_statistic:.2f}",
+        "its p-value": _p_value(summary.lr_p_value),
         "McFadden's R²": f"{summary.mcfadden_r2:.4f}",
         "AIC": f"{summary.aic:.2f}",
         "BIC": f"{summary.bic:.2f}",
@@ -42,9 +43,9 @@ def _facts(summary: "Summary") -> dict[str, str]:
 def _notes(summary: "Summary") -> Iterator[str]:
     if summary.redundant:
         names = ", ".join(map(repr, summary.redundant))
-        yield f"Redundant, as earlier columns or the bias repeat them: {names}. The rest are those of a fit without them."
+        yield f"Redundant beside the bias and earlier columns, and so left out: {names}."
     if names := ", ".join(map(repr, dict.fromkeys(name for name, _ in summary.separated))):
-        yield f"Separated, with no finite estimate: {names}. Merge rare levels or classes, or drop those columns."
+        yield f"Separated, with no finite estimate: {names}. Merge rare levels, or drop those columns."
 
 
 def _cells(value: float, error: float, z: float, p: float, ends: Array) -> list[str]:
@@ -54,7 +55,7 @@ def _cells(value: float, error: float, z: float, p: float, ends: Array) -> list[
 def _sections(s: "Summary") -> Iterator[Section]:
     headings = ["std. error", "z", "p", f"[{(1 - s.level) * 50:.4g}%", f"{(1 + s.level) * 50:.4g}%]"]
     figures, odds = (s.coefficients, s.standard_errors, s.z, s.p_values, s.intervals), s.odds_ratios
-    marks = ["separated" if each else "redundant" for each in s.is_separated.any(axis=1)]
+    marks = ["separated" if each.any() else "redundant" for each in s.is_separated]
     for c, label in enumerate(s.classes.tolist()):
         rows = []
         for j, name in enumerate(s.names):
@@ -62,8 +63,19 @@ def _sections(s: "Summary") -> Iterator[Section]:
                 rows.append([_name(name), *_cells(*(each[j, c] for each in figures)), f"{odds[j, c]:.4g}"])
             elif j + 1 < len(s.names) or s.is_separated[j, c]:
                 rows.append([_name(name), marks[j], *[""] * 6])
-        yield Section(f"Class {label!r} against {s.reference!r}", ["", "coefficient", *headings, "odds ratio"], rows)
-    rows, figures = [], (s.marginal_effects, s.marginal_standard_errors, s.marginal_z, s.marginal_p_values, s.marginal_intervals)
+        yield Section(
+            f"Class {label!r} against {s.reference!r}", ["", "coefficient", *headings, "odds ratio"], rows
+        )
+    rows, figures = (
+        [],
+        (
+            s.marginal_effects,
+            s.marginal_standard_errors,
+            s.marginal_z,
+            s.marginal_p_values,
+            s.marginal_intervals,
+        ),
+    )
     for j, name in enumerate(s.names[:-1]):
         if math.isnan(s.marginal_effects[j, 0]):
             rows.append([_name(name), "", marks[j], *[""] * 5])
@@ -72,7 +84,9 @@ def _sections(s: "Summary") -> Iterator[Section]:
                 [_name(name), repr(label), *_cells(*(each[j, c] for each in figures))]
                 for c, label in enumerate(s.all_classes.tolist())
             )
-    yield Section("Average marginal effects on each class's probability", ["", "class", "dp/dx", *headings], rows)
+    yield Section(
+        "Average marginal effects on each class's probability", ["", "class", "dp/dx", *headings], rows
+    )
 
 
 def lines(summary: "Summary") -> Iterator[str]:
@@ -87,13 +101,19 @@ def lines(summary: "Summary") -> Iterator[str]:
 
 
 def _html_row(cells: list[str], tag: str = "td") -> str:
-    return f"<tr><th>{escape(cells[0])}</th>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells[1:])}</tr>"
+    rest = "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells[1:])
+    return f"<tr><th>{escape(cells[0])}</th>{rest}</tr>"
 
 
 def html(summary: "Summary") -> str:
     parts = ["<table>", *(_html_row([*fact]) for fact in _facts(summary).items()), "</table>"]
     parts += (f"<p>{escape(note)}</p>" for note in _notes(summary))
     for title, headings, rows in _sections(summary):
-        parts += [f"<table><caption>{escape(title)}</caption>", _html_row(headings, "th"), *map(_html_row, rows), "</table>"]
+        parts += [
+            f"<table><caption>{escape(title)}</caption>",
+            _html_row(headings, "th"),
+            *map(_html_row, rows),
+            "</table>",
+        ]
     # These classes keep a notebook from reading dollar signs in names as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

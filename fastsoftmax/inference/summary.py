@@ -21,9 +21,9 @@ def _two_sided(z: Array) -> Array:
 class Summary:
     """Inference for a maximum-likelihood fit. Print it for a table. NaN marks what the data cannot tell.
 
-    Arrays of coefficients are (features + 1, classes - 1): their rows are `names`, with the bias last, and their
-    columns are `classes`, each against `reference`. `covariance` has them in order of class. Arrays of marginal
-    effects are (features, classes), with the columns `all_classes`.
+    Arrays of coefficients are (features + 1, classes - 1): their rows are `names`, with the bias last, and
+    their columns are `classes`, each against `reference`. `covariance` has them in order of class. Arrays of
+    marginal effects are (features, classes), with the columns `all_classes`.
     """
 
     names: tuple[str, ...]

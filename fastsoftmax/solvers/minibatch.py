@@ -68,9 +68,7 @@ class MiniBatchSolver(Solver):
                 f"C={penalty.C:g}. Lower learning_rate below {1 / decay:.3g}, or raise C."
             )
         is_blank = not parameters.any() and objective.data.targets.offsets is None
-        start = max(
-            math.log(objective.layout.classes), 0 if is_blank else objective.sample_loss(parameters)
-        )
+        start = max(math.log(objective.layout.classes), 0 if is_blank else objective.sample_loss(parameters))
         for epoch in range(state.get("epoch", 0) + 1, self.epochs + 1):
             done = np.arange((epoch - 1) * steps, epoch * steps) / (self.epochs * steps)
             rates = self.learning_rate * _schedule(self.schedule, done)

@@ -219,7 +219,9 @@ def soft_targets(y: Array, weights: Array | None) -> Array:
         sums = np.einsum("ij->i", y, dtype=FLOAT64, casting="unsafe")
     for row in _counted(~(abs(sums - 1) <= TARGET_SUM_TOLERANCE), weights):
         are_counts = (y[row] >= 0).all() and np.isfinite(sums[row]) and (y[row] == np.floor(y[row])).all()
-        hint = " For counts, pass y / n[:, None] and sample_weight=n, where n = y.sum(axis=1)." * bool(are_counts)
+        hint = " For counts, pass y / n[:, None] and sample_weight=n, where n = y.sum(axis=1)." * bool(
+            are_counts
+        )
         raise ValueError(f"y's row {row} sums to {sums[row]:g}, but a row of targets must sum to 1.{hint}")
     if y.size and not y.min() >= 0:
         for row in _counted(y.min(axis=1) < 0, weights):

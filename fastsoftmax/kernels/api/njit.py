@@ -143,7 +143,13 @@ def _hard_targets(y: Any, rows: int, classes: int) -> tuple[Targets, Any]:
             raise ValueError("y has a label that is not one of 0 to classes - 1.")
         labels[row] = y[row]
     return Targets(
-        pointer(labels), StoredMatrix(as_bytes(0), 0, 0, 0, 0, 0, 0), as_doubles(0), 0.0, 1.0, False, as_doubles(0)
+        pointer(labels),
+        StoredMatrix(as_bytes(0), 0, 0, 0, 0, 0, 0),
+        as_doubles(0),
+        0.0,
+        1.0,
+        False,
+        as_doubles(0),
     ), labels
 
 

@@ -48,7 +48,7 @@ def _set(lasso: Lasso, hessian: Floats, a: int, value: float) -> float:
 
 @serial
 def _sweep(lasso: Lasso, width: int, hessian: Floats, over: float, targets: Floats) -> float:
-    """A group goes to zero if that is its minimum, and else takes a proximal step under Gershgorin's bound."""
+    """A group goes to zero if that is its minimum, or else takes a proximal step under Gershgorin's bound."""
     classes, energy = lasso.length // width, 0.0
     for j in range(width):
         values, slopes, kink = lasso.values + j, lasso.slopes + j, lasso.kinks[j]
@@ -82,20 +82,27 @@ def run_group_sweep(lasso: Lasso, width: int, hessian: Floats, room: Floats) -> 
 
 
 @serial
-def _move_if_lower(lasso: Lasso, width: int, hessian: Floats, direction: Floats, length: float, room: Floats) -> bool:
+def _move_if_lower(
+    lasso: Lasso, width: int, hessian: Floats, direction: Floats, length: float, room: Floats
+) -> bool:
     """Go along a direction if that lowers the model. A group that would turn about stops at zero."""
     moves, products, classes, change = room, room + lasso.pitch, lasso.length // width, 0.0
     clear(products, lasso.pitch)
     for j in range(width):
         values = lasso.values + j
         before = group_length(values, classes, width)
-        turns = lasso.kinks[j] > 0 and before * before + length * group_dot(values, direction + j, classes, width) <= 0
+        turns = (
+            lasso.kinks[j] > 0
+            and before * before + length * group_dot(values, direction + j, classes, width) <= 0
+        )
         for c in range(classes):
             a = c * width + j
             moves[a] = -lasso.values[a] if turns else length * direction[a]
             if moves[a]:
                 add_multiple(products, moves[a], hessian + a * lasso.pitch, 0, lasso.length)
-        growth = 2 * group_dot(values, moves + j, classes, width) + group_dot(moves + j, moves + j, classes, width)
+        growth = 2 * group_dot(values, moves + j, classes, width) + group_dot(
+            moves + j, moves + j, classes, width
+        )
         after = 0.0 if turns else sqrt(maximum(before * before + growth, 0.0))
         change += lasso.kinks[j] * growth / maximum(before + after, TINY)
     for a in range(lasso.length):
@@ -107,7 +114,9 @@ def _move_if_lower(lasso: Lasso, width: int, hessian: Floats, direction: Floats,
 
 
 @inlined
-def _factorise_face(team: int, lasso: Lasso, width: int, matrices: Matrices, jitter: float, lengths: Floats) -> None:
+def _factorise_face(
+    team: int, lasso: Lasso, width: int, matrices: Matrices, jitter: float, lengths: Floats
+) -> None:
     """For the groups that are not at zero, with their lengths' curvature, unless they are last time's."""
     hessian, factor, free, size, same = matrices.hessian, matrices.factor, matrices.free + 1, 0, True
     classes = lasso.length // width
@@ -144,7 +153,10 @@ def _solve_face(team: int, lasso: Lasso, width: int, matrices: Matrices, rules: 
     clear(direction, lasso.pitch)
     for i in range(size):
         a = free[i]
-        given[i] = -(lasso.slopes[a] + lasso.kinks[a] * lasso.values[a] / maximum(lengths[a % width], TINY)) * scales[i]
+        given[i] = (
+            -(lasso.slopes[a] + lasso.kinks[a] * lasso.values[a] / maximum(lengths[a % width], TINY))
+            * scales[i]
+        )
     solve(factor, size, pitch, given, result)
     for i in range(size):
         direction[free[i]] = result[i] * scales[i]
@@ -156,11 +168,16 @@ def _solve_face(team: int, lasso: Lasso, width: int, matrices: Matrices, rules: 
 
 
 @serial
-def solve_on_groups(team: int, lasso: Lasso, width: int, matrices: Matrices, rules: SolveRules, objective: float) -> int:
+def solve_on_groups(
+    team: int, lasso: Lasso, width: int, matrices: Matrices, rules: SolveRules, objective: float
+) -> int:
     """Return the number of sweeps."""
     room = allocate(lasso.values, lasso.pitch)
     energy, sweeps = _sweep(lasso, width, matrices.hessian, 1.0, room), 1
-    last, period = enough(rules, energy, objective), rules.least_sweeps + lasso.length // rules.parameters_per_sweep
+    last, period = (
+        enough(rules, energy, objective),
+        rules.least_sweeps + lasso.length // rules.parameters_per_sweep,
+    )
     since = period - rules.least_sweeps if matrices.free[0] else 1
     while energy > last and sweeps < rules.most_sweeps:
         if since >= period:

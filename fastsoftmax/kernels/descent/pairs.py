@@ -74,7 +74,14 @@ def _root_tiles(
         tile = tile_at(rows, tiling, first, end, kept, kept + tiling.kept_size)
         out, first = roots.lines + first, first + tile.rows
         score_tile(
-            rows, fitting.targets.offsets, tiling, tile, parameters, 1.0, tally, look_ahead(rows, first, tile.rows, kept, False)
+            rows,
+            fitting.targets.offsets,
+            tiling,
+            tile,
+            parameters,
+            1.0,
+            tally,
+            look_ahead(rows, first, tile.rows, kept, False),
         )
         if not fitting.targets.sigmoid:
             strips = across_rows(kept, tile.rows, roots.classes, tiling.class_pitch)

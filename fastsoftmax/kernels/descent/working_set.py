@@ -93,7 +93,9 @@ def _find_weights(
 
 
 @serial
-def find_support(fitting: Fitting, fit_bias: bool, site: Site, bar: float, least: int, growth: float) -> Support:
+def find_support(
+    fitting: Fitting, fit_bias: bool, site: Site, bar: float, least: int, growth: float
+) -> Support:
     """`_find_weights`; or if they are grouped, the same choice among features, with every class of each."""
     layout, classes = fitting.rows.layout, fitting.rows.layout.classes
     if not fitting.grouped:
@@ -109,7 +111,9 @@ def find_support(fitting: Fitting, fit_bias: bool, site: Site, bar: float, least
         starts[c], starts[c + 1] = c * width, c * width + width
         for j in range(width):
             column = columns[c * width + j] = features.columns[j]
-            places[c * width + j] = column * down + c * across if column < layout.features else layout.bias_start + c
+            places[c * width + j] = (
+                column * down + c * across if column < layout.features else layout.bias_start + c
+            )
     release(features.starts)
     release(lengths.parameters)
     return Support(length, round_up(length, lanes(site.gradient)), starts, columns, places)

@@ -121,7 +121,13 @@ class Block:
         return float(tally[LOSS]) / len(numbers)
 
     def _predict_span(
-        self, parameters: Array, first: int, end: int, form: int | None, result: Array, offsets: Array | None = None
+        self,
+        parameters: Array,
+        first: int,
+        end: int,
+        form: int | None,
+        result: Array,
+        offsets: Array | None = None,
     ) -> float:
         out, best = (None, result) if form is None else (result, None)
         job = Prediction(first, end, parameters, form or 0, out, best, offsets)
@@ -145,7 +151,9 @@ class Block:
         With no form, the parameters are a step, and this is how far it moves the scores.
         """
         out = np.empty((end - first, self.layout.classes), parameters.dtype)
-        self._predict_span(parameters, first, end, form or SCORES, out, None if form is None else self.targets.offsets)
+        self._predict_span(
+            parameters, first, end, form or SCORES, out, None if form is None else self.targets.offsets
+        )
         return out
 
     def descend(self, parameters: Array, batches: Batches, rule: Rule, positions: Array | None) -> Sums:

@@ -145,7 +145,9 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
         tile = tile_at(rows, tiling, first, end, kept, space.work + worker * tiling.work_size)
         first += tile.rows
         ahead = look_ahead(rows, first, tile.rows, kept, accumulates)
-        ahead = score_tile(rows, targets.offsets, tiling, tile, job.parameters, job.scales.weights, tally, ahead)
+        ahead = score_tile(
+            rows, targets.offsets, tiling, tile, job.parameters, job.scales.weights, tally, ahead
+        )
         loss_and_residuals(rows, targets, tiling, tile, job.scales, backward, tally)
         if accumulates:
             accumulate_tile(rows, tiling, tile, 0, 1, job.scales.bias, slot, ahead)

@@ -50,8 +50,8 @@ def run_batches(
     """
     layout, count = rows.layout, minimum(batches.size, batches.end - batches.first)
     steps = ceil_div(batches.end - batches.first, batches.size)
-    direct = (
-        not (present(rule.velocity) or present(rule.factors) or rule.l1 != 0) and (count <= DIRECT_ROWS or not has_small_gradient(rows))
+    direct = not (present(rule.velocity) or present(rule.factors) or rule.l1 != 0) and (
+        count <= DIRECT_ROWS or not has_small_gradient(rows)
     )
     for i in range(steps):
         direct = direct and batches.learning_rates[i] * rule.decay < 0.5

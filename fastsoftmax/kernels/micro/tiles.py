@@ -156,8 +156,8 @@ def _add_offsets(rows: Rows, offsets: Doubles, tile: Tile, pitch: int) -> None:
 
 @serial
 def score_tile(
-    rows: Rows, offsets: Doubles, tiling: Tiling, tile: Tile, parameters: Floats, scale: float, tally: Doubles,
-    ahead: Ahead,
+    rows: Rows, offsets: Doubles, tiling: Tiling, tile: Tile, parameters: Floats, scale: float,
+    tally: Doubles, ahead: Ahead,
 ) -> Ahead:  # fmt: skip
     """Fill the tile's scores by class. Return what is left to prefetch."""
     layout, width, pitch = rows.layout, lanes(parameters), tiling.class_pitch

@@ -37,7 +37,14 @@ def unit_of(weights: Array) -> float:
 
 
 def targets_of(
-    labels: Array | None, soft: Array | None, weights: Array | None, smoothing: float, offsets: Array | None = None
+    labels: Array | None,
+    soft: Array | None,
+    weights: Array | None,
+    smoothing: float,
+    offsets: Array | None = None,
 ) -> Targets:
-    unit, stored = 1.0 if weights is None else unit_of(weights), NO_MATRIX if soft is None else stored_matrix(soft)
+    unit, stored = (
+        1.0 if weights is None else unit_of(weights),
+        NO_MATRIX if soft is None else stored_matrix(soft),
+    )
     return Targets(labels, stored, weights, smoothing, unit, False, offsets)

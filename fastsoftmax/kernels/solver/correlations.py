@@ -112,9 +112,7 @@ def _add_ridge_and_scale(
     clear(scales, pitch)
     for i in range(size):
         penalty = ridge.penalty * (ridge.factors[i] if present(ridge.factors) else 1.0)
-        diagonal = matrix[i * pitch + i] * (1 + terms.jitter) + (
-            penalty + ridge.damping * ridge.spreads[i]
-        )
+        diagonal = matrix[i * pitch + i] * (1 + terms.jitter) + (penalty + ridge.damping * ridge.spreads[i])
         if diagonal > LEAST_DIAGONAL and (factors.blocks == 1 or terms.scaling.roots[start + i * step]):
             scales[i] = 1 / sqrt(diagonal)
     scale_to_unit(matrix, size, pitch, scales)

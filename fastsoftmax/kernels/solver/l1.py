@@ -38,11 +38,22 @@ def _factors_at(factors: Floats, j: int) -> Vector:
 
 @parallel
 def _pseudo_gradient_piece(
-    task: int, worker: int, layout: Layout, l1: float, factors: Floats, point: Floats, gradient: Floats, out: Floats
+    task: int,
+    worker: int,
+    layout: Layout,
+    l1: float,
+    factors: Floats,
+    point: Floats,
+    gradient: Floats,
+    out: Floats,
 ) -> None:
     for v in range(_vectors(task, layout.size, out)):
         j = task * TASK_SIZE + v * lanes(out)
-        x, slope, kink = load(point + j), load(gradient + j), _factors_at(factors, j) * (l1 if j < layout.bias_start else 0.0)
+        x, slope, kink = (
+            load(point + j),
+            load(gradient + j),
+            _factors_at(factors, j) * (l1 if j < layout.bias_start else 0.0),
+        )
         store(
             out + j, where(x > 0.0, slope + kink, where(x < 0.0, slope - kink, soft_threshold(slope, kink)))
         )
@@ -91,7 +102,15 @@ def run_advance(
 ) -> None:
     """out = point + length * direction, but a weight stops at zero, and leaves zero only downhill."""
     _advance_piece(
-        team, ceil_div(layout.size, TASK_SIZE), layout, factors, point, pseudo_gradient, length, direction, out
+        team,
+        ceil_div(layout.size, TASK_SIZE),
+        layout,
+        factors,
+        point,
+        pseudo_gradient,
+        length,
+        direction,
+        out,
     )
 
 

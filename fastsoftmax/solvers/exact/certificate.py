@@ -40,14 +40,18 @@ def unlisted_bound(there: Point, listed: Listed, error: float) -> float:
     errors = schedule.SECOND_ORDER * error * np.sqrt(objective.spreads * outside)
     if l1 and not _unlisted(there.parameters, there, listed).any():
         rest = _unlisted(there.gradient, there, listed)
-        slopes = objective.feature_lengths(rest) if there.penalty.grouped else abs(layout.weights(rest)).max(axis=1)
+        slopes = (
+            objective.feature_lengths(rest)
+            if there.penalty.grouped
+            else abs(layout.weights(rest)).max(axis=1)
+        )
         if (slopes + errors <= objective.per_feature(l1)).all():
             return 0.0
     ridges = objective.per_feature(l2)
     if not ridges[outside].all():
         return math.inf
-    rest = _over_ridge(there, _unlisted(there.pseudo_gradient, there, listed))
-    return (math.sqrt(rest) + math.sqrt((np.square(errors[outside]) / ridges[outside]).sum())) ** 2 / 2
+    squares = _over_ridge(there, _unlisted(there.pseudo_gradient, there, listed))
+    return (math.sqrt(squares) + math.sqrt((np.square(errors[outside]) / ridges[outside]).sum())) ** 2 / 2
 
 
 def _over_ridge(here: Point, slopes: Array) -> float:
@@ -55,7 +59,10 @@ def _over_ridge(here: Point, slopes: Array) -> float:
     objective, weights = here.objective, slopes[: here.objective.layout.bias_start]
     if (factors := objective.factors) is None:
         return dot(weights, weights) / here.penalty.l2
-    return float((objective.feature_dots(slopes, slopes)[factors > 0] / factors[factors > 0]).sum()) / here.penalty.l2
+    return (
+        float((objective.feature_dots(slopes, slopes)[factors > 0] / factors[factors > 0]).sum())
+        / here.penalty.l2
+    )
 
 
 def likely_bound(here: Point) -> float:
@@ -88,7 +95,8 @@ def _is_steady(curvature: Curvature, here: Point, step: Array) -> bool:
     if not curvature.hessian.largest_move(step) < schedule.STEADY_MOVE:
         return False
     return (
-        here.objective.bounds(here.penalty) or here.objective.largest_move(here.parameters, step) < schedule.STEADY_MOVE
+        here.objective.bounds(here.penalty)
+        or here.objective.largest_move(here.parameters, step) < schedule.STEADY_MOVE
     )
 
 

@@ -84,7 +84,9 @@ class Curvature:
         penalty, bend = self.budget.penalty, self._bend if self.budget.penalty.grouped else None
         if bend:
             vector = bend.shrunk(vector, self.objective.zeros())
-        self.trace.timed("precondition", self._preconditioner.apply, vector, out, penalty.grouped or not penalty.l1)
+        self.trace.timed(
+            "precondition", self._preconditioner.apply, vector, out, penalty.grouped or not penalty.l1
+        )
         if bend:
             bend.shrunk(out, out)
         self.budget.spend(self.budget.preconditioner_work)

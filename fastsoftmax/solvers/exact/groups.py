@@ -1,7 +1,8 @@
 """The grouped penalty, on whole vectors of parameters and in the exact Hessian's quadratic model.
 
-It is smooth wherever a feature's weights are not all zero. There it has the slope λ u along their direction u,
-no curvature along u, and the curvature λ / length across it. The half-space of u takes the place of L1's orthant.
+It is smooth wherever a feature's weights are not all zero. There it has the slope λ u along their direction
+u, no curvature along u, and the curvature λ / length across it. The half-space of u takes the place of L1's
+orthant.
 """
 
 from typing import NamedTuple
@@ -26,7 +27,9 @@ def _over(top: Array | float, bottom: Array) -> Array:
 class Sides:
     """At a point: each penalised feature's direction, or the one in which it would leave zero."""
 
-    def __init__(self, objective: Objective, l1: float, x: Array, gradient: Array, pseudo_gradient: Array) -> None:
+    def __init__(
+        self, objective: Objective, l1: float, x: Array, gradient: Array, pseudo_gradient: Array
+    ) -> None:
         """It fills the pseudo-gradient."""
         self._objective, self._kinks = objective, (kinks := objective.per_feature(l1))
         self.lengths, slopes = objective.feature_lengths(x), objective.feature_lengths(gradient)
@@ -104,7 +107,9 @@ class _Model:
         model, step = self.model, (values - self.x).ravel()
         lengths = np.linalg.norm(values, axis=0) + np.linalg.norm(self.x, axis=0)
         growth = ((values - self.x) * (values + self.x)).sum(axis=0) / np.maximum(lengths, TINY)
-        change = (step * (model.gradient + model.l2 * (model.x + step / 2))).sum() + (self.kinks * growth).sum()
+        change = (step * (model.gradient + model.l2 * (model.x + step / 2))).sum() + (
+            self.kinks * growth
+        ).sum()
         return float(change), float((step * multiply(model.hessian, step)).sum())
 
     def value(self, values: Array) -> float:
@@ -137,8 +142,8 @@ class _Model:
         )
         face = QuadraticModel(
             Listed(model.listed.columns[free], model.listed.classes[free]), hessian,
-            self.loss_slopes(values)[free] + (kinks * units).ravel(), values.ravel()[free], np.zeros(free.sum()),
-            model.l2[free], model.scales[free], model.noise[free],
+            self.loss_slopes(values)[free] + (kinks * units).ravel(), values.ravel()[free],
+            np.zeros(free.sum()), model.l2[free], model.scales[free], model.noise[free],
         )  # fmt: skip
         solution, step = minimise(face, classes, rules), np.zeros(self.shape)
         step[:, moving] = solution.step.reshape(classes, count)
@@ -176,4 +181,6 @@ def minimise_groups(model: QuadraticModel, classes: int, rules: ActiveSetRules, 
             break
     change, curvature = problem.changes(values)
     left = promised if rounds else 0.0
-    return Solution((values - problem.x).ravel(), abs(left) - change, max(curvature, 0.0), exact, None, rounds)
+    return Solution(
+        (values - problem.x).ravel(), abs(left) - change, max(curvature, 0.0), exact, None, rounds
+    )

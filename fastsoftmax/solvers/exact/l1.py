@@ -28,7 +28,10 @@ def descend_coordinates(
     )
     factors = here.objective.per_feature(1.0)[listed // layout.pitch]
     ridge, now, slopes = curvature.budget.ridge(damping), x[listed].astype(np.float64), gradient[listed]
-    sides, biases = np.sign(np.where(now != 0, now, -slopes) * (factors > 0)), layout.classes * here.objective.fit_bias
+    sides, biases = (
+        np.sign(np.where(now != 0, now, -slopes) * (factors > 0)),
+        layout.classes * here.objective.fit_bias,
+    )
     model = Quadratic(
         len(listed) + biases,
         np.append(slopes + sides * here.penalty.l1 * factors, layout.bias(gradient)[:biases]),

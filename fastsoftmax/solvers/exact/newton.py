@@ -36,15 +36,19 @@ def _columns(objective: ScaledObjective, features: Array) -> Array:
 
 
 def unbounded_block(objective: ScaledObjective) -> Listed:
-    """What the penalty's bound says little or nothing of: the bias, far columns, and those with a factor of 0."""
+    """What the penalty hardly bounds: the bias, far columns, and those with a factor of 0."""
     free = np.flatnonzero(objective.per_feature(1.0) == 0)
-    columns = np.append(objective.far, np.setdiff1d(free, objective.far))[: schedule.most_far_columns(objective)]
+    columns = np.append(objective.far, np.setdiff1d(free, objective.far))[
+        : schedule.most_far_columns(objective)
+    ]
     return whole_columns(_columns(objective, np.sort(columns)), objective.layout.classes)
 
 
 def free_parameters(objective: ScaledObjective, penalty: Penalty) -> Listed:
     """Those without a penalty."""
-    return whole_columns(_columns(objective, np.flatnonzero(objective.unpenalised(penalty))), objective.layout.classes)
+    return whole_columns(
+        _columns(objective, np.flatnonzero(objective.unpenalised(penalty))), objective.layout.classes
+    )
 
 
 def all_parameters(objective: ScaledObjective) -> Listed:
@@ -72,10 +76,15 @@ def working_set(here: Point) -> Listed | None:
 
 def quadratic_model(here: Point, listed: Listed) -> QuadraticModel:
     objective, penalty = here.objective, here.penalty
-    places, factors = listed.places(objective.layout), np.append(objective.per_feature(1.0), 0.0)[listed.columns]
+    places, factors = (
+        listed.places(objective.layout),
+        np.append(objective.per_feature(1.0), 0.0)[listed.columns],
+    )
     x, l2 = here.parameters[places].astype(FLOAT64), penalty.l2 * factors
     scales = np.append(objective.typical, 1.0)[listed.columns] * math.sqrt(here.value)
-    noise = np.where(penalty.strength * factors > 0, schedule.SLOPE_NOISE, schedule.slope_noise(objective, penalty))
+    noise = np.where(
+        penalty.strength * factors > 0, schedule.SLOPE_NOISE, schedule.slope_noise(objective, penalty)
+    )
     return QuadraticModel(
         listed, objective.exact_hessian(here.parameters, listed), here.gradient[places] - l2 * x, x,
         penalty.l1 * factors, l2, scales, noise * scales,
@@ -108,7 +117,11 @@ def _probe(
     there.parameters[places] = reached * ~stopped
     there.measure()
     sides = np.where(_by_group(here, abs(reached)) == 0, -solution.step, reached)
-    sides = sides / np.maximum(np.sqrt(_by_group(here, sides**2)), TINY) if here.penalty.grouped else np.sign(sides)
+    sides = (
+        sides / np.maximum(np.sqrt(_by_group(here, sides**2)), TINY)
+        if here.penalty.grouped
+        else np.sign(sides)
+    )
     slope = float(((there.gradient[places] + model.l1 * sides) * solution.step * ~stopped).sum())
     return Probe(there.value - here.value, -length * solution.decrease, length * slope)
 

@@ -36,7 +36,9 @@ class Point:
         objective, x, l1 = self.objective, self.parameters, self.penalty.l1
         if self.penalty.grouped:
             return Sides(objective, l1, x, slopes, out)
-        run_pseudo_gradient[x.dtype](team_of(x), objective.layout, l1, objective.factor_vector, x, slopes, out)
+        run_pseudo_gradient[x.dtype](
+            team_of(x), objective.layout, l1, objective.factor_vector, x, slopes, out
+        )
         return None
 
     def advance(self, length: float, direction: Array, out: Array) -> None:
@@ -44,7 +46,14 @@ class Point:
         x = self.parameters
         if self.penalty.l1 and not self.penalty.grouped:
             run_advance[x.dtype](
-                team_of(x), self.objective.layout, self.objective.factor_vector, x, self.pseudo_gradient, length, direction, out
+                team_of(x),
+                self.objective.layout,
+                self.objective.factor_vector,
+                x,
+                self.pseudo_gradient,
+                length,
+                direction,
+                out,
             )
         else:
             combine(out, length, direction, 1.0, x)

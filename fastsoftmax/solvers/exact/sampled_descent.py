@@ -93,7 +93,9 @@ class SampledDescent:
             course.drifts += 1
         else:
             course.note_large_gap(self.gap)
-        if not (bounded or penalty.l1 or self.gap < 1):  # more than there is to gain: the sample has missed a row
+        if not (
+            bounded or penalty.l1 or self.gap < 1
+        ):  # more than there is to gain: the sample has missed a row
             self._curvature.solve(course.damping, -here.gradient, self._direction)
         if penalty.l1 and not self._budget.suits_coordinates:
             l1.keep_signs(self._curvature, here, course.damping, self._direction)

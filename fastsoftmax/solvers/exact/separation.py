@@ -1,4 +1,4 @@
-"""Among weights without a penalty: finding a direction in which the loss falls for ever (Albert and Anderson, 1984)."""
+"""Finding unpenalised weights along which the loss falls for ever (Albert and Anderson, 1984)."""
 
 import math
 

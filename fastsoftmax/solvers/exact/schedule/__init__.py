@@ -223,7 +223,9 @@ def is_affordable(objective: ScaledObjective, work: float) -> bool:
 def starts_with_newton(objective: ScaledObjective, penalty: Penalty) -> bool:
     """Outliers mislead a sample, and with no penalty nothing checks its flat directions."""
     features, classes, *_ = objective.layout
-    unchecked = not objective.bounds(penalty) and is_affordable(objective, hessian_work(objective, features * classes))
+    unchecked = not objective.bounds(penalty) and is_affordable(
+        objective, hessian_work(objective, features * classes)
+    )
     return has_few_parameters(objective) and (len(objective.far) > 0 or unchecked)
 
 

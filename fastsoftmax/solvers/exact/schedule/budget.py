@@ -42,7 +42,9 @@ class Budget:
         fitting = schedule.FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
         self._most_blocks = min(fitting, 1) if thin else fitting
         # A cluster's workers can keep a full sample, but coordinate descent needs it all in one place.
-        self._on_cluster = thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse and not penalty.grouped)
+        self._on_cluster = (
+            thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse and not penalty.grouped)
+        )
         self._thin = thin and not self._on_cluster
         self._mean = float(objective.first_curvatures.mean())  # of one class's bias
         self.rotates, self.width = self._needs_eigenbasis(), layout.features  # the latter of a factor
