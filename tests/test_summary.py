@@ -11,7 +11,6 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from problems import reference_data
 from scipy import sparse
 
 import fastsoftmax as fs
@@ -51,10 +50,12 @@ def test_everything_is_statsmodels_own(robust, features, classes):
     assert_same(found, expected)
     effects = expected.get_margeff()
     pairs = [
-        (found.z, expected.tvalues), (found.p_values, expected.pvalues), (found.odds_ratios, np.exp(expected.params)),
+        (found.z, expected.tvalues), (found.p_values, expected.pvalues),
+        (found.odds_ratios, np.exp(expected.params)),
         (found.intervals, expected.conf_int(0.1).swapaxes(0, 1)), (found.covariance, expected.cov_params()),
         (found.log_likelihood, expected.llf), (found.null_log_likelihood, expected.llnull),
-        (found.lr_statistic, expected.llr), (found.lr_df, expected.df_model), (found.lr_p_value, expected.llr_pvalue),
+        (found.lr_statistic, expected.llr), (found.lr_df, expected.df_model),
+        (found.lr_p_value, expected.llr_pvalue),
         (found.mcfadden_r2, expected.prsquared), (found.aic, expected.aic), (found.bic, expected.bic),
         (found.marginal_effects, effects.margeff), (found.marginal_standard_errors, effects.margeff_se),
     ]  # fmt: skip
@@ -62,7 +63,7 @@ def test_everything_is_statsmodels_own(robust, features, classes):
         assert_allclose(ours, theirs, rtol=1e-4, atol=1e-10)
 
 
-def test_the_election_study_has_stata_s_standard_errors():
+def test_the_election_study_has_stata_s_standard_errors(reference_data):
     table = np.loadtxt(reference_data("anes96") / "anes96.tsv", skiprows=1)
     found = summary(np.column_stack([np.log(table[:, 0] + 0.1), table[:, [2, 6, 7, 8]]]), table[:, 5])
     stata = np.loadtxt(
