@@ -4,12 +4,13 @@ import argparse
 import statistics
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from .. import machine, report
-from . import fits, paths, probes, problems, scaling, searches
+from . import fits, paths, probes, problems, scaling, searches, summaries
 from .judging import Result
 
 LEGEND = """\
@@ -20,7 +21,10 @@ is (f − f*)/f* in float64, against its own tight float64 fit. A lead is the pe
   newton-cg and newton-cholesky, intelex, glum, skglm and LIBLINEAR, whose `intercept_scaling` is 30, or 3 for
   its dual. The fastest take turns with ours.
 - **Lasso paths** have 50 penalties, down to 1% of the one at which the first weight enters. glmnet uses one
-  thread, `standardize=FALSE`, and the loosest `thresh` that reaches 1e-4 at every penalty.
+  thread, `standardize=FALSE`, and the loosest `thresh` that reaches 1e-4 at every penalty. Grouped
+  paths are alike, with `type.multinomial="grouped"`.
+- **Fits with standard errors** are `train` with no penalty and `summary`, against statsmodels' `MNLogit`, by
+  Newton's method, and its `summary`. Ours include the marginal effects, and the peer's do not.
 - **Searches** are 5 folds of 10 values of C. `LogisticRegressionCV` keeps its default `tol`, which favours
   it, for at large C it stops far above 1e-4.
 
@@ -41,7 +45,7 @@ between caches.
 
 
 def _races(race: Callable[[str, Any], Result], *tables: Mapping[str, Any]) -> str:
-    rows, summaries = [], []
+    rows, verdicts = [], []
     for table, kind in zip(tables, ("", "held out: "), strict=True):
         results = []
         for name, case in table.items():
@@ -58,10 +62,8 @@ def _races(race: Callable[[str, Any], Result], *tables: Mapping[str, Any]) -> st
             print(*rows[-1], sep=" | ", flush=True)
         if leads := [each.lead for each in results]:
             mean = f"{statistics.geometric_mean(leads):.2f}×"
-            summaries.append(
-                f"{kind.capitalize() or 'Lead: '}geometric mean {mean}, worst {min(leads):.2f}×."
-            )
-    return f"{report.table(HEADINGS, rows)}\n{' '.join(summaries)}\n"
+            verdicts.append(f"{kind.capitalize() or 'Lead: '}geometric mean {mean}, worst {min(leads):.2f}×.")
+    return f"{report.table(HEADINGS, rows)}\n{' '.join(verdicts)}\n"
 
 
 def _table(legend: str, headings: list[str], *parts: Callable[[], Iterable[list[str]]]) -> str:
@@ -81,6 +83,8 @@ def _large() -> str:
 PARTS = {
     "fits": ("Fits", lambda: _races(fits.race, problems.FITS, problems.HELD_OUT_FITS)),
     "paths": ("Lasso paths", lambda: _races(paths.race, problems.PATHS, problems.HELD_OUT_PATHS)),
+    "groups": ("Grouped paths", lambda: _races(partial(paths.race, grouped=True), problems.PATHS, {})),
+    "summaries": ("Fits with standard errors", lambda: _races(summaries.race, summaries.PROBLEMS, {})),
     "searches": ("Searches", lambda: _races(searches.race, problems.SEARCHES, problems.HELD_OUT_SEARCHES)),
     "large": ("Probes and hashed columns", _large),
     "cores": ("Many cores", lambda: _table(SCALING, scaling.HEADINGS, scaling.rows)),
@@ -103,7 +107,9 @@ def main() -> None:
         files[name].write_text(f"## {title}\n\n{measure()}", encoding="utf-8")
     body = "\n".join(file.read_text("utf-8") for file in files.values() if file.exists())
     report.publish(
-        report.compose("everyday", LEGEND, body, f"{report.releases('glum', 'skglm')}, {paths.release()}")
+        report.compose(
+            "everyday", LEGEND, body, f"{report.releases('glum', 'skglm', 'statsmodels')}, {paths.release()}"
+        )
     )
 
 

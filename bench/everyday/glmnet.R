@@ -1,4 +1,4 @@
-# Rscript glmnet.R FOLDER THRESH: time a lasso path on the problem that paths.py has written there.
+# Rscript glmnet.R FOLDER THRESH TYPE: time a lasso path on the problem that paths.py has written there.
 suppressMessages(library(glmnet))
 arguments <- commandArgs(trailingOnly = TRUE)
 setwd(arguments[1])
@@ -16,7 +16,8 @@ glmnet.control(fdev = 0, devmax = 1) # or it would cut the path short
 seconds <- c()
 while (sum(seconds) < 0.5) {
   began <- Sys.time()
-  fit <- glmnet(X, y, family, lambda = lambda, standardize = FALSE, thresh = as.numeric(arguments[2]), maxit = 1e7)
+  fit <- glmnet(X, y, family, lambda = lambda, standardize = FALSE, thresh = as.numeric(arguments[2]),
+                maxit = 1e7, type.multinomial = arguments[3])
   seconds <- c(seconds, as.numeric(Sys.time() - began, units = "secs"))
 }
 lines <- if (family == "binomial") list(coef(fit)) else coef(fit)

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 import fastsoftmax as fs
-from tests.problems import objective
 
 from ..timing import fastest
 from .judging import GAP, PAUSE_SECONDS, Result, shape_of, sklearn_objective
@@ -21,13 +20,20 @@ STEPS, LEAST_SHARE = 50, 0.01
 THRESHOLDS = np.logspace(-4, -12, 9)
 
 
-def penalties(X: Any, y: np.ndarray) -> np.ndarray:
+def penalties(X: Any, y: np.ndarray, grouped: bool = False) -> np.ndarray:
     """glmnet's lambdas, from the one at which the first weight enters."""
     targets = np.eye(y.max() + 1)[y]
-    return abs(X.T @ (targets - targets.mean(axis=0))).max() / len(y) * np.geomspace(1, LEAST_SHARE, STEPS)
+    slopes = X.T @ (targets - targets.mean(axis=0))
+    return (
+        (np.linalg.norm(slopes, axis=1) if grouped else abs(slopes)).max()
+        / len(y)
+        * np.geomspace(1, LEAST_SHARE, STEPS)
+    )
 
 
-def _glmnet(X: Any, y: np.ndarray, lambdas: np.ndarray, threshold: float) -> tuple[float, np.ndarray]:
+def _glmnet(
+    X: Any, y: np.ndarray, lambdas: np.ndarray, threshold: float, grouped: bool
+) -> tuple[float, np.ndarray]:
     """Its seconds, and (penalties, lines, 1 + features), with the intercept first."""
     files = {"shape": X.shape, "y": y, "lambda": lambdas}
     if sparse.issparse(X):
@@ -39,7 +45,11 @@ def _glmnet(X: Any, y: np.ndarray, lambdas: np.ndarray, threshold: float) -> tup
         for name, values in files.items():
             np.asarray(values, np.float64).tofile(Path(folder, name))
         script = Path(__file__).resolve().with_name("glmnet.R")
-        subprocess.run(["Rscript", script, folder, f"{threshold:g}"], check=True, capture_output=True)
+        subprocess.run(
+            ["Rscript", script, folder, f"{threshold:g}", "grouped" if grouped else "ungrouped"],
+            check=True,
+            capture_output=True,
+        )
         result = np.fromfile(Path(folder, "result"))
     return result[0], result[1:].reshape(-1, len(lambdas), 1 + X.shape[1]).swapaxes(0, 1)
 
@@ -53,25 +63,31 @@ def release() -> str:
     return f"glmnet {asked.stdout}"
 
 
-def race(name: str, load: Callable[[], Data]) -> Result:
+def race(name: str, load: Callable[[], Data], grouped: bool = False) -> Result:
     if not shutil.which("Rscript"):
         raise FileNotFoundError("install R and glmnet (Debian's r-cran-glmnet)")
     X, y = load()
-    Cs = 1 / (len(y) * (lambdas := penalties(X, y)))
+    Cs = 1 / (len(y) * (lambdas := penalties(X, y, grouped)))
 
     def ours(X: Any = X, **options: Any) -> list[fs.Model]:
-        return fs.train_path(X, y, Cs, l1_ratio=1, **options)
+        return fs.train_path(X, y, Cs, l1_ratio=1, grouped=grouped, **options)
+
+    def value(coef: np.ndarray, intercept: np.ndarray, C: float) -> float:
+        if not grouped:
+            return sklearn_objective(X, y, coef, intercept, C, 1)
+        return sklearn_objective(X, y, coef, intercept, np.inf) + np.linalg.norm(
+            coef.astype(float), axis=0
+        ).sum() / (C * len(y))
 
     def values(models: list[fs.Model]) -> np.ndarray:
-        fits = zip(models, Cs, strict=True)
-        return np.array([objective(X, y, each.weights, each.bias, C=C, l1_ratio=1) for each, C in fits])
+        return np.array([value(each.weights.T, each.bias, C) for each, C in zip(models, Cs, strict=True)])
 
     least = values(ours(X.astype(np.float64), solver=fs.Exact(tol=1e-8)))
     gap, before = (values(ours()) / least - 1).max(), fastest([ours], 1, 0.5, PAUSE_SECONDS)
     for threshold in THRESHOLDS:
-        seconds, path = _glmnet(X, y, lambdas, threshold)
+        seconds, path = _glmnet(X, y, lambdas, threshold, grouped)
         fits = zip(path, Cs, strict=True)
-        theirs = [sklearn_objective(X, y, lines[:, 1:], lines[:, 0], C, 1) for lines, C in fits]
+        theirs = [value(lines[:, 1:], lines[:, 0], C) for lines, C in fits]
         if (theirs <= (1 + GAP) * least).all():
             break
     after = fastest([ours], 1, 0.5, PAUSE_SECONDS)

@@ -188,7 +188,7 @@ class LassoStepper(Stepper):
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
         super().__init__(objective, penalty, math.inf)
-        self._lassos, self._has_gradient = compiled.lasso_rules(objective), False
+        self._lassos, self._has_gradient = compiled.lasso_rules(objective, penalty.grouped), False
 
     def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
         """Later fits of a path screen by the last one's gradient, and need not measure their start."""

@@ -81,6 +81,8 @@ class Bend:
 
 
 class GroupRules(NamedTuple):
+    dampings: tuple[float, ...]  # to try in turn, while the model promises more than the whole objective
+    most_rounds: int
     sweeps: int  # before each step on the face
     lengths: tuple[float, ...]  # of that step, to try in turn
     settled: float  # the share of the fall so far that a last step may promise
@@ -151,11 +153,13 @@ class _Model:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a step that overflows has no decrease, and is not taken
-def minimise_groups(model: QuadraticModel, classes: int, rules: ActiveSetRules, own: GroupRules) -> Solution:
-    """Sweeps choose the groups, and Newton's steps settle them."""
+def _minimise(
+    model: QuadraticModel, classes: int, rules: ActiveSetRules, own: GroupRules, most: float
+) -> Solution:
+    """Sweeps choose the groups, and Newton's steps settle them. It ends early if the model falls by twice `most`."""
     problem = _Model(model, classes)
     values, value, exact, rounds = problem.x, 0.0, not len(model.x), 0
-    while not exact and rounds < rules.most_rounds:
+    while not exact and rounds < own.most_rounds and -value < 2 * most:
         rounds, before = rounds + 1, value
         if (reached := problem.value(swept := problem.swept(values, own.sweeps))) < value:
             values, value = swept, reached
@@ -184,3 +188,17 @@ def minimise_groups(model: QuadraticModel, classes: int, rules: ActiveSetRules, 
     return Solution(
         (values - problem.x).ravel(), abs(left) - change, max(curvature, 0.0), exact, None, rounds
     )
+
+
+def minimise_groups(
+    model: QuadraticModel, classes: int, rules: ActiveSetRules, own: GroupRules, value: float
+) -> Solution:
+    """Where rows are saturated the model is all but linear, and Levenberg–Marquardt damping keeps it in reach."""
+    solution = _minimise(model, classes, rules, own, value)
+    for damping in own.dampings:
+        if solution.decrease <= 2 * value:
+            break
+        squares = np.diag(damping * model.scales[: len(model.x) // classes] ** 2)
+        damped = model._replace(hessian=model.hessian + np.kron(np.eye(classes) - 1 / classes, squares))
+        solution = _minimise(damped, classes, rules, own, value)._replace(exact=False)
+    return solution

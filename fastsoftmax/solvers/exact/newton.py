@@ -135,7 +135,9 @@ def _score_rounding(here: Point, model: QuadraticModel) -> float:
 def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trace: Trace) -> NewtonReport:
     objective, allowed = here.objective, schedule.BOUNDED * tol * here.value
     model = trace.timed("Hessian", quadratic_model, here, listed)
-    solve = partial(minimise_groups, own=schedule.GROUPS) if here.penalty.grouped else minimise
+    solve = (
+        partial(minimise_groups, own=schedule.GROUPS, value=here.value) if here.penalty.grouped else minimise
+    )
     solution = trace.timed("solve", solve, model, objective.layout.classes, schedule.ACTIVE_SET)
     trace.inner_steps += solution.rounds
     _level(here, listed, solution.step)

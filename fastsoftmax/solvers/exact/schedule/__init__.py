@@ -73,7 +73,14 @@ LOOSE_BOUND = 1e5
 # A pivot under this share of its diagonal is rounding. One model takes at most so many factorisations.
 ACTIVE_SET = ActiveSetRules(flat=1e-14, most_rounds=100)
 # The penalty's quadratic model holds while a group moves by a small share of its length.
-GROUPS = GroupRules(sweeps=3, lengths=tuple(4.0**-cuts for cuts in range(8)), settled=1e-3, turn=0.1)
+GROUPS = GroupRules(
+    dampings=tuple(30.0**power for power in range(-4, 5)),
+    most_rounds=12,
+    sweeps=3,
+    lengths=tuple(4.0**-cuts for cuts in range(8)),
+    settled=1e-3,
+    turn=0.1,
+)
 # A slope under this share of a feature's scale is the rounding of float64's sums. That of X's own float32
 # digits knows nothing of the labels, so its slope stays under its epsilon over the root of the rows.
 SLOPE_NOISE, FLOAT32_NOISE = 1e-13, 2.0**-23

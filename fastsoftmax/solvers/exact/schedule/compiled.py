@@ -65,6 +65,8 @@ SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
 MOST_MATRIX = 2048
 # A dense sigmoid's terms each cover the whole matrix, so it soon costs more than first-order steps.
 MOST_DENSE_SIGMOID = 1024
+# So do those of groups, whose own curvature makes first-order steps quick.
+MOST_GROUPED = 1024
 # A nearly exact Hessian saves steps, so its terms may take this work, or so many passes.
 LEAST_LASSO_WORK, LASSO_PASSES = 2e9, 8
 # On large data a solve has fewer sweeps, for Ctrl-C's sake, but at least these.
@@ -105,10 +107,10 @@ def step_rules(tol: float, itemsize: int) -> StepRules:
     )  # fmt: skip
 
 
-def lasso_rules(objective: ScaledObjective) -> LassoRules:
+def lasso_rules(objective: ScaledObjective, grouped: bool) -> LassoRules:
     layout, rows = objective.layout, objective.data.X.shape[0]
     screened = 0 if layout.sparse else min(SCREENED_SHARE * layout.features, MOST_COPIED / rows)
-    most_matrix, stored = MOST_MATRIX, objective.rows * objective.stored_per_row
+    most_matrix, stored = MOST_GROUPED if grouped else MOST_MATRIX, objective.rows * objective.stored_per_row
     sweeps = SOLVING.most_sweeps
     if objective.data.targets.sigmoid and layout.sparse:
         most_matrix = min(most_matrix, int(math.cbrt(CUBE_PER_VALUE * stored)))
