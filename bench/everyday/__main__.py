@@ -23,8 +23,8 @@ is (f − f*)/f* in float64, against its own tight float64 fit. A lead is the pe
 - **Lasso paths** have 50 penalties, down to 1% of the one at which the first weight enters. glmnet uses one
   thread, `standardize=FALSE`, and the loosest `thresh` that reaches 1e-4 at every penalty. Grouped
   paths are alike, with `type.multinomial="grouped"`.
-- **Fits with standard errors** are `train` with no penalty and `summary`, against statsmodels' `MNLogit`, by
-  Newton's method, and its `summary`. Ours include the marginal effects, and the peer's do not.
+- **Fits with standard errors** are `train` with no penalty and `summary`, against statsmodels' `MNLogit` and
+  its `summary`, by the quicker of Newton's method and BFGS that reaches 1e-4. Only ours has marginal effects.
 - **Searches** are 5 folds of 10 values of C. `LogisticRegressionCV` keeps its default `tol`, which favours
   it, for at large C it stops far above 1e-4.
 

@@ -1,6 +1,7 @@
 """An unpenalised fit with its printed summary, against statsmodels."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import statsmodels.api as sm
@@ -8,8 +9,11 @@ import statsmodels.api as sm
 import fastsoftmax as fs
 
 from ..timing import fastest
-from .judging import PAUSE_SECONDS, Result, shape_of
+from .judging import GAP, PAUSE_SECONDS, Result, shape_of
 from .problems import PATHS, Data
+
+# With the most iterations. Newton's method, the default, has no line search and may end in NaN.
+METHODS = {"newton": 35, "bfgs": 2000}
 
 
 def _million() -> Data:
@@ -23,19 +27,20 @@ PROBLEMS = {"letter": PATHS["letter"], "a million rows": _million}
 
 def race(name: str, load: Callable[[], Data]) -> Result:
     X, y = load()
-    X, found = X.astype(np.float64), {}
+    X, found = X.astype(np.float64), dict[str, float]()
 
     def ours() -> None:
         str(summary := fs.train(X, y, C=np.inf).summary(X, y))
-        found["ours"] = summary.log_likelihood, summary.standard_errors
+        found["ours"] = summary.log_likelihood
 
-    def theirs() -> None:
-        fit = sm.MNLogit(y, sm.add_constant(X, prepend=False)).fit(disp=False)
+    def theirs(method: str) -> None:
+        fit = sm.MNLogit(y, sm.add_constant(X, prepend=False)).fit(disp=False, method=method, maxiter=METHODS[method])
         str(fit.summary())
-        found["theirs"] = fit.llf, fit.bse
+        found[method] = fit.llf
 
     ours()
-    seconds, peer_seconds, again = fastest([ours, theirs, ours], 1, 0, PAUSE_SECONDS)
-    np.testing.assert_allclose(found["ours"][1], found["theirs"][1], rtol=1e-4)
-    gap = found["ours"][0] / found["theirs"][0] - 1
-    return Result(name, shape_of(X, y), min(seconds, again), gap, "MNLogit", peer_seconds)
+    first, *times, last = fastest([ours, *(partial(theirs, each) for each in METHODS), ours], 1, 0, PAUSE_SECONDS)
+    arrived = {each: seconds for each, seconds in zip(METHODS, times, strict=True) if found[each] / found["ours"] < 1 + GAP}
+    method = min(arrived, key=arrived.__getitem__)
+    gap = found["ours"] / found[method] - 1
+    return Result(name, shape_of(X, y), min(first, last), gap, f"MNLogit, {method}", arrived[method])

@@ -156,7 +156,7 @@ class _Model:
 def _minimise(
     model: QuadraticModel, classes: int, rules: ActiveSetRules, own: GroupRules, most: float
 ) -> Solution:
-    """Sweeps choose the groups, and Newton's steps settle them. It ends early if the model falls by twice `most`."""
+    """Sweeps choose the groups, and Newton's steps settle them. A fall of twice `most` ends it."""
     problem = _Model(model, classes)
     values, value, exact, rounds = problem.x, 0.0, not len(model.x), 0
     while not exact and rounds < own.most_rounds and -value < 2 * most:
@@ -193,7 +193,7 @@ def _minimise(
 def minimise_groups(
     model: QuadraticModel, classes: int, rules: ActiveSetRules, own: GroupRules, value: float
 ) -> Solution:
-    """Where rows are saturated the model is all but linear, and Levenberg–Marquardt damping keeps it in reach."""
+    """Saturated rows make the model all but linear. Levenberg–Marquardt damping then keeps it in reach."""
     solution = _minimise(model, classes, rules, own, value)
     for damping in own.dampings:
         if solution.decrease <= 2 * value:
