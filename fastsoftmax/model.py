@@ -14,7 +14,7 @@ from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.matrices import has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
 from fastsoftmax.encoding.encoder import Encoder
-from fastsoftmax.encoding.frames import encode_frame
+from fastsoftmax.encoding.frames import encode_frame, labels_as_text
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
 from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows, refuse_nan_model
@@ -88,6 +88,9 @@ class Model:
         encoder.refuse_for("so X must be a pandas or Polars data frame with the raw columns.")
         return X
 
+    def _labels(self, y: Any) -> Any:
+        return y if self.encoder is None else labels_as_text(y, np.asarray(self.classes))
+
     def _check_columns(self, X: Any) -> Any:
         names, X = column_names(X), open_rows(X)
         if X.shape[1] != len(self.weights):
@@ -149,7 +152,7 @@ class Model:
         names, X = column_names(X), self._check_columns(X)
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
-        _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight)
+        _, targets = encode_targets(self._labels(y), X.shape[0], self.classes, sample_weight)
         weights, bias, dtype = self._checked(X)
         refuse_nan_model(weights, bias)
         layout, parameters = packed_for(has_sparse_rows(X), weights, bias, dtype)

@@ -169,7 +169,7 @@ class Trainer:
                     start._encoded(X),
                     validation and (start._encoded(validation[0]), *validation[1:]),
                 )
-            start = start._bare()
+            y, start = y if isinstance(y, Encoded) else start._labels(y), start._bare()
         self._solver = solver
         self._validation = validation
         self._callback = callback

@@ -11,7 +11,7 @@ PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
 LAYERS = [
     *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "checkpoint", "model"],
     *["model_file", "encoding", "solvers", "scaled_objective", "hessian", "objective", "data", "kernels"],
-    *["progress", "conversion", "storage", "extras", "warning"],
+    *["progress", "conversion", "storage", "extras", "warning", "wording"],
 ]
 KERNEL_LAYERS = ["__init__", "api", "descent", "solver", "drivers", "micro", "operands", "simd", "runtime"]
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))

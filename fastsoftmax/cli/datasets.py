@@ -10,11 +10,12 @@ import numpy as np
 from fastsoftmax import Model, files
 from fastsoftmax.cli import tables
 from fastsoftmax.cli.label_checks import doubt_classes, too_varied
-from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch
+from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch, texts
 from fastsoftmax.cli.notes import expectations
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.encoding.encoder import Encoder, Irregularities
 from fastsoftmax.files.columns import check_feature_count
+from fastsoftmax.files.faults import listing
 from fastsoftmax.files.records import Request
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
@@ -62,6 +63,11 @@ def read_dataset(
     if missing == "drop":
         data, remarks = tables.without_gaps(path, data)
     y, classes = _labels_and_classes(data, labels or path, start)
+
+    if survey is not None and label_is_last:
+        remarks.insert(
+            0, f"Label: the last column, with the classes {listing(texts(classes))}. --label chooses another."
+        )
 
     weights, held_out = checks.sample_weights(data.weights, len(y)), None
     if holdout is not None:

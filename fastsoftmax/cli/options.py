@@ -56,6 +56,7 @@ _TEXT_FORM = (
     ),
     click.option("--header/--no-header", default=None, help="Whether the first row has the columns' names."),
     click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."),
+    click.option("--quotes/--no-quotes", default=True, help="Whether double quotes enclose cells."),
     click.option("--encoding", callback=_encoding, metavar="NAME", help="Of text files.  [default: utf-8]"),
     click.option("--decimal", type=click.Choice([".", ","]), help="A table's decimal mark, if ambiguous."),
 )

@@ -22,7 +22,18 @@ FEWEST_ROWS, _DISTINCT_SHARE = 20, 0.9
 _STRAY_SHARE, _MOST_CODES = 0.2, 20
 # Cells of so many words are free text if most are distinct; with one more word, if there are many.
 _FEWEST_WORDS, _MOST_PHRASES = 3, 50
-_ID_WORDS = {"id", "idx", "index", "uuid", "guid", "uid", "rowid", "rownames", "row"}
+_ID_WORDS, _ROW_NAMES = (
+    {"id", "uuid", "guid", "uid", "rowid", "rownames"},
+    {"idx", "index", "row", "number", "no", "nr"},
+)
+# Such names may also be a measurement's, as in "number of rooms" or "acid".
+_MAYBE_ID = re.compile(r"(?i)(id|no|nr|num|number|key|code)\W*$")
+# A first column of distinct whole numbers this large is suspect.
+_LEAST_SERIAL = 1000
+# With fewer rows than this for each level, a category is mostly learnt by heart.
+_FEWEST_PER_LEVEL = 3
+_PLACEHOLDER = re.compile(r"#[A-Z/0]+[!?]?|[-\u2013\u2014.*]+")
+_DATE = re.compile(r"\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\1\d{1,4}([ T]\d\d?:.*)?")
 _WITH_UNIT = re.compile(r"[-+]?[$€£¥]\s?-?[\d.,]+|[-+]?\d[\d.,]*\s?[%$€£¥°]?[^\W\d]{0,6}(/\w+)?")
 
 
@@ -42,6 +53,7 @@ class Survey:
     free_text: set[int] = field(default_factory=set)
     left_out: dict[int, str] = field(default_factory=dict)
     faults: dict[int, str] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
 
     @property
     def kept(self) -> list[int]:
@@ -61,6 +73,11 @@ class Survey:
     def key(self, place: int) -> str:
         return key_for(self.origin.numbers[place], self.name(place))
 
+    def doubt(self, place: int, doubt: str) -> None:
+        self.doubts.append(
+            f"{self.title(place)} is a feature, but {doubt}. --drop {self.key(place)} leaves it out."
+        )
+
     def refuse(self, place: int, fault: str) -> None:
         self.faults.setdefault(place, f"{self.path}, {self.title(place)}: {fault}")
 
@@ -69,7 +86,8 @@ def survey_of(path: Path, data: files.Data, *, allows_gaps: bool) -> Survey:
     assert data.table is not None
     assert data.origin is not None
     survey = Survey(path, data.table, data.feature_names, data.origin)
-    _find_identifiers(survey, _read_texts(survey))
+    _judge_texts(survey, _read_texts(survey))
+    _judge_numbers(survey)
     if not survey.kept:  # a lone column that counts the rows is more likely x than an identifier
         survey.left_out.clear()
     if not allows_gaps:
@@ -103,67 +121,105 @@ def _read_texts(survey: Survey) -> dict[int, Coded]:
     return unsettled
 
 
-def _find_identifiers(survey: Survey, texts: dict[int, Coded]) -> None:
-    numbers, strays = survey.table.numbers, {}
+def _is_id_named(survey: Survey, place: int) -> bool:
+    name, words = survey.name(place), words_of(survey.name(place))
+    return survey.names is not None and bool(
+        name in NO_NAMES or words & _ID_WORDS or (words and words <= _ROW_NAMES)
+    )
+
+
+def _judge_numbers(survey: Survey) -> None:
+    numbers = survey.table.numbers
     head = np.sort(numbers[:FEWEST_ROWS], axis=0)
     # Most columns show in their first rows that they are neither empty nor distinct whole numbers.
     suspect = np.isnan(head[0]) | (
         (head % 1 == 0).all(axis=0) & ((np.diff(head, axis=0) == 0).sum(axis=0) <= 2)
     )
     for place, at in survey.table.numeric.items():
-        if (
-            suspect[at]
-            and place not in survey.origin.asked
-            and (why := _why_not_a_number(survey, place, numbers[:, at]))
-        ):
-            survey.left_out[place] = why
+        if place not in survey.origin.asked and (suspect[at] or "id" in survey.name(place).lower()):
+            if np.isnan(values := numbers[:, at]).all():
+                survey.left_out[place] = "empty"
+            elif (values % 1 == 0).all():
+                _judge_whole_numbers(survey, place, values)
+
+
+def _judge_whole_numbers(survey: Survey, place: int, values: Array) -> None:
+    rows, distinct, span = len(values), len(np.unique(values)), np.ptp(values) + 1
+    is_first, is_distinct, steps = (
+        survey.origin.numbers[place] == 1,
+        distinct >= _DISTINCT_SHARE * rows,
+        np.diff(values),
+    )
+    is_sorted = rows >= FEWEST_ROWS and ((steps > 0).all() or (steps < 0).all())
+    maybe_named = bool(_MAYBE_ID.search(survey.name(place)))
+    if is_distinct and (_is_id_named(survey, place) or (is_sorted and maybe_named)):
+        survey.left_out[place] = "an identifier"
+    # Rows are often shuffled or deleted after they are numbered.
+    elif distinct == rows >= FEWEST_ROWS and span <= rows * (1 + is_first):
+        survey.left_out[place] = "a row number"
+    elif is_sorted:
+        survey.doubt(place, "its whole numbers are all in order, as an identifier's are")
+    elif distinct > _MOST_CODES and words_of(survey.name(place)) & _ID_WORDS:
+        survey.doubt(place, "it is named like an identifier")
+    elif (
+        is_distinct
+        and rows >= FEWEST_ROWS
+        and (maybe_named or (is_first and not survey.names))
+        and values.min() >= _LEAST_SERIAL
+    ):
+        survey.doubt(place, "its large whole numbers nearly all differ, as an identifier's do")
+
+
+def _judge_texts(survey: Survey, texts: dict[int, Coded]) -> None:
+    strays = {}
     for place, column in texts.items():
         counts = {
             level: count
             for level, count in zip(column.levels, column.counts().tolist(), strict=True)
             if level
         }
-        filled, is_kept = sum(counts.values()), place in survey.origin.asked
-        is_distinct = len(counts) >= _DISTINCT_SHARE * filled and not is_kept
+        filled, may_go, many = (
+            sum(counts.values()),
+            place not in survey.origin.asked,
+            len(counts) > _MOST_CODES,
+        )
+        is_distinct = may_go and len(counts) >= _DISTINCT_SHARE * filled
         if is_distinct and _is_id_named(survey, place):
             survey.left_out[place] = "an identifier"
         elif cells := _stray_cells(survey.origin, counts):
             strays[place] = np.flatnonzero(
                 np.array([level in cells for level in column.levels])[column.codes]
             )
+        elif may_go and many and all(map(_DATE.fullmatch, counts)):
+            survey.left_out[place] = "dates"
         elif fault := _why_not_a_category(survey.key(place), counts):
             survey.refuse(place, fault)
         elif is_distinct and filled >= FEWEST_ROWS:
             survey.left_out[place] = "nearly every cell is different"
+        elif may_go and many and (_is_id_named(survey, place) or filled < _FEWEST_PER_LEVEL * len(counts)):
+            survey.doubt(
+                place, f"its {len(counts):,} levels look like identifiers, which a model learns by heart"
+            )
     _name_strays(survey, texts, strays)
-
-
-def _is_id_named(survey: Survey, place: int) -> bool:
-    name = survey.name(place)
-    return survey.names is not None and (name in NO_NAMES or bool(words_of(name) & _ID_WORDS))
-
-
-def _why_not_a_number(survey: Survey, place: int, values: Array) -> str | None:
-    if np.isnan(values).all():
-        return "empty"
-    if (values % 1 != 0).any():
-        return None
-    rows, distinct, span = len(values), len(np.unique(values)), np.ptp(values) + 1
-    if _is_id_named(survey, place) and distinct >= _DISTINCT_SHARE * rows:
-        return "an identifier"
-    # Rows are often shuffled or deleted after they are numbered.
-    counts_rows = span == rows or (survey.origin.numbers[place] == 1 and span <= 2 * rows)
-    return "a row number" if distinct == rows >= FEWEST_ROWS and counts_rows else None
 
 
 def _stray_cells(origin: Origin, counts: dict[str, int]) -> set[str]:
     """The cells that spoil a column of numbers, or none if it is a column of text."""
-    words = {level: count for level, count in counts.items() if not numerals.is_numeral(level)}
-    share = sum(words.values()) / sum(counts.values())
-    are_single = share <= 0.5 and max(words.values(), default=1) == 1
-    if share < _STRAY_SHARE or are_single or len(counts) - len(words) > max(_MOST_CODES, len(words)):
-        return {level for level in counts if origin.parse(level) is None}
-    return set()
+    numbers = set(filter(numerals.is_numeral, counts))
+    words = [
+        count for level, count in counts.items() if not (level in numbers or _PLACEHOLDER.fullmatch(level))
+    ]
+    share, fractions = (
+        sum(words) / sum(counts.values()),
+        sum(not each.lstrip("+-").isdigit() for each in numbers),
+    )
+    are_few = share < _STRAY_SHARE or (share <= 0.5 and max(words) == 1)
+    are_measured = len(numbers) > len(words) and (len(numbers) > _MOST_CODES or fractions > 2)
+    return (
+        {level for level in counts if origin.parse(level) is None}
+        if numbers and (are_few or are_measured)
+        else set()
+    )
 
 
 def _why_not_a_category(key: str, counts: dict[str, int]) -> str | None:
@@ -190,12 +246,16 @@ def _locate(survey: Survey, rows: dict[int, Array]) -> dict[int, str]:
 
 
 def _name_strays(survey: Survey, texts: dict[int, Coded], strays: dict[int, Array]) -> None:
-    where = _locate(survey, strays)
-    for place, rows in strays.items():
-        levels, codes = texts[place]
-        cell, *others = cells = [levels[codes[row]] for row in rows[:3]]
+    firsts = {
+        place: np.sort(rows[np.unique(texts[place].codes[rows], return_index=True)[1]])
+        for place, rows in strays.items()
+    }
+    where = _locate(survey, firsts)
+    for place, rows in firsts.items():
+        (levels, codes), left = texts[place], len(strays[place]) - len(rows[:3])
+        cell, *others = [levels[codes[row]] for row in rows[:3]]
         more = [f"{quote(each)} ({where[row]})" for each, row in zip(others, rows[1:], strict=False)]
-        more += [f"{len(rows) - len(cells):,} more"] * (len(rows) > len(cells))
+        more += [f"{left:,} more"] * (left > 0)
         if numerals.is_numeral(cell) and "e" not in cell.lower():  # it has not overflowed
             fault = numerals.OTHER_MARK
         else:

@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from fastsoftmax import files
-from fastsoftmax.cli.label_checks import doubt_last_column
+from fastsoftmax.cli.label_checks import doubt_copies, doubt_last_column, twins_among
 from fastsoftmax.cli.survey import Survey, survey_of
 from fastsoftmax.encoding.encoder import Encoder, Irregularities, tallied
 from fastsoftmax.encoding.texts import Category, FreeText
 from fastsoftmax.files.faults import all_of, listing, quote
 from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.wording import counted, first_few
 
 
 def surveyed(
@@ -20,13 +21,14 @@ def surveyed(
 ) -> tuple[files.Data, Survey]:
     """The columns that are to be used. Every fault is refused at once."""
     survey = survey_of(path, data, allows_gaps=allows_gaps)
-    refusal = warning = None
-    if label_is_last and data.y is not None:
-        refusal, warning = doubt_last_column(survey, data.y, data.label_name)
+    refusal = None
+    if data.y is not None:
+        refusal = doubt_last_column(survey, data.y, data.label_name) if label_is_last else None
+        doubt_copies(survey, data.y)
     if faults := [*filter(None, [refusal]), *(survey.faults[place] for place in sorted(survey.faults))]:
         raise ValueError(all_of(faults))
-    if warning:
-        warnings.warn(warning, stacklevel=1)
+    for doubt in survey.doubts:
+        warnings.warn(doubt[0].upper() + doubt[1:], stacklevel=1)
     names = survey.names and tuple(map(survey.name, survey.kept))
     return data.with_table(survey.table.select(survey.kept))._replace(feature_names=names), survey
 
@@ -54,6 +56,10 @@ def learn(data: files.Data, survey: Survey, weights: Array | None, fills_gaps: b
             raise ValueError(
                 f"{survey.path}, {survey.title(survey.kept[at])}: no training row has a word for --text."
             )
+        if isinstance(text, Category) and (twins := twins_among(text.levels)):
+            warnings.warn(
+                f"In {survey.title(survey.kept[at])}, these count as different levels: {twins}.", stacklevel=1
+            )
     return encoder
 
 
@@ -71,10 +77,6 @@ def encoded(data: files.Data, encoder: Encoder | None, seen: Irregularities) -> 
     return data._replace(X=encoder.encode(data.table, seen), texts=None, feature_names=encoder.feature_names)
 
 
-def _briefly(parts: list[str]) -> str:
-    return ", ".join(parts[:10]) + f" and {len(parts) - 10:,} more" * (len(parts) > 10)
-
-
 def summary(encoder: Encoder, survey: Survey | None, gaps: Counter[str]) -> list[str]:
     """A line for each thing that was done with the columns."""
     titles = [quote(title) if encoder.names else title for title in encoder.titles]
@@ -83,24 +85,28 @@ def summary(encoder: Encoder, survey: Survey | None, gaps: Counter[str]) -> list
     kinds = {
         "Numbers": numbers if len(numbers) <= 10 else [f"{len(numbers):,} columns"],
         "Categories, one-hot": [
-            f"{title} ({len(text.levels):,} levels)" for title, text in texts if isinstance(text, Category)
+            f"{title} ({counted(len(text.levels), 'level')})"
+            for title, text in texts
+            if isinstance(text, Category)
         ],
         "Free text, as TF-IDF": [
-            f"{title} ({len(text.terms):,} terms)" for title, text in texts if isinstance(text, FreeText)
+            f"{title} ({counted(len(text.terms), 'term')})"
+            for title, text in texts
+            if isinstance(text, FreeText)
         ],
     }
-    lines = [f"{kind}: {_briefly(parts)}." for kind, parts in kinds.items() if parts]
+    lines = [f"{kind}: {first_few(parts)}." for kind, parts in kinds.items() if parts]
     if gaps := +gaps:
         beside = ", beside an indicator" * bool(encoder.flagged)
         lines.append(f"Gaps filled with the training mean{beside}: {tallied(gaps)}.")
     if survey and survey.left_out:
         parts = [f"{survey.title(place)}, {why}" for place, why in sorted(survey.left_out.items())]
-        more = f"; and {len(parts) - 10:,} more" * (len(parts) > 10)
         lines.append(
-            f"Left out: {'; '.join(parts[:10])}{more}. --keep {survey.key(min(survey.left_out))} restores it."
+            f"Left out: {first_few(parts, '; ')}. --keep {survey.key(min(survey.left_out))} restores it."
         )
     if survey and survey.origin.index_names:
         lines.append(
-            f"Left out: the data frame's index, {listing(survey.origin.index_names)}. --keep restores it."
+            f"Left out: the data frame's index, {listing(survey.origin.index_names)}. --keep NAME restores "
+            "it."
         )
     return lines

@@ -19,6 +19,7 @@ from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model import Model, Record
 from fastsoftmax.selection import choose_C
 from fastsoftmax.training import Trainer
+from fastsoftmax.wording import counted
 
 POSITIVE = click.FloatRange(min=0, min_open=True)
 SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
@@ -162,7 +163,7 @@ def _describe(data: Splits) -> str:
     column = "" if data.source.label_name is None else f", label column {data.source.label_name!r}"
     return (
         f"Read {data.train.used:,} training rows and {test_rows} test rows: "
-        f"{data.width:,} features, {len(data.classes):,} classes{column}."
+        f"{counted(data.width, 'feature')}, {len(data.classes):,} classes{column}."
     )
 
 

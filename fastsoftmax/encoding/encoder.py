@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastsoftmax.encoding.layout import Role
 from fastsoftmax.encoding.table import Table
 from fastsoftmax.encoding.texts import Category, FreeText
+from fastsoftmax.wording import first_few
 
 # With a smaller share of its values stored, CSR is the smaller and the faster.
 _SPARSE_SHARE = 0.25
@@ -34,9 +35,8 @@ class Irregularities:
 
 def tallied(counts: Counter[str]) -> str:
     """The total, and the columns with the most."""
-    parts = [f"{count:,} in {title!r}" for title, count in counts.most_common(10)]
-    more = f" and {len(counts) - 10:,} more columns" * (len(counts) > 10)
-    return parts[0] if len(parts) == 1 else f"{counts.total():,} ({', '.join(parts)}{more})"
+    parts = [f"{count:,} in {title!r}" for title, count in counts.most_common()]
+    return parts[0] if len(parts) == 1 else f"{counts.total():,} ({first_few(parts)})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,5 +127,4 @@ class Encoder:
             gaps = [f"gaps in {self.numeric_titles[place]!r}" for place in self.flagged]
             kinds = {Category: "the category", FreeText: "the free text"}
             parts = [f"{kinds[type(text)]} {self.titles[at]!r}" for at, text in self.texts.items()] + gaps
-            listed = ", ".join(parts[:10]) + f" and {len(parts) - 10:,} more" * (len(parts) > 10)
-            raise ValueError(f"The model encodes {listed}, {purpose}")
+            raise ValueError(f"The model encodes {first_few(parts)}, {purpose}")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from fastsoftmax.encoding.encoder import Encoder, Irregularities
 from fastsoftmax.encoding.layout import match_layout
 from fastsoftmax.encoding.table import Coded, Table, text_of
+from fastsoftmax.encoding.texts import Category
 from fastsoftmax.warning import warn_caller
 
 
@@ -30,6 +31,14 @@ def encode_frame(encoder: Encoder, frame: Any) -> Any:
     for sentence in seen.sentences():
         warn_caller(sentence, UserWarning)
     return X
+
+
+def labels_as_text(y: Any, classes: NDArray[Any]) -> Any:
+    """A file's labels are text, but a data frame reads them as numbers or booleans."""
+    if classes.dtype.kind != "U" or np.ndim(y) != 1 or (labels := np.asarray(y)).dtype.kind not in "biuf":
+        return y
+    places = Category(classes.tolist()).places(Coded.of(labels.tolist()))
+    return np.where(places >= 0, classes[places], labels.astype(str))
 
 
 def _keys(encoder: Encoder, columns: list[Any]) -> list[Any]:
@@ -55,7 +64,9 @@ def _keys(encoder: Encoder, columns: list[Any]) -> list[Any]:
 def _numbers(frame: Any, key: Any) -> NDArray[Any]:
     if (values := np.asarray(frame[key])).dtype.kind in "biuf":
         return values
-    cells = (cell if isinstance(cell, int | float) else text_of(cell) or math.nan for cell in frame[key])
+    cells = (
+        cell if isinstance(cell, int | float | np.bool_) else text_of(cell) or math.nan for cell in frame[key]
+    )
     try:
         return np.fromiter(map(float, cells), np.float64)
     except ValueError as error:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastsoftmax.encoding.table import Coded, text_of
 from fastsoftmax.extras import require
@@ -45,16 +46,23 @@ class Category:
         by_value: dict[Hashable, int] = {}
         for place, value in enumerate(map(_value, self.levels)):
             by_value[value] = -1 if value in by_value else place
-        return {level: place for place, level in enumerate(self.levels)}, by_value
+        by_text = {level: place for place, level in enumerate(self.levels)}
+        if "None" in by_text:  # pandas reads that as a gap
+            by_text.setdefault("", by_text["None"])
+        return by_text, by_value
+
+    def places(self, column: Coded) -> NDArray[Any]:
+        """Each row's place among the levels, or -1."""
+        by_text, by_value = self._places
+        texts = map(text_of, column.levels)
+        found = [by_text[text] if text in by_text else by_value.get(_value(text), -1) for text in texts]
+        return np.array(found, np.int32)[column.codes]
 
     def encode(self, column: Coded) -> Any:
         """CSR rows. That of a level which training never saw is empty."""
         from scipy import sparse
 
-        by_text, by_value = self._places
-        texts = map(text_of, column.levels)
-        found = [by_text[text] if text in by_text else by_value.get(_value(text), -1) for text in texts]
-        places = np.array(found, np.int32)[column.codes]
+        places = self.places(column)
         starts = np.append(0, np.cumsum(places >= 0))
         shape = len(places), len(self.levels)
         return sparse.csr_array((np.ones(starts[-1]), places[places >= 0], starts), shape=shape)

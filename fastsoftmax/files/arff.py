@@ -1,5 +1,6 @@
 """Read Weka's ARFF, through SciPy."""
 
+import csv
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -26,6 +27,17 @@ class _Lines(Iterator[str]):
         return self.read()
 
 
+def _evenly_quoted(lines: Iterator[str]) -> Iterator[str]:
+    """SciPy learns the quote from the first row, which Weka may have written without one."""
+    is_data = False
+    for line in lines:
+        if is_data and "," in line and '"' not in line and line.lstrip()[0] not in "%{":
+            cells = next(csv.reader([line.strip()], quotechar="'", escapechar="\\", skipinitialspace=True))
+            line = ",".join(f'"{cell.strip()}"' for cell in cells)
+        is_data |= line.strip().lower().startswith("@data")
+        yield line
+
+
 def is_arff(path: Path, encoding: str | None) -> bool:
     lines = map(str.strip, islice(read_lines(path, encoding), MAX_COMMENT_LINES))
     return next((line for line in lines if line and line[0] != "%"), "").lower().startswith("@relation")
@@ -39,7 +51,9 @@ class ArffTable:
 
         self.path, self.request = path, request
         try:
-            self.records, attributes = arff.loadarff(_Lines(read_lines(path, request.encoding)))
+            self.records, attributes = arff.loadarff(
+                _Lines(_evenly_quoted(read_lines(path, request.encoding)))
+            )
         except Exception as error:  # SciPy's parser has no fixed set
             raise ValueError(
                 f"{path} is an ARFF file that SciPy cannot read ({str(error)[:200]!r}). It takes no string "

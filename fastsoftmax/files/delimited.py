@@ -41,8 +41,8 @@ class IrregularBlockError(Exception):
 
 
 def read_labels(path: Path, encoding: str | None) -> NDArray[Any]:
-    labels = []
-    for row in read_rows(path, find_separator(path, "\t;,", 1, encoding), 1, encoding):
+    labels, form = [], Request(encoding=encoding)
+    for row in read_rows(path, find_separator(path, "\t;,", 1, form), 1, form):
         if len(row.cells) > 1:
             raise ValueError(wrong_width(path, row, 1))
         if fault := label_fault(row.cells[0]):
@@ -78,6 +78,8 @@ class TextTable:
         self.mark = request.decimal or self._find_mark()
 
     def parse(self, cell: str) -> float | None:
+        if self.request.encoder and cell.lower() in ("false", "true"):  # in Parquet, those were numbers
+            return float(cell.lower() == "true")
         return numerals.parse(cell, self.mark, self.grouped)
 
     def locate(self, rows: Sequence[int]) -> list[str]:
@@ -108,7 +110,7 @@ class TextTable:
             yield self._parse(block, numeric, coded)
 
     def _rows(self) -> Iterator[Row]:
-        return read_rows(self.path, self.layout.separator, self.layout.sample[0].line, self.request.encoding)
+        return read_rows(self.path, self.layout.separator, self.layout.sample[0].line, self.request)
 
     def _batches(self, numeric: list[int], coded: list[int], streaming: bool) -> Iterator[Any]:
         """Yield Arrow's batches, while the rows are as wide as the first and the numbers are numbers."""
@@ -126,7 +128,7 @@ class TextTable:
                 column_names=list(types), skip_rows=first.line - 1, block_size=block_bytes,
                 encoding=self.request.encoding or "utf8",
             ),
-            csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            csv.ParseOptions(separator, self.request.quotes and '"', newlines_in_values=True),
             csv.ConvertOptions(
                 column_types=types, null_values=ARROW_GAPS * (separator != " "), decimal_point=self.mark
             ),

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fastsoftmax.files.limits import MAX_LABEL_LENGTH
+from fastsoftmax.wording import first_few
 
 
 class NoRowsError(ValueError):
@@ -33,8 +34,7 @@ def quote(text: str) -> str:
 
 def listing(names: Sequence[str]) -> str:
     """Return the first few names, for a message."""
-    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
-    return ", ".join(map(quote, names[:10])) + more
+    return first_few(map(quote, names))
 
 
 def label_fault(label: str) -> str | None:

@@ -25,7 +25,7 @@ class Request(NamedTuple):
         features: What a model expects: names, which select and order a table's columns, or a count.
         encoder: That model's, which says which columns are text, and whether gaps are allowed.
         survey: Allow gaps, and read as text whatever is not all numbers. The caller judges the columns.
-        decimal, separator, header, skip_rows: A text table's form, where it is not to be guessed.
+        decimal, separator, header, skip_rows, quotes: A text table's form, where it is not to be guessed.
         encoding: That of any text file, if not UTF-8.
         first_index: The number of a LIBSVM file's first feature, if it is known.
     """
@@ -45,6 +45,7 @@ class Request(NamedTuple):
     separator: str | None = None
     header: bool | None = None
     skip_rows: int | None = None
+    quotes: bool = True
     encoding: str | None = None
     first_index: int | None = None
 

@@ -23,6 +23,8 @@ SAMPLE_CHARACTERS = 1 << 16
 MIN_SAMPLE_ROWS = 12
 # Eight random numbers are in order once in 20,000 times.
 MIN_AXIS_LENGTH = 8
+# A word that its column has so often is a value.
+MIN_RECURRENCES = 5
 LABEL_NAMES = {"category", "class", "classes", "label", "labels", "target", "y"}
 
 
@@ -46,12 +48,14 @@ class TableFormat(NamedTuple):
     sample: list[Row]
 
 
-def read_rows(path: Path, separator: str, first_line: int = 1, encoding: str | None = None) -> Iterator[Row]:
+def read_rows(path: Path, separator: str, first_line: int, form: Request) -> Iterator[Row]:
     """Yield the rows that are not blank."""
     # The extra line comes out as a row of its own, unless an open quote swallows it.
     end = "\0"
-    lines = chain(islice(read_lines(path, encoding), first_line - 1, None), [end])
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    lines = chain(islice(read_lines(path, form.encoding), first_line - 1, None), [end])
+    reader = csv.reader(
+        lines, delimiter=separator, skipinitialspace=True, quotechar='"' if form.quotes else None
+    )
     line = first_line
     with suppress(csv.Error):
         for record in reader:
@@ -59,6 +63,11 @@ def read_rows(path: Path, separator: str, first_line: int = 1, encoding: str | N
                 return
             if record and record[-1].endswith(end):
                 break
+            if (breaks := first_line + reader.line_num - line - 1) and _hides_rows(record, separator, breaks):
+                raise ValueError(
+                    f"{path}, line {line}: a quote runs on to line {line + breaks}, over what look like "
+                    "rows of their own. Mend it, or give --no-quotes if quotes are part of the text."
+                )
             cells = list(map(str.strip, record))
             while cells and not cells[-1]:
                 cells.pop()
@@ -67,15 +76,21 @@ def read_rows(path: Path, separator: str, first_line: int = 1, encoding: str | N
             line = first_line + reader.line_num
     raise ValueError(
         f"{path}, line {line}: a quote is never closed, or a cell has over {csv.field_size_limit():,} "
-        "characters. Mend that line."
+        "characters. Mend that line, or give --no-quotes."
     )
+
+
+def _hides_rows(record: list[str], separator: str, breaks: int) -> bool:
+    """Whether a record of several lines holds a row's separators for each. Prose may have a comma a line."""
+    hidden = sum(cell.count(separator) for cell in record if "\n" in cell)
+    return hidden == breaks * (len(record) - 1) >= (1 if separator == "\t" else 3 * breaks)
 
 
 def sniff_table(path: Path, request: Request) -> TableFormat:
     """Return the table's layout, as far as the request leaves it open."""
     first_line = 1 + (request.skip_rows or 0)
-    separator = request.separator or find_separator(path, SEPARATORS, first_line, request.encoding)
-    rows = _sample(read_rows(path, separator, first_line, request.encoding))
+    separator = request.separator or find_separator(path, SEPARATORS, first_line, request)
+    rows = _sample(read_rows(path, separator, first_line, request))
     if not rows:
         raise NoRowsError(f"{path} is empty{' after --skip-rows' * (first_line > 1)}.")
     width, start = _usual_width(rows), 0
@@ -105,11 +120,11 @@ def sniff_table(path: Path, request: Request) -> TableFormat:
     return TableFormat(separator, names, range(margin, width), sample)
 
 
-def find_separator(path: Path, candidates: str, first_line: int = 1, encoding: str | None = None) -> str:
+def find_separator(path: Path, candidates: str, first_line: int, form: Request) -> str:
     """Return a separator that splits the rows alike, if any does: the one that finds the most numbers."""
     merits = {}
     for separator in candidates:
-        rows = _sample(_until_error(read_rows(path, separator, first_line, encoding)))
+        rows = _sample(_until_error(read_rows(path, separator, first_line, form)))
         split = [row.width > 1 for row in rows]
         if rows and (width := _usual_width(rows)) > 1 and (all(split[-3:]) or 2 * sum(split) > len(split)):
             last_rows = [row for row in rows if len(row.cells) == width][-5:]
@@ -118,7 +133,9 @@ def find_separator(path: Path, candidates: str, first_line: int = 1, encoding: s
             # A sentence with a few numbers in it is no row.
             if separator != " " or 2 * found >= width:
                 merits[separator] = alike >= 0.9 * len(rows), found
-    return max(merits, key=merits.__getitem__, default=",")
+    return max(
+        merits, key=merits.__getitem__, default="\t" if form.encoder and form.encoder.width == 1 else ","
+    )
 
 
 def wrong_width(path: Path, row: Row, width: int) -> str:
@@ -203,9 +220,16 @@ def _is_header(path: Path, first: Row, rest: Sequence[Row], request: Request) ->
         texts = request.encoder.texts.values() if request.encoder else ()
         levels = {level for text in texts if isinstance(text, Category) for level in text.levels}
         recurring = [column for column, word in words.items() if word in levels or word in below(column)]
-        if above_numbers or not recurring:
+        nameless = request.encoder is not None and request.encoder.names is None
+        if above_numbers or not words:
             return bool(words) or not rest
-        return 2 * len(recurring) <= len(words) and undecided(recurring[0], "is also a value of its column")
+        if not recurring:
+            return not nameless or undecided(
+                next(iter(words)), "may be a name, but the model's columns have none"
+            )
+        often = any(below(column).count(words[column]) >= MIN_RECURRENCES for column in recurring)
+        is_data = nameless or often or 2 * len(recurring) > len(words)
+        return not is_data and undecided(recurring[0], "is also a value of its column")
 
     # A data frame made from an array is saved under the header 0, 1, 2, ...
     if len(numerals) > 1 and list(numerals.values()) == [str(count) for count in range(len(numerals))]:

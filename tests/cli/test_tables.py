@@ -206,6 +206,61 @@ def test_a_measurement_is_no_identifier(train, name):
     assert name in train(frame)[0].feature_names
 
 
+@pytest.mark.parametrize(
+    ("column", "said"),
+    [
+        ({"serial": 3 * np.arange(240)}, "all in order"),
+        ({"customerid": 3 * np.arange(240)}, "an identifier"),
+        ({"patient_id": [f"p{row % 60}" for row in range(240)]}, "60 levels look like identifiers"),
+        ({"day": [f"2024-03-{row % 28 + 1:02}" for row in range(240)]}, "('day'), dates"),
+        ({"code": make()["kind"].map({"ant": 5, "bee": 0, "cat": 2})}, "a copy of the label"),
+        ({"sex": ["male", "Male", "female"] * 80}, "'Male' and 'male'"),
+    ],
+)
+def test_a_doubtful_column_is_named(train, column, said):
+    assert said in train(pd.concat([pd.DataFrame(column), make()], axis=1))[1]
+
+
+@pytest.mark.parametrize(
+    "cells", [["1", "2", "3", "#DIV/0!"], ["-"] * 9 + ["1", "2", "3"], ["0.5", "1.5", "2.5", "low"]]
+)
+def test_numbers_with_many_strays_are_no_category(refusal, cells):
+    assert "is not a finite number" in refusal(make().assign(mass=cells * (240 // len(cells))))
+
+
+@pytest.mark.parametrize("flags", [[], ["--drop", 1]])
+def test_a_headerless_table_that_fits_two_ways_is_refused(train, run, flags):
+    frame = make().drop(columns="colour").reset_index()
+    frame.to_csv("raw.csv", index=False, header=False)
+    expected = train(None, *flags)[0].predict(frame.set_axis(range(4), axis=1)).tolist()
+    frame.iloc[:, :3].to_csv("new.csv", index=False, header=False)
+    assert "may be [3] or [1]" in run("predict", "raw.npz", "new.csv").stderr
+    assert run("predict", "raw.npz", "new.csv", "--drop", 1).stdout.split()[1:] == expected
+
+
+def test_headerless_text_loses_no_row(train, run):
+    lines = [f"{'ham' if row % 3 else 'spam'}\tsee you at {row} then" for row in range(300)]
+    lines[250], lines[280] = 'ham\t"so he said', 'ham\tand left"'
+    Path("raw.tsv").write_text("\n".join(lines))
+    assert (
+        "line 251: a quote runs on to line 281" in run("train", "raw.tsv", "--label", 1, "--text", 2).stderr
+    )
+    assert (
+        "Read 300 training rows" in train(None, "--label", 1, "--text", 2, "--no-quotes", name="raw.tsv")[1]
+    )
+    Path("new.txt").write_text("see you\nwell, then\nat home\n")
+    assert "--no-header" in run("predict", "raw.npz", "new.txt").stderr
+    assert len(run("predict", "raw.npz", "new.txt", "--no-header").stdout.split()) == 4
+
+
+def test_pandas_reading_of_the_training_file_gives_the_same_figures(train, report):
+    model, _ = train(make().replace({"red": "None", "ant": 0, "bee": 1, "cat": 2}))
+    frame = pd.read_csv("raw.csv")
+    assert model.evaluate(frame, frame["kind"]).loss == pytest.approx(
+        report("evaluate", "raw.npz", "raw.csv")["loss"]
+    )
+
+
 def test_a_carried_column_stays_text(train, run):
     train(make())
     make(3).assign(tag=["007", "=1+1", "a,b"]).to_csv("new.csv", index=False)
@@ -238,12 +293,12 @@ def test_parts_are_one_table(train, run, suffix, source):
 
 
 def test_arff(train):
-    frame = make()
+    frame = make().sort_values("colour").replace("red", "red or pink")
     expected, _ = train(frame)
     Path("raw.arff").write_text(
         "% a comment\n@RELATION pets\n@attribute size real\n@attribute mass numeric\n"
-        "@attribute colour {red,green,blue,grey}\n@attribute kind {ant,bee,cat}\n@data\n"
-        + frame.to_csv(index=False, header=False, na_rep="?")
+        "@attribute colour {'red or pink',green,blue,grey}\n@attribute kind {ant,bee,cat}\n@data\n"
+        + frame.to_csv(index=False, header=False, na_rep="?").replace("red or pink", "'red or pink'")
     )
     np.testing.assert_allclose(train(None, name="raw.arff")[0].weights, expected.weights, atol=1e-8)
 

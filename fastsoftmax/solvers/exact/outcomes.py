@@ -7,15 +7,14 @@ import numpy as np
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Outcome, Task
+from fastsoftmax.wording import first_few
 
 # A message names at most this many features, and classes of each.
 _MOST_NAMED = 8
 
 
 def _some(items: Iterable[str]) -> str:
-    named = list(items)
-    more = f" and {len(named) - _MOST_NAMED:,} more" if len(named) > _MOST_NAMED else ""
-    return ", ".join(named[:_MOST_NAMED]) + more
+    return first_few(items, most=_MOST_NAMED)
 
 
 class Outcomes:
