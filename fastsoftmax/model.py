@@ -14,7 +14,7 @@ from fastsoftmax.data.labels import as_offsets, encode_targets
 from fastsoftmax.data.matrices import has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
 from fastsoftmax.encoding.encoder import Encoder
-from fastsoftmax.encoding.frames import encode_frame
+from fastsoftmax.encoding.frames import encode_frame, labels_as_text
 from fastsoftmax.inference.fitting import summarise
 from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels import log_softmax, softmax
@@ -105,6 +105,9 @@ class Model:
         encoder.refuse_for("so X must be a pandas or Polars data frame with the raw columns.")
         return X
 
+    def _labels(self, y: Any) -> Any:
+        return y if self.encoder is None else labels_as_text(y, np.asarray(self.classes))
+
     def _check_columns(self, X: Any) -> Any:
         names, X = column_names(X), open_rows(X)
         if X.shape[1] != len(self.weights):
@@ -180,7 +183,9 @@ class Model:
         names, X = column_names(X), self._check_columns(X)
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
-        _, targets = encode_targets(y, X.shape[0], self.classes, sample_weight).offset_by(offset)
+        _, targets = encode_targets(self._labels(y), X.shape[0], self.classes, sample_weight).offset_by(
+            offset
+        )
         weights, bias, dtype = self._checked(X)
         refuse_nan_model(weights, bias)
         layout, parameters = packed_for(has_sparse_rows(X), weights, bias, dtype)
@@ -204,7 +209,7 @@ class Model:
             self._refuse_offset("so its summary needs that too.")
         X = self._encoded(X)
         names, X = self.feature_names or column_names(X), self._check_columns(X)
-        encoded = encode_targets(y, X.shape[0], self.classes, sample_weight).offset_by(offset)
+        encoded = encode_targets(self._labels(y), X.shape[0], self.classes, sample_weight).offset_by(offset)
         weights, bias, _ = self._checked(X)
         with naming_columns(names):
             return summarise(X, encoded, weights, bias, self.settings, names, reference, robust, level)

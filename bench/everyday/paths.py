@@ -17,6 +17,8 @@ from .judging import GAP, PAUSE_SECONDS, Result, shape_of, sklearn_objective
 from .problems import Data
 
 STEPS, LEAST_SHARE = 50, 0.01
+# The search for a threshold ends once glmnet takes this many times our time, and this long.
+HOPELESS, PATIENCE_SECONDS = 4, 10
 THRESHOLDS = np.logspace(-4, -12, 9)
 
 
@@ -88,7 +90,10 @@ def race(name: str, load: Callable[[], Data], grouped: bool = False) -> Result:
         seconds, path = _glmnet(X, y, lambdas, threshold, grouped)
         fits = zip(path, Cs, strict=True)
         theirs = [value(lines[:, 1:], lines[:, 0], C) for lines, C in fits]
-        if (theirs <= (1 + GAP) * least).all():
+        if (arrived := (theirs <= (1 + GAP) * least).all()) or seconds > max(
+            HOPELESS * before[0], PATIENCE_SECONDS
+        ):
             break
     after = fastest([ours], 1, 0.5, PAUSE_SECONDS)
-    return Result(name, shape_of(X, y), min(before + after), gap, f"glmnet, thresh={threshold:.0e}", seconds)
+    peer = f"glmnet, thresh={threshold:.0e}" + ", still above 1e-4" * (not arrived)
+    return Result(name, shape_of(X, y), min(before + after), gap, peer, seconds)

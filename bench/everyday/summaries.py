@@ -34,13 +34,21 @@ def race(name: str, load: Callable[[], Data]) -> Result:
         found["ours"] = summary.log_likelihood
 
     def theirs(method: str) -> None:
-        fit = sm.MNLogit(y, sm.add_constant(X, prepend=False)).fit(disp=False, method=method, maxiter=METHODS[method])
+        fit = sm.MNLogit(y, sm.add_constant(X, prepend=False)).fit(
+            disp=False, method=method, maxiter=METHODS[method]
+        )
         str(fit.summary())
         found[method] = fit.llf
 
     ours()
-    first, *times, last = fastest([ours, *(partial(theirs, each) for each in METHODS), ours], 1, 0, PAUSE_SECONDS)
-    arrived = {each: seconds for each, seconds in zip(METHODS, times, strict=True) if found[each] / found["ours"] < 1 + GAP}
+    first, *times, last = fastest(
+        [ours, *(partial(theirs, each) for each in METHODS), ours], 1, 0, PAUSE_SECONDS
+    )
+    arrived = {
+        each: seconds
+        for each, seconds in zip(METHODS, times, strict=True)
+        if found[each] / found["ours"] < 1 + GAP
+    }
     method = min(arrived, key=arrived.__getitem__)
     gap = found["ours"] / found[method] - 1
     return Result(name, shape_of(X, y), min(first, last), gap, f"MNLogit, {method}", arrived[method])
