@@ -3,13 +3,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test soak bench bench-solvers bench-everyday bench-sweeps bench-loading bench-large bench-page lint
+.PHONY: run test test-arm test-windows wheel soak bench bench-solvers bench-everyday bench-sweeps bench-loading bench-large bench-page lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
 
 test: .venv/has-dev
 	$(BIN)/pytest $(ARGS)
+
+test-arm test-windows: test-%:
+	tools/emulate.sh $* $(or $(ARGS),tests/kernels tests/test_quick.py)
+
+wheel: .venv/has-package
+	$(BIN)/python tools/wheel.py
 
 soak: .venv/has-dev
 	$(BIN)/python tests/soak.py $(ARGS)

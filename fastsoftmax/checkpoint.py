@@ -14,6 +14,7 @@ from fastsoftmax.kernels.operands.layout import Array, Layout
 from fastsoftmax.model import Record
 from fastsoftmax.solvers.base import State
 from fastsoftmax.storage import PathLike, load_arrays, save_arrays
+from fastsoftmax.warning import warn_caller
 
 VERSION = 1
 # Saving takes at most about this share of a fit's time.
@@ -34,7 +35,7 @@ class Checkpoint:
     def __init__(self, path: PathLike, identity: dict[str, Any], controls: dict[str, Any]) -> None:
         identity = identity | {"controls": zlib.crc32(json.dumps(controls).encode()) if controls else None}
         self._path, self._identity = path, json.loads(json.dumps({"version": VERSION, **identity}))
-        self._due = -math.inf
+        self._due, self._has_failed = -math.inf, False
         if not Path(path).absolute().parent.is_dir():
             raise FileNotFoundError(f"The checkpoint {path} is in a folder that does not exist.")
 
@@ -71,5 +72,11 @@ class Checkpoint:
         arrays = {_STATE + name: each for name, each in snapshot.state.items() if name not in rest}
         weights, bias = unpack(layout, snapshot.parameters)
         text = json.dumps({"identity": self._identity, "history": snapshot.history, "state": rest})
-        save_arrays(self._path, {"checkpoint": text, "weights": weights, "bias": bias, **arrays})
+        try:
+            save_arrays(self._path, {"checkpoint": text, "weights": weights, "bias": bias, **arrays})
+        except OSError as error:
+            if not self._has_failed:
+                reason = f"The checkpoint {self._path} could not be written ({error.strerror or error})."
+                warn_caller(f"{reason} The fit goes on, and will try again.", RuntimeWarning)
+            self._has_failed = True
         self._due = began + (time.perf_counter() - began) / MOST_TIME

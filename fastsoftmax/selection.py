@@ -1,15 +1,17 @@
 """Choosing C by cross-validation. A fold is a set of sample weights, so X is never copied."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastsoftmax.background import in_background, settle
 from fastsoftmax.data.labels import Encoded, as_labels, encode_targets
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.data.sources import Source
@@ -17,7 +19,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Sums
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.targets import Targets
-from fastsoftmax.kernels.runtime.threads import thread_count, using_threads
+from fastsoftmax.kernels.runtime.threads import on_every_core, thread_count, using_threads
 from fastsoftmax.model import Model
 from fastsoftmax.objective import objective_of
 from fastsoftmax.progress import ProgressBar
@@ -85,11 +87,22 @@ def _side_by_side(
         done.append(None)
         return results
 
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            yield from pool.map(run, jobs)
-        finally:  # after an error or Ctrl-C, this stops the others
-            done += [None] * len(jobs)
+    waiting = deque((Future[list[Fitted]](), job) for job in jobs)
+    futures = [future for future, _ in waiting]
+
+    def serve() -> None:
+        with suppress(IndexError):
+            while True:
+                future, job = waiting.popleft()
+                settle(future, functools.partial(run, job))
+
+    with on_every_core():
+        servers = [in_background(serve) for _ in range(min(threads, len(jobs)))]
+    try:
+        yield from (future.result() for future in futures)
+    finally:  # after an error or Ctrl-C, this stops the others
+        done += [None] * len(jobs)
+        wait(servers)
 
 
 def cross_validate(

@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import sys
+import time
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 # Archives are written uncompressed. One that has been compressed since may unpack to this much.
 _MOST_GROWTH, _SPARE_BYTES = 100, 64 << 20
+_DRAFTS, _NEW_SECONDS = ".fastsoftmax-*.tmp", 10
 
 
 @contextlib.contextmanager
@@ -29,22 +31,50 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             yield file
         return
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    _clear_dead_drafts(target.parent)
+    draft = target.with_name(_DRAFTS.replace("*", uuid.uuid4().hex))
     try:
-        with draft.open("xb") as file:
-            with contextlib.suppress(OSError):  # there may be no old file, or no permissions to copy
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
+        with contextlib.ExitStack() as held:
+            with draft.open("xb") as file:
+                held.callback(os.close, lock := os.dup(file.fileno()))
+                with contextlib.suppress(OSError):
+                    _lock(lock)
+                with contextlib.suppress(OSError):  # there may be no old file, or no permissions to copy
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if sys.platform == "win32":  # it cannot rename an open file
+                held.close()
+            draft.replace(target)
     except OSError as error:
-        if error.filename == str(draft):
+        if error.errno and error.filename in (None, str(draft)):
             error.filename = os.fspath(path)
         raise
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _lock(descriptor: int) -> None:
+    """Until it is closed, or its process dies. Windows needs none, for it cannot delete an open file."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _clear_dead_drafts(folder: Path) -> None:
+    """Those that nobody holds. An empty one may be so new that its writer has yet to lock it."""
+    with contextlib.suppress(OSError):
+        for draft in list(folder.glob(_DRAFTS)):
+            with contextlib.suppress(OSError):
+                if draft.is_file() and (
+                    draft.stat().st_size or time.time() - draft.stat().st_mtime > _NEW_SECONDS
+                ):
+                    with draft.open("rb") as file:
+                        _lock(file.fileno())
+                    draft.unlink()
 
 
 def save_arrays(path: PathLike, arrays: Mapping[str, ArrayLike]) -> None:

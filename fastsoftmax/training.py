@@ -4,7 +4,6 @@ import contextlib
 import functools
 import math
 import os
-import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,6 +20,7 @@ from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.kernels.runtime.waiting import clock
 from fastsoftmax.kernels.simd.dtypes import dtype_name
 from fastsoftmax.model import Model, Record
 from fastsoftmax.objective import Figures, Objective, Penalty, objective_of
@@ -192,7 +192,7 @@ class Trainer:
         column_names: Sequence[str] | None = None, sklearn_C: bool = False, offset: ArrayLike | None = None,
         penalty_factor: ArrayLike | None = None, grouped: bool = False, **weighting: Any,
     ) -> None:  # fmt: skip
-        self._began = time.perf_counter()
+        self._began = clock()
         if not isinstance(solver, Solver):
             raise TypeError(f"solver must be Exact(...), SGD(...) or Adam(...), but is {solver!r}.")
         if not (start is None or isinstance(start, Model)):
@@ -304,7 +304,7 @@ class Trainer:
         )
         if running and self._remeasure:
             figures = objective.measure(parameters, penalty)
-        return Record(step, time.perf_counter() - self._began, *figures, *scores)
+        return Record(step, clock() - self._began, *figures, *scores)
 
     @functools.cached_property
     def _stored(self) -> Objective:
@@ -374,7 +374,7 @@ class Trainer:
             last, outcome = self._run(penalty, start, checkpoint)
             model = self._result(C, last, start.history, outcome.converged)
         self._path = [*self._path[-1:], (C, last)]
-        self._began = time.perf_counter()
+        self._began = clock()
         if outcome.warning:
             warn_caller(outcome.warning, self._warning)
         return model

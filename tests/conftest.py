@@ -1,5 +1,6 @@
 """Hypothesis settings, the two routes for a product, and the reference data."""
 
+import functools
 from pathlib import Path
 
 import problems
@@ -7,12 +8,17 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fastsoftmax.kernels.drivers import routes
+from fastsoftmax.kernels.runtime import threads
 
 # A kernel's first call compiles it, so no example may have a time limit.
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("repeatable")
+
+# Tests ask for more threads than there are cores, and must get them.
+threads.default_threads()
+threads.usable_cores = functools.cache(lambda: threads.MOST_THREADS)
 
 
 @pytest.fixture(scope="module", params=["few rows go direct", "every row is tiled"])

@@ -1,5 +1,6 @@
 """Fits that resume from a checkpoint. Run as a script, this file starts a fit and dies in the middle."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -12,6 +13,7 @@ import reference as ref
 import stores
 from stores import ROWS, assert_as_good, assert_optimal, assert_same_bits
 
+import fastsoftmax
 import fastsoftmax as fs
 from fastsoftmax.data import sources
 
@@ -222,3 +224,17 @@ if __name__ == "__main__":
 
     vars(sources).update(SMALL_BLOCKS)
     fs.train(sys.argv[3:], y, solver=SOLVERS[sys.argv[1]], checkpoint=sys.argv[2], callback=die)
+
+
+def test_a_checkpoint_that_cannot_be_written_costs_only_a_warning(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    rows, labels = np.arange(20.0)[:, None], np.arange(20) % 3
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.warns(RuntimeWarning, match="my.checkpoint could not be written .No space") as caught:
+        model = fastsoftmax.train(rows, labels, checkpoint=tmp_path / "my.checkpoint")
+    np.testing.assert_array_equal(model.weights, fastsoftmax.train(rows, labels).weights)
+    assert (len(caught), list(tmp_path.iterdir())) == (1, [])
+    with pytest.raises(OSError, match=r"No space.*model\.npz"):
+        model.save(tmp_path / "model.npz")

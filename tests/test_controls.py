@@ -259,8 +259,8 @@ def test_a_search_scores_with_offsets_and_keeps_within_one_standard_error(scorin
     np.testing.assert_allclose(search.fit(X, y, offset=offset).scores_[:, 0], scores, atol=1e-5)
     best = scores.mean(axis=0).argmax()
     close = scores.mean(axis=0) >= scores[:, best].mean() - scores[:, best].std(ddof=1) / 2
-    assert search.C_ == Cs[close].min()
-    assert search.C_ < Cs[best] or scoring == "f1_macro"
+    assert min(Cs[close]) == search.C_
+    assert Cs[best] != search.C_ or scoring == "f1_macro"
     assert imbalance(X, y, search.coef_.T, search.intercept_, search.C_, 1, offset, factors, True) < 1e-5
     assert np.isfinite(search.score(X, y, offset=offset))
 

@@ -12,8 +12,20 @@ LAYERS = [
     *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "penalty_range"],
     *["checkpoint", "model", "model_file", "inference", "encoding", "solvers", "scaled_objective", "hessian"],
     *["objective", "data", "kernels", "progress", "conversion", "storage", "extras", "warning", "wording"],
+    "background",
 ]
-KERNEL_LAYERS = ["__init__", "api", "descent", "solver", "drivers", "micro", "operands", "simd", "runtime"]
+KERNEL_LAYERS = [
+    "__init__",
+    "catalogue",
+    "api",
+    "descent",
+    "solver",
+    "drivers",
+    "micro",
+    "operands",
+    "simd",
+    "runtime",
+]
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 DECORATORS = {"entry", "Entry", "serial", "inlined", "parallel", "primitive", "builtin", "njit", "jit"}
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import fastsoftmax
+from fastsoftmax.kernels.runtime import cpu
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, affinity and /proc")
 PROGRAMS = Path(__file__).with_name("neighbours.py")
@@ -211,3 +212,90 @@ def test_a_damaged_cache_file_is_compiled_again(installed, ask):
         path.write_bytes(damaged)
         assert ask() == 1
         assert path.read_bytes() != damaged
+
+
+@pytest.mark.skipif(cpu.TARGET.name not in cpu.LEVELS, reason="needs AVX2")
+def test_code_is_shared_by_cpus_of_one_level_and_loaded_by_no_other(installed, ask):
+    code = "from fastsoftmax.kernels.caller import *\n{}\nprint(ask.file(FLOAT32).find() is not None)"
+
+    def is_found(before="", **variables):
+        return (
+            python("-c", code.format(before), path=installed, NUMBA_CACHE_DIR=installed / "none", **variables)
+            == "True"
+        )
+
+    ask()
+    (installed / "fastsoftmax/kernels/machine_code").mkdir()
+    shutil.move(*kernel_files(installed), installed / "fastsoftmax/kernels/machine_code")
+    assert is_found(NUMBA_CPU_NAME="znver1", NUMBA_CPU_FEATURES=cpu.TARGET.features + ",+sha")
+    assert not is_found(NUMBA_CPU_FEATURES=cpu.TARGET.features.replace("+fma", "-fma"))
+    for change in (
+        "numba.__version__",
+        "llvmlite.__version__",
+        "sys.abiflags",
+        "sys.implementation.cache_tag",
+    ):
+        assert not is_found(f"import llvmlite, numba, sys; {change} += 'x'")
+
+
+def test_a_fit_s_time_leaves_out_compiling(tmp_path):
+    code = """
+import time, fastsoftmax as fs
+began = time.perf_counter()
+model = fs.train([[0.0], [1.0]], [0, 1], solver=fs.SGD(epochs=1))
+print(model.history[-1].seconds / (time.perf_counter() - began))
+"""
+    assert 0 < float(python("-c", code, NUMBA_CACHE_DIR=tmp_path)) < 0.5
+
+
+COUNT = "from fastsoftmax.kernels.runtime.threads import *; print(thread_count())"
+
+
+@pytest.mark.parametrize("first", ["", "import fastsoftmax"])
+@pytest.mark.parametrize("asked", [None, 1])
+def test_a_dask_client_leaves_the_thread_count_alone(first, asked):
+    pytest.importorskip("distributed")
+    code = f"""{first}
+import distributed
+with distributed.Client(n_workers=1, dashboard_address=None, silence_logs=50):
+    {COUNT}
+"""
+    assert python("-c", code, OMP_NUM_THREADS=asked) == python("-c", COUNT, OMP_NUM_THREADS=asked)
+
+
+def test_a_thread_that_openmp_has_bound_does_not_bind_the_pool():
+    pytest.importorskip("sklearn")
+    code = f"""
+import os
+every = os.sched_getaffinity(0)
+import sklearn.linear_model, numpy as np, fastsoftmax as fs
+own, before = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+fs.softmax(np.zeros((10**6, 10), np.float32))
+assert len(own) == 1 and own == os.sched_getaffinity(0)
+assert all(os.sched_getaffinity(int(each)) == every for each in set(os.listdir("/proc/self/task")) - before)
+{COUNT}
+"""
+    assert python("-c", code, OMP_PROC_BIND="true") == python("-c", COUNT)
+
+
+def test_no_more_threads_than_cores_are_used():
+    assert python("-c", COUNT, NUMBA_NUM_THREADS=1000) == python("-c", COUNT)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "atexit.register(fit)",
+        "threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()",
+    ],
+)
+def test_fits_work_after_the_main_thread_has_ended(start, tmp_path):
+    code = f"""
+import atexit, threading, numpy as np, fastsoftmax as fs, fastsoftmax.selection
+X = np.random.default_rng(0).standard_normal((2000, 20), np.float32)
+np.save(path := {str(tmp_path / "X.npy")!r}, X)
+def fit():
+    print(fs.train([path], X[:, 0] > 0).converged, fs.selection.choose_C(X, X[:, 0] > 0, Cs=[1e-3, 1]))
+{start}
+"""
+    assert python("-c", code) == "True 1.0"

@@ -1,5 +1,7 @@
 import io
 import os
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -74,3 +76,20 @@ def test_an_archive_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path):
     np.savez_compressed(tmp_path / "a.npz", a=np.zeros(80 << 20, np.uint8))
     with pytest.raises(ValueError, match="claim to hold"):
         load_arrays(tmp_path / "a.npz")
+
+
+def test_a_save_clears_dead_drafts_and_leaves_live_ones(tmp_path):
+    code = f"""
+import os
+from fastsoftmax.storage import replacing
+with replacing({str(tmp_path / "killed")!r}) as file:
+    file.write(b"half"), file.flush(), os._exit(0)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    (dead,) = tmp_path.iterdir()
+    with replacing(tmp_path / "slow") as slow:
+        slow.write(b"slow"), slow.flush()
+        assert not dead.exists()
+        with replacing(tmp_path / "quick") as quick:
+            quick.write(b"quick")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"slow": "slow", "quick": "quick"}

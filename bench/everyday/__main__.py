@@ -28,7 +28,8 @@ is (f − f*)/f* in float64, against its own tight float64 fit. A lead is the pe
 - **Searches** are 5 folds of 10 values of C. `LogisticRegressionCV` keeps its default `tol`, which favours
   it, for at large C it stops far above 1e-4.
 
-Where a peer is still above 1e-4, the lead is a lower bound. The solver was not tuned on the held-out problems.
+Where a peer is still above 1e-4, the lead is a lower bound.
+The solver was not tuned on the held-out problems.
 """
 HEADINGS = ["problem", "shape", "fastsoftmax", "gap", "fastest peer", "its time", "lead"]
 LARGE = """\

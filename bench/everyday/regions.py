@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from fastsoftmax.kernels.runtime import pool
+from fastsoftmax.kernels.runtime import pool, threads
 from fastsoftmax.kernels.runtime.compiler import FLOAT64, entry
 from fastsoftmax.kernels.runtime.pointers import as_indices
 from fastsoftmax.kernels.runtime.pool import _call, team_size
@@ -54,6 +54,7 @@ def _logged_launch(team: int, function: int, job: int, tasks: int) -> None:
 
 
 def project(fit: Callable[[], object], log: np.ndarray) -> dict[str, float]:
+    threads.usable_cores = lambda: CORES
     with using_threads(CORES):
         fit()
         log[0], began, first = 1, time.perf_counter(), _read_ticks[FLOAT64](0)

@@ -1,6 +1,5 @@
 """`fastsoftmax train`: fit a model to a file, report on it and save it."""
 
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scaling import Standardizer, spreads_of
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.kernels.runtime.waiting import clock
 from fastsoftmax.model import Model, Record
 from fastsoftmax.selection import choose_C
 from fastsoftmax.training import Trainer
@@ -115,7 +115,7 @@ def train(
         "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
         "column_names": data.source.feature_names,
     }  # fmt: skip
-    began, by_epoch, losses = time.perf_counter(), method._epochs is not None, dict[float, float]()
+    began, by_epoch, losses = clock(), method._epochs is not None, dict[float, float]()
     if C is None:
         C = _cross_validated_C(rows, seed, fit, losses)
     if by_epoch or plot:
@@ -130,7 +130,7 @@ def train(
             _finished(so_far, data, scaling, first, flags["missing"]).save(output)
             terminal.say(f"Saved the model so far to {output}. Continue from it with --start.")
         raise
-    seconds = time.perf_counter() - began
+    seconds = clock() - began
 
     model = _finished(model, data, scaling, first, flags["missing"])
     if output:

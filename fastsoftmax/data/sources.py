@@ -6,12 +6,12 @@ import itertools
 import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
+from fastsoftmax.background import in_background
 from fastsoftmax.data import safetensors
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.foreign import stored_dtype
@@ -31,14 +31,14 @@ Span = tuple[int, int]
 def ahead(items: Iterable[Item]) -> Iterator[Item]:
     """The same items, each made on another thread while the one before is in use."""
     remaining, end = iter(items), object()
-    reader = ThreadPoolExecutor(1, "fastsoftmax-reader")
+    fetch = functools.partial(next, remaining, end)
+    coming: Any = in_background(fetch)
     try:
-        coming: Any = reader.submit(next, remaining, end)
         while (item := coming.result()) is not end:
-            coming = reader.submit(next, remaining, end)
+            coming = in_background(fetch)
             yield item
     finally:
-        reader.shutdown(cancel_futures=True)
+        coming.exception()  # no reading goes on behind the caller's back
 
 
 def add_up(*parts: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -1,7 +1,11 @@
 import gc
+from collections import Counter
 from pathlib import Path
 
-from fastsoftmax.kernels.runtime import compiler, cpu
+import numba
+
+from fastsoftmax.kernels import catalogue
+from fastsoftmax.kernels.runtime import cache, compiler, cpu
 from fastsoftmax.kernels.runtime.threads import thread_count
 
 
@@ -12,13 +16,21 @@ def test_info_describes_the_kernels(run, report):
     assert "threading layer" in run("info").stdout
 
 
-def test_warmup_asks_for_every_kernel_in_each_of_its_dtypes(run, monkeypatch):
-    asked = set()
-    monkeypatch.setattr(
-        compiler.Entry, "__getitem__", lambda entry, dtype: asked.add((id(entry), dtype.name))
-    )
-    assert run("warmup").exit_code == 0
+def test_the_catalogue_has_every_kernel_in_each_of_its_dtypes():
+    listed = [(id(form.entry), form.dtype) for form in catalogue.forms()]
     entries = [each for each in gc.get_objects() if type(each) is compiler.Entry]
     ours = [entry for entry in entries if entry.function.__module__.startswith("fastsoftmax")]
-    assert asked == {(id(entry), dtype.name) for entry in ours for dtype in entry.dtypes}
-    assert {dtype for _, dtype in asked} == {"float32", "float64"}
+    assert Counter(listed) == Counter((id(entry), dtype) for entry in ours for dtype in entry.dtypes)
+
+
+def test_warmup_fills_the_cache_from_other_processes(run, report, tmp_path, monkeypatch):
+    few = [form for form in catalogue.forms() if form.name == "run_combine"]
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(catalogue, "forms", lambda: few)
+    for name in ("writable_folder", "_readable_folders"):
+        monkeypatch.setattr(cache, name, getattr(cache, name).__wrapped__)
+    assert report("info")["machine_code"] == "2 to be compiled on first use"
+    assert "Done" in run("warmup").stderr
+    assert report("info")["machine_code"] == "2 from the cache"
+    assert "nothing to compile" in run("warmup").stderr

@@ -11,6 +11,7 @@ import pytest
 import reference as ref
 
 import fastsoftmax as fs
+from fastsoftmax.kernels import runtime
 
 
 def results(dtype):
@@ -63,6 +64,7 @@ def test_kernels_and_fits_have_the_same_bits_at_any_thread_count(serial_digests,
 
 
 if __name__ == "__main__":
+    runtime.threads.usable_cores = lambda: 64
     digests = {
         f"{name} {dtype.__name__}": [hashlib.sha256(np.asarray(a).tobytes()).hexdigest() for a in arrays]
         for dtype in ref.FLOATS

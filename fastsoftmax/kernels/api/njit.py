@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.core.errors import TypingError
 from numba.extending import overload, register_jitable
-from numba.np.numpy_support import as_dtype
-from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.cross_entropy import (
@@ -30,6 +27,7 @@ from fastsoftmax.kernels.operands.layout import lay_out
 from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime.numba_internals import TypingError, as_dtype, to_fixed_tuple
 from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, as_indices, as_labels, null
 from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.numba_arrays import keep_alive, pointer, stored_kind

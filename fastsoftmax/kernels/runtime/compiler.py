@@ -6,16 +6,18 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias
 
-import numba
 import numpy as np
-from llvmlite import binding
 from numba import types
-from numba.core import cgutils, codegen, compiler
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 from numba.extending import NativeValue, unbox
 
 from fastsoftmax.kernels.runtime import cache, waiting
+from fastsoftmax.kernels.runtime.numba_internals import (
+    call_compiled,
+    cgutils,
+    compile_serial,
+    entry_of,
+    global_compiler_lock,
+)
 from fastsoftmax.kernels.runtime.primitives import Function, PointerType, builtin
 
 # In Python each of these is an array or None. Compiled code gets the address of its first element, or null.
@@ -27,16 +29,6 @@ Bytes: TypeAlias = Annotated[Any, "uint8"]  # an array of any dtype
 Vector: TypeAlias = Any
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
-
-# No fastmath: it would delete the tests for NaN and infinity, and undo the compensated sums.
-# Kernels work on pointers, so they need no reference counts.
-FLAGS = {
-    "error_model": "numpy",
-    "fastmath": False,
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-    "no_rewrites": True,
-}
 
 # A child forked in the middle of another thread's compile would inherit a lock that nobody releases.
 if hasattr(os, "register_at_fork"):
@@ -59,72 +51,11 @@ def _address_of_array(pointer: PointerType, array: Any, c: Any) -> Any:
     return NativeValue(c.builder.load(result))
 
 
-def _tuning() -> Any:
-    """LLVM's settings. Kernels vectorise and unroll themselves, and its own attempts only add code."""
-    options = binding.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-    return options
-
-
-class _EntryLibrary(codegen.JITCodeLibrary):
-    """An entry point with everything that it calls, optimised once as a whole."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        waiting.pause()
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        waiting.pause()
-        passes = binding.create_pass_builder(self._codegen._tm, _tuning())
-        passes.getModulePassManager().run(self._final_module, passes)
-        waiting.pause()
-
-
-class _LinkOnlyLibrary(_EntryLibrary):
-    """Code that waits for its entry point. Numba would optimise and emit it again at every level of calls."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _EntryCompiler(compiler.Compiler):
-    def compile_extra(self, function: Callable[..., Any]) -> Any:
-        self.state.library = _EntryLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        with waiting.compiling():
-            return super().compile_extra(function)
-
-
-@functools.cache
-def compile_serial(
-    function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool | None = None
-) -> Any:
-    """Numba's compile result for a function that only compiled code calls."""
-    waiting.pause()
-    flags = compiler.Flags()
-    options = {**FLAGS, "nopython": True, "no_cpython_wrapper": True, "forceinline": bool(inline)}
-    cpu_target.options.parse_as_flags(flags, options)
-    flags.no_compile = True
-    target = cpu_target.target_context
-    library = _LinkOnlyLibrary(target.codegen(), function.__qualname__)
-    compiled = compiler.compile_extra(
-        cpu_target.typing_context, target, function, arguments, None, flags, {}, library=library
-    )
-    if inline is False:
-        library.get_function(compiled.fndesc.mangled_name).add_function_attribute("noinline")
-    return compiled
-
-
 def serial(function: Function, *, inline: bool | None = None) -> Function:
     """Let compiled code call a function, with positional arguments. It is compiled for the caller's types."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
-        compiled = compile_serial(function, signature.args, inline)
-        context.add_linking_libs([compiled.library])
-        return context.call_internal(builder, compiled.fndesc, compiled.signature, arguments)
+        return call_compiled(context, builder, compile_serial(function, signature.args, inline), arguments)
 
     builtin(function, lambda given: compile_serial(function, given, inline).signature.return_type, emit)
     return function
@@ -162,22 +93,24 @@ class Entry(dict[np.dtype[Any], Callable[..., Any]]):
     ) -> None:
         super().__init__()
         self.function, self.dtypes = serial(function), dtypes
-        self._dispatchers: list[Any] = []  # they own the machine code
+        self._compiled: list[Any] = []  # they own the machine code
 
     @global_compiler_lock
     def __missing__(self, dtype: np.dtype[Any]) -> Callable[..., Any]:
         if dtype not in self:
-            with waiting.holding_interrupts():
-                self[dtype] = self._load_or_compile(dtype)
+            with waiting.holding_interrupts(), waiting.off_the_clock():
+                self._compiled.append(
+                    entry_of(self.function, lambda: self._signature(dtype), self.file(dtype))
+                )
+                self[dtype] = self._compiled[-1].entry_point
         return self[dtype]
 
-    def _load_or_compile(self, dtype: np.dtype[Any]) -> Callable[..., Any]:
-        hints = {name: hint for name, hint in self.function.__annotations__.items() if name != "return"}
-        dispatcher = numba.njit(self.function, nogil=True, pipeline_class=_EntryCompiler, **FLAGS)
-        target = cpu_target.target_context.codegen().magic_tuple()
-        dispatcher._cache = cache.cache_for(self.function, dtype.name, target)
-        self._dispatchers.append(dispatcher)
-        return dispatcher.compile(tuple(_numba_type(hint, dtype) for hint in hints.values()))
+    def file(self, dtype: np.dtype[Any]) -> cache.CodeFile:
+        return cache.CodeFile(self.function, dtype.name)
+
+    def _signature(self, dtype: np.dtype[Any]) -> tuple[Any, ...]:
+        hints = self.function.__annotations__
+        return tuple(_numba_type(hint, dtype) for name, hint in hints.items() if name != "return")
 
 
 entry = Entry

@@ -15,17 +15,17 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
 from fastsoftmax.kernels.runtime import costs, cpu
-from fastsoftmax.kernels.runtime.compiler import FLOAT64, Indices, compile_serial, entry, serial
+from fastsoftmax.kernels.runtime.compiler import FLOAT64, Indices, entry, serial
+from fastsoftmax.kernels.runtime.numba_internals import call_compiled, cgutils, compile_serial
 from fastsoftmax.kernels.runtime.pointers import address, as_indices
 from fastsoftmax.kernels.runtime.primitives import Value, builtin, primitive
-from fastsoftmax.kernels.runtime.threads import MOST_THREADS, threads_for
+from fastsoftmax.kernels.runtime.threads import MOST_THREADS, on_every_core, threads_for
 
 # The board is an array of int64; words that different threads write have a cache line each.
 # TICKET is (tasks not yet taken) * TEAM_RANGE + team size, so that one compare-and-swap checks both.
-BUSY, TICKET, FUNCTION, JOB, TASKS, DONE, NAP, SEATS = 0, 8, 9, 10, 11, 16, 24, 32
+BUSY, TICKET, FUNCTION, JOB, TASKS, DONE, WAITING, CALLER_BELL, SEATS = 0, 8, 9, 10, 11, 16, 24, 25, 32
 # Each worker has a seat on the board.
 BOARD, NUMBER, ASLEEP, BELL, SEAT_WORDS = 0, 1, 2, 3, 8
 # A team is one number: the board's address, which is a multiple of this, plus the threads to use.
@@ -60,7 +60,7 @@ def _swap_if(word: Any, expected: Any, value: Any) -> Any:
 
 @primitive
 def _pause(word: Any) -> None:
-    if "sse2" in cpu.cpu_features():
+    if "sse2" in cpu.FEATURES:
         word.call("llvm.x86.sse2.pause", None)
     elif cpu.ARM:
         word.call("llvm.aarch64.isb", None, word.constant(15, types.int32))
@@ -107,6 +107,12 @@ def _take_tasks(board: Indices, worker: int) -> bool:
             _call(board[FUNCTION], board[JOB], board[TASKS] - ticket // TEAM_RANGE, worker)
             _increment(board + DONE)
             worked = True
+            if (
+                _read(board + WAITING)
+                and _read(board + DONE) >= _read(board + TASKS)
+                and _swap_if(board + WAITING, 1, 0)
+            ):
+                _ring(board[CALLER_BELL])
 
 
 @serial
@@ -129,7 +135,10 @@ def _launch(team: int, function: int, job: int, tasks: int) -> None:
         polls += 1
         _pause(board)
         if polls > IDLE_POLLS:  # the worker may be waiting for this very core
-            _wait(board[NAP], 20)
+            _write(board + WAITING, 1)
+            # A worker that has cleared the flag rings, and each ring must be waited for.
+            if _read(board + DONE) < tasks or not _swap_if(board + WAITING, 1, 0):
+                _wait(board[CALLER_BELL], -1)
     _write(board + BUSY, 0)
 
 
@@ -149,13 +158,12 @@ def _work(seat_address: int) -> None:
 
 def _c_function(context: Any, module: Any, compiled: Any, arguments: Callable[..., Sequence[Any]]) -> Any:
     """A C function of three integers that calls a compiled one with arguments(builder, *integers)."""
-    context.add_linking_libs([compiled.library])
     function = cgutils.get_or_insert_function(module, _TASK, f"task.{compiled.fndesc.mangled_name}")
     if function.is_declaration:
         function.linkage = "internal"
         builder = ir.IRBuilder(function.append_basic_block())
         values = arguments(builder, *function.args)
-        context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
+        call_compiled(context, builder, compiled, values, may_raise=False)
         builder.ret_void()
     return function
 
@@ -181,8 +189,7 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
         function = _c_function(context, builder.module, compiled_for(signature.args), unpack)
         addresses = [builder.ptrtoint(each, cgutils.intp_t) for each in (function, packed)]
         launch = compile_serial(_launch, (types.intp,) * 4)
-        context.add_linking_libs([launch.library])
-        return context.call_internal(builder, launch.fndesc, launch.signature, [team, *addresses, tasks])
+        return call_compiled(context, builder, launch, [team, *addresses, tasks])
 
     def compiled_for(argument_types: tuple[Any, ...]) -> Any:
         return compile_serial(task, (types.intp, types.intp, *argument_types[2:]))
@@ -213,8 +220,8 @@ def _hire(board: Indices, worker: int) -> None:
     """Start a worker. If the system refuses the thread, its seat stays empty and the others do its share."""
     seat = board + SEATS + worker * SEAT_WORDS
     seat[BOARD], seat[NUMBER], seat[BELL] = address(board), worker, _new_bell(board)
-    if not board[NAP]:
-        board[NAP] = _new_bell(board)
+    if not board[CALLER_BELL]:
+        board[CALLER_BELL] = _new_bell(board)
     _start_thread(address(seat))
 
 
@@ -225,7 +232,7 @@ class _Pool:
 
     def grow(self, threads: int) -> None:
         hire = _hire[FLOAT64]
-        with self.hiring:
+        with self.hiring, on_every_core():
             if not self.address:
                 self.board = np.zeros(TEAM_RANGE // 8 + SEATS + MOST_THREADS * SEAT_WORDS, np.int64)
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.board))  # workers outlive the interpreter

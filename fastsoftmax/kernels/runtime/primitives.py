@@ -11,10 +11,9 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
-from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
+
+from fastsoftmax.kernels.runtime.numba_internals import AbstractTemplate, cgutils, cpu_target, infer_global
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 INT32 = ir.IntType(32)

@@ -1,20 +1,26 @@
 """How many threads a call may use, and how many its work repays."""
 
 import contextlib
+import ctypes
 import functools
 import math
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numba
 
 from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.numba_internals import thread_limit
 
 MOST_THREADS = 1024
+_BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"}
+# Dask sets this together with OMP_NUM_THREADS.
+_DASK_MARK = "MALLOC_TRIM_THRESHOLD_"
+_AT_IMPORT = {name: os.environ[name] for name in (_DASK_MARK, "OMP_NUM_THREADS") if name in os.environ}
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
@@ -46,18 +52,87 @@ def _container_cores() -> float:
     )
 
 
+def _openmp_places() -> list[set[int]]:
+    """The sets of cores that loaded OpenMP libraries bind threads to. They bind the first as they load."""
+    places: list[set[int]] = []
+    if os.environ.keys() & _BINDING:
+        with contextlib.suppress(OSError):
+            for path in set(re.findall(r"/\S*/lib[gi]?omp\S*", Path("/proc/self/maps").read_text())):
+                with contextlib.suppress(OSError, AttributeError):
+                    library = ctypes.CDLL(path)
+                    for place in range(library.omp_get_num_places()):
+                        cores = (ctypes.c_int * library.omp_get_place_num_procs(place))()
+                        library.omp_get_place_proc_ids(place, cores)
+                        places.append(set(cores))
+    return places
+
+
+def _affinity() -> set[int]:
+    """The cores of this thread, or of the process if OpenMP has bound this thread."""
+    cores, places = set(os.sched_getaffinity(0)), _openmp_places()
+    return cores.union(*places) if cores in places and not _Fork.happened else cores
+
+
+@contextlib.contextmanager
+def on_every_core() -> Iterator[None]:
+    """For starting threads, which inherit the starter's affinity."""
+    if not hasattr(os, "sched_getaffinity") or (own := os.sched_getaffinity(0)) == (every := _affinity()):
+        yield
+        return
+    os.sched_setaffinity(0, every)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)
+
+
+@functools.cache
+def usable_cores() -> int:
+    """By affinity and any quota. More threads than this would only wait for each other."""
+    cores = len(_affinity()) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(min(cores, _container_cores(), MOST_THREADS))
+
+
+def _users_environment() -> Mapping[str, str]:
+    """A Dask client that starts workers sets OMP_NUM_THREADS for them, but in its own process."""
+    if (
+        _DASK_MARK not in os.environ
+        or "distributed" not in sys.modules
+        or sys.modules["multiprocessing"].parent_process()
+    ):
+        return os.environ
+    if _DASK_MARK not in _AT_IMPORT:
+        return _AT_IMPORT
+    with contextlib.suppress(OSError):
+        return dict(
+            os.fsdecode(each).partition("=")[::2]
+            for each in Path("/proc/self/environ").read_bytes().split(b"\0")
+        )
+    return {}
+
+
 @functools.cache
 def default_threads() -> int:
-    """NUMBA_NUM_THREADS if set; else the cores that affinity, a quota and OMP_NUM_THREADS allow."""
+    """NUMBA_NUM_THREADS if set; else OMP_NUM_THREADS; else every core."""
     if "NUMBA_NUM_THREADS" in os.environ:
         return int(numba.config.NUMBA_NUM_THREADS)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return int(min(cores, _container_cores(), int(asked) if asked.isdecimal() else math.inf)) or 1
+    asked = _users_environment().get("OMP_NUM_THREADS", "")
+    return max(int(asked), 1) if asked.isdecimal() else usable_cores()
+
+
+class _Fork:
+    happened = False
+
+
+def _after_fork() -> None:
+    """A pool may pin its workers to cores."""
+    _Fork.happened = True
+    usable_cores.cache_clear()
+    default_threads.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=default_threads.cache_clear)  # a pool may pin its workers to cores
+    os.register_at_fork(after_in_child=_after_fork)
 
 _limit: ContextVar[int | None] = ContextVar("fastsoftmax_threads", default=None)
 
@@ -77,11 +152,10 @@ def thread_count() -> int:
     threads = _limit.get()
     if threads is None:
         threads = default_threads()
-        # numba.get_num_threads() starts Numba's pool, and takes locks that a fork can leave held for ever.
-        numbas_pool: Any = sys.modules.get("numba.np.ufunc.parallel")
-        if getattr(numbas_pool, "_is_initialized", False):
-            threads = min(threads, max(1, numbas_pool._get_num_threads()))
-    return min(threads, MOST_THREADS)
+        # Numba's own most may come from a bound thread's affinity, so only a lower limit is the user's.
+        if (limit := thread_limit()) is not None and limit < numba.config.NUMBA_NUM_THREADS:
+            threads = min(threads, limit)
+    return min(threads, usable_cores())
 
 
 def threads_for(work: float) -> int:

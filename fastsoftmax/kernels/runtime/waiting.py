@@ -19,6 +19,8 @@ class _State:
     # A first fit is many short compiles, so their times add up.
     seconds = 0.0
     since: float | None = None
+    # The time that `clock` has left out, and when it stopped, as one value for other threads to read.
+    stopwatch: tuple[float, float | None] = 0.0, None
 
 
 @contextlib.contextmanager
@@ -37,6 +39,21 @@ def holding_interrupts() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         _raise_interrupt()
+
+
+def clock() -> float:
+    """Seconds that stand still while a kernel is compiled or loaded."""
+    left_out, stopped = _State.stopwatch
+    return (time.perf_counter() if stopped is None else stopped) - left_out
+
+
+@contextlib.contextmanager
+def off_the_clock() -> Iterator[None]:
+    left_out, stopped = _State.stopwatch = _State.stopwatch[0], time.perf_counter()
+    try:
+        yield
+    finally:
+        _State.stopwatch = left_out + time.perf_counter() - stopped, None
 
 
 @contextlib.contextmanager

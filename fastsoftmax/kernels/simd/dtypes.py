@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
-from numba.core import cgutils
 
 from fastsoftmax.kernels.runtime import cpu
+from fastsoftmax.kernels.runtime.numba_internals import cgutils
 from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.primitives import Value, VectorType, llvm_type, primitive
 from fastsoftmax.kernels.simd.vectors import choose, each_case, load, load_as, store, vector_type, where
@@ -33,7 +33,7 @@ def computable(array: Any) -> Any:
 def _from_half(bits: Value) -> Any:
     """float32 from the bits of a float16."""
     single = bits.type_with(types.float32)
-    if cpu.ARM or "f16c" in cpu.cpu_features():
+    if cpu.ARM or "f16c" in cpu.FEATURES:
         half = ir.VectorType(ir.HalfType(), bits.lanes) if bits.lanes else ir.HalfType()
         return bits.like(bits.builder.fpext(bits.builder.bitcast(bits.ir, half), llvm_type(single)), single)
     wide = bits.astype(types.int32)

@@ -3,9 +3,8 @@
 from typing import Any
 
 from numba import types
-from numba.core.registry import cpu_target
-from numba.np.numpy_support import as_dtype
 
+from fastsoftmax.kernels.runtime.numba_internals import as_dtype, cpu_target
 from fastsoftmax.kernels.runtime.primitives import PointerType, llvm_type, primitive
 from fastsoftmax.kernels.simd.dtypes import KINDS
 

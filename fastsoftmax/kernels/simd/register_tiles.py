@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numba import types
-from numba.core import cgutils
 
 from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
+from fastsoftmax.kernels.runtime.numba_internals import cgutils
 from fastsoftmax.kernels.runtime.primitives import Value, VectorType, primitive
 from fastsoftmax.kernels.simd.shuffles import merged
 from fastsoftmax.kernels.simd.vectors import (

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
 
 from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
+from fastsoftmax.kernels.runtime.numba_internals import cgutils
 from fastsoftmax.kernels.runtime.pointers import address
 from fastsoftmax.kernels.runtime.primitives import (
     INT32,
@@ -25,6 +25,10 @@ from fastsoftmax.kernels.runtime.primitives import (
 
 STACK_LENGTH = 128
 HUGE_BYTES = 4 << 20
+
+# Linux's number, which the mmap module of some Pythons lacks.
+MADV_HUGEPAGE = 14
+TYPED_POINTERS = binding.llvm_version_info < (17,)
 
 
 def vector_type(like: Any) -> VectorType:
@@ -122,12 +126,21 @@ def load_as(pointer: Value, numba_type: Any) -> Value:
     return pointer.like(pointer.builder.load(address, align=1), numba_type)
 
 
+def _pointer_suffix(pointee: str) -> str:
+    return f"p0{pointee * TYPED_POINTERS}"
+
+
 def _masked(pointer: Value, operation: str, count: Value, vector: Value) -> Value:
     mask, alignment = first_lanes(vector, count), pointer.constant(1, types.int32)
-    name = f"llvm.masked.{operation}.{vector.suffix}.p0"
+    name, place = (
+        f"llvm.masked.{operation}.{vector.suffix}.{_pointer_suffix(vector.suffix)}",
+        pointer.view(types.uint8),
+    )
+    if TYPED_POINTERS:
+        place = pointer.like(pointer.builder.bitcast(pointer.ir, vector.ir.type.as_pointer()))
     if operation == "load":
-        return pointer.call(name, vector.type, pointer.view(types.uint8), alignment, mask, vector)
-    return pointer.call(name, None, vector, pointer.view(types.uint8), alignment, mask)
+        return pointer.call(name, vector.type, place, alignment, mask, vector)
+    return pointer.call(name, None, vector, place, alignment, mask)
 
 
 @primitive
@@ -274,7 +287,7 @@ def any_lane(mask: Any) -> Any:
 def prefetch(pointer: Any) -> None:
     """Start fetching a cache line into the second level. Any address is harmless."""
     hints = [pointer.constant(hint, types.int32) for hint in (0, 2, 1)]
-    pointer.call("llvm.prefetch.p0", None, pointer.view(types.uint8), *hints)
+    pointer.call(f"llvm.prefetch.{_pointer_suffix('i8')}", None, pointer.view(types.uint8), *hints)
 
 
 @primitive
@@ -292,7 +305,7 @@ def allocate(like: Any, count: Any) -> Any:
         fail(builder, MemoryError, "no room for a kernel's scratch memory")
     if sys.platform == "linux":  # as NumPy does: a large block is mapped anew, and small pages fault slowly
         with builder.if_then((size >= HUGE_BYTES).ir, likely=False):
-            advice = like.constant(mmap.MADV_HUGEPAGE, types.int32)
+            advice = like.constant(MADV_HUGEPAGE, types.int32)
             like.call(
                 "madvise", types.int32, round_up(address(block), mmap.PAGESIZE), size - mmap.PAGESIZE, advice
             )

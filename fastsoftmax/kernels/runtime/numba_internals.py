@@ -1,0 +1,221 @@
+"""Every name of Numba's that is not public. tests/test_numba_internals.py shows that each hook fires.
+
+The imported ones are those that any extension which emits LLVM needs. The rest only make compiling quicker,
+or its result last and travel. If one of those has gone, kernels are compiled by stock Numba.
+"""
+
+import contextlib
+import functools
+import pickle
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numba
+from llvmlite import binding
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError, TypingError
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.np.numpy_support import as_dtype
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from fastsoftmax.kernels.runtime import cpu, waiting
+
+__all__ = [
+    "AbstractTemplate", "TypingError", "as_dtype", "cgutils", "cpu_target", "global_compiler_lock",
+    "infer_global", "to_fixed_tuple",
+]  # fmt: skip
+
+# No fastmath: it would delete the tests for NaN and infinity, and undo the compensated sums.
+# Kernels work on pointers, so they need no reference counts.
+FLAGS = {
+    "error_model": "numpy",
+    "fastmath": False,
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+}
+# What the use of a name that has gone or changed can raise.
+_GONE = (AttributeError, ImportError, KeyError, TypeError, NumbaError)
+
+
+class Store(Protocol):
+    def load(self) -> bytes | None: ...
+    def save(self, code: bytes) -> None: ...
+
+
+class Hooks(NamedTuple):
+    codegen: Any  # which compiles for `cpu.TARGET`
+    entry_library: Any
+    link_only_library: Any
+    entry_compiler: Any
+
+
+def _tuning() -> Any:
+    """LLVM's settings. Kernels vectorise and unroll themselves, and its own attempts only add code."""
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+    return options
+
+
+@functools.cache
+def hooks() -> Hooks:
+    from numba.core import codegen, compiler
+
+    class TargetCodegen(codegen.JITCPUCodegen):
+        def _get_host_cpu_name(self) -> str:
+            return cpu.TARGET.name
+
+        def _get_host_cpu_features(self) -> str:
+            return cpu.TARGET.features
+
+    class EntryLibrary(codegen.JITCodeLibrary):
+        """An entry point with everything that it calls, optimised once as a whole."""
+
+        def _optimize_functions(self, module: Any) -> None:
+            waiting.pause()
+            module.data_layout = self._codegen._data_layout
+
+        def _optimize_final_module(self) -> None:
+            waiting.pause()
+            passes = binding.create_pass_builder(self._codegen._tm, _tuning())
+            passes.getModulePassManager().run(self._final_module, passes)
+            waiting.pause()
+
+    class LinkOnlyLibrary(EntryLibrary):
+        """Code that waits for its entry point. Numba would optimise and emit it at every level of calls."""
+
+        def _optimize_final_module(self) -> None:
+            pass
+
+        def _finalize_final_module(self) -> None:
+            self._finalized = True
+
+    class EntryCompiler(compiler.Compiler):
+        def compile_extra(self, function: Callable[..., Any]) -> Any:
+            self.state.library = EntryLibrary(hooks().codegen, function.__qualname__)
+            self.state.library.enable_object_caching()
+            return super().compile_extra(function)
+
+    return Hooks(TargetCodegen("fastsoftmax"), EntryLibrary, LinkOnlyLibrary, EntryCompiler)
+
+
+class Mode:
+    stock = False
+
+
+def _hooked_or_stock(hooked: Callable[[], Any], stock: Callable[[], Any]) -> Any:
+    if Mode.stock:
+        return stock()
+    try:
+        return hooked()
+    except _GONE as error:
+        Mode.stock, cause = True, f"{type(error).__name__}: {error}"
+    try:
+        compile_serial.cache_clear()
+        result = stock()
+    except _GONE:  # the fault is the kernel's own
+        Mode.stock = False
+        raise
+    warnings.warn(
+        f"Numba {numba.__version__} has changed ({cause[:200]}), so fastsoftmax compiles more slowly. "
+        "Upgrade fastsoftmax.",
+        stacklevel=1,
+    )
+    return result
+
+
+def _stock(function: Callable[..., Any], arguments: tuple[Any, ...], **options: Any) -> Any:
+    dispatcher = numba.njit(function, error_model="numpy", **options)
+    dispatcher.compile(arguments)
+    return dispatcher.overloads[arguments]
+
+
+def _link_only(function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool | None) -> Any:
+    from numba.core import compiler
+
+    flags = compiler.Flags()
+    options = {**FLAGS, "nopython": True, "no_cpython_wrapper": True, "forceinline": bool(inline)}
+    cpu_target.options.parse_as_flags(flags, options)
+    flags.no_compile = True
+    library = hooks().link_only_library(hooks().codegen, function.__qualname__)
+    compiled = compiler.compile_extra(
+        cpu_target.typing_context,
+        cpu_target.target_context,
+        function,
+        arguments,
+        None,
+        flags,
+        {},
+        library=library,
+    )
+    if inline is False:
+        library.get_function(compiled.fndesc.mangled_name).add_function_attribute("noinline")
+    return compiled
+
+
+@functools.cache
+def compile_serial(
+    function: Callable[..., Any], arguments: tuple[Any, ...], inline: bool | None = None
+) -> Any:
+    """Numba's compile result for a function that only compiled code calls."""
+    waiting.pause()
+    return _hooked_or_stock(
+        lambda: _link_only(function, arguments, inline),
+        lambda: _stock(function, arguments, no_cpython_wrapper=True),
+    )
+
+
+def call_compiled(
+    context: Any, builder: Any, compiled: Any, arguments: Any, *, may_raise: bool = True
+) -> Any:
+    """Emit a call to what `compile_serial` gave."""
+    context.add_linking_libs([compiled.library])
+    call = context.call_internal if may_raise else context.call_internal_no_propagate
+    return call(builder, compiled.fndesc, compiled.signature, arguments)
+
+
+def _hooked_entry(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    dispatcher = numba.njit(function, nogil=True, pipeline_class=hooks().entry_compiler, **FLAGS)
+    dispatcher.compile(arguments)
+    return dispatcher.overloads[arguments]
+
+
+def target() -> str | None:
+    """What entries are really compiled for, or None if their code must not be kept."""
+    with contextlib.suppress(*_GONE):
+        return None if Mode.stock else repr(hooks().codegen.magic_tuple())
+    return None
+
+
+def entry_of(function: Callable[..., Any], signature: Callable[[], tuple[Any, ...]], store: Store) -> Any:
+    """A compile result, which owns the machine code of its `entry_point`, from the store if that has it."""
+    with contextlib.suppress(*_GONE):
+        if (code := store.load()) is not None:
+            from numba.core.compiler import CompileResult
+
+            return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code))
+    with waiting.compiling():
+        compiled = _hooked_or_stock(
+            lambda: _hooked_entry(function, signature()), lambda: _stock(function, signature(), nogil=True)
+        )
+    with contextlib.suppress(*_GONE):
+        if not Mode.stock and compiled.library.codegen is hooks().codegen:
+            from numba.core import serialize
+
+            store.save(serialize.dumps(compiled._reduce()))
+    return compiled
+
+
+def thread_limit() -> int | None:
+    """What `numba.set_num_threads` has set, if Numba's pool has started.
+
+    `numba.get_num_threads` would start that pool, and take locks that a fork can leave held for ever.
+    """
+    pool: Any = sys.modules.get("numba.np.ufunc.parallel")
+    if not getattr(pool, "_is_initialized", False):
+        return None
+    return max(1, getattr(pool, "_get_num_threads", numba.get_num_threads)())
