@@ -16,8 +16,12 @@ PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
 
 def new_kernel():
     @outlined
+    def total(vector):
+        return lane_sum(vector)
+
+    @outlined
     def first_three(values):
-        return lane_sum(load(values, 3))
+        return total(load(values, 3))
 
     @entry
     def kernel(values: Floats) -> float:
@@ -48,6 +52,7 @@ def test_no_other_module_names_numba_s_insides():
     [
         ("entry_library", "_optimize_functions"), ("entry_library", "_optimize_final_module"),
         ("link_only_library", "_optimize_final_module"), ("link_only_library", "_finalize_final_module"),
+        ("link_only_library", "add_linking_library"), ("lean_compiler", "define_pipelines"),
         ("entry_compiler", "compile_extra"),
     ],
 )  # fmt: skip

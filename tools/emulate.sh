@@ -44,7 +44,8 @@ install_windows() {
 }
 
 python_windows() {
-    WINEDLLOVERRIDES=ucrtbase=n,b PYTHONPATH=".;Z:$home/packages" wine "$home/system/python.exe" "$@" </dev/null
+    # Under Wine, Python's standard streams must be pipes or a terminal.
+    : | WINEDLLOVERRIDES=ucrtbase=n,b PYTHONPATH=".;Z:$home/packages" wine "$home/system/python.exe" "$@" 2>&1 | cat
 }
 
 if [[ ! -e $home/ready ]]; then

@@ -38,6 +38,8 @@ FLAGS = {
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
 }
+# Kernels have no closures or overloads to inline.
+_IDLE_PASSES = ("inline_closure_likes", "inline_overloads", "inline_inlinables")
 # What the use of a name that has gone or changed can raise.
 _GONE = (AttributeError, ImportError, KeyError, TypeError, NumbaError)
 
@@ -51,6 +53,7 @@ class Hooks(NamedTuple):
     codegen: Any  # which compiles for `cpu.TARGET`
     entry_library: Any
     link_only_library: Any
+    lean_compiler: Any
     entry_compiler: Any
 
 
@@ -86,7 +89,14 @@ def hooks() -> Hooks:
             waiting.pause()
 
     class LinkOnlyLibrary(EntryLibrary):
-        """Code that waits for its entry point. Numba would optimise and emit it at every level of calls."""
+        """Code that waits for its entry point. Numba would link and emit it at every level of calls."""
+
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            self.callees: dict[Any, None] = {}  # each after a caller, or the linker would drop it
+
+        def add_linking_library(self, library: Any) -> None:
+            self.callees[library] = None
 
         def _optimize_final_module(self) -> None:
             pass
@@ -94,13 +104,20 @@ def hooks() -> Hooks:
         def _finalize_final_module(self) -> None:
             self._finalized = True
 
-    class EntryCompiler(compiler.Compiler):
+    class LeanCompiler(compiler.Compiler):
+        def define_pipelines(self) -> list[Any]:
+            (pipeline,) = super().define_pipelines()
+            pipeline.passes[:] = [each for each in pipeline.passes if each[0].name() not in _IDLE_PASSES]
+            pipeline.finalize()
+            return [pipeline]
+
+    class EntryCompiler(LeanCompiler):
         def compile_extra(self, function: Callable[..., Any]) -> Any:
             self.state.library = EntryLibrary(hooks().codegen, function.__qualname__)
             self.state.library.enable_object_caching()
             return super().compile_extra(function)
 
-    return Hooks(TargetCodegen("fastsoftmax"), EntryLibrary, LinkOnlyLibrary, EntryCompiler)
+    return Hooks(TargetCodegen("fastsoftmax"), EntryLibrary, LinkOnlyLibrary, LeanCompiler, EntryCompiler)
 
 
 class Mode:
@@ -151,6 +168,7 @@ def _link_only(function: Callable[..., Any], arguments: tuple[Any, ...], inline:
         flags,
         {},
         library=library,
+        pipeline_class=hooks().lean_compiler,
     )
     if inline is False:
         library.get_function(compiled.fndesc.mangled_name).add_function_attribute("noinline")
@@ -173,7 +191,7 @@ def call_compiled(
     context: Any, builder: Any, compiled: Any, arguments: Any, *, may_raise: bool = True
 ) -> Any:
     """Emit a call to what `compile_serial` gave."""
-    context.add_linking_libs([compiled.library])
+    context.add_linking_libs([compiled.library, *getattr(compiled.library, "callees", ())])
     call = context.call_internal if may_raise else context.call_internal_no_propagate
     return call(builder, compiled.fndesc, compiled.signature, arguments)
 

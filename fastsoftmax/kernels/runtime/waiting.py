@@ -4,6 +4,7 @@ Numba's compiler lock is held around all of this, so one thread is here at a tim
 """
 
 import contextlib
+import gc
 import signal
 import sys
 import threading
@@ -58,13 +59,17 @@ def off_the_clock() -> Iterator[None]:
 
 @contextlib.contextmanager
 def compiling() -> Iterator[None]:
-    """Count this time towards the notice."""
+    """Count this time towards the notice. The garbage collector waits, for it would take a tenth of it."""
+    collects = gc.isenabled()
+    gc.disable()
     began = _State.since = time.perf_counter()
     try:
         yield
     finally:
         _State.seconds += time.perf_counter() - began
         _State.since = None
+        if collects:
+            gc.enable()
 
 
 def pause() -> None:

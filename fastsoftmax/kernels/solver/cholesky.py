@@ -4,7 +4,7 @@ A matrix has `size` lines of `pitch` elements. Only its upper triangle, from the
 diagonal, is used. A factor U keeps zeros on the diagonal, and the diagonal's inverses in one more line.
 """
 
-from fastsoftmax.kernels.runtime.compiler import Floats, entry, serial
+from fastsoftmax.kernels.runtime.compiler import Floats, float64_entry, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel
 from fastsoftmax.kernels.simd.register_tiles import OUTER_LINES, add_outers, outer_vectors
@@ -133,7 +133,7 @@ def solve(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats)
         store(result + j, where(lane_numbers(result) == i - j, value, load(result + j)))
 
 
-@entry
+@float64_entry
 def run_factorise(
     team: int, matrix: Floats, size: int, pitch: int, first: int, end: int, least_pivot: float
 ) -> None:
@@ -142,6 +142,6 @@ def run_factorise(
         factorise(team, matrix, size, pitch, band, least_pivot, 0.0)
 
 
-@entry
+@float64_entry
 def run_solve(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats) -> None:
     solve(factor, size, pitch, vector, result)

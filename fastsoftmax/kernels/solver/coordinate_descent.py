@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Doubles, Indices, Labels, entry, inlined
+from fastsoftmax.kernels.runtime.compiler import Doubles, Indices, Labels, entry, float64_entry, inlined
 from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.solver.hessian_products import Entries
 
@@ -54,7 +54,7 @@ def run_incidence(rows: Rows, entries: Entries, numbers: Labels, incidence: Inci
             _note(incidence, numbers[rows.layout.bias_start + entries.classes[e]], e, i, 1.0)
 
 
-@entry
+@float64_entry
 def run_sweep(
     entries: Entries, curvatures: Doubles, incidence: Incidence, model: Quadratic, everything: bool,
     step: Doubles, moves: Doubles, means: Doubles,

@@ -10,7 +10,15 @@ from typing import NamedTuple
 from fastsoftmax.kernels.micro.packing import pack_rows
 from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Indices, entry, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import (
+    Doubles,
+    Floats,
+    Indices,
+    entry,
+    float64_entry,
+    inlined,
+    serial,
+)
 from fastsoftmax.kernels.runtime.pointers import as_indices
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
 from fastsoftmax.kernels.simd.vectors import (
@@ -185,7 +193,7 @@ def _add_slot(
         _add_dense(team, rows, listing, job, first, end, within, scratch + worker * room)
 
 
-@entry
+@float64_entry
 def run_gram(team: int, rows: Rows, listing: Listing, job: GramJob) -> None:
     """Add to the upper triangles of job.sums, for at least one parameter."""
     outer, inner = (team, ALONE) if job.slots > 1 else (ALONE, team)
