@@ -149,6 +149,7 @@ def test_a_date_or_an_outlier_costs_no_digits():
     assert_same(summary(np.vstack([X, [1e8, 0, 0]]), np.append(y, label)), expected)
 
 
+@pytest.mark.filterwarnings("ignore:.*float32 weights and bias cannot hold")
 @pytest.mark.parametrize("store", [np.float64, np.float32, sparse.csr_array])
 def test_redundant_columns_are_named_and_the_rest_are_those_of_a_fit_without_them(store):
     (X, y), dummies = problem(), np.eye(3)[np.arange(600) % 3]

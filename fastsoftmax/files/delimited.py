@@ -123,12 +123,13 @@ class TextTable:
         for column in {*coded, self.columns.label} - {None}:
             types[str(column)] = pa.dictionary(pa.int32(), pa.string())
         block_bytes = min(max(BLOCK_BYTES, first.width * BLOCK_BYTES_PER_COLUMN), MAX_BLOCK_BYTES)
+        quote_mark = '"' if self.request.quotes else False
         options = (
             csv.ReadOptions(
                 column_names=list(types), skip_rows=first.line - 1, block_size=block_bytes,
                 encoding=self.request.encoding or "utf8",
             ),
-            csv.ParseOptions(separator, self.request.quotes and '"', newlines_in_values=True),
+            csv.ParseOptions(delimiter=separator, quote_char=quote_mark, newlines_in_values=True),
             csv.ConvertOptions(
                 column_types=types, null_values=ARROW_GAPS * (separator != " "), decimal_point=self.mark
             ),
