@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from . import report
 
@@ -42,8 +43,8 @@ except KeyboardInterrupt:
 """
 LEGEND = """\
 A start is a whole process, from launch to exit: once with an empty cache, and the median of the runs that
-follow. Ctrl-C's delay runs from the signal to the program's `except KeyboardInterrupt`. It is the longest of
-signals sent at different moments.
+follow; and, after `make wheel`, from that. Ctrl-C's delay runs from the signal
+to the program's `except KeyboardInterrupt`. It is the longest of signals sent at different moments.
 """
 
 
@@ -51,9 +52,9 @@ def _environment(cache: str) -> dict[str, str]:
     return os.environ | {"NUMBA_CACHE_DIR": cache}
 
 
-def _process_seconds(code: str, cache: str) -> float:
+def _process_seconds(code: str, cache: str, package: str | None = None) -> float:
     began = time.perf_counter()
-    subprocess.run([sys.executable, "-c", SETUP + code], env=_environment(cache), check=True)
+    subprocess.run([sys.executable, "-c", SETUP + code], env=_environment(cache), cwd=package, check=True)
     return time.perf_counter() - began
 
 
@@ -79,7 +80,16 @@ def _row(work: str, cache: str, seconds: float) -> list[str]:
 def _start_rows(name: str, repeats: int, cache: str) -> list[list[str]]:
     work, code = STARTS[name]
     cold, *warm = [_process_seconds(code, cache) for _ in range(1 + repeats)]
-    return [_row(work, "empty", cold), _row(work, "warm", statistics.median(warm))]
+    rows = [_row(work, "empty", cold), _row(work, "warm", statistics.median(warm))]
+    for wheel in sorted(Path(__file__).parents[1].glob("dist/*.whl"))[-1:]:
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run(
+                [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", folder, wheel],
+                check=True,
+            )
+            times = [_process_seconds(code, os.devnull, folder) for _ in range(repeats)]
+        rows.append(_row(work, "unwritable, from the wheel", statistics.median(times)))
+    return rows
 
 
 def _interrupt_rows(name: str, repeats: int, cache: str) -> list[list[str]]:

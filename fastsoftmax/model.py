@@ -205,14 +205,23 @@ class Model:
             robust: Use the sandwich estimate of the covariance.
             level: Of the confidence intervals.
         """
+        return self._summary(self._encoded(X), y, reference, sample_weight, offset, robust, level)
+
+    def _summary(
+        self, X: Any, y: ArrayLike, reference: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None,
+        robust: bool, level: float,
+    ) -> Summary:  # fmt: skip
+        """For rows that are already encoded."""
         if offset is None:
             self._refuse_offset("so its summary needs that too.")
-        X = self._encoded(X)
+        categories = self.encoder.category_features if self.encoder else []
         names, X = self.feature_names or column_names(X), self._check_columns(X)
         encoded = encode_targets(self._labels(y), X.shape[0], self.classes, sample_weight).offset_by(offset)
         weights, bias, _ = self._checked(X)
         with naming_columns(names):
-            return summarise(X, encoded, weights, bias, self.settings, names, reference, robust, level)
+            return summarise(
+                X, encoded, weights, bias, self.settings, names, categories, reference, robust, level
+            )
 
     def to_sklearn(self) -> Any:
         """scikit-learn's own LogisticRegression, with the same predictions. Its classes are sorted."""

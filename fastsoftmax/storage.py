@@ -38,7 +38,7 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             with draft.open("xb") as file:
                 held.callback(os.close, lock := os.dup(file.fileno()))
                 with contextlib.suppress(OSError):
-                    _lock(lock)
+                    _lock(lock, shared=False)
                 with contextlib.suppress(OSError):  # there may be no old file, or no permissions to copy
                     shutil.copymode(target, draft)
                 yield file
@@ -56,12 +56,12 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink()
 
 
-def _lock(descriptor: int) -> None:
+def _lock(descriptor: int, *, shared: bool) -> None:
     """Until it is closed, or its process dies. Windows needs none, for it cannot delete an open file."""
     if sys.platform != "win32":
         import fcntl
 
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
 
 
 def _clear_dead_drafts(folder: Path) -> None:
@@ -73,7 +73,7 @@ def _clear_dead_drafts(folder: Path) -> None:
                     draft.stat().st_size or time.time() - draft.stat().st_mtime > _NEW_SECONDS
                 ):
                     with draft.open("rb") as file:
-                        _lock(file.fileno())
+                        _lock(file.fileno(), shared=True)
                     draft.unlink()
 
 

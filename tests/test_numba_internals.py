@@ -53,7 +53,7 @@ def test_no_other_module_names_numba_s_insides():
         ("entry_library", "_optimize_functions"), ("entry_library", "_optimize_final_module"),
         ("link_only_library", "_optimize_final_module"), ("link_only_library", "_finalize_final_module"),
         ("link_only_library", "add_linking_library"), ("lean_compiler", "define_pipelines"),
-        ("entry_compiler", "compile_extra"),
+        ("link_only_library", "add_ir_module"), ("entry_compiler", "compile_extra"),
     ],
 )  # fmt: skip
 def test_each_hook_fires(part, method, monkeypatch):

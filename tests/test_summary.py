@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -195,6 +196,9 @@ def test_what_would_mean_nothing_is_refused():
         "without class_weight": lambda: fs.train(X, y, C=math.inf, class_weight={0: 3}).summary(X, y),
         "label_smoothing": lambda: fs.train(X, y, C=math.inf, label_smoothing=0.1).summary(X, y),
         "no row of the class 3": lambda: fs.train(X, y, C=math.inf, classes=range(4)).summary(X, y),
+        "fitted with sample weights": lambda: fs.train(
+            X, y, C=math.inf, sample_weight=np.full(600, 9)
+        ).summary(X, y),
         "reference is 7": lambda: summary(X, y, reference=7),
         "at most 2,560": lambda: fs.Model(np.zeros((900, 3)), np.zeros(3), np.arange(3)).summary(
             np.zeros((600, 900)), y
@@ -203,6 +207,28 @@ def test_what_would_mean_nothing_is_refused():
     for message, call in refusals.items():
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_weights_that_are_no_frequencies_get_a_warning():
+    with pytest.warns(UserWarning, match="not whole"):
+        assert "frequencies of 600 rows" in str(summary(*problem(), sample_weight=np.full(600, 0.5)))
+
+
+@pytest.mark.filterwarnings("ignore::fastsoftmax.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("dtype", "years", "power"), [(np.float32, 3, 2), (np.float64, 3, 2), (np.float64, 7, 3)]
+)
+def test_a_year_s_power_that_matters_is_never_called_redundant(dtype, years, power):
+    random = np.random.default_rng(0)
+    year = random.integers(years, size=2000) - years // 2
+    y = 2 * (year / (years // 2)) ** power + random.logistic(size=2000) > 0
+    powers = np.arange(1, power + 1)
+    try:
+        found = summary(((year[:, None] + 2020.0) ** powers).astype(dtype), y)
+    except ValueError as error:
+        assert re.search("Centre|not converged", str(error))  # noqa: PT017
+    else:
+        assert found.z[-2] == pytest.approx(peer(year[:, None] ** powers, y).tvalues[-2], rel=1e-2)
 
 
 def test_names_stay_text():
@@ -217,7 +243,7 @@ def test_the_command_takes_a_raw_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     X, y = problem()
     frame = pd.DataFrame(X, columns=[*"abc"]).assign(
-        side=np.where(np.arange(600) % 2, "left", "right"), kind=y
+        side=np.where(np.arange(600) % 3, "left", "right"), kind=y
     )
     frame.loc[:9, "a"] = np.nan
     frame.to_csv("table.csv", index=False)
@@ -229,8 +255,8 @@ def test_the_command_takes_a_raw_table(tmp_path, monkeypatch):
 
     run("train table.csv -C inf --missing drop --standardize -o model.npz")
     found = json.loads(run("summary model.npz table.csv --reference 2 --json --plot intervals.png"))
-    expected = peer(np.column_stack([X, np.arange(600) % 2])[10:], (y[10:] + 1) % 3)
-    assert (found["redundant"], found["standard_errors"].pop(4)) == (["side=right"], [None, None])
+    expected = peer(np.column_stack([X, np.arange(600) % 3 == 0])[10:], (y[10:] + 1) % 3)
+    assert (found["base_levels"], found["standard_errors"].pop(3)) == (["side=left"], [None, None])
     assert_allclose(found["standard_errors"], expected.bse, rtol=1e-5)
     assert (tmp_path / "intervals.png").stat().st_size > 5000
     assert "Class '1' against '0'" in run("summary model.npz table.csv")

@@ -12,5 +12,7 @@ extras = [
     for each in some
 ]
 for requirement in project["dependencies"] + extras:
-    if floor := re.fullmatch(r"([\w-]+)(\[.*\])?>=([\d.]+)", requirement):
+    if not requirement.startswith("fastsoftmax"):
+        floor = re.fullmatch(r"([\w-]+)(\[.*\])?>=([\d.]+)", requirement)
+        assert floor, f"{requirement} has no plain lower bound"
         print(f"{floor[1]}=={floor[3]}")

@@ -11,6 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import llvmlite
+import numba
+
 from fastsoftmax.kernels import catalogue
 from fastsoftmax.kernels.runtime import cache, cpu
 
@@ -38,6 +41,8 @@ def build() -> None:
             subprocess.run([sys.executable, __file__, folder], env=os.environ | target, check=True)
         pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", ROOT / "dist"]
         subprocess.run([*pip, scratch], check=True)
+    pins = f"numba=={numba.__version__}\nllvmlite=={llvmlite.__version__}\n"
+    (ROOT / "dist" / "constraints.txt").write_text(pins, "utf-8")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastsoftmax.cli.terminal import plain, say
 from fastsoftmax.extras import require
+from fastsoftmax.inference.report import mark
 from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Record
@@ -158,8 +159,14 @@ def intervals(path: Path, summary: Summary, classes: Sequence[str]) -> None:
             axes.axvline(0, color="grey", linewidth=0.8)
             for line, c in enumerate(columns):
                 if np.isnan(summary.coefficients[j, c]):
-                    mark = "separated" if summary.is_separated[j, c] else "redundant"
-                    axes.text(0.03, line, mark, transform=axes.get_yaxis_transform(), va="center", size=8)
+                    axes.text(
+                        0.03,
+                        line,
+                        mark(summary, j),
+                        transform=axes.get_yaxis_transform(),
+                        va="center",
+                        size=8,
+                    )
                 else:
                     colour = "grey" if ends[j, c, 0] < 0 < ends[j, c, 1] else "tab:blue"
                     axes.plot(ends[j, c], [line, line], color=colour)

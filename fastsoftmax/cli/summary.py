@@ -26,6 +26,7 @@ _FIELDS = (
         "robust",
         "level",
         "redundant",
+        "base_levels",
         "separated",
     ),
     *(
@@ -79,9 +80,7 @@ def summary(
     X, y, weights = read_dataset(path, labels=labels, start=model, missing=missing, **reading).train
     place = 0 if reference is None else class_indices(np.array([reference]), model.classes, "--reference")[0]
     with using_threads(threads):
-        found = model._bare().summary(
-            X, y, reference=model.classes.tolist()[place], sample_weight=weights, robust=robust, level=level
-        )
+        found = model._summary(X, y, model.classes.tolist()[place], weights, None, robust, level)
     if as_json:
         terminal.print_json({name: _plain(found, name) for name in _FIELDS})
     else:

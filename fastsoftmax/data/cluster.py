@@ -156,7 +156,8 @@ class DaskRows(Source):
             return super().attach(spans, companions)
         if not self._persisted:
             self._array = self._array.persist()
-            self._chunks, self._persisted = list(self._array.to_delayed()[:, 0]), True
+            # Before Dask 2025.4, optimising turns each persisted chunk into its key.
+            self._chunks, self._persisted = list(self._array.to_delayed(optimize_graph=False)[:, 0]), True
         wrap, pairs = dask.delayed(_Parcel, pure=False), zip(spans, companions, strict=True)
         parcels = dask.persist(*(wrap(_node(each), _node(self._expected(*span))) for span, each in pairs))
         return [(self._chunk(first), parcel) for (first, _), parcel in zip(spans, parcels, strict=True)]

@@ -100,6 +100,15 @@ class Encoder:
         others = (name for at, text in self.texts.items() for name in text.feature_names(self.titles[at]))
         return *self.numeric_titles, *indicators, *others
 
+    @property
+    def category_features(self) -> list[range]:
+        found, first = [], len(self.means) + len(self.flagged)
+        for text in self.texts.values():
+            end = first + len(text.feature_names(""))
+            found += [range(first, end)] if isinstance(text, Category) else []
+            first = end
+        return found
+
     def encode(self, table: Table, seen: Irregularities) -> Any:
         """X, which is the table's own array if there is nothing to change. `seen` is added to."""
         numbers, gaps = table.numbers, np.isnan(table.numbers)

@@ -158,7 +158,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     def _predict(self, form: int | None, X: Any, offset: ArrayLike | None) -> Array:
         if offset is None:
             if getattr(self, "_notes", _NO_NOTES)["settings"].get("offset"):
-                raise ValueError(f"The estimator was fitted with an offset, {NO_OFFSET}")
+                raise ValueError(
+                    f"The estimator was fitted with an offset, {NO_OFFSET} In a search, enable metadata "
+                    "routing, with set_fit_request(offset=True) and set_score_request(offset=True)."
+                )
             return self._predict_plain(form, X)
         scores = self._predict_plain(SCORES, X)
         if scores.ndim == 1:

@@ -24,10 +24,11 @@ from fastsoftmax.objective import objective_of
 from fastsoftmax.scaled_objective import ScaledObjective, refine, survey
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.exact.schedule import MOST_LISTED
+from fastsoftmax.warning import warn_caller
 
 # A coefficient runs away if the flat directions have this share of its squared length in a whitened basis.
 _RUNAWAY_SHARE = 1e-8
-# Leaving out a redundant column may cost this much log-likelihood for each class, as its rounding might gain.
+# A column's float32 rounding may gain this much log-likelihood for each class, by chance.
 _ROUNDING_GAIN = 10
 _REFIT = "Refit with no penalty: C=math.inf, or -C inf on the command line."
 
@@ -62,7 +63,7 @@ def _not_converged(settings: dict[str, Any]) -> ValueError:
 
 
 def _imprecise(objective: ScaledObjective, names: Sequence[str]) -> ValueError:
-    cause = "Some columns nearly repeat others, or an offset leaves a class no chance. Drop or merge them."
+    cause = "Some columns nearly repeat others, as a year's powers do. Centre or drop them."
     if len(objective.far):
         value, row = objective.furthest_value(column := int(objective.far[0]))
         cause = f"Column {names[column]!r} has the outlier {value:.10g} in row {row}. Replace it."
@@ -106,7 +107,7 @@ def _optimum(
         optimum = Likelihood(objective, reference, columns.kept, columns.gram).maximise(start, loss - allowed)
     except NotOptimalError:
         raise _not_converged(settings) from None
-    dropped = (layout.features + 1 - len(columns.kept)) * layout.classes
+    dropped = columns.rounded * layout.classes
     return (
         optimum
         if optimum and optimum.loss <= loss + allowed + _ROUNDING_GAIN * dropped / objective.rows
@@ -116,10 +117,20 @@ def _optimum(
 
 def summarise(
     X: Any, y: Encoded, weights: Array, bias: Array, settings: dict[str, Any],
-    feature_names: Sequence[str] | None, reference_label: Any, robust: bool, level: float,
+    feature_names: Sequence[str] | None, categories: Sequence[range], reference_label: Any,
+    robust: bool, level: float,
 ) -> Summary:  # fmt: skip
     level, reference = checks.in_range("level", level, 0, 1, ends="()"), _place_of(reference_label, y.classes)
     refuse_settings(settings, weights.shape)
+    if (frequencies := y.targets.weights) is None and settings.get("sample_weight"):
+        raise ValueError(
+            "The model was fitted with sample weights, so pass them here too: sample_weight, or --weight."
+        )
+    if frequencies is not None and (abs(frequencies - frequencies.round()) > 1e-6).any():
+        warn_caller(
+            "A summary takes weights as numbers of observations, but these are not whole. With survey or "
+            "normalised weights, its standard errors and tests are wrong.", UserWarning,
+        )  # fmt: skip
     if not (X.shape[0] and np.isfinite(weights).all() and np.isfinite(bias).all()):
         raise ValueError("A summary needs rows, and a model whose weights are finite.")
     (features, classes), fit_bias = weights.shape, settings.get("fit_bias", True)
@@ -133,7 +144,7 @@ def summarise(
         raise ValueError(
             f"y has no row of the class {label!r}, so it has no finite coefficients. Refit without it."
         )
-    columns = independent_columns(objective, fit_bias)
+    columns = independent_columns(objective, fit_bias, categories)
     if not len(columns.kept):
         raise ValueError("Every column is zero and there is no bias, so there is nothing to summarise.")
     parameters = objective.parameters_of(weights.astype(np.float64), bias.astype(np.float64))
@@ -165,10 +176,16 @@ def summarise(
     covariance[unknown] = covariance[:, unknown] = coefficients[unknown] = math.nan
     unknown_effects = by_column(unknown)[:-1].any(axis=1)
     effects[unknown_effects] = effect_errors[unknown_effects] = math.nan
+    bases = [
+        max(gone, key=columns.gram.diagonal().item)
+        for levels in categories
+        if (gone := [j for j in levels if omitted[j]])
+    ]
     return Summary(
         names=names, all_classes=y.classes.copy(), reference=y.classes.tolist()[reference],
         coefficients=by_column(coefficients), covariance=covariance, is_separated=by_column(separated),
-        redundant=tuple(names[column] for column in np.flatnonzero(omitted[:-1])),
+        redundant=tuple(names[column] for column in np.flatnonzero(omitted[:-1]) if column not in bases),
+        base_levels=tuple(names[column] for column in bases), rows=data.count,
         marginal_effects=effects, marginal_standard_errors=effect_errors,
         observations=float(data.total_weight), log_likelihood=-data.total_weight * optimum.loss,
         null_log_likelihood=-data.total_weight * _null_loss(objective, reference, columns),

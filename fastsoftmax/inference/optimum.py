@@ -5,13 +5,16 @@ or a matrix over them is in order of class.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fastsoftmax.hessian.dense import Cholesky
 from fastsoftmax.hessian.exact import Listed, exact_hessian
+from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.separation import separates
 
@@ -37,30 +40,47 @@ class Independent(NamedTuple):
     kept: Array
     gram: Array
     has_constant: bool  # whether they span the bias
+    rounded: int  # of the others, how many differ from them by no more than float32's rounding
 
 
-def independent_columns(objective: ScaledObjective, fit_bias: bool) -> Independent:
-    """Of columns that repeat each other the first is kept, as in R and Stata."""
+def _inexact_columns(block: Block) -> tuple[Array]:
+    """How many values of each column are not whole numbers that float32 holds exactly."""
+    counts = np.zeros(block.layout.features)
+    for _, values in block.copied_runs(block.layout.features):
+        values = values.toarray() if is_sparse(values) else values
+        counts += ((values % 1 != 0) | (abs(values) > 2**24)).sum(axis=0)
+    return (counts,)
+
+
+def independent_columns(
+    objective: ScaledObjective, fit_bias: bool, categories: Sequence[range]
+) -> Independent:
+    """Of columns that repeat each other the first is kept, as in R and Stata.
+
+    But of each category's features, the commonest is the one to go, for a rare base makes every level unsure.
+    """
     features, classes, *_ = objective.layout
     every = np.arange(features + 1)
     # At zero scores, a class's Hessian is the Gram matrix times p (1 - p).
     gram = exact_hessian(objective.data.without_offsets(), objective.zeros(), Listed(every, 0 * every))
     gram = gram * classes**2 / (classes - 1)
-    order = np.roll(every, 1) if fit_bias else every
-    squares = gram.diagonal().copy()
+    order, squares = every.copy(), gram.diagonal().copy()
+    for levels in categories:
+        order[levels] = levels.start + np.argsort(squares[levels] == squares[levels].max(), kind="stable")
+    order = np.roll(order, 1) if fit_bias else order
+    floors = np.zeros(features + 1)
     if objective.data.X.dtype == np.float32:
         raw = squares[:-1] + (0 if objective.center is None else objective.center**2)
-        squares[:-1] = np.maximum(squares[:-1], raw * _FLOAT32_ROUNDING / _REDUNDANT)
-    flat = np.empty(features + 1, bool)
-    flat[order] = Cholesky(gram[np.ix_(order, order)], np.sqrt(squares[order]), _REDUNDANT).flat
-    return Independent(
-        np.flatnonzero(~flat & ((every < features) | fit_bias)), gram, fit_bias or bool(flat[-1])
-    )
+        floors[:-1] = raw * _FLOAT32_ROUNDING * (objective.data.total(_inexact_columns)[0] > 0)
+    flat, scales = np.empty(features + 1, bool), np.sqrt(np.maximum(squares, floors / _REDUNDANT))
+    flat[order] = Cholesky(gram[np.ix_(order, order)], scales[order], _REDUNDANT).flat
+    kept = np.flatnonzero(~flat & ((every < features) | fit_bias))
+    return Independent(kept, gram, fit_bias or bool(flat[-1]), int((flat & (floors > 0)).sum()))
 
 
 def without_redundant(columns: Independent, coefficients: Array) -> Array:
     """Coefficients that give the same scores from the kept columns alone."""
-    kept, gram, _ = columns
+    kept, gram, *_ = columns
     others, result = np.setdiff1d(np.arange(len(gram)), kept), np.zeros_like(coefficients)
     scales = np.sqrt(gram.diagonal()[kept])[:, None]
     shared = gram[np.ix_(kept, others)] @ coefficients[others] / scales

@@ -26,8 +26,9 @@ def _name(name: str) -> str:
 
 
 def _facts(summary: "Summary") -> dict[str, str]:
+    weighted = f", as the frequencies of {summary.rows:,} rows"
     return {
-        "observations": f"{summary.observations:,.10g}",
+        "observations": f"{summary.observations:,.10g}" + weighted * (summary.observations != summary.rows),
         "reference class": repr(summary.reference),
         "standard errors": "robust (sandwich)" if summary.robust else "from the information matrix",
         "log-likelihood": f"{summary.log_likelihood:.4f}",
@@ -48,6 +49,13 @@ def _notes(summary: "Summary") -> Iterator[str]:
         yield f"Separated, with no finite estimate: {names}. Merge rare levels, or drop those columns."
 
 
+def mark(summary: "Summary", row: int) -> str:
+    """Why a row of coefficients lacks some number."""
+    if summary.is_separated[row].any():
+        return "separated"
+    return "base level" if summary.names[row] in summary.base_levels else "redundant"
+
+
 def _cells(value: float, error: float, z: float, p: float, ends: Array) -> list[str]:
     return [f"{value:.5g}", f"{error:.4g}", f"{z:.2f}", _p_value(p), f"{ends[0]:.4g}", f"{ends[1]:.4g}"]
 
@@ -55,12 +63,12 @@ def _cells(value: float, error: float, z: float, p: float, ends: Array) -> list[
 def _sections(s: "Summary") -> Iterator[Section]:
     headings = ["std. error", "z", "p", f"[{(1 - s.level) * 50:.4g}%", f"{(1 + s.level) * 50:.4g}%]"]
     figures, odds = (s.coefficients, s.standard_errors, s.z, s.p_values, s.intervals), s.odds_ratios
-    marks = ["separated" if each.any() else "redundant" for each in s.is_separated]
+    marks = [mark(s, j) for j in range(len(s.names))]
     for c, label in enumerate(s.classes.tolist()):
         rows = []
         for j, name in enumerate(s.names):
             if not math.isnan(s.coefficients[j, c]):
-                rows.append([_name(name), *_cells(*(each[j, c] for each in figures)), f"{odds[j, c]:.4g}"])
+                rows.append([_name(name), *_cells(*(each[j, c] for each in figures)), f"{odds[j, c]:.7g}"])
             elif j + 1 < len(s.names) or s.is_separated[j, c]:
                 rows.append([_name(name), marks[j], *[""] * 6])
         yield Section(

@@ -32,9 +32,11 @@ class Summary:
     coefficients: Array
     covariance: Array
     redundant: tuple[str, ...]
+    base_levels: tuple[str, ...]
     is_separated: Array
     marginal_effects: Array
     marginal_standard_errors: Array
+    rows: int
     observations: float
     log_likelihood: float
     null_log_likelihood: float

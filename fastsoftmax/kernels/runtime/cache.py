@@ -69,7 +69,10 @@ def _readable_folders() -> list[Path]:
     """They need not be writable, as in an image that another user built, nor this installation's."""
     folders = [PACKAGED, *_own_folders()]
     with contextlib.suppress(OSError):
-        folders += sorted(folders[-1].parent.glob("fastsoftmax-*"))
+        trusted = 0, KERNELS.stat().st_uid, getattr(os, "getuid", int)()  # for this code is run
+        folders += sorted(
+            each for each in folders[-1].parent.glob("fastsoftmax-*") if each.stat().st_uid in trusted
+        )
     return folders
 
 

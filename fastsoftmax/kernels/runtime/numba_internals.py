@@ -16,7 +16,7 @@ import numba
 from llvmlite import binding
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.errors import NumbaError, TypingError
+from numba.core.errors import TypingError
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.np.numpy_support import as_dtype
@@ -40,8 +40,6 @@ FLAGS = {
 }
 # Kernels have no closures or overloads to inline.
 _IDLE_PASSES = ("inline_closure_likes", "inline_overloads", "inline_inlinables")
-# What the use of a name that has gone or changed can raise.
-_GONE = (AttributeError, ImportError, KeyError, TypeError, NumbaError)
 
 
 class Store(Protocol):
@@ -91,9 +89,16 @@ def hooks() -> Hooks:
     class LinkOnlyLibrary(EntryLibrary):
         """Code that waits for its entry point. Numba would link and emit it at every level of calls."""
 
-        def __init__(self, *arguments: Any) -> None:
-            super().__init__(*arguments)
+        def __init__(self, name: str, outlined: bool) -> None:
+            super().__init__(hooks().codegen, name)
+            self._outlined = outlined
             self.callees: dict[Any, None] = {}  # each after a caller, or the linker would drop it
+
+        def add_ir_module(self, module: Any) -> None:
+            for function in module.functions if self._outlined else ():
+                if not function.is_declaration:
+                    function.attributes.add("noinline")
+            super().add_ir_module(module)
 
         def add_linking_library(self, library: Any) -> None:
             self.callees[library] = None
@@ -129,12 +134,12 @@ def _hooked_or_stock(hooked: Callable[[], Any], stock: Callable[[], Any]) -> Any
         return stock()
     try:
         return hooked()
-    except _GONE as error:
+    except Exception as error:  # a name that has changed can fail in any way
         Mode.stock, cause = True, f"{type(error).__name__}: {error}"
     try:
         compile_serial.cache_clear()
         result = stock()
-    except _GONE:  # the fault is the kernel's own
+    except Exception:  # the fault is the kernel's own
         Mode.stock = False
         raise
     warnings.warn(
@@ -158,8 +163,8 @@ def _link_only(function: Callable[..., Any], arguments: tuple[Any, ...], inline:
     options = {**FLAGS, "nopython": True, "no_cpython_wrapper": True, "forceinline": bool(inline)}
     cpu_target.options.parse_as_flags(flags, options)
     flags.no_compile = True
-    library = hooks().link_only_library(hooks().codegen, function.__qualname__)
-    compiled = compiler.compile_extra(
+    library = hooks().link_only_library(function.__qualname__, inline is False)
+    return compiler.compile_extra(
         cpu_target.typing_context,
         cpu_target.target_context,
         function,
@@ -170,9 +175,6 @@ def _link_only(function: Callable[..., Any], arguments: tuple[Any, ...], inline:
         library=library,
         pipeline_class=hooks().lean_compiler,
     )
-    if inline is False:
-        library.get_function(compiled.fndesc.mangled_name).add_function_attribute("noinline")
-    return compiled
 
 
 @functools.cache
@@ -204,14 +206,14 @@ def _hooked_entry(function: Callable[..., Any], arguments: tuple[Any, ...]) -> A
 
 def target() -> str | None:
     """What entries are really compiled for, or None if their code must not be kept."""
-    with contextlib.suppress(*_GONE):
+    with contextlib.suppress(Exception):
         return None if Mode.stock else repr(hooks().codegen.magic_tuple())
     return None
 
 
 def entry_of(function: Callable[..., Any], signature: Callable[[], tuple[Any, ...]], store: Store) -> Any:
     """A compile result, which owns the machine code of its `entry_point`, from the store if that has it."""
-    with contextlib.suppress(*_GONE):
+    with contextlib.suppress(Exception):
         if (code := store.load()) is not None:
             from numba.core.compiler import CompileResult
 
@@ -220,7 +222,7 @@ def entry_of(function: Callable[..., Any], signature: Callable[[], tuple[Any, ..
         compiled = _hooked_or_stock(
             lambda: _hooked_entry(function, signature()), lambda: _stock(function, signature(), nogil=True)
         )
-    with contextlib.suppress(*_GONE):
+    with contextlib.suppress(Exception):
         if not Mode.stock and compiled.library.codegen is hooks().codegen:
             from numba.core import serialize
 

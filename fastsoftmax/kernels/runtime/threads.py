@@ -68,9 +68,10 @@ def _openmp_places() -> list[set[int]]:
 
 
 def _affinity() -> set[int]:
-    """The cores of this thread, or of the process if OpenMP has bound this thread."""
-    cores, places = set(os.sched_getaffinity(0)), _openmp_places()
-    return cores.union(*places) if cores in places and not _Fork.happened else cores
+    """The cores of this thread and the main one, and of the whole process if OpenMP has bound that."""
+    own, main, places = set(os.sched_getaffinity(0)), set(os.sched_getaffinity(os.getpid())), _openmp_places()
+    cores = own | main
+    return cores.union(*places) if main in places and not _Fork.happened else cores
 
 
 @contextlib.contextmanager
@@ -100,6 +101,8 @@ def _users_environment() -> Mapping[str, str]:
         or "distributed" not in sys.modules
         or sys.modules["multiprocessing"].parent_process()
     ):
+        return os.environ
+    if os.environ.get("OMP_NUM_THREADS") != "1":
         return os.environ
     if _DASK_MARK not in _AT_IMPORT:
         return _AT_IMPORT

@@ -129,8 +129,8 @@ class _Model:
     def levelled(self, values: Array) -> Array:
         return values - values.mean(axis=0) * (self.kinks > 0)
 
-    def face_step(self, values: Array, rules: ActiveSetRules) -> tuple[Array, Solution, Array]:
-        """Newton's step on the groups that are not zero, its solution, and which parameters those are."""
+    def face_step(self, values: Array, rules: ActiveSetRules) -> tuple[Array, Solution]:
+        """Newton's step on the groups that are not zero, and its solution."""
         model, (classes, _), lengths = self.model, self.shape, np.linalg.norm(values, axis=0)
         moving = (lengths > 0) | (self.kinks == 0)
         free, count = np.tile(moving, classes), np.count_nonzero(moving)
@@ -149,37 +149,37 @@ class _Model:
         )  # fmt: skip
         solution, step = minimise(face, classes, rules), np.zeros(self.shape)
         step[:, moving] = solution.step.reshape(classes, count)
-        return self.levelled(step), solution, moving
+        return self.levelled(step), solution
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a step that overflows has no decrease, and is not taken
 def _minimise(
-    model: QuadraticModel, classes: int, rules: ActiveSetRules, own: GroupRules, most: float
+    model: QuadraticModel, classes: int, rules: ActiveSetRules, groups: GroupRules, most: float
 ) -> Solution:
     """Sweeps choose the groups, and Newton's steps settle them. A fall of twice `most` ends it."""
     problem = _Model(model, classes)
     values, value, exact, rounds = problem.x, 0.0, not len(model.x), 0
-    while not exact and rounds < own.most_rounds and -value < 2 * most:
+    while not exact and rounds < groups.most_rounds and -value < 2 * most:
         rounds, before = rounds + 1, value
-        if (reached := problem.value(swept := problem.swept(values, own.sweeps))) < value:
+        if (reached := problem.value(swept := problem.swept(values, groups.sweeps))) < value:
             values, value = swept, reached
         lengths, step, solution = np.linalg.norm(values, axis=0), np.zeros(problem.shape), None
         if lengths.any() or not problem.kinks.all():
-            step, solution, _ = problem.face_step(values, rules)
+            step, solution = problem.face_step(values, rules)
         slopes = problem.loss_slopes(values).reshape(problem.shape)
         noise = np.linalg.norm(model.noise.reshape(problem.shape), axis=0)
         steady = np.where(
-            lengths > 0, np.linalg.norm(step, axis=0) <= own.turn * lengths,
+            lengths > 0, np.linalg.norm(step, axis=0) <= groups.turn * lengths,
             np.linalg.norm(slopes, axis=0) <= problem.kinks + noise,
         )  # fmt: skip
-        for length in own.lengths:
+        for length in groups.lengths:
             trial = values + length * step
             trial[:, (problem.kinks > 0) & ((trial * values).sum(axis=0) <= 0)] = 0
             if (reached := problem.value(trial)) < value:
                 values, value = trial, reached
                 break
         promised, solved = (0.0, True) if solution is None else (solution.decrease, solution.exact)
-        done = promised <= own.settled * -value or not value < before
+        done = promised <= groups.settled * -value or not value < before
         exact = bool(solved and done and steady[problem.kinks > 0].all())
         if not value < before:
             break
@@ -191,14 +191,14 @@ def _minimise(
 
 
 def minimise_groups(
-    model: QuadraticModel, classes: int, rules: ActiveSetRules, own: GroupRules, value: float
+    model: QuadraticModel, classes: int, rules: ActiveSetRules, groups: GroupRules, value: float
 ) -> Solution:
     """Saturated rows make the model all but linear. Levenberg–Marquardt damping then keeps it in reach."""
-    solution = _minimise(model, classes, rules, own, value)
-    for damping in own.dampings:
+    solution = _minimise(model, classes, rules, groups, value)
+    for damping in groups.dampings:
         if solution.decrease <= 2 * value:
             break
         squares = np.diag(damping * model.scales[: len(model.x) // classes] ** 2)
         damped = model._replace(hessian=model.hessian + np.kron(np.eye(classes) - 1 / classes, squares))
-        solution = _minimise(damped, classes, rules, own, value)._replace(exact=False)
+        solution = _minimise(damped, classes, rules, groups, value)._replace(exact=False)
     return solution

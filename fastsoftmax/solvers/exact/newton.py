@@ -136,7 +136,9 @@ def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trac
     objective, allowed = here.objective, schedule.BOUNDED * tol * here.value
     model = trace.timed("Hessian", quadratic_model, here, listed)
     solve = (
-        partial(minimise_groups, own=schedule.GROUPS, value=here.value) if here.penalty.grouped else minimise
+        partial(minimise_groups, groups=schedule.GROUPS, value=here.value)
+        if here.penalty.grouped
+        else minimise
     )
     solution = trace.timed("solve", solve, model, objective.layout.classes, schedule.ACTIVE_SET)
     trace.inner_steps += solution.rounds
