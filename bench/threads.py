@@ -2,10 +2,13 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 
 from threadpoolctl import ThreadpoolController
 
+import fastsoftmax as fs
 from fastsoftmax.kernels.runtime.threads import using_threads
+from tests.problems import generate
 
 from . import machine, report
 from .cases import Case, make_inputs
@@ -21,6 +24,7 @@ WORK = [
     ("loss_and_gradient", (6_000, 768, 1_000)),
     ("predict_proba", (24_000, 384, 100)),
 ]
+TOO_MANY = 64
 TURN_SECONDS, PAUSE_SECONDS = 0.1, 0.02
 LEGEND = """\
 Each time is the fastest warm float32 call, with the two thread counts taking turns. BLAS's large matrix
@@ -57,6 +61,14 @@ def _row(case: Case, turns: int) -> list[str]:
     ]
 
 
+def _too_many(turns: int) -> str:
+    X, y, *_ = generate(20_000, 100, 10)
+    fits = [partial(fs.train, X, y, threads=threads) for threads in (machine.THREADS, TOO_MANY)]
+    fits[0]()
+    usual, asked = fastest(fits, turns, TURN_SECONDS, PAUSE_SECONDS)
+    return f"\nA fit of 20,000 × 100 × 10 that asks for {TOO_MANY} threads takes {asked / usual:.2f} times as long.\n"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.threads", description=__doc__)
     parser.add_argument("--turns", type=int, default=7, help="turns for each thread count (7)")
@@ -74,7 +86,9 @@ def main() -> None:
         "BLAS's speed-up",
     ]
     rows = [_row(case, arguments.turns) for case in cases]
-    report.publish(report.compose("threads", LEGEND, report.table(headings, rows)))
+    report.publish(
+        report.compose("threads", LEGEND, report.table(headings, rows) + _too_many(arguments.turns))
+    )
 
 
 if __name__ == "__main__":
