@@ -66,7 +66,9 @@ def _too_many(turns: int) -> str:
     fits = [partial(fs.train, X, y, threads=threads) for threads in (machine.THREADS, TOO_MANY)]
     fits[0]()
     usual, asked = fastest(fits, turns, TURN_SECONDS, PAUSE_SECONDS)
-    return f"\nA fit of 20,000 × 100 × 10 that asks for {TOO_MANY} threads takes {asked / usual:.2f} times as long.\n"
+    return (
+        f"\nAsking for {TOO_MANY} threads, a fit of 20,000 × 100 × 10 takes {asked / usual:.2f}× as long.\n"
+    )
 
 
 def main() -> None:

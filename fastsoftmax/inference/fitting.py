@@ -176,16 +176,11 @@ def summarise(
     covariance[unknown] = covariance[:, unknown] = coefficients[unknown] = math.nan
     unknown_effects = by_column(unknown)[:-1].any(axis=1)
     effects[unknown_effects] = effect_errors[unknown_effects] = math.nan
-    bases = [
-        max(gone, key=columns.gram.diagonal().item)
-        for levels in categories
-        if (gone := [j for j in levels if omitted[j]])
-    ]
     return Summary(
         names=names, all_classes=y.classes.copy(), reference=y.classes.tolist()[reference],
         coefficients=by_column(coefficients), covariance=covariance, is_separated=by_column(separated),
-        redundant=tuple(names[column] for column in np.flatnonzero(omitted[:-1]) if column not in bases),
-        base_levels=tuple(names[column] for column in bases), rows=data.count,
+        redundant=tuple(names[column] for column in np.flatnonzero(omitted[:-1]) if column not in columns.bases),
+        base_levels=tuple(names[column] for column in columns.bases), rows=data.count,
         marginal_effects=effects, marginal_standard_errors=effect_errors,
         observations=float(data.total_weight), log_likelihood=-data.total_weight * optimum.loss,
         null_log_likelihood=-data.total_weight * _null_loss(objective, reference, columns),

@@ -41,6 +41,7 @@ class Independent(NamedTuple):
     gram: Array
     has_constant: bool  # whether they span the bias
     rounded: int  # of the others, how many differ from them by no more than float32's rounding
+    bases: list[int]  # the levels that stand for their categories
 
 
 def _inexact_columns(block: Block) -> tuple[Array]:
@@ -65,8 +66,10 @@ def independent_columns(
     gram = exact_hessian(objective.data.without_offsets(), objective.zeros(), Listed(every, 0 * every))
     gram = gram * classes**2 / (classes - 1)
     order, squares = every.copy(), gram.diagonal().copy()
-    for levels in categories:
-        order[levels] = levels.start + np.argsort(squares[levels] == squares[levels].max(), kind="stable")
+    means = gram[-1, :-1] + (0 if objective.center is None else objective.center)
+    bases = [levels[means[levels].round(12).argmax()] for levels in categories]
+    for levels, base in zip(categories, bases, strict=True):
+        order[levels] = [*(level for level in levels if level != base), base]
     order = np.roll(order, 1) if fit_bias else order
     floors = np.zeros(features + 1)
     if objective.data.X.dtype == np.float32:
@@ -75,7 +78,13 @@ def independent_columns(
     flat, scales = np.empty(features + 1, bool), np.sqrt(np.maximum(squares, floors / _REDUNDANT))
     flat[order] = Cholesky(gram[np.ix_(order, order)], scales[order], _REDUNDANT).flat
     kept = np.flatnonzero(~flat & ((every < features) | fit_bias))
-    return Independent(kept, gram, fit_bias or bool(flat[-1]), int((flat & (floors > 0)).sum()))
+    return Independent(
+        kept,
+        gram,
+        fit_bias or bool(flat[-1]),
+        int((flat & (floors > 0)).sum()),
+        [base for base in bases if flat[base]],
+    )
 
 
 def without_redundant(columns: Independent, coefficients: Array) -> Array:

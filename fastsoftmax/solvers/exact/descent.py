@@ -74,7 +74,7 @@ class _Relay:
         self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
         self._bounded = objective.bounds(task.penalty)
         newton = schedule.starts_with_newton(objective, task.penalty)
-        if newton or len(objective.far):
+        if newton or len(objective.far) or not objective.per_feature(1.0).all():
             self._refine()
         self._begin(self.truth.adopt(task.objective, task.start), newton)
         self._keep(self._reached())
