@@ -179,7 +179,7 @@ def summarise(
     return Summary(
         names=names, all_classes=y.classes.copy(), reference=y.classes.tolist()[reference],
         coefficients=by_column(coefficients), covariance=covariance, is_separated=by_column(separated),
-        redundant=tuple(names[column] for column in np.flatnonzero(omitted[:-1]) if column not in columns.bases),
+        redundant=tuple(names[j] for j in np.setdiff1d(np.flatnonzero(omitted[:-1]), columns.bases)),
         base_levels=tuple(names[column] for column in columns.bases), rows=data.count,
         marginal_effects=effects, marginal_standard_errors=effect_errors,
         observations=float(data.total_weight), log_likelihood=-data.total_weight * optimum.loss,

@@ -176,8 +176,6 @@ class _Relay:
                 return Verdict.PROVED
         if verdict is Verdict.FADING:
             self.escape = free_part(here, here.parameters - self.best.parameters)
-        elif verdict in _CONVERGED and isinstance(self.descent, SampledDescent):
-            self.escape = timed("separation", along_empty_cells, here.objective, self._penalty)
         elif (
             self.escape is None
             and isinstance(self.descent, NewtonDescent)
@@ -185,4 +183,10 @@ class _Relay:
         ):
             direction = free_part(here, self.descent.last_step()) if verdict is None else flat_part(here)
             self.escape = direction if timed("separation", separates, here.objective, direction) else None
+        if (
+            verdict in _CONVERGED
+            and self.escape is None
+            and (self._penalty.strength or isinstance(self.descent, SampledDescent))
+        ):
+            self.escape = timed("separation", along_empty_cells, here.objective, self._penalty)
         return verdict

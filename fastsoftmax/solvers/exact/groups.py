@@ -5,6 +5,7 @@ u, no curvature along u, and the curvature λ / length across it. The half-space
 orthant.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,9 @@ class GroupRules(NamedTuple):
     sweeps: int  # before each step on the face
     lengths: tuple[float, ...]  # of that step, to try in turn
     settled: float  # the share of the fall so far that a last step may promise
-    turn: float  # and the share of its length that it may move a group by
+    rounding: float  # a fall counts as at least this share of the objective
+    most_pinned: int  # groups, one after another, after a step that turns some about
+    turn: float  # the share of its length that a last step may move a group by
 
 
 class _Model:
@@ -151,6 +154,27 @@ class _Model:
         step[:, moving] = solution.step.reshape(classes, count)
         return self.levelled(step), solution
 
+    def _moved(self, values: Array, step: Array) -> Array:
+        """A group that would turn about stops at zero."""
+        return (values + step) * ((self.kinks == 0) | (((values + step) * values).sum(axis=0) > 0))
+
+    def trials(
+        self, values: Array, step: Array, rules: ActiveSetRules, groups: GroupRules
+    ) -> Iterator[Array]:
+        """Points to try in turn. Where columns nearly repeat, the rest make up for a group that stops."""
+        yield self._moved(values, step)
+        face, onward = values, step
+        for _ in range(groups.most_pinned):
+            rates = _over(-(face * onward).sum(axis=0) * (self.kinks > 0), (face**2).sum(axis=0))
+            if not rates.max() >= 1:
+                break
+            face = (face + onward / rates.max()) * (np.arange(len(rates)) != rates.argmax())
+            onward = self.face_step(face, rules)[0] if face.any() else face
+            yield self._moved(face, onward)
+        for length in groups.lengths:
+            yield self._moved(values, length * step)
+            yield self._moved(face, length * onward)
+
 
 @np.errstate(over="ignore", invalid="ignore")  # a step that overflows has no decrease, and is not taken
 def _minimise(
@@ -172,16 +196,17 @@ def _minimise(
             lengths > 0, np.linalg.norm(step, axis=0) <= groups.turn * lengths,
             np.linalg.norm(slopes, axis=0) <= problem.kinks + noise,
         )  # fmt: skip
-        for length in groups.lengths:
-            trial = values + length * step
-            trial[:, (problem.kinks > 0) & ((trial * values).sum(axis=0) <= 0)] = 0
+        whole = values + step
+        for trial in problem.trials(values, step, rules, groups):
             if (reached := problem.value(trial)) < value:
                 values, value = trial, reached
                 break
         promised, solved = (0.0, True) if solution is None else (solution.decrease, solution.exact)
-        done = promised <= groups.settled * -value or not value < before
+        done = promised <= groups.settled * max(-value, groups.rounding * most) or not value < before
         exact = bool(solved and done and steady[problem.kinks > 0].all())
-        if not value < before:
+        if exact:  # rounding may hide this step's gain, but the proof must see how far it moves the scores
+            values = whole
+        elif not value < before:
             break
     change, curvature = problem.changes(values)
     left = promised if rounds else 0.0

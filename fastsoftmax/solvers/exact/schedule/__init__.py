@@ -77,8 +77,10 @@ GROUPS = GroupRules(
     dampings=tuple(30.0**power for power in range(-4, 5)),
     most_rounds=12,
     sweeps=3,
-    lengths=tuple(4.0**-cuts for cuts in range(8)),
+    lengths=tuple(4.0**-cuts for cuts in range(1, 12)),
     settled=1e-3,
+    rounding=1e-14,
+    most_pinned=8,
     turn=0.1,
 )
 # A slope under this share of a feature's scale is the rounding of float64's sums. That of X's own float32
