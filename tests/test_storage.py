@@ -31,6 +31,7 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
     assert (path.read_text(), list(tmp_path.iterdir())) == ("old", [path])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
 def test_replacing_keeps_links_and_permissions(tmp_path):
     path, link = tmp_path / "file", tmp_path / "link"
     path.touch(0o600)
@@ -40,6 +41,7 @@ def test_replacing_keeps_links_and_permissions(tmp_path):
     assert (link.is_symlink(), path.read_text(), path.stat().st_mode & 0o777) == (True, "new", 0o600)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
@@ -49,7 +51,7 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
 
 
 def test_a_missing_folder_is_reported_under_the_name_given(tmp_path):
-    with pytest.raises(FileNotFoundError, match="absent/state"):
+    with pytest.raises(FileNotFoundError, match=r"absent\W+state"):
         save_arrays(tmp_path / "absent/state", {"a": 1})
 
 
