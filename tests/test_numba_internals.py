@@ -62,7 +62,7 @@ def test_each_hook_fires(part, method, monkeypatch):
     monkeypatch.setattr(kind, method, lambda *arguments: (calls.append(1), hook(*arguments))[1])
     assert new_kernel()[FLOAT64](np.arange(1.0, 9)) == 6
     assert calls
-    assert not numba_internals.Mode.stock
+    assert not numba_internals.Fallback.stock
 
 
 def test_code_is_for_the_target_and_comes_back_from_a_store():
@@ -83,7 +83,7 @@ def test_numba_s_thread_limit_is_seen():
 
 @pytest.mark.parametrize("gone", ["hooks", "_tuning", "_link_only"])
 def test_without_a_hook_stock_numba_compiles(gone, monkeypatch):
-    monkeypatch.setattr(numba_internals.Mode, "stock", False)
+    monkeypatch.setattr(numba_internals.Fallback, "stock", False)
     monkeypatch.setattr(numba_internals, gone, lambda *_: numba.no_such_name)
     with pytest.warns(UserWarning, match="compiles more slowly"):
         assert new_kernel()[FLOAT64](np.arange(1.0, 9)) == 6

@@ -20,7 +20,7 @@ from fastsoftmax.objective import objective_of
 from fastsoftmax.scaled_objective import survey
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, minimise
-from fastsoftmax.solvers.exact.newton import all_parameters, bias_and_far_columns, newton_iteration
+from fastsoftmax.solvers.exact.newton import all_parameters, newton_iteration, unbounded_block
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.trace import Trace
 
@@ -118,7 +118,7 @@ def test_the_active_set_method_meets_the_optimality_conditions(seed, l1, l2, cla
     )
 
 
-@pytest.mark.parametrize("listing", [all_parameters, bias_and_far_columns])
+@pytest.mark.parametrize("listing", [all_parameters, unbounded_block])
 @pytest.mark.parametrize("distance", [1e-4, 1e-3, 1e-2])
 def test_the_bound_is_above_the_true_gap_and_not_far(listing, distance):
     X, y = ref.learnable()

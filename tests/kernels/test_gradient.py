@@ -232,7 +232,8 @@ def scratch_per_row(matrix):
         X = ref.MATRICES[matrix](X)
         with peak_memory() as peak:
             for _ in range(10):
-                fs.loss_and_gradient(X, y, weights, bias)
+                for _ in range(20):  # on a busy machine, the polls may miss one short call
+                    fs.loss_and_gradient(X, y, weights, bias)
         peaks += peak
     return (peaks[2] - peaks[1]) / 30_000
 

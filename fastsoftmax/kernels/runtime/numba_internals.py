@@ -125,22 +125,22 @@ def hooks() -> Hooks:
     return Hooks(TargetCodegen("fastsoftmax"), EntryLibrary, LinkOnlyLibrary, LeanCompiler, EntryCompiler)
 
 
-class Mode:
+class Fallback:
     stock = False
 
 
 def _hooked_or_stock(hooked: Callable[[], Any], stock: Callable[[], Any]) -> Any:
-    if Mode.stock:
+    if Fallback.stock:
         return stock()
     try:
         return hooked()
     except Exception as error:  # a name that has changed can fail in any way
-        Mode.stock, cause = True, f"{type(error).__name__}: {error}"
+        Fallback.stock, cause = True, f"{type(error).__name__}: {error}"
     try:
         compile_serial.cache_clear()
         result = stock()
     except Exception:  # the fault is the kernel's own
-        Mode.stock = False
+        Fallback.stock = False
         raise
     warnings.warn(
         f"Numba {numba.__version__} has changed ({cause[:200]}), so fastsoftmax compiles more slowly. "
@@ -207,7 +207,7 @@ def _hooked_entry(function: Callable[..., Any], arguments: tuple[Any, ...]) -> A
 def target() -> str | None:
     """What entries are really compiled for, or None if their code must not be kept."""
     with contextlib.suppress(Exception):
-        return None if Mode.stock else repr(hooks().codegen.magic_tuple())
+        return None if Fallback.stock else repr(hooks().codegen.magic_tuple())
     return None
 
 
@@ -223,7 +223,7 @@ def entry_of(function: Callable[..., Any], signature: Callable[[], tuple[Any, ..
             lambda: _hooked_entry(function, signature()), lambda: _stock(function, signature(), nogil=True)
         )
     with contextlib.suppress(Exception):
-        if not Mode.stock and compiled.library.codegen is hooks().codegen:
+        if not Fallback.stock and compiled.library.codegen is hooks().codegen:
             from numba.core import serialize
 
             store.save(serialize.dumps(compiled._reduce()))

@@ -92,7 +92,7 @@ class GroupRules(NamedTuple):
     turn: float  # the share of its length that a last step may move a group by
 
 
-class _Model:
+class _GroupedModel:
     """A `QuadraticModel` over whole columns, whose L1 part is grouped. Arrays are (classes, columns)."""
 
     def __init__(self, model: QuadraticModel, classes: int) -> None:
@@ -181,7 +181,7 @@ def _minimise(
     model: QuadraticModel, classes: int, rules: ActiveSetRules, groups: GroupRules, most: float
 ) -> Solution:
     """Sweeps choose the groups, and Newton's steps settle them. A fall of twice `most` ends it."""
-    problem = _Model(model, classes)
+    problem = _GroupedModel(model, classes)
     values, value, exact, rounds = problem.x, 0.0, not len(model.x), 0
     while not exact and rounds < groups.most_rounds and -value < 2 * most:
         rounds, before = rounds + 1, value
