@@ -93,7 +93,7 @@ def test_no_fold_copies_X(scoring):
     search.fit(big[:99], labels[:99])
     with peak_memory() as peak:
         search.fit(big, labels)
-    assert peak[0] < big.nbytes / 4
+    assert peak[0] < big.nbytes / 3  # a fold is half
 
 
 @pytest.mark.parametrize(

@@ -227,15 +227,15 @@ def test_a_million_float32_rows_are_summed_without_drift():
 
 def scratch_per_row(matrix):
     peaks = []
-    for rows in (3000, 30_000, 60_000):  # The first call compiles.
+    for rows in (30_000, 60_000):
         X, y, weights, bias = problem(rows, 40, 40, np.float32)
         X = ref.MATRICES[matrix](X)
+        fs.loss_and_gradient(X, y, weights, bias)  # compiling is far slower while memory is watched
         with peak_memory() as peak:
-            for _ in range(10):
-                for _ in range(20):  # on a busy machine, the polls may miss one short call
-                    fs.loss_and_gradient(X, y, weights, bias)
+            for _ in range(50):  # on a busy machine, the polls miss many a short call
+                fs.loss_and_gradient(X, y, weights, bias)
         peaks += peak
-    return (peaks[2] - peaks[1]) / 30_000
+    return (peaks[1] - peaks[0]) / 30_000
 
 
 @main_matrices
