@@ -107,7 +107,7 @@ def test_coefficients_can_be_set_without_a_fit():
 def test_X_is_neither_copied_nor_widened(dtype):
     big, labels, *_ = problems.generate(20_000, 300, 3)
     big, model = np.asfortranarray(abs(big).astype(dtype)), SoftmaxRegression(solver="adam", max_iter=1)
-    model.fit(big[:4000], labels[:4000]).predict(big[:4000])
+    model.fit(big, labels).predict(big)
     with peak_memory() as peak:
         model.fit(big, labels).predict(big)
     assert peak[0] < big.nbytes / 2

@@ -90,10 +90,10 @@ def test_groups_are_routed_to_the_splitter():
 def test_no_fold_copies_X(scoring):
     big, labels, *_ = problems.generate(20_000, 300, 3)
     search = SoftmaxRegressionCV(Cs=[1.0], cv=2, scoring=scoring, solver="adam", max_iter=1)
-    search.fit(big[:99], labels[:99])
+    search.fit(big, labels)  # a smaller fit would leave some kernels to load
     with peak_memory() as peak:
         search.fit(big, labels)
-    assert peak[0] < big.nbytes / 3  # a fold is half
+    assert peak[0] < big.nbytes / 4
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_soft_targets_choose_as_their_labels_do():
 def test_the_search_does_not_copy_X():
     X, y, *_ = problems.generate(40_000, 100, 3)
     options = {"Cs": [1.0], "folds": 2, "solver": fs.SGD(0.01, epochs=1)}
-    choose_C(X[:100], y[:100], **options)
+    choose_C(X, y, **options)
     with peak_memory() as peak:
         choose_C(X, y, **options)
     assert peak[0] < X.nbytes / 3
