@@ -27,5 +27,5 @@ def class_names(model: Model, names: list[str] | None = None) -> list[str] | Non
     return None
 
 
-def shown_classes(model: Model, names: list[str] | None = None) -> list[str]:
-    return class_names(model, names) or texts(model.classes)
+def shown_classes(model: Model) -> list[str]:
+    return class_names(model) or texts(model.classes)

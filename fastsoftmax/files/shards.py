@@ -38,10 +38,11 @@ def find_parts(path: Path) -> list[Path] | None:
     """Return the parts of a table, or None if the path is one file, an IDX folder or shards."""
     if not (is_glob(path) or (path.is_dir() and not idx.files_in(path))):
         return None
-    # Spark and Dask leave notes such as _SUCCESS and _metadata.
-    found = [file for file in files_of(path) if not file.name.startswith("_")]
-    if any(file.suffix in SUFFIXES for file in files_of(path)):
+    files = files_of(path)
+    if any(file.suffix in SUFFIXES for file in files):
         return None
+    # Spark and Dask leave notes such as _SUCCESS and _metadata.
+    found = [file for file in files if not file.name.startswith("_")]
     parts = found if is_glob(path) else list(filter(is_table_name, found))
     inner = {part.parent for part in parts} if is_glob(path) else set(filter(Path.is_dir, path.iterdir()))
     if (not is_glob(path) or len(inner) > 1) and (
