@@ -1,7 +1,6 @@
 """Raw tables, against features that pandas and scikit-learn make of them."""
 
 import gzip
-import os
 import pickle
 from pathlib import Path
 
@@ -452,11 +451,6 @@ def test_a_stored_encoder_gives_each_training_row_its_own_level_and_number(rows)
         ]
 
 
-def public(name):
-    path = Path(os.environ.get("FASTSOFTMAX_DATA", "none")).absolute() / name
-    return path if path.exists() else pytest.skip(f"FASTSOFTMAX_DATA has no {name}")
-
-
 @pytest.mark.parametrize(
     ("name", "flags", "least", "most"),
     [
@@ -465,9 +459,9 @@ def public(name):
         ("dtrain.svm", [], 0.85, 1), ("iris.arff", [], 0.85, 1),
     ],
 )  # fmt: skip
-def test_public_tables(report, name, flags, least, most):
+def test_public_tables(report, reference_data, name, flags, least, most):
     fits = [
-        report("train", public(f"tables/{name}"), "--holdout", 0.2, "--seed", seed, *flags)
+        report("train", reference_data(f"tables/{name}"), "--holdout", 0.2, "--seed", seed, *flags)
         for seed in range(5)
     ]
     assert least <= np.mean([fit["test"]["accuracy"] for fit in fits]) <= most
@@ -481,11 +475,11 @@ def test_public_tables(report, name, flags, least, most):
         ("Iris.csv", ["'Id'", "one row"]),
     ],
 )
-def test_public_tables_traps_are_named(run, name, parts):
-    said = run("train", public(f"tables/{name}")).stderr
+def test_public_tables_traps_are_named(run, reference_data, name, parts):
+    said = run("train", reference_data(f"tables/{name}")).stderr
     assert all(part in said for part in parts)
 
 
-def test_banking77(report):
-    files = public("banking77/train.csv"), "--test", public("banking77/test.csv")
+def test_banking77(report, reference_data):
+    files = reference_data("banking77/train.csv"), "--test", reference_data("banking77/test.csv")
     assert report("train", *files, "--text", "text", "-C", 10)["test"]["accuracy"] > 0.885
