@@ -179,7 +179,7 @@ def _narrowed(fitting: Fitting, copy: Floats, pitch: int) -> Fitting:
     narrow = Rows(values, rows.columns, rows.starts, False, rows.order, null(copy), layout)
     return Fitting(
         narrow, fitting.targets, fitting.scale, fitting.fit_bias, fitting.l1, fitting.l2,
-        fitting.total_spread, fitting.most_spread, fitting.grouped,
+        fitting.total_spread, fitting.most_spread, fitting.grouped, fitting.code,
     )  # fmt: skip
 
 

@@ -15,7 +15,7 @@ from fastsoftmax.kernels.micro.strips import across_rows
 from fastsoftmax.kernels.micro.tiles import Tiling, plan_tiles, score_tile, tile_at
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial, shared_entry
 from fastsoftmax.kernels.runtime.pointers import as_doubles, as_labels, null
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.vectors import (
@@ -101,18 +101,27 @@ def _root_tiles(
                     store(out + c * roots.pitch + r, load(tile.by_class + c * tiling.class_pitch + r) * root)
 
 
-@serial
-def find_roots(team: int, fitting: Fitting, candidates: Candidates, parameters: Floats) -> Roots:
+@shared_entry
+def run_roots(team: int, fitting: Fitting, candidates: Candidates, parameters: Floats, roots: Roots) -> None:
     rows, count = candidate_rows(fitting.rows, candidates), candidates.order.length
-    classes, pitch = maximum(rows.layout.classes, 2), round_up(count, lanes(parameters))
     tiling = plan_tiles(rows.layout, count, False, parameters)
     task_rows = ceil_div(ceil_div(count, tiling.rows), TASKS_PER_THREAD * team_size(team)) * tiling.rows
-    roots = Roots(allocate(parameters, classes * pitch), classes, pitch)
     scratch = allocate(parameters, team_size(team) * (tiling.kept_size + tiling.work_size))
     _root_tiles(
         team, ceil_div(count, task_rows), fitting, rows, parameters, tiling, task_rows, scratch, roots
     )
     release(scratch)
+
+
+_roots_at = run_roots.at
+
+
+@inlined
+def find_roots(team: int, fitting: Fitting, candidates: Candidates, parameters: Floats) -> Roots:
+    classes = maximum(fitting.rows.layout.classes, 2)
+    pitch = round_up(candidates.order.length, lanes(parameters))
+    roots = Roots(allocate(parameters, classes * pitch), classes, pitch)
+    _roots_at(fitting.code.roots, team, fitting, candidates, parameters, roots)
     return roots
 
 

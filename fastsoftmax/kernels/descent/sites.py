@@ -8,7 +8,7 @@ from fastsoftmax.kernels.micro.tiles import CURVATURE, ERRORS, LOSS, TALLY_SIZE,
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, serial
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial, shared_entry
 from fastsoftmax.kernels.runtime.pointers import null
 from fastsoftmax.kernels.runtime.pool import parallel
 from fastsoftmax.kernels.simd.elementary import soft_threshold
@@ -47,6 +47,13 @@ BIAS_GAP, BIAS_CURVATURE = 8, 9
 LENGTH, PROMISED, SWEEPS, FIGURES = 10, 11, 12, 16
 
 
+class Code(NamedTuple):
+    """The addresses of the shared kernels."""
+
+    measure: int
+    roots: int
+
+
 class Fitting(NamedTuple):
     """The mean loss of rows with plain labels, plus l1 ‖weights‖₁ + l2 ‖weights‖² / 2."""
 
@@ -59,6 +66,7 @@ class Fitting(NamedTuple):
     total_spread: float
     most_spread: float
     grouped: bool  # whether the L1 part takes the length of each feature's weights
+    code: Code
 
 
 class Site(NamedTuple):
@@ -134,8 +142,8 @@ def measure_groups(layout: Layout, l1: float, site: Site) -> None:
     release(lengths.parameters)
 
 
-@serial
-def measure(team: int, fitting: Fitting, site: Site) -> None:
+@shared_entry
+def run_measure(team: int, fitting: Fitting, site: Site) -> None:
     rows, figures, tally = fitting.rows, site.figures, on_stack(site.figures)
     scale = fitting.scale * fitting.targets.weight_unit
     scales = Scales(1.0, scale, 1.0 if fitting.fit_bias else 0.0, False)
@@ -165,6 +173,14 @@ def measure(team: int, fitting: Fitting, site: Site) -> None:
     )
     figures[BIAS_CURVATURE] = tally[CURVATURE] * scale
     figures[OBJECTIVE] = figures[MEAN_LOSS] + fitting.l1 * figures[NORM] + fitting.l2 / 2 * figures[SQUARES]
+
+
+_measure_at = run_measure.at
+
+
+@inlined
+def measure(team: int, fitting: Fitting, site: Site) -> None:
+    _measure_at(fitting.code.measure, team, fitting, site)
 
 
 @serial

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.descent.gap import prove
 from fastsoftmax.kernels.descent.pair_hessian import Support, pair_hessian
 from fastsoftmax.kernels.descent.pairs import Candidates
-from fastsoftmax.kernels.descent.sites import LENGTH, Fitting, Site, StepRules, backtrack, measure
+from fastsoftmax.kernels.descent.sites import LENGTH, Fitting, Site, StepRules, backtrack
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.runtime.compiler import Floats, entry, serial
 from fastsoftmax.kernels.runtime.pointers import null, present
@@ -78,8 +78,3 @@ def run_smooth_step(
     if 0 < length < 1:
         _combine(team, size, step, length, step, 0.0, nothing, nothing)
     return bend * length, prove(team, fitting, candidates, rules, rules.allowed, there if length else here)
-
-
-@entry
-def run_measure(team: int, fitting: Fitting, site: Site) -> None:
-    measure(team, fitting, site)

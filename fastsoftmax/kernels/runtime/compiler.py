@@ -12,6 +12,8 @@ from numba.extending import NativeValue, unbox
 
 from fastsoftmax.kernels.runtime import cache, waiting
 from fastsoftmax.kernels.runtime.numba_internals import (
+    address_of,
+    call_address,
     call_compiled,
     cgutils,
     compile_serial,
@@ -93,16 +95,14 @@ class Entry(dict[np.dtype[Any], Callable[..., Any]]):
     ) -> None:
         super().__init__()
         self.function, self.dtypes = serial(function), dtypes
-        self._compiled: list[Any] = []  # they own the machine code
+        self._compiled: dict[np.dtype[Any], Any] = {}  # they own the machine code
 
     @global_compiler_lock
     def __missing__(self, dtype: np.dtype[Any]) -> Callable[..., Any]:
         if dtype not in self:
             with waiting.holding_interrupts(), waiting.off_the_clock():
-                self._compiled.append(
-                    entry_of(self.function, lambda: self._signature(dtype), self.file(dtype))
-                )
-                self[dtype] = self._compiled[-1].entry_point
+                compiled = entry_of(self.function, lambda: self._signature(dtype), self.file(dtype))
+                self[dtype] = self._compiled.setdefault(dtype, compiled).entry_point
         return self[dtype]
 
     def file(self, dtype: np.dtype[Any]) -> cache.CodeFile:
@@ -113,5 +113,35 @@ class Entry(dict[np.dtype[Any], Callable[..., Any]]):
         return tuple(_numba_type(hint, dtype) for name, hint in hints.items() if name != "return")
 
 
-entry = Entry
+class SharedEntry(Entry):
+    """One that returns nothing, and that other kernels call as `at(address, ...)`.
+
+    They then do not each compile a copy of it. The address must be that for their own dtype.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        super().__init__(function)
+        self._addresses: dict[np.dtype[Any], int] = {}
+
+        def at(address: int, *arguments: Any) -> None:
+            raise NotImplementedError("only compiled code can call an address")
+
+        def result_type(given: tuple[Any, ...]) -> Any:
+            return types.none if given[1:] in map(self._signature, self.dtypes) else None
+
+        def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
+            return call_address(context, builder, arguments[0], signature.args[1:], arguments[1:])
+
+        builtin(at, result_type, emit)
+        self.at = at
+
+    def address(self, dtype: np.dtype[Any]) -> int:
+        if dtype not in self._addresses:
+            with global_compiler_lock:
+                self[dtype]
+                self._addresses[dtype] = address_of(self._compiled[dtype])
+        return self._addresses[dtype]
+
+
+entry, shared_entry = Entry, SharedEntry
 float64_entry = functools.partial(Entry, dtypes=(FLOAT64,))

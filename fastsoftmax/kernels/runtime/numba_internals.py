@@ -9,7 +9,7 @@ import functools
 import pickle
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numba
@@ -38,8 +38,8 @@ FLAGS = {
     "no_cfunc_wrapper": True,
     "no_rewrites": True,
 }
-# Kernels have no closures or overloads to inline.
-_IDLE_PASSES = ("inline_closure_likes", "inline_overloads", "inline_inlinables")
+# Kernels have no closures or overloads to inline, and no references for the last of these to release.
+_IDLE_PASSES = ("inline_closure_likes", "inline_overloads", "inline_inlinables", "ir_legalization")
 
 
 class Store(Protocol):
@@ -51,6 +51,8 @@ class Hooks(NamedTuple):
     codegen: Any  # which compiles for `cpu.TARGET`
     entry_library: Any
     link_only_library: Any
+    typing: Any
+    lower: Any
     lean_compiler: Any
     entry_compiler: Any
 
@@ -62,9 +64,26 @@ def _tuning() -> Any:
     return options
 
 
+def _register_variables(blocks: dict[int, Any]) -> set[str]:
+    """Those that need no stack slot: assigned once, in a block that dominates and precedes every use."""
+    from numba.core import analysis, ir
+
+    dominators, homes = analysis.compute_cfg_from_blocks(blocks).dominators(), {}
+    slotted = set()
+    for label, block in blocks.items():
+        for assignment in block.find_insts(ir.Assign):
+            if (name := assignment.target.name) in homes:
+                slotted.add(name)
+            homes[name] = label
+    for label, names in analysis.compute_use_defs(blocks).usemap.items():
+        earlier = {each for each in dominators[label] if each < label}
+        slotted.update(name for name in names if homes.get(name) not in earlier)
+    return homes.keys() - slotted
+
+
 @functools.cache
 def hooks() -> Hooks:
-    from numba.core import codegen, compiler
+    from numba.core import codegen, compiler, compiler_machinery, lowering, typed_passes
 
     class TargetCodegen(codegen.JITCPUCodegen):
         def _get_host_cpu_name(self) -> str:
@@ -109,10 +128,51 @@ def hooks() -> Hooks:
         def _finalize_final_module(self) -> None:
             self._finalized = True
 
+    class Typing:
+        """Numba's typing context, which would search all its overloads again for each `+` of two integers."""
+
+        def __init__(self) -> None:
+            self._resolve = functools.cache(
+                functools.partial(cpu_target.typing_context.resolve_function_type, kws={})
+            )
+            self.resolve_getattr = functools.cache(cpu_target.typing_context.resolve_getattr)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(cpu_target.typing_context, name)
+
+        def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+            if keywords:
+                return cpu_target.typing_context.resolve_function_type(function, arguments, keywords)
+            return self._resolve(function, tuple(arguments))
+
+    typing = Typing()
+
+    class Lower(lowering.Lower):
+        def lower_binop(self, result_type: Any, expression: Any, operator: Any) -> Any:
+            function, given = typing.resolve_value_type(operator), self.fndesc.calltypes[expression]
+            emit = self.context.get_function(function, typing.resolve_function_type(function, given.args, {}))
+            result = emit(
+                self.builder, tuple(map(self._cast_var, (expression.lhs, expression.rhs), given.args))
+            )
+            return self.context.cast(self.builder, result, given.return_type, result_type)
+
+        def _find_singly_assigned_variable(self) -> None:
+            self._singly_assigned_vars = _register_variables(self.blocks)
+            self._blk_local_varmap: dict[str, Any] = {}
+
+    @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+    class Lowering(typed_passes.NativeLowering):
+        _name, lowering_class = "fastsoftmax_lowering", Lower
+
     class LeanCompiler(compiler.Compiler):
         def define_pipelines(self) -> list[Any]:
+            self.state.typingctx = typing
             (pipeline,) = super().define_pipelines()
-            pipeline.passes[:] = [each for each in pipeline.passes if each[0].name() not in _IDLE_PASSES]
+            pipeline.passes[:] = [
+                (Lowering if step is typed_passes.NativeLowering else step, description)
+                for step, description in pipeline.passes
+                if step.name() not in _IDLE_PASSES
+            ]
             pipeline.finalize()
             return [pipeline]
 
@@ -122,7 +182,15 @@ def hooks() -> Hooks:
             self.state.library.enable_object_caching()
             return super().compile_extra(function)
 
-    return Hooks(TargetCodegen("fastsoftmax"), EntryLibrary, LinkOnlyLibrary, LeanCompiler, EntryCompiler)
+    return Hooks(
+        TargetCodegen("fastsoftmax"),
+        EntryLibrary,
+        LinkOnlyLibrary,
+        Typing,
+        Lower,
+        LeanCompiler,
+        EntryCompiler,
+    )
 
 
 class Fallback:
@@ -196,6 +264,21 @@ def call_compiled(
     context.add_linking_libs([compiled.library, *getattr(compiled.library, "callees", ())])
     call = context.call_internal if may_raise else context.call_internal_no_propagate
     return call(builder, compiled.fndesc, compiled.signature, arguments)
+
+
+def address_of(compiled: Any) -> int:
+    """Of the machine code of what `entry_of` gave."""
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+
+
+def call_address(context: Any, builder: Any, address: Any, parameters: Sequence[Any], arguments: Any) -> Any:
+    """Emit a call to an `address_of` a function that returns nothing."""
+    convention, nothing = context.call_conv, numba.types.none
+    function = builder.inttoptr(address, convention.get_function_type(nothing, parameters).as_pointer())
+    status, result = convention.call_function(builder, function, nothing, parameters, arguments)
+    with cgutils.if_unlikely(builder, status.is_error):
+        convention.return_status_propagate(builder, status)
+    return result
 
 
 def _hooked_entry(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:

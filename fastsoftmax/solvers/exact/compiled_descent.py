@@ -14,9 +14,9 @@ from fastsoftmax.hessian.preconditioner import Preconditioner
 from fastsoftmax.kernels.descent import sites
 from fastsoftmax.kernels.descent.lasso import run_lasso_step
 from fastsoftmax.kernels.descent.pair_hessian import Support
-from fastsoftmax.kernels.descent.pairs import Candidates
-from fastsoftmax.kernels.descent.sites import Fitting, Site
-from fastsoftmax.kernels.descent.smooth import Inverse, run_factor, run_measure, run_smooth_step
+from fastsoftmax.kernels.descent.pairs import Candidates, run_roots
+from fastsoftmax.kernels.descent.sites import Code, Fitting, Site, run_measure
+from fastsoftmax.kernels.descent.smooth import Inverse, run_factor, run_smooth_step
 from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime.pool import team_for
@@ -69,6 +69,7 @@ class Stepper:
         self._fitting = Fitting(
             block.rows, block.targets, 1 / objective.data.total_weight, objective.fit_bias,
             *objective.own_penalty(penalty)[1:3], objective.total_spread, self._most_spread, penalty.grouped,
+            Code(run_measure.address(objective.dtype), run_roots.address(objective.dtype)),
         )  # fmt: skip
         first, second = np.zeros((2, sites.FIGURES))
         return Site(start, self._gradients[0], first), Site(objective.zeros(), self._gradients[1], second)
