@@ -100,9 +100,8 @@ def _users_environment() -> Mapping[str, str]:
         _DASK_MARK not in os.environ
         or "distributed" not in sys.modules
         or sys.modules["multiprocessing"].parent_process()
+        or os.environ.get("OMP_NUM_THREADS") != "1"
     ):
-        return os.environ
-    if os.environ.get("OMP_NUM_THREADS") != "1":
         return os.environ
     if _DASK_MARK not in _AT_IMPORT:
         return _AT_IMPORT
