@@ -31,6 +31,10 @@ from fastsoftmax.model import NO_OFFSET, Model, with_offset
 _GATHERED_VALUES = 1 << 18
 # Arrays of these kinds can only be classes.
 _LABEL_KINDS = "iubU"
+_NO_ROUTED_OFFSET = (
+    f"{NO_OFFSET} In a search, enable metadata routing, with set_fit_request(offset=True) and "
+    "set_score_request(offset=True)."
+)
 _NO_NOTES: dict[str, Any] = {"settings": {}}
 
 
@@ -142,7 +146,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def to_sklearn(self) -> Any:
         """A plain, fitted scikit-learn LogisticRegression, whose pickle needs nothing of this package."""
-        self.to_model()._refuse_offset("which scikit-learn's LogisticRegression cannot add.")
+        check_is_fitted(self)
+        self._refuse_offset("which scikit-learn's LogisticRegression cannot add.")
         lines = as_lines(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_, self.intercept_)
         (C, l1_ratio), steps = self._penalty(), int(np.max(getattr(self, "n_iter_", 0)))
         return conversion.fitted_sklearn(
@@ -155,13 +160,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         options["sample_weight"] = weights_for(options.get("sample_weight"), len(joined(y)))
         return self.to_model().summary(X, y, **options)
 
+    def _refuse_offset(self, consequence: str) -> None:
+        if getattr(self, "_notes", _NO_NOTES)["settings"].get("offset"):
+            raise ValueError(f"The estimator was fitted with an offset, {consequence}")
+
     def _predict(self, form: int | None, X: Any, offset: ArrayLike | None) -> Array:
         if offset is None:
-            if getattr(self, "_notes", _NO_NOTES)["settings"].get("offset"):
-                raise ValueError(
-                    f"The estimator was fitted with an offset, {NO_OFFSET} In a search, enable metadata "
-                    "routing, with set_fit_request(offset=True) and set_score_request(offset=True)."
-                )
+            self._refuse_offset(_NO_ROUTED_OFFSET)
             return self._predict_plain(form, X)
         scores = self._predict_plain(SCORES, X)
         if scores.ndim == 1:
