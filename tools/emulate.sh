@@ -27,15 +27,15 @@ EOF
     apt-get -c "$home/apt/config" install -qq --download-only python3.11 libstdc++6 libgomp1
     find "$home/apt/archives" -name '*.deb' -exec dpkg-deb --extract {} "$home/system" \;
     fetch_wheels manylinux{2014,_2_27,_2_28}_aarch64
+}
+
+python_arm() {
     # Python takes this script for its own executable, so the processes that tests start are emulated too.
     cat >"$home/system/usr/bin/python" <<EOF
 #!/bin/sh
 exec qemu-aarch64 -cpu neoverse-n1 -L "$home/system" -0 "\$0" "$home/system/usr/bin/python3.11" "\$@"
 EOF
     chmod +x "$home/system/usr/bin/python"
-}
-
-python_arm() {
     PYTHONPATH=.:$home/packages "$home/system/usr/bin/python" "$@"
 }
 
