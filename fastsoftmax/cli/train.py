@@ -86,8 +86,8 @@ def train(
 ) -> None:  # fmt: skip
     """Fit a model to DATA.
 
-    DATA is a table (CSV, TSV, Parquet, ARFF), an array (.npy, .npz, sparse .npz), LIBSVM text, a folder of
-    MNIST-style IDX files, or a folder or quoted glob of a table's parts or of shards.
+    DATA is a table (CSV, TSV, Parquet, ARFF), an array (.npy, .npz, sparse .npz, .safetensors), LIBSVM
+    text, a folder of MNIST-style IDX files, or a folder or quoted glob of a table's parts or of shards.
     """
     method = fitting.choose_solver(solver, seed, **{name: flags.pop(name) for name in SOLVER_FLAGS})
     options.refuse_together({"--label": flags["label"], "--labels": flags["labels"]})
