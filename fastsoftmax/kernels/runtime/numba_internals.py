@@ -149,6 +149,7 @@ def hooks() -> Hooks:
 
     class Lower(lowering.Lower):
         def lower_binop(self, result_type: Any, expression: Any, operator: Any) -> Any:
+            """Numba's types the operator again, and has a form for constant powers that kernels never use."""
             function, given = typing.resolve_value_type(operator), self.fndesc.calltypes[expression]
             emit = self.context.get_function(function, typing.resolve_function_type(function, given.args, {}))
             result = emit(
