@@ -11,8 +11,11 @@ run: .venv/has-package
 test: .venv/has-dev
 	$(BIN)/pytest $(ARGS)
 
+# Each takes minutes under QEMU, and measures nothing that depends on the CPU.
+TOO_SLOW_arm := -k 'not scratch_memory'
+
 test-arm test-windows: test-%:
-	tools/emulate.sh $* $(or $(ARGS),tests/kernels tests/test_quick.py)
+	tools/emulate.sh $* $(or $(ARGS),tests/kernels tests/test_quick.py $(TOO_SLOW_$*))
 
 wheel: .venv/has-package
 	$(BIN)/python tools/wheel.py
