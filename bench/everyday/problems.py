@@ -114,14 +114,7 @@ PATHS = {
     "4,000 MNIST images": partial(_test_images, "mnist", 4000),
     "letter": letter,
 }
-SEARCHES = {
-    "cancer": cancer,
-    "digits": digits,
-    "sms": sms,
-    "adult": adult,
-    "clinc": clinc,
-    "banking, odd against even": partial(_odd_against_even, "banking"),
-}
+SEARCHES = {"cancer": cancer, "digits": digits, "sms": sms, "adult": adult, "clinc": clinc}
 
 HELD_OUT_FITS = {
     "banking, odd against even": Case(partial(_odd_against_even, "banking"), 3),
@@ -138,4 +131,4 @@ HELD_OUT_PATHS = {
     "generated, wide": partial(_generated, 200, 2000, 2),
     "sms": sms,
 }
-HELD_OUT_SEARCHES = {"wine": _wine, "generated text": lambda: generate_text(8000, 40_000, 3)[:2]}
+HELD_OUT_SEARCHES = {"wine": _wine, "banking, odd against even": partial(_odd_against_even, "banking")}

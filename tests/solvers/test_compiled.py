@@ -114,23 +114,6 @@ def test_a_rare_column_and_a_sorted_label_survive_the_pilot_sample():
     assert gap(model, X, y, C=1000) < 1e-5
 
 
-@pytest.mark.parametrize(
-    ("X_and_y", "max_iter", "phase"),
-    [
-        (lambda: problems.generate_text(2000, 5000, 5)[:2], 1000, "compiled"),
-        (lambda: problems.generate_text(2000, 5000, 5)[:2], 150, "main"),
-        (lambda: problems.generate(3000, 200, 8, decay=1.0)[:2], 1000, "main"),
-    ],
-    ids=["on course", "few iterations to spare", "correlated"],
-)
-def test_steps_go_on_past_their_usual_limit_only_if_the_proof_is_in_reach(log, X_and_y, max_iter, phase):
-    X, y = X_and_y()
-    model = fs.train(X, y, C=1e4, solver=fs.Exact(max_iter=max_iter))
-    assert model.converged
-    assert (log()[65]["phase"], log()[66]["phase"]) == ("compiled", phase)
-    assert imbalance(model, X.astype(float), y, 1e4, 0) < 0.1 * abs(model.weights).max()
-
-
 def test_the_other_descents_go_on_where_it_falters(log):
     X, y = table(500, 4, 2)
     X = X.astype(np.float32) * 1000  # float32's gradient is too rough for so weak a penalty's bound

@@ -217,7 +217,7 @@ class CompiledDescent:
         assert isinstance(task.objective, ScaledObjective)
         return task.carried.get("stepper", True) is not None and compiled.suits(task.objective, task.penalty)
 
-    def __init__(self, task: Task, tol: float, trace: Trace, max_iter: int) -> None:
+    def __init__(self, task: Task, tol: float, trace: Trace) -> None:
         objective, penalty, start, _, carried, _ = task
         assert isinstance(objective, ScaledObjective)
         if "stepper" not in carried:  # L1's proof needs float64's digits
@@ -225,8 +225,7 @@ class CompiledDescent:
                 LassoStepper(refine(objective), penalty) if penalty.l1 else SmoothStepper(objective, penalty)
             )
         self._stepper: Stepper = carried["stepper"]
-        self.truth, self._trace = self._stepper.objective, trace
-        self._watch = Watch(tol, bool(penalty.l1), max_iter)
+        self.truth, self._trace, self._watch = self._stepper.objective, trace, Watch(tol, bool(penalty.l1))
         start = self.truth.adopt(objective, start)
         self._here, self._there = trace.timed("pass", self._stepper.begin, penalty, tol, start)
 

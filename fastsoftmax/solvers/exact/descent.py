@@ -26,10 +26,8 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     assert isinstance(task.objective, ScaledObjective)
     tol = max(asked_tol, schedule.LEAST_TOL[task.objective.model_dtype.itemsize])
     trace, outcomes = Trace(), Outcomes(task)
-    fit = (
-        CompiledDescent(task, tol, trace, max_iter)
-        if CompiledDescent.suits(task)
-        else _Relay(task, tol, trace)
+    fit: CompiledDescent | _Relay = (CompiledDescent if CompiledDescent.suits(task) else _Relay)(
+        task, tol, trace
     )
     verdict = None
     for _ in range(max_iter):

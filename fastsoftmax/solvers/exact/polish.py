@@ -37,7 +37,7 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
 
     if CompiledDescent.suits(task):
         least, verdict = schedule.LEAST_L1_BOUND if task.penalty.l1 else schedule.LEAST_BOUND[size], None
-        descent = CompiledDescent(resumed(), max(gap, least), Trace(), steps)
+        descent = CompiledDescent(resumed(), max(gap, least), Trace())
         while verdict is None:
             verdict = descent.iterate()
             yield (last := descent.best)

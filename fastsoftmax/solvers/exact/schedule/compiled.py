@@ -27,9 +27,6 @@ LASSO_LARGER = 8
 
 # After so many iterations; or after so many in which the objective is settled, but the bound has not halved.
 MOST_ITERATIONS, PATIENCE = 66, 8
-# L-BFGS's steps are cheap. They go on while their rate promises a proof within this share of max_iter,
-# and within so many. On correlated features it seldom does, and a sampled Hessian is quicker.
-SMOOTH_SHARE, MOST_SMOOTH_ITERATIONS = 1 / 3, 400
 # Under L1 every step is Newton's, and counts as this many.
 NEWTON_COUNTS = 3
 
@@ -206,10 +203,8 @@ class Pacing:
 class Watch:
     """Whether steps still lead towards a proof."""
 
-    def __init__(self, tol: float, newton: bool, max_iter: int) -> None:
+    def __init__(self, tol: float, newton: bool) -> None:
         self._tol, self._counts = tol, NEWTON_COUNTS if newton else 1
-        self._most = 0 if newton else min(SMOOTH_SHARE * max_iter, MOST_SMOOTH_ITERATIONS)
-        self._least_gaps = [math.inf]
         self._steps, self._idle, self._gap = 0, 0, math.inf
 
     def has_stalled(self, gap: float, fall: float) -> bool:
@@ -219,11 +214,4 @@ class Watch:
             self._gap, self._idle = gap, 0
         else:
             self._idle += self._counts
-        self._least_gaps.append(min(self._least_gaps[-1], gap))
-        return self._idle >= PATIENCE or (self._steps >= MOST_ITERATIONS and not self._is_on_course())
-
-    def _is_on_course(self) -> bool:
-        """Whether the proof will come in time, if the gap shrinks as in the later half of the steps."""
-        half, left = len(self._least_gaps) // 2, self._most - self._steps
-        now, then = self._least_gaps[-1], self._least_gaps[-1 - half]
-        return left > 0 and now * (now / then) ** (left / half) <= schedule.BOUNDED * self._tol
+        return self._steps >= MOST_ITERATIONS or self._idle >= PATIENCE
