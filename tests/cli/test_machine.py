@@ -18,7 +18,7 @@ def test_info_describes_the_kernels(run, report):
 
 def test_the_catalogue_has_every_kernel_in_each_of_its_dtypes():
     listed = [(id(form.entry), form.dtype) for form in catalogue.forms()]
-    entries = [each for each in gc.get_objects() if type(each) is compiler.Entry]
+    entries = [each for each in gc.get_objects() if issubclass(type(each), compiler.Entry)]
     ours = [entry for entry in entries if entry.function.__module__.startswith("fastsoftmax")]
     assert Counter(listed) == Counter((id(entry), dtype) for entry in ours for dtype in entry.dtypes)
 
