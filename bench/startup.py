@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import signal
 import statistics
 import subprocess
@@ -42,9 +43,9 @@ except KeyboardInterrupt:
     print("stopped", flush=True)
 """
 LEGEND = """\
-A start is a whole process, from launch to exit: once with an empty cache, and the median of the runs that
-follow; and, after `make wheel`, from that. Ctrl-C's delay runs from the signal
-to the program's `except KeyboardInterrupt`. It is the longest of signals sent at different moments.
+A start is a whole process, from launch to exit, and its time is a median. The wheel is that of `make wheel`.
+Ctrl-C's delay runs from the signal to the program's `except KeyboardInterrupt`. It is the longest of signals
+sent at different moments.
 """
 
 
@@ -79,8 +80,12 @@ def _row(work: str, cache: str, seconds: float) -> list[str]:
 
 def _start_rows(name: str, repeats: int, cache: str) -> list[list[str]]:
     work, code = STARTS[name]
-    cold, *warm = [_process_seconds(code, cache) for _ in range(1 + repeats)]
-    rows = [_row(work, "empty", cold), _row(work, "warm", statistics.median(warm))]
+    cold = []
+    for _ in range(repeats):
+        shutil.rmtree(cache)
+        cold.append(_process_seconds(code, cache))
+    warm = [_process_seconds(code, cache) for _ in range(repeats)]
+    rows = [_row(work, "empty", statistics.median(cold)), _row(work, "warm", statistics.median(warm))]
     for wheel in sorted(Path(__file__).parents[1].glob("dist/*.whl"))[-1:]:
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(
@@ -107,7 +112,7 @@ def main() -> None:
     names = [*STARTS, *INTERRUPTS]
     parser = argparse.ArgumentParser(prog="python -m bench.startup", description=__doc__)
     parser.add_argument("names", nargs="*", default=names, metavar="name", help=f"any of {', '.join(names)}")
-    parser.add_argument("--repeats", type=int, default=5, help="warm runs, and signals (5)")
+    parser.add_argument("--repeats", type=int, default=5, help="starts of each kind, and signals (5)")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in names]:
         parser.error(f"nothing is called {unknown[0]!r}; choose from {', '.join(names)}")

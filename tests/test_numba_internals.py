@@ -76,6 +76,20 @@ def test_code_is_for_the_target_and_comes_back_from_a_store():
     assert loaded.entry_point(np.arange(1.0, 9)) == 6
 
 
+def test_deep_calls_in_a_compile_map_no_memory():
+    """Each chunk of frames that is mapped faults once: 200 times for each edge, if the chunks are small."""
+    resource = pytest.importorskip("resource")
+
+    def descend(depth):
+        for _ in range(200):
+            (lambda: None)()
+        return depth and descend(depth - 1)
+
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    numba_internals._in_one_chunk(descend, 700)
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 200
+
+
 def test_numba_s_thread_limit_is_seen():
     before = numba.get_num_threads()
     numba.set_num_threads(1)

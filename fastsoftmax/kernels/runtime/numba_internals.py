@@ -233,7 +233,7 @@ def _link_only(function: Callable[..., Any], arguments: tuple[Any, ...], inline:
     cpu_target.options.parse_as_flags(flags, options)
     flags.no_compile = True
     library = hooks().link_only_library(function.__qualname__, inline is False)
-    return compiler.compile_extra(
+    compiled = compiler.compile_extra(
         cpu_target.typing_context,
         cpu_target.target_context,
         function,
@@ -244,6 +244,9 @@ def _link_only(function: Callable[..., Any], arguments: tuple[Any, ...], inline:
         library=library,
         pipeline_class=hooks().lean_compiler,
     )
+    # Callers need none of the typed IR, which every full garbage collection would walk from now on.
+    compiled.fndesc.typemap = compiled.fndesc.calltypes = None
+    return compiled._replace(type_annotation=None)
 
 
 @functools.cache
@@ -288,6 +291,19 @@ def _hooked_entry(function: Callable[..., Any], arguments: tuple[Any, ...]) -> A
     return dispatcher.overloads[arguments]
 
 
+def _in_one_chunk(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function with room for all the Python frames below it.
+
+    CPython keeps frames in chunks of 16 KiB, and may map and unmap one for each call that crosses an edge.
+    In a compile's deep recursion, that takes a tenth of the time. A frame of just over 512 KiB gets a chunk
+    of twice that size, and leaves the rest to its callees.
+    """
+    return function(*arguments)
+
+
+_in_one_chunk.__code__ = _in_one_chunk.__code__.replace(co_stacksize=1 << 16)
+
+
 def target() -> str | None:
     """What entries are really compiled for, or None if their code must not be kept."""
     with contextlib.suppress(Exception):
@@ -303,8 +319,10 @@ def entry_of(function: Callable[..., Any], signature: Callable[[], tuple[Any, ..
 
             return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(code))
     with waiting.compiling():
-        compiled = _hooked_or_stock(
-            lambda: _hooked_entry(function, signature()), lambda: _stock(function, signature(), nogil=True)
+        compiled = _in_one_chunk(
+            _hooked_or_stock,
+            lambda: _hooked_entry(function, signature()),
+            lambda: _stock(function, signature(), nogil=True),
         )
     with contextlib.suppress(Exception):
         if not Fallback.stock and compiled.library.codegen is hooks().codegen:
