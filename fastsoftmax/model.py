@@ -67,6 +67,7 @@ class Model:
     _: KW_ONLY
     feature_names: tuple[str, ...] | None = None
     converged: bool = False
+    gap: float | None = None  # a proved upper bound on (f - f*) / f*
     history: list[Record] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     spreads: Array | None = None
