@@ -14,6 +14,7 @@ from fastsoftmax.data.matrices import without_empty_columns
 from fastsoftmax.data.moves import largest_move, margin_changes
 from fastsoftmax.hessian.drawing import Quota, sample_hessian
 from fastsoftmax.hessian.exact import Listed, exact_hessian
+from fastsoftmax.hessian.full import hessian_product
 from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.kernels.drivers.blocks import row_costs
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy, lay_out, padded
@@ -101,6 +102,11 @@ class ScaledObjective(Objective):
             hessian = hessian * present * present[:, None]
         return hessian
 
+    def hessian_product(self, parameters: Array, step: Array, out: Array) -> None:
+        """Of the loss, over every row. A bias that is not fitted gets zero."""
+        hessian_product(self.data, parameters, step, out)
+        self.layout.bias(out)[self.absent if self.fit_bias else slice(None)] = 0
+
     def largest_move(self, parameters: Array, step: Array) -> float:
         return largest_move(self.data, parameters, step)
 
@@ -116,19 +122,20 @@ class ScaledObjective(Objective):
                 lines[..., 0] = 0 - lines[..., 1]
         return super().model_of(parameters)
 
-    def survives_rounding(self, parameters: Array, penalty: Penalty, allowed: float) -> bool:
-        """Whether the model made from an optimum's parameters has at most this much more objective."""
-        weights = self.layout.weights(parameters)
-        bias = self.bias_of(parameters, weights)
-        errors = self.for_each_class(bias.astype(self.model_dtype) - bias)
-        # A class's share bounds the curvature in its bias.
-        bound = float((self.shares * (errors - (self.shares * errors).sum()) ** 2).sum()) / 2
-        if self.dtype == self.model_dtype and bound <= allowed and not len(self.far):
-            return True
+    def rounding_cost(self, parameters: Array, penalty: Penalty, gap: float, negligible: float) -> float:
+        """How much more objective the model has than its parameters, which are at most `gap` above f*.
+
+        It is measured, unless a bound on it is negligible.
+        """
+        if self.dtype == self.model_dtype and not len(self.far):  # only the bias is rounded
+            bias = self.bias_of(parameters, self.layout.weights(parameters))
+            errors = self.for_each_class(bias.astype(self.model_dtype) - bias)
+            # A class's share bounds the curvature in its bias, and the gap then bounds the slope.
+            curved = float((self.shares * (errors - (self.shares * errors).sum()) ** 2).sum()) / 2
+            if (bound := curved + 2 * math.sqrt(curved * gap)) <= negligible:
+                return bound
         rounded = self.parameters_of(*self.model_of(parameters))
-        return (
-            self.measure(rounded, penalty).objective - self.measure(parameters, penalty).objective <= allowed
-        )
+        return self.measure(rounded, penalty).objective - self.measure(parameters, penalty).objective
 
     def prepare_start(self, parameters: Array, penalty: Penalty) -> None:
         """Mend in a start what needs no pass to mend."""

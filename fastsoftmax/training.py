@@ -271,9 +271,10 @@ class Trainer:
     def _model(self, objective: Objective, parameters: Array) -> Model:
         return Model(*objective.model_of(parameters), self._classes.copy(), feature_names=self._names)
 
-    def _result(self, C: float, last: Iterate, history: list[Record], converged: bool) -> Model:
+    def _result(self, C: float, last: Iterate, history: list[Record], outcome: Outcome) -> Model:
         model = self._model(last.objective, last.parameters)
-        model.history, model.converged, model.encoder = history, converged, self._encoder
+        model.history, model.encoder = history, self._encoder
+        model.converged, model.gap = outcome.converged, outcome.gap
         model.settings = {"C": float(C), **self._settings(), **self._controls}
         return model
 
@@ -356,7 +357,7 @@ class Trainer:
                         break
         except KeyboardInterrupt as interrupt:
             if history:  # the command line saves this
-                vars(interrupt)["_model_so_far"] = self._result(penalty.C, last, history, False)
+                vars(interrupt)["_model_so_far"] = self._result(penalty.C, last, history, Outcome(False))
             raise
         if checkpoint is not None and history:
             checkpoint.save(self._stored.layout, snapshot())
@@ -372,7 +373,7 @@ class Trainer:
                 start = saved._replace(parameters=objective.adopt(self._stored, saved.parameters))
                 self._began -= saved.history[-1].seconds
             last, outcome = self._run(penalty, start, checkpoint)
-            model = self._result(C, last, start.history, outcome.converged)
+            model = self._result(C, last, start.history, outcome)
         self._path = [*self._path[-1:], (C, last)]
         self._began = clock()
         if outcome.warning:

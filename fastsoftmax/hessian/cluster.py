@@ -35,10 +35,6 @@ def _moments(block: Block, part: Part, squared: bool, dtype: np.dtype[Any]) -> t
     return (out,)
 
 
-def _largest_move(block: Block, part: Part, step: Array) -> float:
-    return SampledHessian(block, *part, step.dtype).largest_move(aligned_copy(step))
-
-
 def _copy_picked(
     block: Block, part: Part, picking: Picking, share: float, dtype: np.dtype[Any]
 ) -> tuple[Any, Picked]:
@@ -65,9 +61,6 @@ class ClusterHessian:
 
     def add_moments(self, squared: bool, out: Array) -> None:
         out += self._parts.total(_moments, squared, self._dtype)[0]
-
-    def largest_move(self, step: Array) -> float:
-        return float(np.max(list(self._parts.each(_largest_move, step))))
 
     def factorise(self, scaling: Scaling, picking: Picking, ridge: Ridge, jitter: float) -> Factors:
         assert picking.blocks == 1

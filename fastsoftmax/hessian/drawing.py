@@ -123,7 +123,7 @@ def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
         kept = Kept(len(places), places, staying, offsets[places] / staying)
         sizes = 1 + np.maximum(expected[places] / staying + kept.offsets, 1).astype(np.int64)
         starts = starts_of(sizes)
-        weights = np.ones(len(rows)) if block.targets.weights is None else block.targets.weights[rows]
+        weights = block.weights_of(rows)
         drawn = Drawn(
             rows, importance[first + places] / weights, sizes, sampling.scale * weights / staying,
             np.empty(starts[-1], np.int32), *np.empty((2, starts[-1])),

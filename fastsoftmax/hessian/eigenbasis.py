@@ -47,7 +47,7 @@ class Eigenbasis:
 
     def __init__(self, block: Block, most_rows: int, dtype: np.dtype[np.floating]) -> None:
         (features, _, _, pitch, *_), count = block.layout, min(block.count, most_rows)
-        rows = self._centred(block, block.row_numbers(np.arange(count) * block.count // count), FLOAT64)
+        rows = block.centred(block.row_numbers(np.arange(count) * block.count // count))
         spreads, axes = eigenvectors(product(rows.T, rows) / count)
         self.spreads = np.maximum(spreads, 0.0)
         # The least spread, about, over the features' own: damping by theirs must not swamp it.
@@ -55,19 +55,12 @@ class Eigenbasis:
         self._turns = aligned_zeros(2 * pitch**2, dtype).reshape(2, pitch, pitch)
         self._turns[:, :features, :features] = axes.T, axes
 
-    @staticmethod
-    def _centred(block: Block, numbers: Array, dtype: np.dtype[np.floating]) -> Array:
-        rows = block.copied(numbers).astype(dtype, copy=False)
-        if block.center is not None:
-            rows -= block.center[: rows.shape[1]]
-        return rows
-
     def rotated(self, block: Block, numbers: Array, layout: Layout) -> Block:
         """Some of a block's rows, centred, along as many of the longest axes as a layout has features."""
         turn = self._turns[0, : block.layout.features, : layout.features]
         rows, step = np.empty((len(numbers), layout.features), turn.dtype), run_rows(len(turn))
         for first in range(0, len(numbers), step):
-            product(self._centred(block, numbers[first : first + step], turn.dtype), turn, rows[first:])
+            product(block.centred(numbers[first : first + step], turn.dtype), turn, rows[first:])
         return Block(rows, layout)
 
     def turn(self, layout: Layout, vector: Array, out: Array, *, back: bool) -> None:

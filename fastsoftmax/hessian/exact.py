@@ -60,22 +60,14 @@ def _listing(layout: Layout, listed: Listed) -> Listing:
 
 
 def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float) -> tuple[Array]:
-    listing, parameters, weights = (
-        _listing(block.layout, listed),
-        aligned_copy(parameters),
-        block.targets.weights,
-    )
+    listing, parameters = _listing(block.layout, listed), aligned_copy(parameters)
     size, pitch = listing.length, listing.pitch
     work = row_work(block.layout, size, len(block.X.data) / block.X.shape[0] if block.layout.sparse else 0)
     slots = max(1, min(_MOST_SLOTS, _SLOT_ROOM // (2 * size * pitch), block.count // (4 * BAND)))
     sums = aligned_zeros(slots * 2 * size * pitch, FLOAT64)
     for first, end in block.score_spans(work + block.row_work):
         probabilities = block.numbers(parameters, first, end, PROBABILITIES).astype(FLOAT64, copy=False)
-        shares = (
-            np.full(end - first, scale)
-            if weights is None
-            else scale * weights[block.row_numbers(np.arange(first, end))]
-        )
+        shares = scale * block.weights_of(block.row_numbers(np.arange(first, end)))
         job = GramJob(first, end, probabilities, shares, slots, sums)
         run_gram[FLOAT64](team_for((end - first) * work), block.rows, listing, job)
     within, across = sums.reshape(slots, 2, size, pitch).sum(axis=0)[:, :, :size]

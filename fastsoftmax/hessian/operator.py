@@ -33,6 +33,3 @@ class Hessian(Protocol):
 
     def factorise(self, scaling: Scaling, picking: Picking, ridge: Ridge, jitter: float) -> Factors:
         """Factorise the diagonal block of each class, or their mean."""
-
-    def largest_move(self, step: Array) -> float:
-        """The most that a step changes any sampled score against its row's likeliest class."""

@@ -70,11 +70,14 @@ class Preconditioner:
     def factorise(self, hessian: Hessian, picking: Picking, jitter: float) -> None:
         """Decorrelate as well, from now on. `jitter` is a share of the diagonal that is added to it."""
         self._factors = Factors()  # free the old ones first
-        self._factors = hessian.factorise(self._scaling, picking, self._ridge, jitter)
+        if picking.blocks:
+            self._factors = hessian.factorise(self._scaling, picking, self._ridge, jitter)
 
     def independence(self) -> float:
         """About the share of a feature's spread that the others do not explain, by the factors' pivots."""
         features, (matrices, blocks, _) = self.layout.features, self._factors
+        if not blocks:
+            return 1.0
         inverses = matrices.reshape(blocks, features + 1, -1)[:, features, :features]
         return 1 / max(float(np.square(inverses).mean()), 1.0) if features else 1.0
 
@@ -122,7 +125,10 @@ class RotatedPreconditioner(Preconditioner):
 
     def factorise(self, hessian: Hessian, picking: Picking, jitter: float) -> None:
         assert isinstance(hessian, SampledHessian)
-        self._factors, picked = Factors(), hessian.pick(picking)
+        self._factors = Factors()
+        if not picking.blocks:
+            return
+        picked = hessian.pick(picking)
         numbers, places = np.unique(picked.rows, return_inverse=True)
         block = self._basis.rotated(hessian.block, numbers, self._factored)
         self._factors = factorise_picked(

@@ -140,16 +140,6 @@ class SampledHessian:
             sweep = functools.partial(run_sweep[FLOAT64], self.entries, self.curvatures, columns, model)
             yield sum(sweep(number == 0, *state) for number in range(per_round))
 
-    def largest_move(self, step: Array) -> float:
-        if not self.size:
-            return 0.0
-        starts = self.entries.starts
-        for rows, entries in self._spans:
-            run_gather[step.dtype](
-                team_for(self.work / 2), rows, Entries(*entries[:2]), step, False, self._factors
-            )
-        return float(abs(self._factors - np.repeat(self._factors[starts[:-1]], np.diff(starts))).max())
-
 
 def _chances(owners: Array, sizes: Array, blocks: int, each: int) -> Array:
     """Chances in proportion to size, but at most 1, that add up to about `each` for every owner."""

@@ -15,6 +15,7 @@ class ConvergenceWarning(UserWarning):
 class Outcome(NamedTuple):
     converged: bool
     warning: str | None = None
+    gap: float | None = None  # a proved bound on (f - f*) / f*
 
 
 # What a solver needs, besides the parameters, to take up a run: vectors of parameters, and JSON's values.

@@ -152,7 +152,7 @@ def run_measure(team: int, fitting: Fitting, site: Site) -> None:
         team,
         rows,
         fitting.targets,
-        Round(0, rows.order.length, site.parameters, scales, site.gradient),
+        Round(0, rows.order.length, site.parameters, scales, site.gradient, null(site.gradient)),
         tally,
     )
     tasks = ceil_div(rows.layout.bias_start, TASK_SIZE)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
 from fastsoftmax.kernels.drivers.predict import SCORES, Prediction, run_prediction
@@ -70,6 +71,19 @@ class Block:
         """Some rows of X, for NumPy or SciPy to compute with."""
         return computable(self.X[rows])
 
+    def centred(self, rows: Array, dtype: DTypeLike = np.float64) -> Any:
+        """The same, less the centre, as the kernels see them. Sparse rows come as a CSR array."""
+        copy = self.copied(rows).astype(dtype, copy=False)
+        if not self.layout.sparse:
+            return copy if self.center is None else np.subtract(copy, self.center[: copy.shape[1]], out=copy)
+        from scipy.sparse import csr_array
+
+        values = copy.data if self.center is None else copy.data - self.center[copy.indices]
+        return csr_array((values, copy.indices, copy.indptr), copy.shape)
+
+    def weights_of(self, rows: Array) -> Array:
+        return np.ones(len(rows)) if self.targets.weights is None else self.targets.weights[rows]
+
     def copied_runs(self, extra: int = 0) -> Iterator[tuple[Array, Any]]:
         """Row numbers and copies of those rows, in runs that leave room for so many more values a row."""
         step = max(1, int(_RUN_VALUES / (self.row_size + extra + 1)))
@@ -91,9 +105,12 @@ class Block:
 
     def sums(
         self, parameters: Array, gradient: Array | None = None, scale: float = 1.0, fit_bias: bool = True,
-        curvatures: bool = False,
+        curvatures: bool = False, step: Array | None = None,
     ) -> Sums:  # fmt: skip
-        """Loss and errors. If there are rows, `gradient` is overwritten with theirs, times `scale`."""
+        """Loss and errors. If there are rows, `gradient` is overwritten with theirs, times `scale`.
+
+        With a step, it is overwritten with their Hessian times that step instead, and the sums are zero.
+        """
         scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), curvatures)
         tally, earlier = np.zeros(TALLY_SIZE), None
         for first, end in costs.spans(self.count, self.row_work, _SPAN_ROWS):
@@ -101,7 +118,7 @@ class Block:
                 earlier = (
                     gradient.astype(np.float64) if earlier is None else np.add(earlier, gradient, out=earlier)
                 )
-            job = Round(first, end, parameters, scales, gradient)
+            job = Round(first, end, parameters, scales, gradient, step)
             run_pass[parameters.dtype](
                 team_for((end - first) * self.row_work), self.rows, self.targets, job, tally
             )

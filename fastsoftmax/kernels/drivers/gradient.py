@@ -20,8 +20,10 @@ from fastsoftmax.kernels.micro.tiles import (
     is_sparse_line,
     loss_and_residuals,
     plan_tiles,
+    residual_changes,
     score_tile,
     tile_at,
+    turn_residuals,
 )
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
@@ -80,6 +82,7 @@ class Round(NamedTuple):
     parameters: Floats
     scales: Scales
     gradient: Floats  # null for the loss alone
+    step: Floats = None  # with one, the gradient receives the Hessian times this, and nothing is tallied
 
 
 @inlined
@@ -94,15 +97,13 @@ def _tiles_per_task(rows: Rows, tiling: Tiling, tiles: int, sums: bool) -> int:
 
 
 @serial
-def open_workspace(
-    team: int, rows: Rows, targets: Targets, count: int, by_rows: bool, sums: bool
-) -> Workspace:
+def open_workspace(team: int, rows: Rows, spare: bool, count: int, by_rows: bool, sums: bool) -> Workspace:
     """Scratch memory for passes over at most `count` rows, with room to sum a gradient if `sums`.
 
     Release its `tallies` when done.
     """
     layout, like, threads = rows.layout, rows.center, team_size(team)
-    tiling = plan_tiles(layout, count, present(targets.soft.data), like)
+    tiling = plan_tiles(layout, count, spare, like)
     tiles = maximum(ceil_div(count, tiling.rows), 1)
     if by_rows:
         task_tiles = _tiles_per_task(rows, tiling, tiles, sums)
@@ -148,7 +149,12 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
         ahead = score_tile(
             rows, targets.offsets, tiling, tile, job.parameters, job.scales.weights, tally, ahead
         )
-        loss_and_residuals(rows, targets, tiling, tile, job.scales, backward, tally)
+        if present(job.step):
+            residual_changes(rows, targets, tiling, tile, job.step, job.scales.residuals, tally)
+        else:
+            loss_and_residuals(rows, targets, tiling, tile, job.scales, backward, tally)
+        if backward:
+            turn_residuals(rows, tiling, tile)
         if accumulates:
             accumulate_tile(rows, tiling, tile, 0, 1, job.scales.bias, slot, ahead)
 
@@ -235,7 +241,7 @@ def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round,
     while first < job.end:
         end = minimum(first + space.round_tasks * space.task_rows, job.end)
         tasks = add_round(
-            team, rows, targets, space, Round(first, end, job.parameters, job.scales, out), tally
+            team, rows, targets, space, Round(first, end, job.parameters, job.scales, out, job.step), tally
         )
         before = space.totals if first > job.first else nothing
         after = space.totals if end < job.end else nothing
@@ -249,6 +255,7 @@ def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round,
 def run_pass(team: int, rows: Rows, targets: Targets, job: Round, tally: Doubles) -> None:
     """One sweep, over at least one row."""
     by_rows = has_small_gradient(rows) or not present(job.gradient)
-    space = open_workspace(team, rows, targets, job.end - job.first, by_rows, present(job.gradient))
+    spare = present(targets.soft.data) or present(job.step)
+    space = open_workspace(team, rows, spare, job.end - job.first, by_rows, present(job.gradient))
     sweep(team, rows, targets, space, job, tally)
     release(space.tallies)

@@ -8,7 +8,7 @@ from fastsoftmax.kernels.micro.tiles import Scales
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, serial
-from fastsoftmax.kernels.runtime.pointers import present
+from fastsoftmax.kernels.runtime.pointers import null, present
 from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.vectors import ceil_div, lanes, load, minimum, release, store
 
@@ -55,7 +55,8 @@ def run_batches(
     )
     for i in range(steps):
         direct = direct and batches.learning_rates[i] * rule.decay < 0.5
-    space = open_workspace(team, rows, targets, count, has_small_gradient(rows) and not direct, True)
+    soft, no_step = present(targets.soft.data), null(parameters)
+    space = open_workspace(team, rows, soft, count, has_small_gradient(rows) and not direct, True)
     direct = direct and count <= space.round_tasks * space.task_rows
     factor, bias = 1.0, 1.0 if batches.fit_bias else 0.0
     for i in range(steps):
@@ -65,7 +66,7 @@ def run_batches(
         if direct:
             decayed = factor * (1 - rate * rule.decay)
             scales = Scales(factor, -rate * mean / decayed, bias * decayed, False)
-            add_round(team, rows, targets, space, Round(first, end, parameters, scales, parameters), tally)
+            add_round(team, rows, targets, space, Round(first, end, parameters, scales, parameters, no_step), tally)
             factor = decayed
             if factor < LEAST_FACTOR:
                 _multiply(parameters, layout.bias_start, factor)
@@ -76,7 +77,7 @@ def run_batches(
                 rows,
                 targets,
                 space,
-                Round(first, end, parameters, Scales(1.0, mean, bias, False), gradient),
+                Round(first, end, parameters, Scales(1.0, mean, bias, False), gradient, no_step),
                 tally,
             )
             step = Step(

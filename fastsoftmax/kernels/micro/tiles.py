@@ -10,6 +10,7 @@ from fastsoftmax.kernels.micro.cross_entropy import (
     cross_entropy,
     stats_in,
 )
+from fastsoftmax.kernels.micro.curvature import multiply_moves
 from fastsoftmax.kernels.micro.dense_products import Ahead, Part, dense_gradient, dense_scores
 from fastsoftmax.kernels.micro.packing import (
     copy_block,
@@ -34,7 +35,7 @@ from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, outlined, serial
-from fastsoftmax.kernels.runtime.pointers import null, pointer_like, present
+from fastsoftmax.kernels.runtime.pointers import as_bytes, null, pointer_like, present
 from fastsoftmax.kernels.simd.elementary import negligible
 from fastsoftmax.kernels.simd.register_tiles import outer_vectors
 from fastsoftmax.kernels.simd.vectors import (
@@ -90,7 +91,7 @@ class Tile(NamedTuple):
     to_pack: bool  # whether x is scratch memory, or else the user's rows, which must never be written
     by_class: Floats
     by_row: Floats
-    soft: Floats
+    spare: Floats
     stats: Floats
 
 
@@ -108,7 +109,8 @@ def is_sparse_line(rows: Rows) -> bool:
 
 
 @serial
-def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
+def plan_tiles(layout: Layout, rows: int, spare: bool, like: Floats) -> Tiling:
+    """`spare` makes room for a second number beside each score: a soft target, or a step's move."""
     widest = maximum(layout.classes // 2, 1 if layout.sparse else layout.pitch)
     fitting = (TILE_BYTES if layout.classes > 1 else LINE_TILE_BYTES) // (widest * itemsize(like))
     if not layout.sparse and layout.size * itemsize(like) > TILE_BYTES:
@@ -122,7 +124,7 @@ def plan_tiles(layout: Layout, rows: int, soft: bool, like: Floats) -> Tiling:
     row_pitch = round_up(layout.classes, lanes(like))
     by_class, by_row = layout.classes * class_pitch, count * row_pitch
     kept = by_row if layout.sparse else count * layout.pitch + by_class
-    work = ROW_STATS * count + (by_class if layout.sparse else 0) + (by_class + by_row if soft else 0)
+    work = ROW_STATS * count + (by_class if layout.sparse else 0) + (by_class + by_row if spare else 0)
     return Tiling(count, class_pitch, row_pitch, kept, work)
 
 
@@ -131,8 +133,8 @@ def tile_at(rows: Rows, tiling: Tiling, first: int, end: int, kept: Floats, work
     layout, source, count = rows.layout, rows.values, minimum(tiling.rows, end - first)
     rest = work + ROW_STATS * tiling.rows
     if layout.sparse:
-        soft = rest + layout.classes * tiling.class_pitch
-        return Tile(first, count, Strided(null(kept), 0, 1), False, rest, kept, soft, work)
+        spare = rest + layout.classes * tiling.class_pitch
+        return Tile(first, count, Strided(null(kept), 0, 1), False, rest, kept, spare, work)
     x = Strided(kept, layout.pitch, 1)
     to_pack = layout.classes > MOST_UNPACKED_CLASSES or not lies_packed(source, rows.order, rows.center)
     if not to_pack:
@@ -188,7 +190,7 @@ def _softmax_loss(
 ) -> tuple[float, float]:
     like, classes, pitch = tile.by_class, rows.layout.classes, tiling.class_pitch
     strips = across_rows(like, tile.rows, classes, pitch)
-    soft = tile.soft if present(targets.soft.data) else null(like)
+    soft = tile.spare if present(targets.soft.data) else null(like)
     if present(soft):
         gather_soft_targets(targets, rows.order, tile.first, tile.rows, soft + classes * pitch, soft, pitch)
     loss, errors = widen(splat(like, 0.0)), widen(splat(like, 0.0))
@@ -231,8 +233,29 @@ def loss_and_residuals(
     tally[ERRORS] += errors
     if scales.curvatures:
         _turn_to_curvatures(tile, classes, pitch, stats.weights, scales.residuals)
-    if backward and rows.layout.sparse and not is_sparse_line(rows):
-        copy_block(tile.by_class, 1, pitch, tile.by_row, tiling.row_pitch, 1, tile.rows, classes)
+
+
+@outlined
+def residual_changes(
+    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, step: Floats, scale: float, tally: Doubles
+) -> None:
+    """Turn a softmax's scores into the rate at which a step changes their scaled residuals."""
+    stats, width = stats_in(tile.stats, tiling.rows), lanes(step)
+    moves = Tile(tile.first, tile.rows, tile.x, False, tile.spare, tile.by_row, tile.spare, tile.stats)
+    score_tile(rows, null(tally), tiling, moves, step, 1.0, tally, Ahead(as_bytes(tally), 0))
+    gather_targets(targets, rows.order, tile.first, tile.rows, stats.labels, stats.weights)
+    for v in range(ceil_div(tile.rows, width)):
+        r = v * width
+        gain = load(stats.weights + r) * scale
+        multiply_moves(tile.by_class + r, moves.by_class + r, rows.layout.classes, tiling.class_pitch, gain)
+
+
+@inlined
+def turn_residuals(rows: Rows, tiling: Tiling, tile: Tile) -> None:
+    """A sparse gradient reads the residuals by row."""
+    if rows.layout.sparse and not is_sparse_line(rows):
+        classes = rows.layout.classes
+        copy_block(tile.by_class, 1, tiling.class_pitch, tile.by_row, tiling.row_pitch, 1, tile.rows, classes)
 
 
 @serial

@@ -112,6 +112,8 @@ def _add_ridge_and_scale(
     clear(scales, pitch)
     for i in range(size):
         penalty = ridge.penalty * (ridge.factors[i] if present(ridge.factors) else 1.0)
+        if present(ridge.own):
+            penalty += ridge.own[start + i * step]
         diagonal = matrix[i * pitch + i] * (1 + terms.jitter) + (penalty + ridge.damping * ridge.spreads[i])
         if diagonal > LEAST_DIAGONAL and (factors.blocks == 1 or terms.scaling.roots[start + i * step]):
             scales[i] = 1 / sqrt(diagonal)

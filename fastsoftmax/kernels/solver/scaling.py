@@ -48,6 +48,7 @@ class Ridge(NamedTuple):
     damping: float
     spreads: Floats  # padded to whole vectors
     factors: Floats = None  # likewise; on each feature's penalty
+    own: Floats = None  # laid out as parameters: what each weight has besides
 
 
 @inlined
@@ -80,6 +81,9 @@ def _ridge_at(layout: Layout, ridge: Ridge, task: int, line: int, offset: int) -
     penalty, factors = splat(spreads, ridge.penalty), ridge.factors + task * _features_per_task(layout)
     if present(ridge.factors):
         penalty *= splat(factors, factors[line]) if layout.sparse else load(factors + offset)
+    if present(ridge.own):
+        start, _, length = _lines(layout, task)
+        penalty += load(ridge.own + start + line * layout.pitch + offset, length - offset)
     return fma(spread, ridge.damping, penalty)
 
 

@@ -211,6 +211,7 @@ class LassoStepper(Stepper):
 
 class CompiledDescent:
     best: Iterate
+    bound = math.inf  # on its f - f*, once that is proved
 
     @staticmethod
     def suits(task: Task) -> bool:
@@ -242,6 +243,7 @@ class CompiledDescent:
         self.best = Iterate(self.truth, self._here.parameters, Figures(*figures[:3]))
         trace.log(Phase.COMPILED.value, figures[sites.OBJECTIVE], gap)
         if gap <= stepper.rules.allowed:
+            self.bound = max(gap, 0.0) * figures[sites.OBJECTIVE]
             return Verdict.PROVED
         stalled = self._watch.has_stalled(gap, figures[sites.PROMISED] / max(figures[sites.OBJECTIVE], TINY))
         return Verdict.NEEDS_CARE if stalled or not length else None

@@ -10,7 +10,7 @@ from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.hessian.preconditioner import Preconditioner, RotatedPreconditioner
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.solver.algebra import team_of
-from fastsoftmax.kernels.solver.scaling import run_ridge
+from fastsoftmax.kernels.solver.scaling import Ridge, run_ridge
 from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
@@ -47,17 +47,39 @@ class Curvature:
             self._preconditioner.assume(objective.spreads, by_class, self.budget.first_ridge())
         return enough
 
-    def refresh(self, here: Point, damping: float, *, sparing: bool = False) -> None:
+    def refresh(self, here: Point, damping: float) -> None:
         """Draw a new sample, and from it a preconditioner unless the old factors are to stay."""
         budget, timed = self.budget, self.trace.timed
-        vars(self).pop("hessian", None)  # its copied rows must go before the next come
-        self.hessian = timed("sample", self.objective.sample_hessian, here.parameters, budget.quota())
-        budget.note_sample(self.hessian, here.value)
-        blocks = budget.blocks_due(self.hessian.size, sparing)
+        self._draw(here)
+        blocks = budget.blocks_due(self.hessian.size)
         if blocks or not budget.blocks:
             timed("scale", self._preconditioner.rescale, self.hessian, budget.scaling_ridge(damping, blocks))
         if blocks:
             self._factorise(blocks)
+
+    def rebuild(self, here: Point, own: Array, damping: float) -> None:
+        """Draw a new sample, and precondition for a smooth penalty with this diagonal."""
+        budget, timed = self.budget, self.trace.timed
+        budget.sample_everything_if_affordable()
+        self._draw(here)
+        uniform = not here.penalty.l1 and self.objective.factors is None
+        blocks = budget.smooth_blocks(self.hessian.size, uniform)
+        if uniform:
+            ridge = budget.scaling_ridge(damping, blocks)
+        else:
+            ridge = Ridge(0.0, max(damping, schedule.LEAST_CURVATURE), self.objective.reaches, None, own)
+        if blocks or not (uniform and budget.blocks):
+            timed("scale", self._preconditioner.rescale, self.hessian, ridge)
+            self._factorise(blocks)
+
+    def precondition_smooth(self, vector: Array, out: Array) -> None:
+        self._preconditioner.apply(vector, out, False)
+
+    def _draw(self, here: Point) -> None:
+        vars(self).pop("hessian", None)  # its copied rows must go before the next come
+        quota = self.budget.quota()
+        self.hessian = self.trace.timed("sample", self.objective.sample_hessian, here.parameters, quota)
+        self.budget.note_sample(self.hessian, here.value)
 
     def _factorise(self, blocks: int) -> None:
         picking, jitter = self.budget.picking(blocks), schedule.JITTER[self.objective.dtype.itemsize]

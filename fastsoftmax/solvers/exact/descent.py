@@ -1,5 +1,6 @@
 """A whole fit: the cheapest descent that suits it, a more careful one where that falters, and the outcome."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,17 +10,19 @@ from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.scaled_objective import ScaledObjective, Tamed, refine, tame
 from fastsoftmax.solvers.base import Iterate, Outcome, Steps, Task
 from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.certificate import relative_gap
 from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
 from fastsoftmax.solvers.exact.curvature import Curvature
+from fastsoftmax.solvers.exact.newton_cg_descent import NewtonCGDescent
 from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
 from fastsoftmax.solvers.exact.outcomes import Outcomes
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
 from fastsoftmax.solvers.exact.schedule import Verdict
-from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
+from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, free_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
 
-_CONVERGED = Verdict.PROVED, Verdict.ESTIMATED
-_HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_FLOAT64, Verdict.TOO_MANY
+_CONVERGED = Verdict.PROVED, Verdict.JUDGED
+_HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_NEWTON_CG
 
 
 def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
@@ -41,26 +44,31 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     else:
         return outcomes.out_of_iterations(fit.truth, max_iter)
     # Complete separation leaves no objective for tol to be a share of.
-    objective, value = fit.truth, fit.best.figures.objective
+    objective, (_, parameters, (value, *_), _) = fit.truth, fit.best
     allowed = schedule.ROUNDED * tol * (value if objective.bounds(task.penalty) or value > tol else 1.0)
     if isinstance(fit, _Relay) and fit.escape is not None:
-        whole = objective.survives_rounding(fit.best.parameters, task.penalty, allowed / schedule.ROUNDED / 2)
+        whole = objective.rounding_cost(parameters, task.penalty, 0.0, 0.0) <= allowed / schedule.ROUNDED / 2
         named = at_fault(fit.descent.here.objective, task.penalty, fit.escape)
-        return outcomes.separable(objective, named, proved=verdict is not Verdict.FADING, whole=whole)
+        return outcomes.separable(objective, named, whole=whole)
     if isinstance(fit, _Relay) and verdict is Verdict.STALLED:
         return outcomes.stalled(objective, fit.descent.flat)
+    rounding = objective.rounding_cost(parameters, task.penalty, fit.bound, allowed)
+    outcome = Outcome(True)
     if tol > asked_tol:
-        return outcomes.tol_too_small(objective, asked_tol)
-    if not objective.survives_rounding(fit.best.parameters, task.penalty, allowed):
-        return outcomes.rounded_away(objective)
-    return Outcome(True)
+        outcome = outcomes.tol_too_small(objective, asked_tol)
+    elif rounding > allowed:
+        outcome = outcomes.rounded_away(objective)
+    if verdict is Verdict.JUDGED:
+        return outcome
+    return outcome._replace(gap=relative_gap(value, fit.bound, rounding))
 
 
 class _Relay:
     """Hands over between the sampled and the exact Hessian, and keeps the point to return."""
 
-    descent: SampledDescent | NewtonDescent
+    descent: SampledDescent | NewtonDescent | NewtonCGDescent
     best: Iterate
+    bound = math.inf  # on the best point's f - f*
 
     def __init__(self, task: Task, tol: float, trace: Trace) -> None:
         self._carried, self._penalty, self._tol, self._trace = task.carried, task.penalty, tol, trace
@@ -76,7 +84,7 @@ class _Relay:
         newton = schedule.starts_with_newton(objective, task.penalty)
         if newton or len(objective.far) or not objective.per_feature(1.0).all():
             self._refine()
-        self._begin(self.truth.adopt(task.objective, task.start), newton)
+        self._begin(self.truth.adopt(task.objective, task.start), Verdict.NEEDS_NEWTON if newton else None)
         self._keep(self._reached())
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
@@ -89,16 +97,15 @@ class _Relay:
         self.truth = self._once("refined", partial(refine, self.truth))
         self._tamed = self._once("tamed", partial(tame, self.truth, tying=False))
 
-    def _begin(self, start: Array, newton: bool, may_hand_over: bool = True) -> None:
+    def _begin(self, start: Array, need: Verdict | None) -> None:
         objective, penalty = self._tamed.objective, self._penalty
-        if newton:
+        if need is Verdict.NEEDS_NEWTON:
             self.descent = NewtonDescent(objective, penalty, start, self._tol, self._trace)
             return
         if "curvature" not in self._carried or self._carried["curvature"].objective is not objective:
             self._carried["curvature"] = Curvature(objective, penalty)
-        self.descent = SampledDescent(
-            self._carried["curvature"], penalty, start, self._tol, self._trace, may_hand_over
-        )
+        kind = SampledDescent if need is None else NewtonCGDescent
+        self.descent = kind(self._carried["curvature"], penalty, start, self._tol, self._trace)
 
     def _hand_over(self, verdict: Verdict) -> None:
         before = self.truth
@@ -106,7 +113,7 @@ class _Relay:
         if before.dtype != FLOAT64:
             self._refine()
         start = aligned_copy(self.truth.adopt(before, start))
-        self._begin(start, verdict is Verdict.NEEDS_NEWTON, may_hand_over=verdict is not Verdict.TOO_MANY)
+        self._begin(start, verdict)
         if self.truth is not before:  # float32's figures are not to be compared with float64's
             self._keep(self._reached())
 
@@ -121,7 +128,8 @@ class _Relay:
 
     def _retry_with(self, tamed: Tamed) -> None:
         self._tamed = tamed
-        self._begin(tamed.objective.zeros(), schedule.has_few_parameters(self.truth))
+        few = schedule.has_few_parameters(self.truth)
+        self._begin(tamed.objective.zeros(), Verdict.NEEDS_NEWTON if few else None)
 
     def _reached(self) -> Iterate:
         here = self.descent.here
@@ -133,7 +141,7 @@ class _Relay:
     @property
     def _keeps_every_step(self) -> bool:
         """Steps only go down. But outliers blur the figures, and with no penalty weights may run away."""
-        return not len(self.truth.far) and self._bounded
+        return not len(self.truth.far) and self._bounded and not isinstance(self.descent, NewtonCGDescent)
 
     def _keep(self, reached: Iterate) -> None:
         self.best = (
@@ -159,7 +167,12 @@ class _Relay:
             margin = -schedule.ROUNDING * value
         if self._keeps_every_step or value < self.best.figures.objective - margin:
             self._keep(reached)
+        if verdict in _CONVERGED:
+            untamed = abs(value - here.value) / schedule.TAMED_SHARE
+            self.bound = self.descent.bound + untamed + max(self.best.figures.objective - value, 0.0)
         self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
+        if verdict is Verdict.STALLED and isinstance(self.descent, NewtonDescent) and self.escape is None and not len(self.truth.far):
+            verdict = Verdict.NEEDS_NEWTON_CG
         if verdict in _HANDOVERS:
             self._next = partial(self._hand_over, verdict)
         elif verdict is Verdict.STALLED and (other := self._other_taming()):
@@ -174,19 +187,13 @@ class _Relay:
             if alone or separates(here.objective, direction):  # complete, so the infimum is 0
                 self.escape = direction
                 return Verdict.PROVED
-        if verdict is Verdict.FADING:
-            self.escape = free_part(here, here.parameters - self.best.parameters)
-        elif (
-            self.escape is None
-            and isinstance(self.descent, NewtonDescent)
-            and self.descent.gap < schedule.BOUNDED * self._tol
-        ):
-            direction = free_part(here, self.descent.last_step()) if verdict is None else flat_part(here)
+        descent = self.descent
+        near = not isinstance(descent, SampledDescent) and descent.gap < schedule.BOUNDED * self._tol
+        if self.escape is None and near and verdict not in _HANDOVERS:
+            direction = free_part(here, descent.last_step() if verdict is None else descent.flat_part())
             self.escape = direction if timed("separation", separates, here.objective, direction) else None
-        if (
-            verdict in _CONVERGED
-            and self.escape is None
-            and (self._penalty.strength or isinstance(self.descent, SampledDescent))
-        ):
+        if self.escape is None and (verdict in _CONVERGED or (near and verdict is None and isinstance(descent, NewtonCGDescent))):
             self.escape = timed("separation", along_empty_cells, here.objective, self._penalty)
+        if self.escape is not None and isinstance(descent, NewtonCGDescent) and descent.gap < 0.3 * self._tol:
+            return Verdict.JUDGED
         return verdict

@@ -17,7 +17,7 @@ from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, Solution, minimise
-from fastsoftmax.solvers.exact.certificate import unlisted_bound
+from fastsoftmax.solvers.exact.certificate import bound_beside, score_rounding
 from fastsoftmax.solvers.exact.groups import minimise_groups
 from fastsoftmax.solvers.exact.line_search import Probe, line_search
 from fastsoftmax.solvers.exact.point import Point
@@ -27,21 +27,30 @@ from fastsoftmax.solvers.exact.trace import Trace
 class NewtonReport(NamedTuple):
     moved: bool  # whether `there` is the next point
     solution: Solution
-    settled: bool = False  # whether the listed parameters provably have at most its decrease to give
-    bound: float = math.inf  # proved, on f - f* for all parameters
+    bound: float = math.inf  # proved, on f - f* for all parameters, both here and at the next point
 
 
 def _columns(objective: ScaledObjective, features: Array) -> Array:
     return np.append(features, objective.layout.features) if objective.fit_bias else features
 
 
+def _unbounded_features(objective: ScaledObjective) -> Array:
+    free = np.flatnonzero(objective.per_feature(1.0) == 0)
+    return np.append(objective.far, np.setdiff1d(free, objective.far))[: schedule.most_far_columns(objective)]
+
+
 def unbounded_block(objective: ScaledObjective) -> Listed:
     """What the penalty hardly bounds: the bias, far columns, and those with a factor of 0."""
-    free = np.flatnonzero(objective.per_feature(1.0) == 0)
-    columns = np.append(objective.far, np.setdiff1d(free, objective.far))[
-        : schedule.most_far_columns(objective)
-    ]
-    return whole_columns(_columns(objective, np.sort(columns)), objective.layout.classes)
+    return whole_columns(_columns(objective, np.sort(_unbounded_features(objective))), objective.layout.classes)
+
+
+def stiff_block(objective: ScaledObjective, curvatures: Array) -> Array:
+    """Those columns, and as many as are cheap of the ones with most curvature for their penalty."""
+    if objective.layout.classes > schedule.MOST_LISTED:
+        return np.arange(0)
+    softness = objective.per_feature(1.0) / np.maximum(curvatures, schedule.LEAST_CURVATURE)
+    stiffest = np.argsort(softness, kind="stable")[: schedule.cheap_block_columns(objective)]
+    return _columns(objective, np.union1d(_unbounded_features(objective), stiffest))
 
 
 def free_parameters(objective: ScaledObjective, penalty: Penalty) -> Listed:
@@ -82,9 +91,7 @@ def quadratic_model(here: Point, listed: Listed) -> QuadraticModel:
     )
     x, l2 = here.parameters[places].astype(FLOAT64), penalty.l2 * factors
     scales = np.append(objective.typical, 1.0)[listed.columns] * math.sqrt(here.value)
-    noise = np.where(
-        penalty.strength * factors > 0, schedule.SLOPE_NOISE, schedule.slope_noise(objective, penalty)
-    )
+    noise = schedule.slope_noise(objective, penalty)[listed.columns]
     return QuadraticModel(
         listed, objective.exact_hessian(here.parameters, listed), here.gradient[places] - l2 * x, x,
         penalty.l1 * factors, l2, scales, noise * scales,
@@ -126,14 +133,11 @@ def _probe(
     return Probe(there.value - here.value, -length * solution.decrease, length * slope)
 
 
-def _score_rounding(here: Point, model: QuadraticModel) -> float:
-    """About how much the objective is in doubt, where large terms of the scores swamp the rest."""
-    lengths = np.sqrt(model.hessian.diagonal() * here.value)
-    return float(np.finfo(FLOAT64).eps * (abs(model.x) * lengths).sum())
-
-
-def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trace: Trace) -> NewtonReport:
-    objective, allowed = here.objective, schedule.BOUNDED * tol * here.value
+def newton_iteration(
+    here: Point, there: Point, listed: Listed, allowed: float, trace: Trace, *, proving: bool = True
+) -> NewtonReport:
+    """Move `there`. If `proving`, a short step that promises no more than is allowed gives a bound too."""
+    objective = here.objective
     model = trace.timed("Hessian", quadratic_model, here, listed)
     solve = (
         partial(minimise_groups, groups=schedule.GROUPS, value=here.value)
@@ -151,11 +155,13 @@ def newton_iteration(here: Point, there: Point, listed: Listed, tol: float, trac
         step[places] = solution.step
         move = trace.timed("moves", objective.largest_move, here.parameters, step)
         if move <= schedule.PROVING_MOVE:
-            if _score_rounding(here, model) > max(allowed, schedule.SLOPE_NOISE * here.value):
+            if score_rounding(here, model.x, model.hessian.diagonal()) > max(allowed, schedule.SLOPE_NOISE * here.value):
                 return NewtonReport(False, solution)
             moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
-            rest = unlisted_bound(there, listed, move * math.sqrt(solution.curvature))
-            return NewtonReport(moved, solution, True, max(solution.decrease, 0.0) + rest)
+            if not proving:
+                return NewtonReport(moved, solution)
+            bound = trace.timed("proof", bound_beside, here, listed, step, max(solution.decrease, 0.0))
+            return NewtonReport(moved, solution, bound)
     if solution.exact and abs(solution.decrease) < schedule.UNMEASURABLE * here.value:
         moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
         return NewtonReport(moved, solution)

@@ -16,6 +16,7 @@ from fastsoftmax.solvers.exact.line_search import line_search
 from fastsoftmax.solvers.exact.newton import newton_iteration, working_set
 from fastsoftmax.solvers.exact.point import Point, starting_point
 from fastsoftmax.solvers.exact.schedule import NewtonWatch, Phase, Verdict
+from fastsoftmax.solvers.exact.separation import flat_part
 from fastsoftmax.solvers.exact.trace import Trace
 
 
@@ -28,19 +29,21 @@ class NewtonDescent:
         self._tol, self._trace = tol, trace
         self.here, _ = trace.timed("pass", starting_point, objective, penalty, start)
         self._there = Point(objective, penalty, objective.zeros())
-        self._watch = NewtonWatch(self.here.value, tol)
-        self.gap = math.inf
+        self._watch = NewtonWatch(self.here.value, tol, schedule.NEWTON_PATIENCE)
+        self.gap = self.bound = math.inf
         self.flat: Iterable[int] = ()  # columns along which rounding hides where a slope ends
 
     def iterate(self) -> Verdict | None:
         if (listed := working_set(self.here)) is None:
-            return Verdict.TOO_MANY
+            return Verdict.NEEDS_NEWTON_CG
         self._trace.methods.append("exact Newton")
-        moved, solution, _, bound = newton_iteration(self.here, self._there, listed, self._tol, self._trace)
+        allowed = schedule.BOUNDED * self._tol * self.here.value
+        moved, solution, bound = newton_iteration(self.here, self._there, listed, allowed, self._trace)
         if moved:
             self.here, self._there = self._there, self.here
         self.gap = (bound if bound < math.inf else solution.decrease) / max(self.here.value, TINY)
-        if bound <= schedule.BOUNDED * self._tol * self.here.value:
+        if bound <= allowed:
+            self.bound = bound
             return Verdict.PROVED
         if solution.face is not None:
             self.flat = () if solution.exact else listed.columns[solution.face.flat]
@@ -76,3 +79,6 @@ class NewtonDescent:
         step = self.here.objective.zeros()
         combine(step, 1.0, self.here.parameters, -1.0, self._there.parameters)
         return step
+
+    def flat_part(self) -> Array:
+        return flat_part(self.here)

@@ -68,7 +68,7 @@ class Outcomes:
         return self._failure(self._rounding(objective))
 
     def separable(
-        self, objective: ScaledObjective, at_fault: dict[int, Array], *, proved: bool, whole: bool
+        self, objective: ScaledObjective, at_fault: dict[int, Array], *, whole: bool
     ) -> Outcome:
         labels = self._names.classes.tolist()
 
@@ -79,7 +79,7 @@ class Outcomes:
         named = _some(f"{self._column(j)} ({classes(numbers)})" for j, numbers in at_fault.items())
         remedy = "Raise penalty_factor above 0 there" if self._penalty.strength else "Set a finite C"
         return self._failure(
-            f"some classes {'can be' if proved else 'seem to be'} separated from the others, so without a "
+            "some classes can be separated from the others, so without a "
             f"penalty no finite weights are best. The separation is by {named or 'the bias'}. {remedy}."
             + ("" if whole else f" Besides, {self._rounding(objective)}")
         )

@@ -2,7 +2,7 @@
 
 import math
 
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.solver.algebra import combine, team_of
 from fastsoftmax.kernels.solver.l1 import run_advance, run_pseudo_gradient
 from fastsoftmax.objective import Figures, Penalty
@@ -30,6 +30,13 @@ class Point:
         self.figures = self.objective.measure(self.parameters, self.penalty, self.gradient)
         if self.penalty.l1 and (sides := self.shortest_subgradient(self.gradient, self.pseudo_gradient)):
             self.sides = sides
+
+    def loss_slopes(self) -> Array:
+        """The gradient of the loss alone."""
+        objective, slopes = self.objective, aligned_copy(self.gradient)
+        ridges = objective.per_feature(self.penalty.l2)
+        objective.feature_combine(slopes, None, slopes, -ridges, self.parameters)
+        return slopes
 
     def shortest_subgradient(self, slopes: Array, out: Array) -> Sides | None:
         """Here, if the smooth part had these slopes."""

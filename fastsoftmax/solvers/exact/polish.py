@@ -92,6 +92,6 @@ class Polished(Exact):
         )
         slack = max(schedule.ROUNDED * tol, schedule.ROUNDING) * value
         noise = schedule.search_rules(0.0, value, converged.objective.dtype).noise
-        return polished.figures.objective <= (
-            1 + tol
-        ) * value + noise and polished.objective.survives_rounding(polished.parameters, task.penalty, slack)
+        if polished.figures.objective > (1 + tol) * value + noise:
+            return False
+        return polished.objective.rounding_cost(polished.parameters, task.penalty, 0.0, slack) <= slack

@@ -26,27 +26,18 @@ from fastsoftmax.solvers.exact.line_search import SearchRules
 
 # The least gap that each size of float can show.
 LEAST_TOL = {4: 1e-10, 8: 1e-15}
-# The promise is 10 tol. A bound may use this many, an estimate this many, and the bias's rounding the rest.
-BOUNDED, ESTIMATED, ROUNDED = 6, 2, 3
+# The promise is 10 tol. A bound may use this many, and the model's rounding this many.
+BOUNDED, ROUNDED = 6, 3
 # The bound costs a sweep, so it is tried only once a step predicts a fall of under this many tol.
 BOUND_FALL = 1e3
-# Curvature changes by at most e to the power of a score's move, so below this a quadratic model holds.
-STEADY_MOVE = 0.7
-# A Newton step proves its bound if no score moves by more than 1; half leaves room for rounding. The gradient
-# after such a step then differs from its linear prediction by at most the second constant. See docs/exact.md.
-PROVING_MOVE, SECOND_ORDER = 0.5, 1.2
+# A Newton step proves its bound if no score moves by more than 1; half leaves room for rounding.
+PROVING_MOVE = 0.5
 # Pulled-in cells may change the objective by this share of tol. Their rows' entropy is some 20 times that.
 TAMED_SHARE = 0.05
-# An estimate of the gap gives up after so many inner steps.
-MOST_ESTIMATE_STEPS = 400
-# Estimates in a row that may fail without halving the gap, or find it small but the step unsteady.
-MOST_STALLS, MOST_DRIFTS = 12, 25
-# After this many such failures, float32 data is computed in float64.
-STALLS_IN_FLOAT32 = 2
-# A fall of this many tol between two estimates is progress, whatever they say.
-PROGRESS = 10
-# A failed estimate puts off the next until steps predict less, in proportion, but by no more than this.
-MOST_DELAY = 1e-3
+# Sampled steps have settled once they predict a fall of under this many tol.
+SETTLED = 2
+# The bound of an unfinished fit takes at most so many steps on the bias, to bring it within reach.
+MOST_BALANCING_STEPS = 20
 
 # -- Polishing, for the estimators
 
@@ -100,14 +91,34 @@ ESCAPE_MOVE, ESCAPE_LOSS, ESCAPE_FLAT = 0.5, 1e-4, 1e-12
 # Its features are found by a lasso of this strength, and named if they move scores by this share of the most.
 NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
+# -- Newton's method by conjugate gradients
+
+# A product with the Hessian of every row costs this many passes.
+PRODUCT_PASSES = 1.5
+NEWTON_CG_PASSES = 300
+# A solve's relative residual, and its most steps. For a proof, the squared residual is looked at again after
+# each fall by the first factor, until it is down to the second.
+NEWTON_CG_SOLVE, MOST_NEWTON_CG_STEPS = 0.1, 1000
+CHECK_FALL, EXHAUSTED = 0.03, 1e-28
+NEWTON_CG_PATIENCE = 15
+# Damping is a share of a feature's typical square, times the objective.
+LEAST_DAMPING, FLOAT32_DAMPING, FIRST_DAMPING = 1e-22, 1e-11, 1e-6
+# The barrier's share of the gap at first, and at last in units of tol.
+FIRST_BARRIER, LAST_BARRIER = 1e-1, 0.1
+DUAL_LEAD, LEAST_SLACK = 100, 1e-14
+PRUNED = 1e-4
+BLOCK_PASSES, BLOCK_WORK = 10, 5e7
+SOLVE_FACTOR_PASSES = 50
+MOST_ROW_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9
+
 # -- Phases and steps
 
 # First-order steps go on while each takes this share off the objective. Newton's would be wild so early.
 EARLY_FALL = 0.2
 # After so many iterations the problem counts as hard. The first count applies where inner steps are cheap.
 PATIENCE, LONG_PATIENCE = 30, 80
-# A hard problem's sample doubles every so many iterations, and any sample after a Newton step this short.
-GROWTH_PERIOD, SHORT_STEP = 5, 0.3
+# A hard problem's sample doubles every so many iterations.
+GROWTH_PERIOD = 5
 # A full first step overshoots into confident mistakes, where there is no curvature to steer by.
 FIRST_LENGTH = 0.5
 # A start from a model is taken to be about this far from the optimum.
@@ -166,8 +177,6 @@ LEVERAGE_PENALTIES = 10
 LEAST_CURVATURE = 1e-30
 # An inner step is cheap under this work, which takes well under a millisecond.
 CHEAP_WORK = 300 * costs.PYTHON_WORK
-# Under this work for a product, the gap is estimated on every row and class.
-WHOLE_SAMPLE_WORK = 5e7
 # Newton's inner steps repay themselves under this share of a pass.
 NEWTON_SHARE = 0.4
 # With so few parameters a handful of Newton steps beats any number of cheaper ones.
@@ -247,11 +256,45 @@ def leverage_metric(objective: ScaledObjective, penalty: Penalty) -> Array:
     return 1 / np.maximum(objective.spreads + penalties, LEAST_CURVATURE)
 
 
-def slope_noise(objective: ScaledObjective, penalty: Penalty) -> float:
-    """Without a penalty, a float32 column that repeats others would get huge weights for its rounding."""
+def slope_noise(objective: ScaledObjective, penalty: Penalty) -> Array:
+    """For each column and then the bias, the share of its scale under which a slope is rounding.
+
+    Without a penalty, a float32 column that repeats others would get huge weights for its rounding.
+    """
     if objective.bounds(penalty) or objective.model_dtype.itemsize == 8:
-        return SLOPE_NOISE
-    return FLOAT32_NOISE / math.sqrt(objective.rows)
+        return np.full(objective.layout.features + 1, SLOPE_NOISE)
+    free = np.append(objective.unpenalised(penalty), True)
+    return np.where(free, FLOAT32_NOISE / math.sqrt(objective.rows), SLOPE_NOISE)
+
+
+def least_damping(objective: ScaledObjective, penalty: Penalty) -> float:
+    if objective.bounds(penalty) or objective.model_dtype.itemsize == 8:
+        return LEAST_DAMPING
+    return FLOAT32_DAMPING
+
+
+def next_damping(damping: float, length: float) -> float:
+    if length < 0.01:
+        return min(max(100 * damping, FIRST_DAMPING), 1.0)
+    return damping if length < 0.3 else damping / 100 if damping > FIRST_DAMPING else 0.0
+
+
+def next_barrier(mu: float, decrement: float, length: float) -> float:
+    if decrement > 30 * mu:
+        return mu
+    return mu * (0.1 if length > 0.6 else 0.5 if length > 0.2 or decrement < mu else 1.0)
+
+
+def cheap_block_columns(objective: ScaledObjective) -> int:
+    """The most columns whose exact Hessian costs little beside a solve."""
+    allowed, columns = max(BLOCK_PASSES * objective.pass_work, BLOCK_WORK), most_far_columns(objective)
+    while columns and hessian_work(objective, (columns + 1) * objective.layout.classes) > allowed:
+        columns = columns * 3 // 4
+    return columns
+
+
+def works_among_rows(objective: ScaledObjective) -> bool:
+    return objective.data.in_memory and objective.rows <= min(objective.layout.features, MOST_ROW_TERMS)
 
 
 def search_rules(flatness: float, value: float, dtype: np.dtype[Any]) -> SearchRules:
@@ -270,30 +313,24 @@ def is_solved(state: Progress, looseness: float) -> bool:
     )
 
 
-def is_useful(state: Progress) -> bool:
-    """Whether an estimate's Newton step is good enough to take, once the gap is known to be too large."""
-    return state.steps * state.gain < 0.25 * state.energy and state.size < 0.06 * state.first_size
-
-
 class Phase(enum.Enum):
     COMPILED = "compiled"  # a clean problem that is small, or has two classes
     EARLY = "early"  # the objective is falling fast: L-BFGS
     MAIN = "main"  # L-BFGS, or Newton's method on the sample where that is cheap
     CAREFUL = "careful"  # a hard problem: Newton's method, solved closely, on a fresh and growing sample
     NEWTON = "Newton"  # on the exact Hessian
+    NEWTON_CG = "Newton-CG"  # on its products
 
 
 class Verdict(enum.Enum):
     """Why a descent is over."""
 
     PROVED = enum.auto()
-    ESTIMATED = enum.auto()
-    FADING = enum.auto()  # the gap is small, but scores go on growing
+    JUDGED = enum.auto()  # a bound, but with slopes at the level of rounding counted as zero in every column
     STALLED = enum.auto()
     NEEDS_CARE = enum.auto()  # the compiled descent has faltered
     NEEDS_NEWTON = enum.auto()
-    NEEDS_FLOAT64 = enum.auto()
-    TOO_MANY = enum.auto()  # parameters for the exact Hessian
+    NEEDS_NEWTON_CG = enum.auto()
 
 
 def quasi_newton_steps(objective: ScaledObjective, penalty: Penalty) -> int:
@@ -307,11 +344,11 @@ def quasi_newton_steps(objective: ScaledObjective, penalty: Penalty) -> int:
 class NewtonWatch:
     """Whether steps on the exact Hessian still lead anywhere."""
 
-    def __init__(self, value: float, tol: float) -> None:
-        self._value, self._tol, self._idle = value, tol, 0
+    def __init__(self, value: float, tol: float, patience: int) -> None:
+        self._value, self._tol, self._patience, self._idle = value, tol, patience, 0
 
     def has_stalled(self, moved: bool, value: float) -> bool:
         self._idle += 1
         if value < (1 - self._tol) * self._value:
             self._value, self._idle = value, 0
-        return not moved or self._idle > NEWTON_PATIENCE
+        return not moved or self._idle > self._patience

@@ -120,14 +120,9 @@ class Budget:
         self._entries = min(2 * self._entries, schedule.MOST_ENTRIES)
 
     def sample_everything_if_affordable(self) -> None:
-        """So that an estimate of the gap misses no row. Outliers make that worth any cost."""
-        objective = self.objective
-        entries = objective.rows * objective.layout.classes
-        if (
-            len(objective.far)
-            or product_work(objective.row_size, entries, objective.rows) < schedule.WHOLE_SAMPLE_WORK
-        ):
-            self._entries = max(self._entries, min(entries, schedule.MOST_ENTRIES))
+        """For a preconditioner that serves many products with every row, beside which a sample is cheap."""
+        entries = self.objective.rows * self.objective.layout.classes
+        self._entries = max(self._entries, min(entries, schedule.MOST_ENTRIES))
 
     def is_sample_due(self, value: float) -> bool:
         """Whether as much work has been done on the old sample as a new one costs."""
@@ -203,20 +198,27 @@ class Budget:
         few = self.objective.layout.features <= schedule.FEW_FEATURES
         return Picking(blocks, schedule.factor_rows(self.width), schedule.SPARE_ROWS * blocks if few else 1.0)
 
-    def blocks_due(self, entries: int, sparing: bool) -> int:
-        """Correlation matrices to build now: one for each class once as much work has been done without.
+    def _factor_work(self, rows: float) -> float:
+        return self.width**2 * (min(schedule.factor_rows(self.width), rows) / 2 + self.width / 3)
 
-        `sparing` keeps those of each class, unless they are cheap.
+    def smooth_blocks(self, entries: int, uniform: bool) -> int:
+        """Correlation matrices to build for a solve on every row, which costs many passes.
+
+        One for all classes needs a `uniform` penalty.
         """
-        objective, features, classes = self.objective, self.width, self.objective.layout.classes
-        if (sparing and self.blocks > 1 and not self.is_cheap) or not (
-            self.blocks or self._is_ill_conditioned()
-        ):
+        classes = self.objective.layout.classes
+        allowed = schedule.SOLVE_FACTOR_PASSES * (self.objective.pass_work + schedule.ITERATION_WORK / 10)
+        allowed = max(allowed, self._since_factors)
+        if classes <= self._most_blocks and classes * self._factor_work(entries / classes) < allowed:
+            return classes
+        shared = uniform and self._most_blocks >= 1 and not (self.rotates or self.blocks > 1)
+        return int(shared and self._factor_work(entries) < allowed)
+
+    def blocks_due(self, entries: int) -> int:
+        """Correlation matrices to build now: one for each class once as much work has been done without."""
+        objective, classes, work = self.objective, self.objective.layout.classes, self._factor_work
+        if not (self.blocks or self._is_ill_conditioned()):
             return 0
-
-        def work(rows: float) -> float:
-            return features**2 * (min(schedule.factor_rows(self.width), rows) / 2 + features / 3)
-
         each, allowed = classes * work(entries / classes), objective.pass_work + schedule.ITERATION_WORK
         fits = classes <= self._most_blocks
         if self.penalty.grouped:  # its own curvature outweighs the correlations in most directions
@@ -256,12 +258,3 @@ class Budget:
             else schedule.SOLVE_STEPS
         )
         return max(least, schedule.SOLVE_PASSES * self.objective.pass_work / self._step_work)
-
-    @property
-    def least_eigenvalue(self) -> float:
-        """What the preconditioned Hessian's eigenvalues are taken to exceed. Where steps are cheap, less."""
-        if self.is_cheap:
-            return 1e-10
-        if not (self.blocks or self.rotates):
-            return 1e-5 if self.penalty.l1 else 1e-8
-        return 1e-3 if self.blocks > 1 else 1e-4

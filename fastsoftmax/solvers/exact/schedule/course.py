@@ -18,19 +18,15 @@ class StepPlan(NamedTuple):
 
 
 class Schedule:
-    """The course of one descent: its phase, its damping, and when its gap is estimated."""
+    """The course of one descent: its phase, its damping, and when it hands over."""
 
     def __init__(self, budget: Budget, tol: float, value: float, cold: bool) -> None:
         self._budget, self.tol, self._values = budget, tol, [value]
         self.phase = Phase.EARLY if cold else Phase.MAIN
         self.stale = True  # whether the preconditioner is unfit for the next step
         self._sampled = False
-        self._begun: list[float] = []  # the objective at the start of each iteration
         self._length, self._caution = schedule.FIRST_LENGTH if cold else 1.0, 1.0
         self.fall = 1.0 if cold else schedule.WARM_FALL  # that the last step predicted, over the objective
-        self._estimate_below = float(schedule.ESTIMATED)  # a fall, in units of tol
-        self._estimated_value = self._least_gap = math.inf
-        self.stalls = self.drifts = 0
         self._tried_bound, self._overtime_from = math.inf, math.inf
 
     @property
@@ -52,7 +48,6 @@ class Schedule:
     def begin_step(self) -> bool:
         """Move on to the next phase if it is time, and say whether the step needs a new sample."""
         budget, values = self._budget, self._values
-        self._begun.append(values[-1])
         if (
             self.phase is Phase.EARLY
             and len(values) > 3
@@ -107,7 +102,7 @@ class Schedule:
     def tries_bound(self, likely: float) -> bool:
         """Whether a bound of about this size is worth proving. After a failure it must first halve."""
         worth = (
-            likely <= min(schedule.ESTIMATED * self.tol, self._tried_bound / 2)
+            likely <= min(schedule.SETTLED * self.tol, self._tried_bound / 2)
             and self._budget.objective.layout.classes <= schedule.MOST_LISTED
         )
         self._tried_bound = likely if worth else self._tried_bound
@@ -129,41 +124,23 @@ class Schedule:
         return work < max(self._budget.spent, schedule.AFFORDABLE_WORK)
 
     def affords_newton(self, size: int) -> bool:
-        """With few parameters it always does. Under L1 a short list will do, if cheap or much needed."""
+        """With few parameters it always does. Under L1 a short list will do, if it is cheap."""
         objective = self._budget.objective
-        needed = self.stalls > 0 and (self.careful or len(objective.far) > 0)
-        return (
-            schedule.has_few_parameters(objective)
-            or needed
-            or schedule.is_affordable(objective, schedule.hessian_work(objective, size))
-        )
+        work = schedule.hessian_work(objective, size)
+        return schedule.has_few_parameters(objective) or schedule.is_affordable(objective, work)
 
-    def gives_way(self, size: int, likely: float) -> bool:
-        """Cheap steps may still bring the penalty's bound within reach, for half the work of a Hessian."""
+    def gives_way(self, work: float, likely: float) -> bool:
+        """Cheap steps may still bring the penalty's bound within reach, for half the work of dearer ones."""
         budget = self._budget
         self._overtime_from = min(self._overtime_from, budget.spent)
         overtime = budget.spent - self._overtime_from + schedule.ITERATION_WORK / 10
         spent = self.stale or self.fall < schedule.LEAST_TOL[budget.objective.dtype.itemsize]
-        return spent or not likely < math.inf or overtime > schedule.hessian_work(budget.objective, size) / 2
+        return spent or not likely < math.inf or overtime > work / 2
 
     @property
-    def wants_estimate(self) -> bool:
-        return self.stale or not self.fall > self._estimate_below * self.tol
+    def is_lost(self) -> bool:
+        return len(self._values) > schedule.LONG_PATIENCE + schedule.PATIENCE
 
-    def has_levelled_off(self, allowed: float) -> bool:
-        """Whether the last falls, carried on as a geometric series, come to no more than is allowed."""
-        if len(self._begun) < 4:
-            return True
-        first, middle, last = *self._begun[-4::2], self._values[-1]
-        earlier, later = first - middle, middle - last
-        return later * schedule.MOST_DRIFTS <= allowed or later**2 <= allowed * (earlier - later)
-
-    def note_large_gap(self, gap: float) -> None:
-        """An estimate has found this relative gap, which is too large."""
-        falling = self._values[-1] < (1 - schedule.PROGRESS * self.tol) * self._estimated_value
-        self.stalls = 0 if falling or gap < self._least_gap / 2 else self.stalls + 1
-        self._estimated_value = self._values[-1]
-        self._least_gap = self._least_gap if self.stalls else gap
-        self._estimate_below = schedule.ESTIMATED * min(
-            1.0, max(self.fall / max(gap, self.tol), schedule.MOST_DELAY)
-        )
+    @property
+    def has_settled(self) -> bool:
+        return self.stale or not self.fall > schedule.SETTLED * self.tol

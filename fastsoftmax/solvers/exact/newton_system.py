@@ -1,0 +1,141 @@
+"""Newton's equations for every parameter, with the Hessian of every row, in float64.
+
+Adding the same to a feature's weight for every class changes no probability, so the penalty alone sets that
+level. It is solved for in closed form. Conjugate gradients find the rest, with each feature's weights measured
+against those of its most curved class, the reference.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fastsoftmax.hessian.among_rows import RowsInverse
+from fastsoftmax.hessian.dense import Cholesky
+from fastsoftmax.hessian.exact import Listed, whole_columns
+from fastsoftmax.hessian.full import hessian_diagonal
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.solver.algebra import combine
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.barrier import PenaltyModel
+from fastsoftmax.solvers.exact.conjugate_gradients import Progress, conjugate_gradients
+from fastsoftmax.solvers.exact.curvature import Curvature
+from fastsoftmax.solvers.exact.newton import stiff_block
+from fastsoftmax.solvers.exact.point import Point
+
+
+class NewtonSystem:
+    """(Hessian + the penalty's curvature + damping) step = -(gradient + the penalty's slopes).
+
+    The preconditioner is the sum of two inverses: an exact one on a block of the stiffest columns, and a
+    rough one on all of them.
+    """
+
+    def __init__(self, here: Point, penalty: PenaltyModel, damping: float, curvature: Curvature) -> None:
+        objective, layout = here.objective, here.objective.layout
+        self._here, self._layout, self._curvature = here, layout, curvature
+        self._trace = curvature.trace
+        self._bias_damping = damping * here.value
+        squares = np.square(objective.typical)[:, None]
+        added = self._bias_damping * np.where(squares > 0, squares, 1)
+        self._penalty = penalty = penalty._replace(diagonal=penalty.diagonal + added)
+        diagonal = np.broadcast_to(penalty.diagonal, penalty.slopes.shape)
+        self._level_curvatures = diagonal.sum(axis=1, keepdims=True)
+        self._level_shares = diagonal / self._level_curvatures
+
+        self.diagonal = self._trace.timed("Hessian", hessian_diagonal, objective.data, here.parameters)
+        classes = np.append((layout.weights(self.diagonal) + diagonal).argmax(axis=1), 0)
+        classes[-1] = layout.bias(self.diagonal).argmax()
+        self._references = Listed(np.arange(layout.features + 1), classes).places(layout)
+
+        self.block = stiff_block(objective, layout.weights(self.diagonal).max(axis=1))
+        self._block_places, self._block_factor = self._trace.timed("Hessian", self._factorise_block)
+        self._rough_inverse = self._choose_rough_inverse(added)
+        self._room = [objective.zeros() for _ in range(5)]
+
+    def _factorise_block(self) -> tuple[Array, Cholesky]:
+        """Over the block's parameters but the references."""
+        layout, (_, diagonal, pair), columns = self._layout, self._penalty, self.block
+        listed, classes = whole_columns(columns, layout.classes), np.arange(layout.classes)
+        matrix = self._here.objective.exact_hessian(self._here.parameters, listed)
+        features = columns[columns < layout.features]
+        own = np.broadcast_to(diagonal, self._level_shares.shape)[features, :, None]
+        blocks = own * (np.eye(layout.classes) - self._level_shares[features, None, :])
+        if pair is not None:
+            outer = pair[0][features, :, None] * pair[1][features, None, :]
+            blocks -= (outer + outer.transpose(0, 2, 1)) / 2
+        within = np.arange(len(features))
+        matrix.reshape(len(classes), len(columns), len(classes), len(columns))[:, within, :, within] += blocks
+        places = listed.places(layout)
+        kept = np.flatnonzero(places != self._references[listed.columns])
+        matrix = matrix[np.ix_(kept, kept)]
+        sizes = matrix.diagonal() + self._bias_damping * (listed.columns[kept] == layout.features)
+        np.fill_diagonal(matrix, sizes * (1 + schedule.JITTER[8]))
+        return places[kept], Cholesky(matrix, np.sqrt(np.maximum(sizes, 0)), schedule.JITTER[8] / 4)
+
+    def _choose_rough_inverse(self, added: Array) -> Callable[[Array, Array], None]:
+        here, layout, objective = self._here, self._layout, self._here.objective
+        if not schedule.works_among_rows(objective):
+            layout.weights(own := objective.zeros())[:] = self._penalty.diagonal
+            self._curvature.rebuild(here, own, self._bias_damping)
+            return self._curvature.precondition_smooth
+        losses = np.vstack([layout.weights(self.diagonal), layout.bias(self.diagonal)])
+        own = np.vstack([self._penalty.diagonal, np.full(self._penalty.diagonal.shape[1], self._bias_damping)])
+        diagonal = own + schedule.LEAST_DIAGONAL_SHARE * losses.max(axis=1, keepdims=True)
+        block, scale = objective.data.first_block(), 1 / objective.data.total_weight
+        return self._trace.timed(
+            "factorise", RowsInverse, block, here.parameters, scale, diagonal, schedule.MOST_ROW_TERMS
+        ).apply
+
+    def _levelled(self, weights: Array) -> Array:
+        """Less the level at which the penalty's curvature is least."""
+        return weights - np.einsum("jc,jc->j", weights, self._level_shares)[:, None]
+
+    def _balance(self, slopes: Array) -> None:
+        """Make each column's slopes sum to zero, as they do but for rounding."""
+        layout = self._layout
+        slopes[self._references[:-1]] -= np.einsum("jc->j", layout.weights(slopes))
+        slopes[self._references[-1]] -= layout.bias(slopes).sum()
+
+    def penalty_slopes(self, step: Array) -> Array:
+        """Those of the penalty's damped model, after a step whose level is still to be found."""
+        return self._penalty.slopes + self._penalty.times(self.weights_of(step))
+
+    def weights_of(self, step: Array) -> Array:
+        """A step's weights, at their best level."""
+        level = self._penalty.slopes.sum(axis=1, keepdims=True) / self._level_curvatures
+        return self._levelled(self._layout.weights(step)) - level
+
+    def _multiply(self, step: Array, out: Array) -> None:
+        here, layout = self._here, self._layout
+        self._trace.timed("product", here.objective.hessian_product, here.parameters, step, out)
+        layout.weights(out)[:] += self._penalty.times(self._levelled(layout.weights(step)))
+        self._trace.inner_steps += 1
+        self._curvature.budget.spend(schedule.PRODUCT_PASSES * here.objective.pass_work)
+
+    def add_block_step(self, residual: Array, step: Array) -> None:
+        """Add the step on the block alone that removes its part of a residual."""
+        step[self._block_places] += self._block_factor.solve(residual[self._block_places])
+
+    def _precondition(self, residual: Array, out: Array) -> None:
+        layout, objective, balanced = self._layout, self._here.objective, self._room[4]
+        combine(balanced, 1.0, residual)
+        self._balance(balanced)
+        self._trace.timed("precondition", self._rough_inverse, balanced, out)
+        references = out[self._references]
+        layout.weights(out)[:] -= references[:-1, None]
+        layout.bias(out)[:] -= references[-1]
+        self.add_block_step(balanced, out)
+        layout.bias(out)[objective.absent if objective.fit_bias else slice(None)] = 0
+
+    def target(self, loss_slopes: Array) -> Array:
+        """Minus the slopes of the loss and the penalty, at the best level."""
+        target = self._here.objective.zeros()
+        own = self.penalty_slopes(target)
+        combine(target, -1.0, loss_slopes)
+        self._layout.weights(target)[:] -= own
+        self._balance(target)
+        return target
+
+    def solving(self, target: Array, out: Array) -> Iterator[Progress]:
+        room = self._room[:4]
+        return conjugate_gradients(self._multiply, self._precondition, target, out, room, schedule.LEAST_DAMPING)
