@@ -94,17 +94,17 @@ class ScaledObjective(Objective):
     def sample_hessian(self, parameters: Array, quota: Quota) -> Hessian:
         return sample_hessian(self.data, parameters, quota)
 
-    def exact_hessian(self, parameters: Array, listed: Listed) -> Array:
+    def exact_hessian(self, parameters: Array, listed: Listed, cushion: float = 0.0) -> Array:
         """Of the loss. Classes without rows are left out, as at the infimum."""
-        hessian = exact_hessian(self.data, parameters, listed)
+        hessian = exact_hessian(self.data, parameters, listed, cushion)
         if len(self.absent):
             present = self.shares[listed.classes] > 0
             hessian = hessian * present * present[:, None]
         return hessian
 
-    def hessian_product(self, parameters: Array, step: Array, out: Array) -> None:
+    def hessian_product(self, parameters: Array, step: Array, out: Array, cushion: float = 0.0) -> None:
         """Of the loss, over every row. A bias that is not fitted gets zero."""
-        hessian_product(self.data, parameters, step, out)
+        hessian_product(self.data, parameters, step, out, cushion)
         self.layout.bias(out)[self.absent if self.fit_bias else slice(None)] = 0
 
     def largest_move(self, parameters: Array, step: Array) -> float:

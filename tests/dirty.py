@@ -72,7 +72,7 @@ def mostly_constant(random, X, y):
     return np.column_stack([X, column])
 
 
-def _counts(random, y, columns):
+def counts(random, y, columns):
     """Raw counts of words, of which each class has favourites."""
     rates = 1 / np.arange(1, columns + 1) ** 0.8 * np.exp(random.standard_normal((y.max() + 1, columns)))
     lengths = np.exp(random.uniform(0, 1.5) * random.standard_normal((len(y), 1))) * 10 ** random.uniform(
@@ -101,7 +101,7 @@ def generate(seed):
         X = fault(random, X, y)
     names = [fault.__name__.replace("_", " ") for fault in faults]
     if wide:
-        X = np.column_stack([X, _counts(random, y, 2800 // classes)])
+        X = np.column_stack([X, counts(random, y, 2800 // classes)])
     options = {
         "C": math.inf if penalty == "none" else 10 ** random.uniform(-2, 3),
         "l1_ratio": PENALTIES[penalty],

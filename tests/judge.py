@@ -4,7 +4,7 @@ It is Newton's method by QR, which outliers do not upset, with L1 smoothed less 
 """
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import linalg, optimize, sparse, special
 
 # Of a wide problem, this many columns move at a time.
 MOST_COLUMNS = 40
@@ -14,11 +14,11 @@ class Objective:
     """Points are (features + 1, classes), with the bias last."""
 
     def __init__(
-        self, X, y, C=1.0, l1_ratio=0.0, sample_weight=None, penalty_factor=1.0, offset=None, grouped=False
+        self, X, y, C=1.0, l1_ratio=0.0, sample_weight=None, penalty_factor=1.0, offset=None, grouped=False, features=None
     ):
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         self.design, self.y, self.shares = np.column_stack([X, np.ones(len(y))]), y, weights / weights.sum()
-        strength = np.append(np.ones(X.shape[1]) * penalty_factor / (C * weights.sum()), 0)[:, None]
+        strength = np.append(np.ones(features or X.shape[1]) * penalty_factor / (C * weights.sum()), 0)[:, None]
         self.grouped, self.offsets = (
             grouped,
             0 if offset is None else offset - offset[np.arange(len(y)), y, None],
@@ -150,8 +150,9 @@ def is_separable(X, y):
         abs(design).max(axis=1, keepdims=True) / 1e8
     ).clip(min=1)
     rows, wrong = np.nonzero(np.arange(classes) != y[:, None])
-    signs = (np.eye(classes)[y[rows]] - np.eye(classes)[wrong])[:, 1:]
-    margins = (design[rows, :, None] * signs[:, None]).reshape(len(rows), -1)
+    ones = sparse.eye_array(classes, format="csr")
+    signs = (ones[y[rows]] - ones[wrong])[:, 1:]
+    margins = sparse.hstack([signs * column[rows, None] for column in design.T], "csr")
     limits = optimize.LinearConstraint(margins, 0, 1)
     best = optimize.milp(-margins.sum(axis=0), constraints=limits, bounds=optimize.Bounds(-1e6, 1e6))
     return bool(best.fun is not None and best.fun < -0.5)

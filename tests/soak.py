@@ -2,13 +2,16 @@
 
 import argparse
 import functools
+import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import dirty
+import dirty_many
 import judge
+import judge_many
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
@@ -16,6 +19,9 @@ from threadpoolctl import threadpool_limits
 import fastsoftmax as fs
 
 TOL = fs.Exact().tol
+# The judge's own objective is no more exact than this, where columns lie far from zero.
+JUDGE_ROUNDING = 1e-7
+MOST_DENSE_CELLS = 4_000_000
 FORMS = {
     f"{kind} {dtype.__name__}": (store, dtype)
     for dtype in (np.float64, np.float32)
@@ -32,34 +38,24 @@ class Finding(NamedTuple):
     form: str
     result: str
     iterations: int
+    seconds: float
     gap: float
     warning: str
 
 
 def _fit(X, y, options):
     with warnings.catch_warnings(record=True, action="always") as caught:
+        began = time.process_time()
         model = fs.train(X, y, threads=1, progress=False, **options)
     assert [each.category for each in caught] == [fs.ConvergenceWarning] * (not model.converged), caught[0]
-    return model, "".join(str(each.message) for each in caught)
+    return model, "".join(str(each.message) for each in caught), time.process_time() - began
 
 
-def examine(seed, controls=False):
-    """Each form is judged against the best that the independent solver, or any other form, has reached."""
-    name, X, y, options = dirty.generate(seed)
-    options |= dirty.controls(seed, X, y) if controls else {}
-    free = np.broadcast_to(options.get("penalty_factor", 1) / options["C"] == 0, X.shape[1])
-    fits = {form: _fit(store(X.astype(dtype)), y, options) for form, (store, dtype) in FORMS.items()}
-    points = {form: np.vstack([model.weights, model.bias]).astype(float) for form, (model, _) in fits.items()}
-    with np.errstate(all="ignore"), threadpool_limits(1):
-        objective, least = (
-            judge.Objective(X, y, **options),
-            judge.least_objective(X, y, options, list(points.values())),
-        )
-        separable = free.any() and ((least < TOL and free.all()) or judge.is_separable(X[:, free], y))
-        rounded = objective(min(points.values(), key=objective).astype(np.float32).astype(float))
+def _findings(seed, name, fits, gaps, separable, least, rounded, conflicting):
+    """`separable` is None where the judge cannot tell. `rounded` is the objective of its best point in float32."""
     findings, scale = [], 1 if separable and least < TOL else least
-    for form, (model, warning) in fits.items():
-        gap = (objective(points[form]) - least) / scale
+    for form, (model, warning, seconds) in fits.items():
+        gap = (gaps[form] - least) / scale
         if model.converged:
             result = CONVERGED if gap <= 10 * TOL and not separable else FALSE
         elif "separation" in warning and "cannot hold" not in warning:
@@ -68,10 +64,58 @@ def examine(seed, controls=False):
             result = UNRESOLVED
             if "float32 weights" in warning and min(gap * scale, rounded - least) > TOL * scale / 2:
                 result = NARROW
-            elif "the outlier" in warning and judge.conflicts(X, y):
+            elif "the outlier" in warning and conflicting:
                 result = OUTLIER
-        findings.append(Finding(seed, name, form, result, len(model.history), gap, warning))
+        if model.gap is not None and gap > model.gap * (1 + 1e-3) + JUDGE_ROUNDING:
+            result = FALSE
+        findings.append(Finding(seed, name, form, result, len(model.history), seconds, gap, warning))
     return findings
+
+
+def _points(fits):
+    return {form: np.vstack([model.weights, model.bias]).astype(float) for form, (model, *_) in fits.items()}
+
+
+def _free(X, options):
+    return np.broadcast_to(options.get("penalty_factor", 1) / options["C"] == 0, X.shape[1])
+
+
+def examine(seed, controls=False):
+    """Each form is judged against the best that the independent solver, or any other form, has reached."""
+    name, X, y, options = dirty.generate(seed)
+    options |= dirty.controls(seed, X, y) if controls else {}
+    fits = {form: _fit(store(X.astype(dtype)), y, options) for form, (store, dtype) in FORMS.items()}
+    points, free = _points(fits), _free(X, options)
+    with np.errstate(all="ignore"), threadpool_limits(1):
+        objective = judge.Objective(X, y, **options)
+        least = judge.least_objective(X, y, options, list(points.values()))
+        separable = free.any() and ((least < TOL and free.all()) or judge.is_separable(X[:, free], y))
+        rounded = objective(min(points.values(), key=objective).astype(np.float32).astype(float))
+    values = {form: objective(point) for form, point in points.items()}
+    return _findings(seed, name, fits, values, separable, least, rounded, judge.conflicts(X, y))
+
+
+def examine_many(seed):
+    """The same for many parameters, in two forms: one in float32 if that holds X, and one dense if it is small."""
+    problem = dirty_many.generate(seed)
+    name, X, y, options, table, _ = problem
+    narrow = np.float32 if (X.data.astype(np.float32) == X.data).all() else np.float64
+    first, second = (narrow, np.float64) if seed % 3 else (np.float64, narrow)
+    forms = {f"sparse {first.__name__}": X.astype(first)}
+    if np.prod(X.shape) <= MOST_DENSE_CELLS:
+        forms[f"dense {second.__name__}"] = X.astype(second).toarray()
+    else:
+        forms[f"sparse {second.__name__}"] = X.astype(second)
+    fits = {form: _fit(each, y, options) for form, each in forms.items()}
+    points, free = _points(fits), _free(X, options)
+    with np.errstate(all="ignore"), threadpool_limits(1):
+        objective = judge_many.Objective(X, y, table, **options)
+        best = min(points.values(), key=objective)
+        least, rounded = objective.least(best), objective(best.astype(np.float32).astype(float))
+        separable = (least < TOL and free.all()) or judge_many.is_separable(problem, free)
+    values = {form: objective(point) for form, point in points.items()}
+    conflicting = judge.conflicts(X[:, :table].toarray(), objective.y)
+    return _findings(seed, name, fits, values, separable, least, rounded, conflicting)
 
 
 def main():

@@ -8,15 +8,14 @@ and minus that in the anchor's. With those as the lines of U, the Hessian is U�
 and a row's W⁻¹ is (diag(1 / p) + 1 / the anchor's p) / its weight.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.hessian.dense import Cholesky
-from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.drivers.multiply import product
-from fastsoftmax.kernels.drivers.predict import PROBABILITIES
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.operands.layout import Array, Layout
 from fastsoftmax.kernels.operands.rows import is_sparse
 
 # A term that adds under this share to the diagonal D is left out.
@@ -31,33 +30,48 @@ def _times(a: Any, b: Any) -> Array:
     return (a @ b).toarray() if is_sparse(b) else a @ b
 
 
+class Terms(NamedTuple):
+    """Those worth keeping, of most leverage first."""
+
+    X: Any  # centred
+    weights: Array  # these three are for each row
+    probabilities: Array
+    anchors: Array
+    rows: Array  # and these for each term
+    classes: Array
+    leverages: Array  # what it adds to the Hessian, over D
+
+
+def rank_terms(data: Dataset, parameters: Array, cushion: float, diagonal: Array) -> Terms:
+    """For rows in memory. `diagonal` is D: (features + 1, classes), or one column for all the classes."""
+    block = data.first_block()
+    numbers = block.row_numbers(np.arange(block.count))
+    X, weights = block.centred(numbers), block.weights_of(numbers) / data.total_weight
+    p = block.probabilities(parameters, 0, block.count, cushion)
+    everyone, anchors = np.arange(len(p)), p.argmax(axis=1)
+    lengths = np.broadcast_to(_times(X * X, 1 / diagonal[:-1]) + 1 / diagonal[-1], p.shape)
+    leverages = weights[:, None] * p * (lengths + lengths[everyone, anchors, None])
+    leverages[everyone, anchors] = 0
+    ranked = np.argsort(-leverages, axis=None, kind="stable")[: np.count_nonzero(leverages > _LEAST_LEVERAGE)]
+    return Terms(X, weights, p, anchors, *np.divmod(ranked, p.shape[1]), leverages.flat[ranked])
+
+
 class RowsInverse:
-    """For one block in float64. Of the terms that weigh most against D, it keeps at most `most_terms`."""
+    """Of D and the first `count` terms, in float64."""
 
-    def __init__(self, block: Block, parameters: Array, scale: float, diagonal: Array, most_terms: int) -> None:
-        """`diagonal` is D: (features + 1, classes), or (features + 1, 1) if it is the same for all classes."""
-        self._layout, self._inverse = block.layout, 1 / diagonal
-        numbers = block.row_numbers(np.arange(block.count))
-        self._X = X = block.centred(numbers)
-        p, weights = block.numbers(parameters, 0, block.count, PROBABILITIES), scale * block.weights_of(numbers)
-        everyone, anchors = np.arange(len(p)), p.argmax(axis=1)
-
-        lengths = _times(X * X, self._inverse[:-1]) + self._inverse[-1]
-        lengths = np.broadcast_to(lengths, p.shape)
-        leverages = weights[:, None] * p * (lengths + lengths[everyone, anchors, None])
-        leverages[everyone, anchors] = 0
-        ranked = np.argsort(-leverages, axis=None, kind="stable")[:most_terms]
-        rows, classes = np.divmod(np.sort(ranked[leverages.flat[ranked] > _LEAST_LEVERAGE]), p.shape[1])
+    def __init__(self, layout: Layout, terms: Terms, count: int, diagonal: Array) -> None:
+        self._layout, self._inverse = layout, 1 / diagonal
+        self._X, weights, p, anchors, rows, classes, _ = terms
+        X, rows, classes = self._X, rows[:count], classes[:count]
         self._rows, self._classes, self._anchors = rows, classes, anchors[rows]
-
-        matrix = (rows[:, None] == rows) / (weights * p[everyone, anchors])[rows]
+        matrix = (rows[:, None] == rows) / (weights[rows] * p[rows, self._anchors])
         matrix[np.diag_indices_from(matrix)] += 1 / (weights[rows] * p[rows, classes])
         for c in range(p.shape[1]):
             if c < diagonal.shape[1]:
                 gram = _times(X * self._inverse[:-1, c], X.T) + self._inverse[-1, c]
-            terms = np.flatnonzero((classes == c) | (self._anchors == c))
-            signs = np.where(classes[terms] == c, 1.0, -1.0)
-            matrix[np.ix_(terms, terms)] += gram[np.ix_(rows[terms], rows[terms])] * signs * signs[:, None]
+            own = np.flatnonzero((classes == c) | (self._anchors == c))
+            signs = np.where(classes[own] == c, 1.0, -1.0)
+            matrix[np.ix_(own, own)] += gram[np.ix_(rows[own], rows[own])] * signs * signs[:, None]
         self._factor = Cholesky(matrix, np.sqrt(matrix.diagonal()), _LEAST_PIVOT)
 
     def apply(self, vector: Array, out: Array) -> None:

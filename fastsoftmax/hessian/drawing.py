@@ -14,7 +14,6 @@ from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.hessian.sampled import Drawn, SampledHessian, starts_of
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.drivers.predict import PROBABILITIES
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
@@ -36,6 +35,7 @@ class Quota(NamedTuple):
     metric: Array  # for each feature: rows are drawn more readily the longer they are under it
     most_rows: float  # that may be copied
     on_cluster: bool  # whether a cluster's workers keep the sample, which may then be larger
+    cushion: float = 0.0  # see `Block.probabilities`
 
 
 class _Sampling(NamedTuple):
@@ -101,8 +101,8 @@ def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
     step = math.ceil(block.count / math.ceil(block.count * max(classes, 16) / _BLOCK_PROBABILITIES))
     parts, rate = [], quota.first_rate
     for first in range(0, block.count, step):
-        probabilities = block.numbers(
-            sampling.parameters, first, min(first + step, block.count), PROBABILITIES
+        probabilities = block.probabilities(
+            sampling.parameters, first, min(first + step, block.count), quota.cushion
         )
         count, team = len(probabilities), team_for(probabilities.size * costs.EXP_WORK)
         anchors = np.full(count, -1, np.int32)

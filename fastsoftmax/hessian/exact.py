@@ -7,7 +7,6 @@ import numpy as np
 
 from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.drivers.predict import PROBABILITIES
 from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_copy, aligned_zeros, lay_out
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
@@ -19,6 +18,8 @@ from fastsoftmax.kernels.solver.gram import GramJob, Listing, run_gram
 _SLOT_ROOM, _MOST_SLOTS = 1 << 22, 16
 # A sparse row's product is scattered, and costs this many dense ones.
 _SCATTER_WORK = 24
+# So many rows show how full some columns are. So many values are copied at once.
+_GLANCE_ROWS, _COPIED_VALUES = 64, 1 << 22
 
 
 class Listed(NamedTuple):
@@ -39,11 +40,15 @@ def whole_columns(columns: Array, classes: int) -> Listed:
     return Listed(columns[places], by_class)
 
 
+def _dense_work(size: int) -> float:
+    return size * (size + 4 * costs.MEMORY_WORK)
+
+
 def row_work(layout: Layout, size: int, stored: float) -> float:
     """About the work of one row, which stores so many values, in a Hessian of so many parameters."""
     if layout.sparse and size > layout.classes:
-        return _SCATTER_WORK * min(size, (stored + 1) * layout.classes) ** 2
-    return size * (size + 4 * costs.MEMORY_WORK)
+        return min(_SCATTER_WORK * ((stored + 1) * layout.classes) ** 2, _dense_work(size))
+    return _dense_work(size)
 
 
 def _listing(layout: Layout, listed: Listed) -> Listing:
@@ -59,19 +64,40 @@ def _listing(layout: Layout, listed: Listed) -> Listing:
     return Listing(size, lay_out(size, 1, False, 8).pitch, *listed, starts, firsts, nexts, has_weights, whole)
 
 
-def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float) -> tuple[Array]:
-    listing, parameters = _listing(block.layout, listed), aligned_copy(parameters)
+def _dense_columns(block: Block, listed: Listed) -> Array | None:
+    """The listed columns of sparse rows, if they are so full that a dense copy is quicker."""
+    layout = block.layout
+    if not layout.sparse or listed.columns.min() == layout.features:
+        return None
+    counts = np.bincount(listed.columns, minlength=layout.features + 1)
+    sample = block.copied(block.row_numbers(np.arange(0, block.count, -(-block.count // _GLANCE_ROWS))))
+    touched = counts[sample.indices].sum() / sample.shape[0] + counts[-1]
+    is_full = _SCATTER_WORK * touched**2 > _dense_work(len(listed.columns))
+    return np.flatnonzero(counts[:-1]) if is_full else None
+
+
+def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float, cushion: float) -> tuple[Array]:
+    layout, parameters, copied = block.layout, aligned_copy(parameters), _dense_columns(block, listed)
+    if copied is not None:
+        layout = lay_out(len(copied), layout.classes, False, 8)
+        listed = listed._replace(columns=np.searchsorted(copied, listed.columns))
+    listing = _listing(layout, listed)
     size, pitch = listing.length, listing.pitch
-    work = row_work(block.layout, size, len(block.X.data) / block.X.shape[0] if block.layout.sparse else 0)
+    work = row_work(layout, size, len(block.X.data) / block.X.shape[0] if layout.sparse else 0)
     slots = max(1, min(_MOST_SLOTS, _SLOT_ROOM // (2 * size * pitch), block.count // (4 * BAND)))
     sums = aligned_zeros(slots * 2 * size * pitch, FLOAT64)
-    for first, end in block.score_spans(work + block.row_work):
-        probabilities = block.numbers(parameters, first, end, PROBABILITIES).astype(FLOAT64, copy=False)
-        shares = scale * block.weights_of(block.row_numbers(np.arange(first, end)))
-        job = GramJob(first, end, probabilities, shares, slots, sums)
-        run_gram[FLOAT64](team_for((end - first) * work), block.rows, listing, job)
+    copy_work = 0 if copied is None else (block.row_size + len(copied)) * costs.CALL_WORK / _COPIED_VALUES
+    for first, end in block.score_spans(max(work + block.row_work, copy_work)):
+        probabilities = block.probabilities(parameters, first, end, cushion).astype(FLOAT64, copy=False)
+        numbers = block.row_numbers(np.arange(first, end))
+        job = GramJob(first, end, probabilities, scale * block.weights_of(numbers), slots, sums)
+        rows = block.rows
+        if copied is not None:
+            rows = Block(block.centred(numbers)[:, copied].toarray(), layout).rows
+            job = job._replace(first=0, end=end - first)
+        run_gram[FLOAT64](team_for((end - first) * work), rows, listing, job)
     within, across = sums.reshape(slots, 2, size, pitch).sum(axis=0)[:, :, :size]
-    if block.layout.sparse and listing.has_weights:
+    if layout.sparse and listing.has_weights:
         return (within,)
     same = listed.classes[:, None] == listed.classes
     upper = np.where(same, within, -across)
@@ -83,9 +109,9 @@ def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float
     return (hessian,)
 
 
-def exact_hessian(data: Dataset, parameters: Array, listed: Listed) -> Array:
+def exact_hessian(data: Dataset, parameters: Array, listed: Listed, cushion: float = 0.0) -> Array:
     """Of the mean loss. To list weights, parameters must be float64."""
     if not len(listed.columns):
         return np.zeros((0, 0))
     assert parameters.dtype == FLOAT64 or listed.columns.min() == data.layout.features
-    return data.total(_block_hessian, parameters, listed, 1 / data.total_weight)[0]
+    return data.total(_block_hessian, parameters, listed, 1 / data.total_weight, cushion)[0]

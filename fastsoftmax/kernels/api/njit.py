@@ -229,7 +229,7 @@ def _accumulate_gradient(X: Any, y: Any, weights: Any, bias: Any, grad_weights: 
                 parameters[c * layout.pitch + j] = weights[j, c]
         order, nothing = Order(as_indices(0), count, False), as_bytes(0)
         rows = Rows(_source(X), nothing, nothing, False, order, null(pointer(parameters)), layout)
-        scales, no_step = Scales(1.0, 1.0, 1.0, False), null(pointer(gradient))
+        scales, no_step = Scales(1.0, 1.0, 1.0, False, 0.0), null(pointer(gradient))
         job = Round(0, count, pointer(parameters), scales, pointer(gradient), no_step)
         if count:
             _run_pass(ALONE, rows, targets, job, pointer(tally))

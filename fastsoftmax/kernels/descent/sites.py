@@ -146,7 +146,7 @@ def measure_groups(layout: Layout, l1: float, site: Site) -> None:
 def run_measure(team: int, fitting: Fitting, site: Site) -> None:
     rows, figures, tally = fitting.rows, site.figures, on_stack(site.figures)
     scale = fitting.scale * fitting.targets.weight_unit
-    scales = Scales(1.0, scale, 1.0 if fitting.fit_bias else 0.0, False)
+    scales = Scales(1.0, scale, 1.0 if fitting.fit_bias else 0.0, False, 0.0)
     clear(tally, TALLY_SIZE)
     _pass(
         team,

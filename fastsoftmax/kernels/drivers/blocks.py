@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
-from fastsoftmax.kernels.drivers.predict import SCORES, Prediction, run_prediction
+from fastsoftmax.kernels.drivers.predict import PROBABILITIES, SCORES, Prediction, run_prediction
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
 from fastsoftmax.kernels.drivers.update import Rule
 from fastsoftmax.kernels.micro.tiles import ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
@@ -105,13 +105,13 @@ class Block:
 
     def sums(
         self, parameters: Array, gradient: Array | None = None, scale: float = 1.0, fit_bias: bool = True,
-        curvatures: bool = False, step: Array | None = None,
+        curvatures: bool = False, step: Array | None = None, cushion: float = 0.0,
     ) -> Sums:  # fmt: skip
         """Loss and errors. If there are rows, `gradient` is overwritten with theirs, times `scale`.
 
         With a step, it is overwritten with their Hessian times that step instead, and the sums are zero.
         """
-        scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), curvatures)
+        scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), curvatures, cushion)
         tally, earlier = np.zeros(TALLY_SIZE), None
         for first, end in costs.spans(self.count, self.row_work, _SPAN_ROWS):
             if gradient is not None and first:
@@ -172,6 +172,19 @@ class Block:
             parameters, first, end, form or SCORES, out, None if form is None else self.targets.offsets
         )
         return out
+
+    def probabilities(self, parameters: Array, first: int, end: int, cushion: float) -> Array:
+        """For a Hessian. A class that lags the likeliest by m gets cushion / (1 + m)² more odds.
+
+        An unlikely class has next to no curvature, so Newton's step may raise its score far too much. The
+        cushion is a log barrier's curvature, which keeps each move in proportion to its lag.
+        """
+        if not cushion:
+            return self.numbers(parameters, first, end, PROBABILITIES)
+        lags = self.numbers(parameters, first, end, SCORES)
+        lags -= lags.max(axis=1, keepdims=True)
+        odds = np.exp(lags) + cushion / np.square(1 - lags)
+        return odds / odds.sum(axis=1, keepdims=True)
 
     def descend(self, parameters: Array, batches: Batches, rule: Rule, positions: Array | None) -> Sums:
         """Step in batches through the given positions, or all in turn, and return the running sums."""

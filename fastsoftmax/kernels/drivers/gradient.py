@@ -150,7 +150,7 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
             rows, targets.offsets, tiling, tile, job.parameters, job.scales.weights, tally, ahead
         )
         if present(job.step):
-            residual_changes(rows, targets, tiling, tile, job.step, job.scales.residuals, tally)
+            residual_changes(rows, targets, tiling, tile, job.step, job.scales, tally)
         else:
             loss_and_residuals(rows, targets, tiling, tile, job.scales, backward, tally)
         if backward:

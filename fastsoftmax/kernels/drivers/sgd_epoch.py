@@ -65,7 +65,7 @@ def run_batches(
         mean = targets.weight_unit / ((end - first) * batches.mean_weight)
         if direct:
             decayed = factor * (1 - rate * rule.decay)
-            scales = Scales(factor, -rate * mean / decayed, bias * decayed, False)
+            scales = Scales(factor, -rate * mean / decayed, bias * decayed, False, 0.0)
             add_round(team, rows, targets, space, Round(first, end, parameters, scales, parameters, no_step), tally)
             factor = decayed
             if factor < LEAST_FACTOR:
@@ -77,7 +77,7 @@ def run_batches(
                 rows,
                 targets,
                 space,
-                Round(first, end, parameters, Scales(1.0, mean, bias, False), gradient, no_step),
+                Round(first, end, parameters, Scales(1.0, mean, bias, False, 0.0), gradient, no_step),
                 tally,
             )
             step = Step(

@@ -6,10 +6,11 @@ from fastsoftmax.kernels.simd.vectors import fma, load, maximum, splat, store, w
 
 
 @inlined
-def multiply_moves(scores: Floats, moves: Floats, classes: int, pitch: int, gain: Vector) -> None:
+def multiply_moves(scores: Floats, moves: Floats, classes: int, pitch: int, gain: Vector, cushion: float) -> None:
     """For one vector of rows, overwrite the scores with gain * p * (move - p · move).
 
     Moves are measured against the likeliest class's, so that nothing cancels where its p is nearly 1.
+    The probabilities are those of `Block.probabilities`, with its cushion.
     """
     peak, anchor = load(scores), load(moves)
     for c in range(1, classes):
@@ -19,7 +20,8 @@ def multiply_moves(scores: Floats, moves: Floats, classes: int, pitch: int, gain
     zero = splat(scores, 0.0)
     total, moved = zero, zero
     for c in range(classes):
-        odds = scaled_exp(load(scores + c * pitch) - peak, zero) * (1 / UNIT)
+        lag = load(scores + c * pitch) - peak
+        odds = scaled_exp(lag, zero) * (1 / UNIT) + cushion / ((1.0 - lag) * (1.0 - lag))
         odds = where(odds < negligible(odds), 0.0, odds)
         store(scores + c * pitch, odds)
         total += odds

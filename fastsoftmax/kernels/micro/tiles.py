@@ -100,6 +100,7 @@ class Scales(NamedTuple):
     residuals: float
     bias: float  # the bias's gradient is multiplied by this as well; 0 leaves it out
     curvatures: bool = False  # whether p (1 - p) stands in for the residuals of plain labels
+    cushion: float = 0.0  # in a product with the Hessian
 
 
 @inlined
@@ -237,7 +238,7 @@ def loss_and_residuals(
 
 @outlined
 def residual_changes(
-    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, step: Floats, scale: float, tally: Doubles
+    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, step: Floats, scales: Scales, tally: Doubles
 ) -> None:
     """Turn a softmax's scores into the rate at which a step changes their scaled residuals."""
     stats, width = stats_in(tile.stats, tiling.rows), lanes(step)
@@ -246,8 +247,8 @@ def residual_changes(
     gather_targets(targets, rows.order, tile.first, tile.rows, stats.labels, stats.weights)
     for v in range(ceil_div(tile.rows, width)):
         r = v * width
-        gain = load(stats.weights + r) * scale
-        multiply_moves(tile.by_class + r, moves.by_class + r, rows.layout.classes, tiling.class_pitch, gain)
+        gain = load(stats.weights + r) * scales.residuals
+        multiply_moves(tile.by_class + r, moves.by_class + r, rows.layout.classes, tiling.class_pitch, gain, scales.cushion)
 
 
 @inlined

@@ -57,11 +57,11 @@ class Curvature:
         if blocks:
             self._factorise(blocks)
 
-    def rebuild(self, here: Point, own: Array, damping: float) -> None:
+    def rebuild(self, here: Point, own: Array, damping: float, cushion: float) -> None:
         """Draw a new sample, and precondition for a smooth penalty with this diagonal."""
         budget, timed = self.budget, self.trace.timed
         budget.sample_everything_if_affordable()
-        self._draw(here)
+        self._draw(here, cushion)
         uniform = not here.penalty.l1 and self.objective.factors is None
         blocks = budget.smooth_blocks(self.hessian.size, uniform)
         if uniform:
@@ -75,9 +75,9 @@ class Curvature:
     def precondition_smooth(self, vector: Array, out: Array) -> None:
         self._preconditioner.apply(vector, out, False)
 
-    def _draw(self, here: Point) -> None:
+    def _draw(self, here: Point, cushion: float = 0.0) -> None:
         vars(self).pop("hessian", None)  # its copied rows must go before the next come
-        quota = self.budget.quota()
+        quota = self.budget.quota()._replace(cushion=cushion)
         self.hessian = self.trace.timed("sample", self.objective.sample_hessian, here.parameters, quota)
         self.budget.note_sample(self.hessian, here.value)
 

@@ -84,7 +84,7 @@ class _Relay:
         newton = schedule.starts_with_newton(objective, task.penalty)
         if newton or len(objective.far) or not objective.per_feature(1.0).all():
             self._refine()
-        self._begin(self.truth.adopt(task.objective, task.start), Verdict.NEEDS_NEWTON if newton else None)
+        self._begin(self.truth.adopt(task.objective, task.start), Verdict.NEEDS_NEWTON if newton else Verdict.NEEDS_NEWTON_CG if len(objective.far) else None)
         self._keep(self._reached())
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
@@ -129,7 +129,7 @@ class _Relay:
     def _retry_with(self, tamed: Tamed) -> None:
         self._tamed = tamed
         few = schedule.has_few_parameters(self.truth)
-        self._begin(tamed.objective.zeros(), Verdict.NEEDS_NEWTON if few else None)
+        self._begin(tamed.objective.zeros(), Verdict.NEEDS_NEWTON if few else Verdict.NEEDS_NEWTON_CG)
 
     def _reached(self) -> Iterate:
         here = self.descent.here

@@ -50,6 +50,7 @@ def descend_coordinates(
     for fall in curvature.hessian.sweeps(listed, model, step, schedule.SWEEPS_PER_ROUND):
         direction[listed], total = step, total + fall
         curvature.trace.inner_steps += 1
+        curvature.budget.spend(curvature.budget.product_work)
         yield total, fall
 
 

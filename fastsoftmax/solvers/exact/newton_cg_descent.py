@@ -33,8 +33,8 @@ class NewtonCGDescent:
         self._inner, _ = trace.timed("pass", starting_point, objective, penalty, start)
         self.here, self._there = self._inner, Point(objective, penalty, objective.zeros())
         self._barrier = Barrier(self.here, schedule.FIRST_BARRIER * self.here.value)
-        self._damping = self._least_damping = schedule.least_damping(objective, penalty)
-        self._step = objective.zeros()
+        self._damping = self._usual_damping = schedule.usual_damping(objective, penalty)
+        self._step, self._cushion = objective.zeros(), schedule.FIRST_CUSHION * self.here.value / objective.layout.classes
         self._watch = schedule.NewtonWatch(self.here.value, tol, schedule.NEWTON_CG_PATIENCE)
         self.gap = self.bound = math.inf
 
@@ -43,7 +43,7 @@ class NewtonCGDescent:
         self._trace.methods.append("Newton by conjugate gradients")
         model = barrier.model(layout.weights(inner.parameters))
         vars(self).pop("_system", None)  # its factors must go before the next come
-        self._system = NewtonSystem(inner, model, self._damping, self._curvature)
+        self._system = NewtonSystem(inner, model, self._damping, self._cushion, self._curvature)
         allowed = schedule.BOUNDED * self._tol * inner.value
         decrement, bound, verdict = self._solve(model, allowed / 2)
         if verdict is not None:
@@ -52,16 +52,19 @@ class NewtonCGDescent:
             self.gap = self.bound / max(inner.value, TINY)
             return verdict
         self.gap = (decrement + barrier.mu * barrier.groups) / max(inner.value, TINY)
+        damped = self._system.damped(self._step) / max(inner.value, TINY)
         length = self._trace.length = self._move(model)
         self.here = self._pruned()
         damping = self._damping
-        self._damping = max(schedule.next_damping(damping, length), self._least_damping)
+        self._damping = schedule.next_damping(damping, self._usual_damping, damped, decrement / max(inner.value, TINY))
+        cushion = self._cushion
+        self._cushion = schedule.next_cushion(cushion, length or float(self.gap < self._tol), (decrement + barrier.mu * barrier.groups) / layout.classes, self._tol * inner.value / layout.classes)
         least = schedule.LAST_BARRIER * self._tol * inner.value / max(barrier.groups, 1)
         mu = barrier.mu
         if barrier.groups:
             barrier.mu = max(schedule.next_barrier(mu, decrement / barrier.groups, length), min(least, mu))
         eased = barrier.mu < mu
-        moved = length > 0 or eased or self._damping > damping
+        moved = length > 0 or eased or self._damping != damping or self._cushion != cushion
         return Verdict.STALLED if not eased and self._watch.has_stalled(moved, self._inner.value) else None
 
     def _solve(self, model: PenaltyModel, allowed: float) -> tuple[float, float, Verdict | None]:
@@ -69,6 +72,8 @@ class NewtonCGDescent:
         inner, system, step, objective = self._inner, self._system, self._step, self._objective
         slopes, barrier = inner.loss_slopes(), self._barrier
         near = barrier.mu * barrier.groups <= 2 * schedule.LAST_BARRIER * self._tol * inner.value
+        near = near and not self._cushion
+        system.balance(slopes)
         next_check, steady = math.inf, False
         for state in system.solving(system.target(slopes), step):
             if state.steps >= schedule.MOST_NEWTON_CG_STEPS:
@@ -134,7 +139,9 @@ class NewtonCGDescent:
             return math.inf
         slopes, noise = layout.weights(slopes), layout.weights(noise)
         forgiven = np.clip(-model.slopes, slopes - noise, slopes + noise)
-        return duality_gap(self._inner, layout.weights(self._inner.parameters), forgiven, curvature)
+        weights = layout.weights(self._inner.parameters)
+        doubt = float(abs((forgiven - slopes) * weights).sum())
+        return duality_gap(self._inner, weights, forgiven, curvature) + doubt
 
     def _move(self, model: PenaltyModel) -> float:
         """Search along the step, and return its length."""
@@ -184,7 +191,7 @@ class NewtonCGDescent:
         inner, objective = self._inner, self._objective
         zeros = np.zeros(objective.layout[:2])
         fixed = np.where(objective.unpenalised(inner.penalty), 0, inner.value / schedule.ESCAPE_FLAT * objective.spreads)
-        system = NewtonSystem(inner, PenaltyModel(zeros, fixed[:, None], None), schedule.ESCAPE_FLAT, self._curvature)
+        system = NewtonSystem(inner, PenaltyModel(zeros, fixed[:, None], None), schedule.ESCAPE_FLAT, 0.0, self._curvature)
         free = aligned_copy(inner.parameters)
         objective.layout.weights(free)[~objective.unpenalised(inner.penalty)] = 0
         objective.hessian_product(inner.parameters, free, slopes := objective.zeros())

@@ -42,6 +42,9 @@ class NewtonDescent:
         if moved:
             self.here, self._there = self._there, self.here
         self.gap = (bound if bound < math.inf else solution.decrease) / max(self.here.value, TINY)
+        sizes = abs(self.here.objective.layout.weights(self.here.parameters)).max(axis=1)
+        if (sizes * self.here.objective.typical).sum() > schedule.MOST_CANCELLING:
+            return Verdict.NEEDS_NEWTON_CG
         if bound <= allowed:
             self.bound = bound
             return Verdict.PROVED

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastsoftmax.hessian.among_rows import RowsInverse
+from fastsoftmax.hessian.among_rows import RowsInverse, rank_terms
 from fastsoftmax.hessian.dense import Cholesky
 from fastsoftmax.hessian.exact import Listed, whole_columns
 from fastsoftmax.hessian.full import hessian_diagonal
@@ -30,36 +30,37 @@ class NewtonSystem:
     rough one on all of them.
     """
 
-    def __init__(self, here: Point, penalty: PenaltyModel, damping: float, curvature: Curvature) -> None:
+    def __init__(self, here: Point, penalty: PenaltyModel, damping: float, cushion: float, curvature: Curvature) -> None:
         objective, layout = here.objective, here.objective.layout
         self._here, self._layout, self._curvature = here, layout, curvature
-        self._trace = curvature.trace
-        self._bias_damping = damping * here.value
+        self._trace, self._cushion = curvature.trace, cushion
+        self._penalty, self._bias_damping = penalty, damping * here.value
         squares = np.square(objective.typical)[:, None]
-        added = self._bias_damping * np.where(squares > 0, squares, 1)
-        self._penalty = penalty = penalty._replace(diagonal=penalty.diagonal + added)
+        self._damping = self._bias_damping * np.where(squares > 0, squares, 1)
         diagonal = np.broadcast_to(penalty.diagonal, penalty.slopes.shape)
-        self._level_curvatures = diagonal.sum(axis=1, keepdims=True)
-        self._level_shares = diagonal / self._level_curvatures
+        totals = diagonal.sum(axis=1, keepdims=True)
+        self._level_shares = np.divide(diagonal, totals, out=np.full(diagonal.shape, 1 / layout.classes), where=totals > 0)
+        self._level = penalty.slopes.sum(axis=1, keepdims=True) / np.where(totals > 0, totals, np.inf)
 
-        self.diagonal = self._trace.timed("Hessian", hessian_diagonal, objective.data, here.parameters)
+        self.diagonal = self._trace.timed("Hessian", hessian_diagonal, objective.data, here.parameters, cushion)
         classes = np.append((layout.weights(self.diagonal) + diagonal).argmax(axis=1), 0)
         classes[-1] = layout.bias(self.diagonal).argmax()
         self._references = Listed(np.arange(layout.features + 1), classes).places(layout)
 
         self.block = stiff_block(objective, layout.weights(self.diagonal).max(axis=1))
         self._block_places, self._block_factor = self._trace.timed("Hessian", self._factorise_block)
-        self._rough_inverse = self._choose_rough_inverse(added)
-        self._room = [objective.zeros() for _ in range(5)]
+        self._rough_inverse = self._choose_rough_inverse()
+        self._room = [objective.zeros() for _ in range(4)]
 
     def _factorise_block(self) -> tuple[Array, Cholesky]:
         """Over the block's parameters but the references."""
         layout, (_, diagonal, pair), columns = self._layout, self._penalty, self.block
         listed, classes = whole_columns(columns, layout.classes), np.arange(layout.classes)
-        matrix = self._here.objective.exact_hessian(self._here.parameters, listed)
+        matrix = self._here.objective.exact_hessian(self._here.parameters, listed, self._cushion)
         features = columns[columns < layout.features]
         own = np.broadcast_to(diagonal, self._level_shares.shape)[features, :, None]
         blocks = own * (np.eye(layout.classes) - self._level_shares[features, None, :])
+        blocks += self._damping[features, :, None] * np.eye(layout.classes)
         if pair is not None:
             outer = pair[0][features, :, None] * pair[1][features, None, :]
             blocks -= (outer + outer.transpose(0, 2, 1)) / 2
@@ -72,29 +73,30 @@ class NewtonSystem:
         np.fill_diagonal(matrix, sizes * (1 + schedule.JITTER[8]))
         return places[kept], Cholesky(matrix, np.sqrt(np.maximum(sizes, 0)), schedule.JITTER[8] / 4)
 
-    def _choose_rough_inverse(self, added: Array) -> Callable[[Array, Array], None]:
+    def _choose_rough_inverse(self) -> Callable[[Array, Array], None]:
         here, layout, objective = self._here, self._layout, self._here.objective
-        if not schedule.works_among_rows(objective):
-            layout.weights(own := objective.zeros())[:] = self._penalty.diagonal
-            self._curvature.rebuild(here, own, self._bias_damping)
-            return self._curvature.precondition_smooth
-        losses = np.vstack([layout.weights(self.diagonal), layout.bias(self.diagonal)])
-        own = np.vstack([self._penalty.diagonal, np.full(self._penalty.diagonal.shape[1], self._bias_damping)])
-        diagonal = own + schedule.LEAST_DIAGONAL_SHARE * losses.max(axis=1, keepdims=True)
-        block, scale = objective.data.first_block(), 1 / objective.data.total_weight
-        return self._trace.timed(
-            "factorise", RowsInverse, block, here.parameters, scale, diagonal, schedule.MOST_ROW_TERMS
-        ).apply
+        own = self._penalty.diagonal + self._damping
+        if schedule.has_few_rows(objective):
+            losses = np.vstack([layout.weights(self.diagonal), layout.bias(self.diagonal)])
+            diagonal = np.vstack([own, np.full(own.shape[1], self._bias_damping)])
+            diagonal += schedule.LEAST_DIAGONAL_SHARE * losses.max(axis=1, keepdims=True)
+            terms = rank_terms(objective.data, here.parameters, self._cushion, diagonal)
+            if count := schedule.terms_to_keep(terms.leverages):
+                return self._trace.timed("factorise", RowsInverse, layout, terms, count, diagonal).apply
+        layout.weights(vector := objective.zeros())[:] = own
+        self._curvature.rebuild(here, vector, self._bias_damping, self._cushion)
+        return self._curvature.precondition_smooth
 
     def _levelled(self, weights: Array) -> Array:
         """Less the level at which the penalty's curvature is least."""
         return weights - np.einsum("jc,jc->j", weights, self._level_shares)[:, None]
 
-    def _balance(self, slopes: Array) -> None:
-        """Make each column's slopes sum to zero, as they do but for rounding."""
+    def balance(self, slopes: Array) -> None:
+        """Give each reference minus the sum of its column's other slopes, which it has but for rounding."""
         layout = self._layout
-        slopes[self._references[:-1]] -= np.einsum("jc->j", layout.weights(slopes))
-        slopes[self._references[-1]] -= layout.bias(slopes).sum()
+        slopes[self._references] = 0
+        slopes[self._references[:-1]] = -np.einsum("jc->j", layout.weights(slopes))
+        slopes[self._references[-1]] = -layout.bias(slopes).sum()
 
     def penalty_slopes(self, step: Array) -> Array:
         """Those of the penalty's damped model, after a step whose level is still to be found."""
@@ -102,13 +104,19 @@ class NewtonSystem:
 
     def weights_of(self, step: Array) -> Array:
         """A step's weights, at their best level."""
-        level = self._penalty.slopes.sum(axis=1, keepdims=True) / self._level_curvatures
-        return self._levelled(self._layout.weights(step)) - level
+        return self._levelled(self._layout.weights(step)) - self._level
+
+    def damped(self, step: Array) -> float:
+        """The damping's share of a step's curvature."""
+        weights = self._layout.weights(step)
+        return float(np.einsum("j,jc,jc->", self._damping[:, 0], weights, weights))
 
     def _multiply(self, step: Array, out: Array) -> None:
         here, layout = self._here, self._layout
-        self._trace.timed("product", here.objective.hessian_product, here.parameters, step, out)
-        layout.weights(out)[:] += self._penalty.times(self._levelled(layout.weights(step)))
+        weights = layout.weights(step)
+        self._trace.timed("product", here.objective.hessian_product, here.parameters, step, out, self._cushion)
+        layout.weights(out)[:] += self._penalty.times(self._levelled(weights)) + self._damping * weights
+        self.balance(out)
         self._trace.inner_steps += 1
         self._curvature.budget.spend(schedule.PRODUCT_PASSES * here.objective.pass_work)
 
@@ -117,14 +125,12 @@ class NewtonSystem:
         step[self._block_places] += self._block_factor.solve(residual[self._block_places])
 
     def _precondition(self, residual: Array, out: Array) -> None:
-        layout, objective, balanced = self._layout, self._here.objective, self._room[4]
-        combine(balanced, 1.0, residual)
-        self._balance(balanced)
-        self._trace.timed("precondition", self._rough_inverse, balanced, out)
+        layout, objective = self._layout, self._here.objective
+        self._trace.timed("precondition", self._rough_inverse, residual, out)
         references = out[self._references]
         layout.weights(out)[:] -= references[:-1, None]
         layout.bias(out)[:] -= references[-1]
-        self.add_block_step(balanced, out)
+        self.add_block_step(residual, out)
         layout.bias(out)[objective.absent if objective.fit_bias else slice(None)] = 0
 
     def target(self, loss_slopes: Array) -> Array:
@@ -133,9 +139,9 @@ class NewtonSystem:
         own = self.penalty_slopes(target)
         combine(target, -1.0, loss_slopes)
         self._layout.weights(target)[:] -= own
-        self._balance(target)
+        self.balance(target)
         return target
 
     def solving(self, target: Array, out: Array) -> Iterator[Progress]:
-        room = self._room[:4]
+        room = self._room
         return conjugate_gradients(self._multiply, self._precondition, target, out, room, schedule.LEAST_DAMPING)

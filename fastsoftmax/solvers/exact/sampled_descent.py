@@ -66,8 +66,10 @@ class SampledDescent:
         if listed is not None and course.affords_newton(len(listed.columns)):
             work = schedule.hessian_work(objective, len(listed.columns))
             return Verdict.NEEDS_NEWTON if course.gives_way(work, likely) else None
-        if course.has_settled or self._budget.is_cheap or course.is_lost:
-            work = schedule.NEWTON_CG_PASSES * objective.pass_work
+        work = schedule.NEWTON_CG_PASSES * objective.pass_work
+        if course.has_settled or course.is_lost or (objective.pass_work < 1e8 and self._budget.spent > work):
+            if likely > schedule.LOOSE_BOUND * course.tol:
+                return Verdict.NEEDS_NEWTON_CG
             return Verdict.NEEDS_NEWTON_CG if course.gives_way(work, likely) else None
         return None
 

@@ -100,13 +100,22 @@ NEWTON_CG_PASSES = 300
 # each fall by the first factor, until it is down to the second.
 NEWTON_CG_SOLVE, MOST_NEWTON_CG_STEPS = 0.1, 1000
 CHECK_FALL, EXHAUSTED = 0.03, 1e-28
+import os
+NEWTON_CG_SOLVE=float(os.environ.get("ETA",0.1))
 NEWTON_CG_PATIENCE = 15
 # Damping is a share of a feature's typical square, times the objective.
-LEAST_DAMPING, FLOAT32_DAMPING, FIRST_DAMPING = 1e-22, 1e-11, 1e-6
+LEAST_DAMPING, USUAL_DAMPING, FLOAT32_DAMPING = 1e-24, 1e-16, 1e-11
+import os
+FIRST_CUSHION=float(os.environ.get("FC",0.1))
+CAUTION=float(os.environ.get("CA",1))
+MOST_CANCELLING = 1e6
 # The barrier's share of the gap at first, and at last in units of tol.
 FIRST_BARRIER, LAST_BARRIER = 1e-1, 0.1
 DUAL_LEAD, LEAST_SLACK = 100, 1e-14
 PRUNED = 1e-4
+DUAL_LEAD=float(os.environ.get("DL",100))
+FIRST_BARRIER=float(os.environ.get("FB",0.1))
+BD=float(os.environ.get("BD",30))
 BLOCK_PASSES, BLOCK_WORK = 10, 5e7
 SOLVE_FACTOR_PASSES = 50
 MOST_ROW_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9
@@ -267,20 +276,29 @@ def slope_noise(objective: ScaledObjective, penalty: Penalty) -> Array:
     return np.where(free, FLOAT32_NOISE / math.sqrt(objective.rows), SLOPE_NOISE)
 
 
-def least_damping(objective: ScaledObjective, penalty: Penalty) -> float:
+def usual_damping(objective: ScaledObjective, penalty: Penalty) -> float:
     if objective.bounds(penalty) or objective.model_dtype.itemsize == 8:
-        return LEAST_DAMPING
+        return USUAL_DAMPING
     return FLOAT32_DAMPING
 
 
-def next_damping(damping: float, length: float) -> float:
-    if length < 0.01:
-        return min(max(100 * damping, FIRST_DAMPING), 1.0)
-    return damping if length < 0.3 else damping / 100 if damping > FIRST_DAMPING else 0.0
+def next_damping(damping: float, usual: float, damped: float, decrement: float) -> float:
+    if damped > max(1e-2 * decrement, 1e-11) and usual < FLOAT32_DAMPING:
+        return max(damping / 1e3, LEAST_DAMPING)
+    return usual if decrement < 1e-9 else damping
+
+
+def next_cushion(cushion: float, length: float, fall: float, least: float) -> float:
+    if length < 0.1:
+        return min(max(cushion * (3 if length > 0.01 else 10), min(fall, 100*least + cushion*100)), 1.0)
+    if length < 0.7:
+        return cushion
+    cushion = min(cushion / 3, max(fall * CAUTION, cushion / 100))
+    return cushion if cushion > least else 0.0
 
 
 def next_barrier(mu: float, decrement: float, length: float) -> float:
-    if decrement > 30 * mu:
+    if decrement > BD * mu:
         return mu
     return mu * (0.1 if length > 0.6 else 0.5 if length > 0.2 or decrement < mu else 1.0)
 
@@ -293,7 +311,12 @@ def cheap_block_columns(objective: ScaledObjective) -> int:
     return columns
 
 
-def works_among_rows(objective: ScaledObjective) -> bool:
+def terms_to_keep(leverages: Array) -> int:
+    """None, if those left out would spoil the inverse."""
+    return 0 if leverages[MOST_ROW_TERMS:].sum() > MOST_ROW_TERMS else min(len(leverages), MOST_ROW_TERMS)
+
+
+def has_few_rows(objective: ScaledObjective) -> bool:
     return objective.data.in_memory and objective.rows <= min(objective.layout.features, MOST_ROW_TERMS)
 
 
