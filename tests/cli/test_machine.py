@@ -28,8 +28,7 @@ def test_warmup_fills_the_cache_from_other_processes(run, report, tmp_path, monk
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(catalogue, "forms", lambda: few)
-    for name in ("writable_folder", "_readable_folders"):
-        monkeypatch.setattr(cache, name, getattr(cache, name).__wrapped__)
+    monkeypatch.setattr(cache, "writable_folder", cache.writable_folder.__wrapped__)
     assert report("info")["machine_code"] == "2 to be compiled on first use"
     assert "Done" in run("warmup").stderr
     assert report("info")["machine_code"] == "2 from the cache"

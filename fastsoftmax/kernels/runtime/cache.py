@@ -4,10 +4,12 @@ import contextlib
 import functools
 import hashlib
 import os
+import stat
 import sys
+import sysconfig
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,8 @@ PACKAGED = KERNELS / "machine_code"
 _SEAL_BYTES = hashlib.sha256().digest_size
 # A draft this old belongs to a process that was killed.
 _DRAFT_SECONDS = 60
+# Whatever the umask, nobody else may write to what is saved, or it would not be read again.
+_FOLDER_MODE, _FILE_MODE = 0o755, 0o644
 
 
 def _digest(data: bytes) -> str:
@@ -45,7 +49,9 @@ def platform() -> str | None:
     """A digest of all else that machine code depends on, or None if none can be kept."""
     if (target := numba_internals.target()) is None or _SOURCES is None:
         return None
-    python = sys.implementation.cache_tag, getattr(sys, "abiflags", "")
+    # Windows has no abiflags, and its cache tag is the same with and without the GIL.
+    free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    python = sys.implementation.cache_tag, getattr(sys, "abiflags", ""), free_threaded
     options = (getattr(numba.config, name, None) for name in ("OPT", "BOUNDSCHECK", "DEBUGINFO_DEFAULT"))
     return _digest(
         repr((target, python, numba.__version__, llvmlite.__version__, *map(str, options))).encode()
@@ -64,25 +70,76 @@ def _own_folders() -> list[Path]:
     return folders
 
 
-@functools.cache
 def _readable_folders() -> list[Path]:
     """They need not be writable, as in an image that another user built, nor this installation's."""
     folders = [PACKAGED, *_own_folders()]
     with contextlib.suppress(OSError):
-        trusted = 0, KERNELS.stat().st_uid, getattr(os, "getuid", int)()  # for this code is run
-        folders += sorted(
-            each for each in folders[-1].parent.glob("fastsoftmax-*") if each.stat().st_uid in trusted
-        )
+        folders += sorted(set(folders[-1].parent.glob("fastsoftmax-*")) - set(folders))
     return folders
+
+
+def _is_trusted(status: os.stat_result) -> bool:
+    """Whether only this user, root and those who can change the package's source can change a file or folder.
+
+    Loading a cache file runs its code. Windows reports no owners, so there everything is trusted.
+    """
+    if sys.platform == "win32":
+        return True
+    package = KERNELS.stat()
+    if status.st_uid not in (0, os.geteuid(), package.st_uid):
+        return False
+    if package.st_mode & stat.S_IWOTH:
+        return True
+    if status.st_mode & stat.S_IWOTH:
+        return False
+    if status.st_mode & stat.S_IWGRP:
+        return bool(package.st_mode & stat.S_IWGRP) and status.st_gid == package.st_gid
+    return True
+
+
+def _read_trusted(folder: Path, name: str) -> bytes:
+    """A file's content, or nothing unless it and its folder are trusted.
+
+    Each is judged once it is open, so neither can be swapped between the check and the read.
+    """
+    if sys.platform == "win32":
+        return (folder / name).read_bytes()
+    with contextlib.ExitStack() as opened:
+        # In a shared place, anyone can make a link under the folder's name.
+        place = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        opened.callback(os.close, place)
+        if not _is_trusted(os.fstat(place)):
+            return b""
+        descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK, dir_fd=place)  # a pipe would wait for ever
+        opened.callback(os.close, descriptor)
+        status = os.fstat(descriptor)
+        if not (stat.S_ISREG(status.st_mode) and _is_trusted(status)):
+            return b""
+        with os.fdopen(descriptor, "rb", closefd=False) as file:
+            return file.read()
+
+
+def _folders_to_write() -> Iterator[Path]:
+    """Our own. If somebody else has the last one's name, then a stand-in from before, or a new one."""
+    folders = _own_folders()
+    yield from folders
+    parent, prefix = folders[-1].parent, f"{folders[-1].name}-"
+    if parent != KERNELS and os.path.lexists(folders[-1]):
+        with contextlib.suppress(OSError):
+            yield from sorted(parent.glob(f"{prefix}*"))
+        yield parent / f"{prefix}{os.urandom(8).hex()}"
 
 
 @functools.cache
 def writable_folder() -> Path | None:
-    for folder in _own_folders():
+    """The first that can be written, and whose files will be read again."""
+    for folder in _folders_to_write():
         with contextlib.suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            return folder
+            folder.mkdir(_FOLDER_MODE, parents=True, exist_ok=True)
+            status = folder.lstat()
+            if stat.S_ISDIR(status.st_mode) and _is_trusted(status):
+                tempfile.TemporaryFile(dir=folder).close()
+                return folder
     return None
 
 
@@ -100,10 +157,10 @@ class CodeFile:
         return hashlib.sha256(self._name.encode() + code).digest()
 
     def find(self) -> tuple[Path, bytes] | None:
-        """The first file that is whole, and its code. LLVM aborts on damaged machine code, or runs it."""
+        """The first file that is trusted and whole, and its code. LLVM aborts on damaged code, or runs it."""
         for folder in _readable_folders() if self._platform else ():
             with contextlib.suppress(OSError):
-                content = (folder / self._name).read_bytes()
+                content = _read_trusted(folder, self._name)
                 if content[:_SEAL_BYTES] == self._seal(code := content[_SEAL_BYTES:]):
                     return folder / self._name, code
         return None
@@ -118,6 +175,7 @@ class CodeFile:
         draft = folder / f"{os.urandom(8).hex()}.nbc.tmp"
         with contextlib.suppress(OSError):
             try:
+                draft.touch(_FILE_MODE, exist_ok=False)
                 draft.write_bytes(self._seal(code) + code)
                 draft.replace(folder / self._name)
             finally:

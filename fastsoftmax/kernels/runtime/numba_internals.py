@@ -7,6 +7,7 @@ or its result last and travel. If one of those has gone, kernels are compiled by
 import contextlib
 import functools
 import pickle
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -306,8 +307,12 @@ _in_one_chunk.__code__ = _in_one_chunk.__code__.replace(co_stacksize=1 << 16)
 
 def target() -> str | None:
     """What entries are really compiled for, or None if their code must not be kept."""
+    if Fallback.stock:
+        return None
     with contextlib.suppress(Exception):
-        return None if Fallback.stock else repr(hooks().codegen.magic_tuple())
+        triple, *processor = hooks().codegen.magic_tuple()
+        # On macOS the triple ends in the system's release, which every update changes.
+        return repr((re.sub(r"(darwin|macosx)[\d.]+", r"\1", triple), *processor))
     return None
 
 
