@@ -299,3 +299,9 @@ def fit():
 {start}
 """
     assert python("-c", code) == "True 1.0"
+
+
+@pytest.mark.parametrize(("asked", "count"), [("1,1", 1), ("3,2,1", 3), (" 3 ", 3), ("many", 7)])
+def test_openmp_s_count_for_the_outer_level_is_taken(asked, count):
+    code = "from fastsoftmax.kernels.runtime import threads as t; t.usable_cores = lambda: 7"
+    assert python("-c", f"{code}; print(t.thread_count())", OMP_NUM_THREADS=asked) == str(count)

@@ -118,7 +118,8 @@ def default_threads() -> int:
     """NUMBA_NUM_THREADS if set; else OMP_NUM_THREADS; else every core."""
     if "NUMBA_NUM_THREADS" in os.environ:
         return int(numba.config.NUMBA_NUM_THREADS)
-    asked = _users_environment().get("OMP_NUM_THREADS", "")
+    # OpenMP takes a list, with a count for each level of nested teams.
+    asked = _users_environment().get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return max(int(asked), 1) if asked.isdecimal() else usable_cores()
 
 
