@@ -1,6 +1,9 @@
 """The command line. Results go to standard output, messages to standard error."""
 
+import os
+import sys
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -21,6 +24,12 @@ INTERRUPTED = 130  # as a shell reports SIGINT
 
 class Commands(click.Group):
     """A group that reports warnings, bad input, unreadable files and divergence without a traceback."""
+
+    def main(self, args: Sequence[str] | None = None, *others: Any, **options: Any) -> Any:
+        """On Windows, Click would expand patterns and $names, quoted or not. Only ~ is expanded here."""
+        if args is None and sys.platform == "win32":
+            args = list(map(os.path.expanduser, sys.argv[1:]))
+        return super().main(args, *others, **{**options, "windows_expand_args": False})
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
