@@ -5,6 +5,8 @@ import functools
 import itertools
 import mmap
 import os
+import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,14 +17,17 @@ from fastsoftmax.background import in_background
 from fastsoftmax.data import safetensors
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.foreign import stored_dtype
+from fastsoftmax.kernels.api.maps import refuse_short_file
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.simd.dtypes import dtype_name
 
 BLOCK_BYTES = 64 << 20
 # Mini-batch solvers shuffle this much at a time, made of about this many runs from all over the data.
 BUFFER_BYTES, BUFFER_PIECES = 64 << 20, 256
-# Mapping a file anew costs a fault for every few pages, but each map holds a file descriptor.
-_KEPT_MAPS = 128
+# Mapping a file anew costs a fault for every few pages, but each map holds a file descriptor. All sources
+# together keep this many at most, and no more than this share of the process's limit, which is 256 on macOS.
+_MOST_MAPS, _MAPS_SHARE = 256, 0.25
+_kept_maps = weakref.WeakValueDictionary[int, Any]()
 
 Item = TypeVar("Item")
 Span = tuple[int, int]
@@ -99,9 +104,20 @@ class Source:
 
 def _fetched(rows: Any) -> Any:
     """Checked rows. Those of a mapped file are brought in by touching each page."""
+    checked = checks.features(rows)
     if isinstance(rows, np.memmap) and rows.flags.c_contiguous and rows.size:
         np.asarray(rows).reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max()
-    return checks.features(rows)
+    return checked
+
+
+def _may_keep_a_map() -> bool:
+    if sys.platform != "win32":
+        import resource
+
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        if limit != resource.RLIM_INFINITY and len(_kept_maps) >= _MAPS_SHARE * limit:
+            return False
+    return len(_kept_maps) < _MOST_MAPS
 
 
 def _check_matrix(name: str, shape: tuple[int, ...]) -> None:
@@ -114,6 +130,8 @@ class Sliced(Source):
 
     def __init__(self, array: Any) -> None:
         _check_matrix("X", array.shape)
+        if isinstance(array, np.ndarray):
+            refuse_short_file("X", array)
         chunks = getattr(array, "chunks", None)
         super().__init__([0, array.shape[0]], array.shape[1], array.dtype, chunks[0] if chunks else 1)
         self._array, self.sparse = array, is_sparse(array)
@@ -199,6 +217,8 @@ class Shards(Source):
 
     def _open(self, number: int) -> Any:
         shard = self._shards[number]
+        if isinstance(shard, np.ndarray):
+            refuse_short_file("it", shard)
         if not isinstance(shard, str | os.PathLike):
             return shard
         if Path(shard).suffix == ".npz":
@@ -214,8 +234,8 @@ class Shards(Source):
             matrix = safetensors.TensorFile(Path(shard)).features()
         else:
             matrix = np.lib.format.open_memmap(shard, "r")
-        if number < _KEPT_MAPS:
-            self._maps[number] = stamp, matrix
+        if number in self._maps or _may_keep_a_map():
+            self._maps[number], _kept_maps[id(matrix)] = (stamp, matrix), matrix
         return matrix
 
     def read(self, first: int, end: int) -> Any:
@@ -223,6 +243,12 @@ class Shards(Source):
             matrix, start = self._open(number), self.seams[number]
             if (matrix.shape, matrix.dtype) != self._forms[number][:2]:
                 raise ValueError("it has changed since the call began")
-            return _fetched(matrix if self.sparse else matrix[first - start : end - start])
+            if self.sparse:
+                return _fetched(matrix)
+            block = matrix[first - start : end - start]
+            if matrix is self._shards[number] or number in self._maps:
+                return _fetched(block)
+            # A view would hold the file open, and a buffer for SGD has rows from hundreds of files.
+            return checks.features(np.array(block))
 
         return self._guarded(bisect.bisect_right(self.seams, first) - 1, rows)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels.api.foreign import as_array, is_tensor
+from fastsoftmax.kernels.api.maps import refuse_short_file
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets, targets_of
@@ -39,12 +40,16 @@ def common_dtype(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
 def unmasked(name: str, value: ArrayLike) -> Array:
     if isinstance(value, np.ndarray) and hasattr(value, "mask") and np.ma.is_masked(value):
         raise ValueError(f"{name} has masked entries. Fill or drop them first.")
-    return as_array(value)
+    array = as_array(value)
+    refuse_short_file(name, array)
+    return array
 
 
 def _stored(name: str, value: ArrayLike) -> Array:
     """The value as an array of a dtype that kernels read. Such an array is not copied."""
     if type(value) is np.ndarray and value.dtype in KINDS:
+        if value.base is not None:
+            refuse_short_file(name, value)
         return value
     if is_sparse(value):
         raise TypeError(f"{name} is a sparse matrix, but must be dense. Pass {name}.toarray().")
@@ -139,6 +144,8 @@ def writable(
         raise ValueError(f"{name} overlaps itself in memory. Pass an ordinary array.")
     if not flags.writeable:
         raise ValueError(f"{name} is read-only. Pass a writable array.")
+    if array.base is not None:
+        refuse_short_file(name, array)
     for other in inputs:
         if inputs[other] is not None and overlap(array, inputs[other]):
             raise ValueError(f"{name} overlaps {other} in memory. Pass a separate array.")
@@ -156,6 +163,8 @@ def _checked_csr(name: str, X: Any) -> Any:
     if X.format in ("csr", "csc"):
         lines, width = X.shape if X.format == "csr" else X.shape[::-1]
         starts, indices = X.indptr, X.indices
+        for part in (starts, indices, X.data):
+            refuse_short_file(name, part)
         if starts.dtype.kind != "i" or indices.dtype.kind != "i" or indices.ndim != 1 or X.data.ndim != 1:
             raise ValueError(f"{name}.indptr, .indices and .data must be 1-D, and indices whole.")
         shaped(f"{name}.indptr", starts, (lines + 1,), "one more than the matrix's lines")
@@ -164,6 +173,8 @@ def _checked_csr(name: str, X: Any) -> Any:
         limits = [("indices", indices[: starts[-1]], width)]
     else:
         X = X.tocoo()
+        for part in (X.row, X.col, X.data):
+            refuse_short_file(name, part)
         limits = [("row", X.row, X.shape[0]), ("col", X.col, X.shape[1])]
     for field, indices, width in limits:
         low, high = _extremes(indices)

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.api.maps import refuse_short_file
 from fastsoftmax.kernels.api.stacks import output_for, run_along
 from fastsoftmax.kernels.drivers.softmax import run_softmax
 from fastsoftmax.kernels.operands.layout import Array
@@ -47,6 +48,8 @@ def _merged(array: Array, axes: tuple[int, ...]) -> tuple[Array, Array, int]:
 def _softmax(z: ArrayLike, axis: Axis, temperature: float, out: Array | None, logarithm: bool) -> Array:
     if not (type(z) is np.ndarray and (z.dtype is FLOAT32 or z.dtype is FLOAT64) and z.flags.aligned):
         z = checks.floats("z", z)
+    elif z.base is not None:
+        refuse_short_file("z", z)
     if temperature != 1.0:
         least = float(np.finfo(z.dtype).tiny)
         checks.in_range("temperature", temperature, least, 1 / least)
