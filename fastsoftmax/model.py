@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax import conversion, model_file
+from fastsoftmax.data.batches import joined
 from fastsoftmax.data.dataset import dataset_of
-from fastsoftmax.data.frames import column_names, is_frame, naming_columns
+from fastsoftmax.data.frames import column_labels, column_names, feature_order, is_frame, naming_columns
 from fastsoftmax.data.labels import as_offsets, encode_targets
+from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.matrices import has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
 from fastsoftmax.encoding.encoder import Encoder
@@ -30,8 +32,8 @@ NO_OFFSET = "so it needs one for these rows too. Pass offset=0 for none."
 
 def with_offset(scores: Any, offset: ArrayLike, classes: Array, form: int | None) -> Array:
     """From (rows, classes) scores: one of the forms of `drivers.predict`, or for None labels."""
-    scores = np.asarray(scores)
-    offsets = as_offsets(offset, *scores.shape)
+    scores = np.asarray(computed("X", scores))
+    offsets = as_offsets(offset, len(scores), np.asarray(classes))
     shifted = scores if offsets is None else scores + offsets
     if form is None:
         return np.asarray(classes)[shifted.argmax(axis=1)]
@@ -103,24 +105,23 @@ class Model:
             return X
         if is_frame(X):
             return encode_frame(encoder, X)
-        encoder.refuse_for("so X must be a pandas or Polars data frame with the raw columns.")
+        encoder.refuse_for("so X must be a data frame with the raw columns.")
         return X
 
     def _labels(self, y: Any) -> Any:
         return y if self.encoder is None else labels_as_text(y, np.asarray(self.classes))
 
     def _check_columns(self, X: Any) -> Any:
-        names, X = column_names(X), open_rows(X)
+        """X as `open_rows` gives it, with a data frame's columns in the order of the model's features."""
+        labels, X = column_labels(X), open_rows(X)
         if X.shape[1] != len(self.weights):
             raise ValueError(f"X has {X.shape[1]} features, but the model has {len(self.weights)}.")
-        if names and self.feature_names and names != self.feature_names:
-            found, wanted = next(
-                pair for pair in zip(names, self.feature_names, strict=True) if pair[0] != pair[1]
-            )
-            raise ValueError(
-                f"X has column {found!r} where the model has {wanted!r}. Pass X[list(model.feature_names)]."
-            )
-        return X
+        order = None if labels is None else feature_order("X", labels, self.feature_names)
+        return X if order is None else checks.features(X[:, order])
+
+    def _column_names(self, X: Any) -> tuple[str, ...] | None:
+        """For messages about a data frame, once `_check_columns` has ordered it."""
+        return (self.feature_names or column_names(X)) if is_frame(X) else None
 
     def _checked(self, X: Any) -> tuple[Array, Array, np.dtype[Any]]:
         """Weights and bias, which users may have replaced, and the precision to use on X."""
@@ -151,7 +152,7 @@ class Model:
             try:
                 return self._predict_rows(form, X, 0)
             except NonFiniteError as error:  # `naming_columns` would take a tenth of one row's time
-                raise error.naming(column_names(given)) from None
+                raise error.naming(self._column_names(given)) from None
         weights, bias, dtype = self._checked(X)
         refuse_nan_model(weights, bias)
         frozen = Model(weights.copy(), bias.copy(), np.array(self.classes))  # the result may be lazy
@@ -181,7 +182,7 @@ class Model:
         if offset is None:
             self._refuse_offset(NO_OFFSET)
         X = self._encoded(X)
-        names, X = column_names(X), self._check_columns(X)
+        names, X = self._column_names(X), self._check_columns(X)
         if not X.shape[0]:
             raise ValueError("X has no rows to evaluate on.")
         _, targets = encode_targets(self._labels(y), X.shape[0], self.classes, sample_weight).offset_by(
@@ -229,12 +230,13 @@ class Model:
         if self.encoder is not None:
             self.encoder.refuse_for("which a LogisticRegression cannot do.")
         self._refuse_offset("which a LogisticRegression cannot add.")
-        order = np.argsort(self.classes)
+        labels = joined(np.asarray(self.classes))
+        order = np.argsort(labels)
         weights, bias = (
             checks.floats("weights", self.weights)[:, order],
             checks.floats("bias", self.bias)[order],
         )
-        settings, classes = self.settings, np.asarray(self.classes)[order]
+        settings, classes = self.settings, labels[order]
         C, l1_ratio = conversion.sklearn_penalty(
             settings.get("C", 1.0), settings.get("l1_ratio", 0.0), len(classes)
         )

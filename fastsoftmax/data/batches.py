@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.sources import Batched
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.foreign import as_array, is_tensor
+from fastsoftmax.kernels.api.maps import refuse_short_file
 from fastsoftmax.kernels.operands.layout import Array
 
 
@@ -45,8 +47,20 @@ def batches_of(X: Any) -> Batched | None:
     return Batched([checks.features(each, f"Batch {i} of X") for i, each in enumerate(matrices)])
 
 
+def has_string_dtype(values: Any) -> bool:
+    return getattr(getattr(values, "dtype", None), "kind", None) == "T"
+
+
 def joined(values: Any) -> Any:
-    """Batches of labels in a list of tensors, as one array. Anything else as it is, rows of targets too."""
+    """Labels in memory, in a form that NumPy and scikit-learn handle. Rows of targets stay as they are.
+
+    Batches in a list of tensors become one array. StringDType becomes objects: scikit-learn refuses it, and
+    NumPy's searchsorted misplaces its strings of over 15 bytes.
+    """
+    values = computed("y", values)
+    if isinstance(values, np.ndarray):
+        refuse_short_file("y", values)
+        return values.astype(object) if has_string_dtype(values) else values
     if not _is_tensor_list(values) or (values[0].ndim == 1 and values[0].is_floating_point()):
         return values
     return np.concatenate([np.atleast_1d(checks.numbers("y", each)) for each in values])

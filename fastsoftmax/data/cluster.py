@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 
-from fastsoftmax.data.labels import UNSTABLE
+from fastsoftmax.data.lazy import UNSTABLE, refuse_reordered
 from fastsoftmax.data.scales import spread_evenly
 from fastsoftmax.data.sources import Item, Source, Span, add_up
 from fastsoftmax.kernels.api import checks
@@ -117,6 +117,7 @@ class DaskRows(Source):
     def __init__(self, array: Any) -> None:
         if array.ndim != 2:
             raise ValueError(f"X must be 2-D (rows, features), but has shape {array.shape}.")
+        refuse_reordered("X", array)
         if any(size != size for size in array.shape):
             array = array.copy().compute_chunk_sizes()
         self._array, self.on_cluster = array.rechunk({1: -1}), _has_client()

@@ -1,12 +1,16 @@
 """From users' labels and weights to the targets that kernels take."""
 
 from collections.abc import Mapping
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsoftmax.data.batches import joined
+from fastsoftmax.data.batches import has_string_dtype, joined
+from fastsoftmax.data.frames import by_class
+from fastsoftmax.data.lazy import computed
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
@@ -18,37 +22,15 @@ ClassWeight = Mapping[Any, float] | str | None
 _SOFT_ELEMENTS = 1 << 16
 # Two such offsets still differ by what float32 can hold.
 _MOST_OFFSET = 1e30
-
-
-UNSTABLE = (
-    "{} comes back different each time that Dask computes it, as after a shuffle, so rows would lose their "
-    "labels. Compute them together once: X, y = dask.persist(X, y)."
-)
-
-
-def _computed(name: str, values: Any) -> Any:
-    """A Dask collection's values, if two computations agree on them. Anything else as it is."""
-    if not hasattr(values, "dask"):
-        return values
-    first, second = np.asarray(values), np.asarray(values)
-    if first.dtype.kind == "O":  # a missing label equals nothing
-        same = np.array_equal(first.astype(str), second.astype(str))
-    else:
-        same = (
-            np.allclose(first, second, equal_nan=True)
-            if first.dtype.kind == "f"
-            else np.array_equal(first, second)
-        )
-    if not same:
-        raise ValueError(UNSTABLE.format(name))
-    return first
+# Numbers with fractions may be classes, such as ratings in half stars, but not if there are more than this.
+_MOST_FRACTIONAL_CLASSES = 12
 
 
 def as_labels(y: ArrayLike, rows: int) -> Array:
     """y as labels (rows,) or targets (rows, classes). A single column is taken as labels."""
     if is_sparse(y):
         raise TypeError("y is a sparse matrix, but must be dense. Pass labels, or y.toarray().")
-    given, y = y, computable(checks.unmasked("y", joined(_computed("y", y))))
+    given, y = y, computable(checks.unmasked("y", joined(y)))
     if y.dtype.kind == "U" and isinstance(given, list | tuple) and (y == "nan").any():
         y = np.array(given, object)  # NumPy turns a NaN among strings into a string
     if y.ndim == 2 and y.shape[1] == 1:
@@ -84,9 +66,9 @@ def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
         ]
     if labels.dtype.kind in "fO":
         missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else [_is_missing(each) for each in labels]
-        for i in np.flatnonzero(missing)[:1]:
-            row = i if rows is None else rows[i]
-            raise ValueError(f"y has {labels[i]} in row {row}. Give it a label or drop it.")
+        if len(faulty := np.flatnonzero(missing)):
+            row = faulty[0] if rows is None else rows[faulty[0]]
+            raise ValueError(f"y has {y[row]} in row {row}. Give it a label or drop it.")
     try:
         distinct = np.unique(labels)
     except TypeError as error:
@@ -94,6 +76,26 @@ def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
             f"y mixes labels that cannot be sorted together ({error}). Give them one type."
         ) from None
     return distinct, np.searchsorted(distinct, labels)
+
+
+def looks_measured(distinct: Array, rows: int) -> bool:
+    """Whether the distinct numbers of so many rows are proportions or measurements, and not classes."""
+    if len(distinct) <= 2 or (distinct == np.floor(distinct)).all():
+        return False
+    are_proportions = distinct.min() >= 0 and distinct.max() <= 1
+    return are_proportions or len(distinct) > min(_MOST_FRACTIONAL_CLASSES, rows / 2)
+
+
+def _refuse_measurements(distinct: Array, rows: int) -> None:
+    if distinct.dtype.kind == "O" and all(isinstance(label, Real | Decimal) for label in distinct):
+        distinct = distinct.astype(np.float64)
+    if distinct.dtype.kind == "f" and looks_measured(distinct, rows):
+        raise ValueError(
+            f"y has {len(distinct):,} different numbers from {distinct[0]:g} to {distinct[-1]:g} in {rows:,} "
+            "rows, like measurements or proportions, and each would become a class. For proportions, pass "
+            "soft targets: np.column_stack([1 - y, y]). Cut measurements into ranges, as np.digitize does. "
+            "If these are the classes, pass classes=np.unique(y)."
+        )
 
 
 def _checked_classes(classes: ArrayLike) -> Array:
@@ -106,7 +108,9 @@ def _checked_classes(classes: ArrayLike) -> Array:
 def _encode(y: Array, classes: Array | None, rows: Array | None) -> tuple[Array, Array]:
     """The classes and each row's index in them, which is 0 outside the given rows."""
     distinct, places = _distinct(y, rows)
-    if classes is not None:
+    if classes is None:
+        _refuse_measurements(distinct, len(places))
+    else:
         known = {label: index for index, label in enumerate(classes.tolist())}
         indices = np.array([known.get(label, -1) for label in distinct.tolist()], np.intp)
         places = indices.take(places)
@@ -171,19 +175,19 @@ class Encoded(NamedTuple):
     def offset_by(self, offset: ArrayLike | None) -> "Encoded":
         if offset is None:
             return self
-        offsets = as_offsets(offset, len(self.targets.labels), len(self.classes), self.targets.weights)
+        offsets = as_offsets(offset, len(self.targets.labels), self.classes, self.targets.weights)
         return Encoded(self.classes, self.targets._replace(offsets=offsets))
 
 
-def as_offsets(offset: ArrayLike, rows: int, classes: int, weights: Array | None = None) -> Array | None:
+def as_offsets(offset: ArrayLike, rows: int, classes: Array, weights: Array | None = None) -> Array | None:
     """(rows, classes) in float64, or None for 0. Two classes may have the second's log odds instead."""
-    offsets = checks.numbers("offset", _computed("offset", offset))
+    offsets = checks.numbers("offset", computed("offset", offset))
     if not offsets.ndim and offsets == 0:
         return None
-    if classes == 2 and offsets.shape in ((rows,), (rows, 1)):
+    if len(classes) == 2 and offsets.shape in ((rows,), (rows, 1)):
         offsets = np.column_stack([np.zeros(rows), offsets])
-    checks.shaped("offset", offsets, (rows, classes), "one for each row and class")
-    offsets = np.require(offsets, np.float64, ["C", "A", "E"])
+    checks.shaped("offset", offsets, (rows, len(classes)), "one for each row and class")
+    offsets = np.require(by_class(offsets, offset, classes), np.float64, ["C", "A", "E"])
     if not _MOST_OFFSET > offsets.max(initial=0) >= offsets.min(initial=0) > -_MOST_OFFSET:
         faulty = ~(abs(offsets) < _MOST_OFFSET) & (True if weights is None else weights[:, None] > 0)
         for row, column in np.argwhere(faulty)[:1]:
@@ -203,7 +207,8 @@ def encode_targets(
     label_smoothing: float = 0.0,
 ) -> Encoded:
     """The classes, found in y unless given, and y's targets. The labels of rows of weight 0 are ignored."""
-    y, weights = as_labels(y, rows), checks.sample_weights(_computed("sample_weight", sample_weight), rows)
+    given, y = y, as_labels(y, rows)
+    weights = checks.sample_weights(computed("sample_weight", sample_weight), rows)
     smoothing = checks.in_range("label_smoothing", label_smoothing, 0, 1, ends="[]")
     known = None if classes is None else _checked_classes(classes)
     if weights is not None and not weights.any():
@@ -211,10 +216,13 @@ def encode_targets(
     if y.ndim == 2:
         known = np.arange(y.shape[1]) if known is None else known
         checks.shaped("y", y, (rows, len(known)), "a target for each row and class")
+        y = by_class(y, given, known)
         targets = targets_of(_likeliest(checks.soft_targets(y, weights)), y, weights, smoothing)
     else:
         counted = None if weights is None or weights.all() else np.flatnonzero(weights)
         known, labels = _encode(y, known, counted)
+        if classes is None and has_string_dtype(given):
+            known = known.astype(np.dtypes.StringDType())
         targets = targets_of(labels, None, weights, smoothing)
     if class_weight is not None:
         factors = _class_factors(class_weight, known, targets)

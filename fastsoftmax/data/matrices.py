@@ -8,7 +8,8 @@ import numpy as np
 
 from fastsoftmax.data import sources
 from fastsoftmax.data.batches import batches_of
-from fastsoftmax.data.frames import converting
+from fastsoftmax.data.frames import is_frame, matrix_of
+from fastsoftmax.data.lazy import is_dask
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
@@ -23,7 +24,7 @@ def open_rows(X: Any) -> Any:
         library = type(X).__module__.partition(".")[0]
         if isinstance(X, sources.Source):
             return X
-        if hasattr(X, "dask") and hasattr(X, "chunks"):
+        if is_dask(X) and hasattr(X, "chunks"):
             from fastsoftmax.data.cluster import DaskRows
 
             return DaskRows(X)
@@ -37,9 +38,8 @@ def open_rows(X: Any) -> Any:
             return sources.Shards(X)
         if (batches := batches_of(X)) is not None:
             return batches.read(0, batches.shape[0]) if batches.is_one_piece else batches
-        if hasattr(X, "columns"):
-            with converting(X):
-                return checks.features(X)
+        if is_frame(X):
+            return matrix_of(X)
     return checks.features(X)
 
 

@@ -1,4 +1,4 @@
-"""A pandas or Polars data frame's raw columns, as a model's features."""
+"""A data frame's raw columns, as a model's features."""
 
 import math
 from collections import Counter
@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastsoftmax.data.frames import column_labels, is_arrow
+from fastsoftmax.data.lazy import computed
 from fastsoftmax.encoding.encoder import Encoder, Irregularities
 from fastsoftmax.encoding.layout import match_layout
 from fastsoftmax.encoding.table import Coded, Table, text_of
@@ -16,15 +18,18 @@ from fastsoftmax.warning import warn_caller
 
 def encode_frame(encoder: Encoder, frame: Any) -> Any:
     """X. It warns of cells of a kind that training never saw."""
-    keys = _keys(encoder, list(frame.columns))
+    keys, frame = _keys(encoder, column_labels(frame) or []), computed("X", frame)
     numeric = [key for at, key in enumerate(keys) if at not in encoder.texts]
-    numbers = np.asarray(frame[numeric]) if numeric else np.empty((len(frame), 0))
+    if numeric:
+        numbers = np.asarray(frame.select(numeric) if is_arrow(frame) else frame[numeric])
+    else:
+        numbers = np.empty((len(frame), 0))
     if numbers.dtype.kind not in "biuf":
         numbers = np.column_stack([_numbers(frame, key) for key in numeric])
     numbers = numbers.astype(np.result_type(numbers.dtype, np.float32), copy=False)
     for row, place in np.argwhere(np.isinf(numbers) if encoder.fills_gaps else ~np.isfinite(numbers))[:1]:
         raise ValueError(f"X has {numbers[row, place]} in row {row}, column {numeric[place]!r}.")
-    texts, seen = {at: Coded.of(frame[keys[at]].to_list()) for at in encoder.texts}, Irregularities()
+    texts, seen = {at: Coded.of(_cells(frame, keys[at])) for at in encoder.texts}, Irregularities()
     X = encoder.encode(Table(numbers, texts), seen)
     for place in encoder.flagged:
         del seen.gaps[encoder.numeric_titles[place]]
@@ -35,6 +40,7 @@ def encode_frame(encoder: Encoder, frame: Any) -> Any:
 
 def labels_as_text(y: Any, classes: NDArray[Any]) -> Any:
     """A file's labels are text, but a data frame reads them as numbers or booleans."""
+    y = computed("y", y)
     if classes.dtype.kind != "U" or np.ndim(y) != 1 or (labels := np.asarray(y)).dtype.kind not in "biuf":
         return y
     places = Category(classes.tolist()).places(Coded.of(labels.tolist()))
@@ -61,11 +67,16 @@ def _keys(encoder: Encoder, columns: list[Any]) -> list[Any]:
     return keys
 
 
+def _cells(frame: Any, key: Any) -> list[Any]:
+    return frame[key].to_pylist() if is_arrow(frame) else frame[key].to_list()
+
+
 def _numbers(frame: Any, key: Any) -> NDArray[Any]:
     if (values := np.asarray(frame[key])).dtype.kind in "biuf":
         return values
     cells = (
-        cell if isinstance(cell, int | float | np.bool_) else text_of(cell) or math.nan for cell in frame[key]
+        cell if isinstance(cell, int | float | np.bool_) else text_of(cell) or math.nan
+        for cell in _cells(frame, key)
     )
     try:
         return np.fromiter(map(float, cells), np.float64)

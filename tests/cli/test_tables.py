@@ -4,9 +4,11 @@ import gzip
 import pickle
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -82,7 +84,9 @@ def test_categories_and_gaps_give_the_peer_s_model_everywhere(train, run):
     result = run("predict", "raw.npz", "new.csv", "--probabilities", "-o", "out.csv")
     assert "counted as none: 3 in 'colour'" in result.stderr
     np.testing.assert_allclose(pd.read_csv("out.csv").iloc[:, 1:], expected, atol=1e-5)
-    for each in (new, pl.read_csv("new.csv"), new.astype({"colour": "category", "size": "Float64"})):
+    typed, arrow = new.astype({"colour": "category", "size": "Float64"}), pa.table(new)
+    lazy = dd.from_pandas(new, npartitions=2)
+    for each in (new, pl.read_csv("new.csv"), typed, arrow, *arrow.to_batches(), lazy):
         with pytest.warns(UserWarning, match="3 in 'colour'"):
             np.testing.assert_allclose(
                 pickle.loads(pickle.dumps(model)).predict_proba(each), expected, atol=1e-5

@@ -5,7 +5,9 @@ import signal
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import problems
 import pytest
 import reference as ref
@@ -179,7 +181,20 @@ def test_a_shuffled_table_is_refused_until_it_is_persisted_whole():
     whole = reshuffled(da.from_array(np.column_stack([X, y]), chunks=(400, -1)))
     with pytest.raises(ValueError, match=r"y comes back different.*persist"):
         fs.train(whole[:, :-1].persist(), whole[:, -1])
-    assert_optimal(fs.train(*dask.persist(whole[:, :-1], whole[:, -1])), X, y)
+    whole = whole.persist()
+    assert_optimal(fs.train(whole[:, :-1], whole[:, -1]), X, y)
+
+
+@pytest.mark.parametrize(
+    "reorder", [lambda frame: frame.drop_duplicates(), lambda frame: frame.sort_values("y")]
+)
+def test_a_reordered_frame_is_refused_until_it_is_persisted_on_the_workers(client, reorder):
+    table = pd.DataFrame(X).add_prefix("x")
+    frame = reorder(dd.from_pandas(table.assign(y=y), npartitions=4))
+    with pytest.raises(ValueError, match=r"X comes from a lazy Dask frame.*persist"):
+        fs.train(frame[list(table)].to_dask_array(), frame["y"])
+    frame = frame.persist()
+    assert_optimal(fs.train(frame[list(table)].to_dask_array(), frame["y"]), X, y)
 
 
 def test_reordered_rows_are_refused_though_most_of_their_columns_are_zero():
