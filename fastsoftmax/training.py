@@ -124,14 +124,9 @@ def train_path(X: Any, y: ArrayLike, Cs: Iterable[float] | int | None = None, **
     return [models[place] for place in range(len(values))]
 
 
-def _checked_factors(penalty_factor: ArrayLike, features: int, names: Sequence[str] | None) -> Array:
+def _checked_factors(penalty_factor: ArrayLike, features: int) -> Array:
     factors = checks.numbers("penalty_factor", penalty_factor).astype(np.float64)
     checks.shaped("penalty_factor", factors, (features,), "one number for each feature")
-    labels = list(getattr(penalty_factor, "index", ())) if hasattr(penalty_factor, "iloc") else []
-    if names and labels != list(names) and set(labels) == set(names):
-        raise ValueError(
-            "penalty_factor has X's column names in another order. Pass penalty_factor[X.columns]."
-        )
     for feature in np.flatnonzero(~((factors >= 0) & (factors < math.inf)))[:1]:
         raise ValueError(
             f"penalty_factor has {factors[feature]:g} for feature {feature}, but must be finite and at "
@@ -231,7 +226,7 @@ class Trainer:
                     raise ValueError("the model has other classes than `classes`.")
                 if not (np.isfinite(start.weights).all() and np.isfinite(start.bias).all()):
                     raise ValueError("the model has weights that are not finite.")
-                classes, self._names = start.classes, self._names or start.feature_names
+                classes, self._names = start.classes, start.feature_names or self._names
             encoded = y if isinstance(y, Encoded) else encode_targets(y, X.shape[0], classes, **weighting)
             self._classes, targets = encoded.offset_by(offset)
         if len(self._classes) < 2:
@@ -241,11 +236,8 @@ class Trainer:
         frames.warn_of_categories(given)
         factor = sklearn_penalty(1.0, self._l1_ratio, len(self._classes))[0] if sklearn_C else 1.0
         self._spoken = Names(self._names or column_names, self._classes, factor)
-        factors = (
-            None
-            if penalty_factor is None
-            else _checked_factors(penalty_factor, X.shape[1], self._spoken.features)
-        )
+        penalty_factor = frames.factors_by_feature(penalty_factor, given, self._spoken.features)
+        factors = None if penalty_factor is None else _checked_factors(penalty_factor, X.shape[1])
         self._whole = objective = objective_of(X, targets, len(self._classes), bool(fit_bias), factors)
         self._grouped = bool(grouped)
         # Only those in use are settings, so that a checkpoint without them matches a fit without them.
