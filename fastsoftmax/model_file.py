@@ -28,6 +28,7 @@ class Contents(NamedTuple):
     classes: Array
     feature_names: tuple[str, ...] | None
     converged: bool
+    gap: float | None
     history: Sequence[tuple[Any, ...]]
     settings: dict[str, Any]
     spreads: Array | None
@@ -51,6 +52,8 @@ def write(path: PathLike, contents: Contents) -> None:
         "history": np.array(contents.history, np.float64).reshape(-1, _HISTORY_COLUMNS),
         "settings": np.array(json.dumps(contents.settings)),
     }
+    if contents.gap is not None:
+        arrays["gap"] = np.array(contents.gap, np.float64)
     if contents.spreads is not None:
         arrays["spreads"] = np.asarray(contents.spreads)
     if encoder is not None:
@@ -125,6 +128,9 @@ def _decode(arrays: dict[str, Array]) -> Contents:
         raise ValueError("history has a step that is not a number.")
     records = [_record(row) for row in history.tolist()]
     converged = _member(arrays, "converged", "b").item()
+    gap = _member(arrays, "gap", "f").item() if "gap" in arrays else None
+    if gap is not None and not gap >= 0:
+        raise ValueError(f"gap is {gap}, but must be at least 0.")
     spreads = _member(arrays, "spreads", "f", features) if "spreads" in arrays else None
     encoder = None
     if "encoder" in arrays or arrays["version"].item() > 1:
@@ -134,5 +140,5 @@ def _decode(arrays: dict[str, Array]) -> Contents:
             raise ValueError(f"its encoder makes {count:,} features, but it has weights for {features:,}.")
         names = names or made or ()
     return Contents(
-        weights, bias, classes, tuple(names) or None, converged, records, settings, spreads, encoder
+        weights, bias, classes, tuple(names) or None, converged, gap, records, settings, spreads, encoder
     )

@@ -26,7 +26,7 @@ def model_of(classes=("007", "NA", "é")):
 def assert_same(model, other):
     for name in ("weights", "bias", "classes"):
         assert_array_equal(getattr(model, name), getattr(other, name), strict=True)
-    for name in ("feature_names", "converged", "history", "settings"):
+    for name in ("feature_names", "converged", "gap", "history", "settings"):
         assert getattr(model, name) == getattr(other, name)
 
 
@@ -163,3 +163,27 @@ def test_a_file_of_version_2_still_loads():
     X = np.array([[2, 1, 1, 0, 0, 1, 0, 0], [1, 0, 0, 1, 3**-0.5, 0, 3**-0.5, 3**-0.5]])
     np.testing.assert_allclose(model.decision_function(frame), X @ model.weights + model.bias)
     np.testing.assert_allclose(model.predict_proba(frame)[:, 0], [0.8027, 0.1624], atol=1e-4)
+
+
+@pytest.mark.parametrize("gap", [None, 0.0, 3.7e-9, np.float32(0.5), math.inf])
+def test_the_gap_is_kept_in_a_file_of_the_first_version(path, gap):
+    model = model_of()
+    model.gap = gap
+    model.save(path)
+    assert load(path).gap == gap
+    with np.load(path) as arrays:
+        assert (arrays["version"], "gap" in arrays) == (1, gap is not None)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_without_a_gap_has_none(version):
+    assert load(Path(__file__).parent / "fixtures" / f"model-v{version}.npz").gap is None
+
+
+@pytest.mark.parametrize("gap", [-1e-9, math.nan, [0.1, 0.2], "small"])
+def test_a_file_whose_gap_is_no_bound_is_damaged(path, gap):
+    with np.load(path) as arrays:
+        contents = dict(arrays)
+    np.savez(path, **contents, gap=gap)
+    with pytest.raises(ValueError, match=r"damaged.*gap"):
+        load(path)

@@ -36,6 +36,7 @@ def test_a_pickle_predicts_as_it_did(folder, name):
 def test_a_pickled_model_is_whole(folder):
     model = unpickled(folder, "model")
     assert model.converged
+    assert model.gap is None
     assert model.classes.tolist() == ["ash", "elm", "oak"]
     assert model.settings["solver"] == {"name": "Exact", "tol": 1e-6, "max_iter": 1000}
     assert model.history[-1].loss == pytest.approx(model.evaluate(stored.X, stored.y).loss)

@@ -36,6 +36,7 @@ def inspect(model_path: Path, top: int, plot: Path | None, as_json: bool) -> Non
         "nonzero_weights": int(np.count_nonzero(model.weights)),
         "settings": model.settings,
         "converged": model.converged,
+        "gap": model.gap,
         "ranked_by": unit,
         "classes": [
             {
@@ -87,6 +88,7 @@ def _print(report: dict[str, Any], classes: list[str]) -> None:
         "weights": f"{report['dtype']}, {report['nonzero_weights']:,} not zero",
         **{name: _setting(value) for name, value in report["settings"].items()},
         "converged": "not checked by this solver" if by_epoch else report["converged"],
+        "gap": terminal.gap_text(report["gap"]),
         "steps": last.get("step"),
         **{name: f"{value:.6g}" for name, value in last.items() if name != "step" and value is not None},
     })  # fmt: skip

@@ -1,6 +1,7 @@
 """Messages, tables and JSON, in which labels and names are never taken for terminal commands."""
 
 import contextlib
+import decimal
 import json
 import math
 import re
@@ -21,6 +22,14 @@ def plain(text: object) -> str:
 
 def as_text(label: object) -> str:
     return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
+def gap_text(gap: float | None) -> str | None:
+    """A proved bound on the distance from the optimum, rounded up so that it stays one."""
+    if gap is None:
+        return None
+    rounded = decimal.Context(prec=2, rounding=decimal.ROUND_CEILING).create_decimal(str(gap))
+    return f"at most {float(rounded):.2g}"
 
 
 def say(message: str) -> None:

@@ -204,7 +204,7 @@ def _report(
         }
         terminal.print_json({
             "features": len(model.weights), "classes": model.classes.tolist(), "settings": model.settings,
-            **results, "seconds": seconds, "converged": model.converged,
+            **results, "seconds": seconds, "converged": model.converged, "gap": model.gap,
             "history": [record._asdict() for record in model.history],
             "cross_validation": [{"C": C, "loss": loss} for C, loss in losses.items()] or None,
         })  # fmt: skip
@@ -214,4 +214,5 @@ def _report(
         facts |= {f"{name} loss": f"{loss:.5f}", f"{name} accuracy": f"{1 - error:.2%}"}
     facts |= {"epochs" if by_epoch else "iterations": len(model.history), "seconds": f"{seconds:.2f}"}
     facts["converged"] = "not checked by this solver" if by_epoch else model.converged
+    facts["gap"] = terminal.gap_text(model.gap)
     terminal.print_facts(facts, err=by_epoch)  # the table of epochs has standard output to itself

@@ -1,8 +1,11 @@
+import dataclasses
 import re
 
 import numpy as np
+import pytest
 
 from fastsoftmax import Model
+from fastsoftmax.training import Trainer
 
 
 def test_settings_convergence_and_strongest_features(run, report, model):
@@ -32,3 +35,12 @@ def test_control_characters_are_spelled_out(run):
 def test_a_solver_that_does_not_check_convergence_is_not_said_to_have_failed(run, table):
     run("train", "table.csv", "--epochs", 1, "-o", "model.npz")
     assert "not checked by this solver" in run("inspect", "model.npz").stdout
+
+
+@pytest.mark.parametrize(("gap", "line"), [(3.71e-9, ["at most 3.8e-09"]), (0.0, ["at most 0"]), (None, [])])
+def test_a_proved_gap_is_shown_rounded_up(run, report, model, monkeypatch, gap, line):
+    fit = Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda *given: dataclasses.replace(fit(*given), gap=gap))
+    for command in (["train", "table.csv", "--standardize", "-o", "new.npz"], ["inspect", "new.npz"]):
+        assert re.findall(r"^gap +(.*)", run(*command).stdout, re.MULTILINE) == line
+        assert report(*command)["gap"] == gap
