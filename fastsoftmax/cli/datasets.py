@@ -9,7 +9,7 @@ import numpy as np
 
 from fastsoftmax import Model, files
 from fastsoftmax.cli import tables
-from fastsoftmax.cli.label_checks import doubt_classes, too_varied
+from fastsoftmax.cli.label_checks import doubt_classes, refuse_measurements, too_varied
 from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch, texts
 from fastsoftmax.cli.notes import expectations
 from fastsoftmax.data.matrices import open_rows
@@ -47,7 +47,8 @@ class Splits(NamedTuple):
 
 def read_dataset(
     path: Path, *, labels: Path | None, start: Model | None, missing: str, test: Path | None = None,
-    test_labels: Path | None = None, holdout: float | None = None, seed: int = 0, **columns: Any,
+    test_labels: Path | None = None, holdout: float | None = None, seed: int = 0,
+    fractional_labels: bool = False, **columns: Any,
 ) -> Splits:  # fmt: skip
     """`columns` are the readers' options. The test rows are `test`, a holdout, or those that `path` has."""
     expected: dict[str, Any] = {"survey": True} if start is None else expectations(start)
@@ -62,7 +63,7 @@ def read_dataset(
         data, survey = tables.surveyed(path, data, allows_gaps=fills_gaps, label_is_last=label_is_last)
     if missing == "drop":
         data, remarks = tables.without_gaps(path, data)
-    y, classes = _labels_and_classes(data, labels or path, start)
+    y, classes = _labels_and_classes(data, labels or path, start, fractional_labels)
 
     if survey is not None and label_is_last:
         remarks.insert(
@@ -72,7 +73,7 @@ def read_dataset(
     weights, held_out = checks.sample_weights(data.weights, len(y)), None
     if holdout is not None:
         weights = np.ones(len(y)) if weights is None else weights
-        chosen = _hold_out(np.searchsorted(np.sort(classes), y), weights, holdout, seed)
+        chosen = _hold_out(np.unique(y, return_inverse=True)[1], weights, holdout, seed)
         weights, held_out = weights * ~chosen, weights * chosen
     if survey is not None:
         encoder = tables.learn(data, survey, weights, fills_gaps)
@@ -102,13 +103,17 @@ def _read(path: Path, labels: Path | None, **reading: Any) -> files.Data:
     return data
 
 
-def _labels_and_classes(data: files.Data, source: Path, start: Model | None) -> tuple[Array, Array]:
+def _labels_and_classes(
+    data: files.Data, source: Path, start: Model | None, fractional: bool
+) -> tuple[Array, Array]:
     y = labels_of(data.y, source)
     if start is not None:
         return start.classes[class_indices(y, start.classes, source)], start.classes
     classes, counts = np.unique(y if data.weights is None else y[data.weights != 0], return_counts=True)
     if refusal := too_varied(len(classes), len(y), data.label_name):
         raise ValueError(refusal)
+    if not fractional:
+        refuse_measurements(classes, int(counts.sum()), data)
     for doubt in doubt_classes(classes, counts):
         warnings.warn(doubt, stacklevel=1)
     return y, classes

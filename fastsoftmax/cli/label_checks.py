@@ -1,6 +1,7 @@
 """Signs that the labels are not what the user takes them for."""
 
 import enum
+import math
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,6 +10,8 @@ import numpy as np
 
 from fastsoftmax.cli.labels import texts
 from fastsoftmax.cli.survey import FEWEST_ROWS, Survey, words_of
+from fastsoftmax.data.labels import looks_measured
+from fastsoftmax.files import Data
 from fastsoftmax.files.faults import listing, quote
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.wording import counted, first_few
@@ -42,6 +45,29 @@ def too_varied(classes: int, rows: int, column: str | None) -> str | None:
         f"{source} {classes:,} different values in {rows:,} rows, like an identifier or a measurement. "
         "Name the column of classes with --label, or give a file of them with --labels."
     )
+
+
+def _number_or_none(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def refuse_measurements(classes: Array, rows: int, data: Data) -> None:
+    """As `fastsoftmax.train` does, but a file's labels may be numbers written as text."""
+    parse = _number_or_none if data.origin is None else data.origin.parse
+    parsed = classes.tolist() if classes.dtype.kind == "f" else map(parse, texts(classes))
+    # A word among them, such as NA, does not make the numbers classes.
+    numbers = np.unique([each for each in parsed if each is not None and math.isfinite(each)])
+    if 2 * len(numbers) > len(classes) and looks_measured(numbers, rows):
+        source = "The labels have" if data.label_name is None else f"The label column {data.label_name!r} has"
+        raise ValueError(
+            f"{source} {len(numbers):,} different numbers from {numbers[0]:g} to {numbers[-1]:g} in {rows:,} "
+            "rows, like measurements or proportions, and each would become a class. Name the column of "
+            "classes with --label. Proportions are soft targets, which fastsoftmax.train takes in Python. "
+            "If these are the classes, add --fractional-labels."
+        )
 
 
 def _is_label_named(name: str | None) -> bool:

@@ -34,6 +34,9 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("-o", "--output", type=options.OUTPUT, metavar="MODEL", help="Save the model here.")
 @click.option("--label", metavar="COLUMN", help="The column of labels.  [default: the last]")
 @options.labels
+@click.option(
+    "--fractional-labels", is_flag=True, help="Take labels as classes though they look like measurements."
+)
 @options.drop
 @options.weight
 @click.option("--category", multiple=True, metavar="COLUMN", help="A column of codes, to encode one-hot.")
@@ -113,7 +116,7 @@ def train(
     fit: dict[str, Any] = {
         "solver": method, "l1_ratio": l1_ratio, "fit_bias": bias, "sample_weight": rows.weights,
         "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
-        "column_names": data.source.feature_names,
+        "column_names": data.source.feature_names, "classes": data.classes,
     }  # fmt: skip
     began, by_epoch, losses = clock(), method._epochs is not None, dict[float, float]()
     if C is None:
