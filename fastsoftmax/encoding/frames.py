@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastsoftmax.data.frames import column_labels, is_arrow
+from fastsoftmax.data.frames import column_labels, feature_order, is_arrow
 from fastsoftmax.data.lazy import computed
 from fastsoftmax.encoding.encoder import Encoder, Irregularities
 from fastsoftmax.encoding.layout import match_layout
@@ -49,14 +49,15 @@ def labels_as_text(y: Any, classes: NDArray[Any]) -> Any:
 
 def _keys(encoder: Encoder, columns: list[Any]) -> list[Any]:
     """The frame's own keys of the model's columns."""
-    if encoder.names is None or not all(isinstance(key, str) for key in columns):
+    if encoder.names is None or not any(isinstance(key, str) for key in columns):
+        feature_order("X", columns, None)  # refuses numbered columns that are out of order
         places = range(len(columns))
         if (match := match_layout(encoder.layout, places, places, None, False)) is None:
             raise ValueError(f"X has {len(columns):,} columns, but the model uses {encoder.width:,}.")
         keys = [columns[place] for place in match[0]]
     else:
         # Files' names are read without their padding, and pandas names a first column that has no name.
-        named = {"" if key == "Unnamed: 0" else key.strip(): key for key in columns}
+        named = {"" if key == "Unnamed: 0" else str(key).strip(): key for key in columns}
         named |= {key: key for key in columns}
         if missing := [name for name in encoder.names if name not in named]:
             raise ValueError(f"X lacks {len(missing):,} columns that the model needs: {missing[:10]}.")

@@ -95,6 +95,15 @@ def test_categories_and_gaps_give_the_peer_s_model_everywhere(train, run):
         model.predict(by_hand(new, frame))
 
 
+def test_a_frame_s_columns_are_not_taken_by_position_for_one_name_that_is_a_number(train):
+    frame = make().dropna()
+    model, _ = train(frame)
+    turned = frame[["mass", "size", "colour"]]
+    np.testing.assert_array_equal(model.predict(turned.join(frame["kind"].rename(0))), model.predict(frame))
+    with pytest.raises(ValueError, match="out of order"):
+        model.predict(turned.set_axis([1, 0, 2], axis=1))
+
+
 def test_a_clean_table_gives_the_model_of_its_array_in_version_1(train):
     frame = make().dropna().drop(columns="colour")
     model, _ = train(frame)
