@@ -134,7 +134,8 @@ class Model:
 
     def _predict_rows(self, form: int | None, X: Any, first_row: int) -> Array:
         result = predict_rows(X, *self._checked(X), form, first_row)
-        return np.asarray(self.classes)[result] if form is None else result
+        # In NumPy 2.0, indexing a StringDType array by int32 corrupts its long strings.
+        return np.asarray(self.classes).take(result) if form is None else result
 
     def _predict(self, X: Any, form: int | None, offset: ArrayLike | None = None) -> Any:
         if offset is not None:
