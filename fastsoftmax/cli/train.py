@@ -34,6 +34,9 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("-o", "--output", type=options.OUTPUT, metavar="MODEL", help="Save the model here.")
 @click.option("--label", metavar="COLUMN", help="The column of labels.  [default: the last]")
 @options.labels
+@click.option(
+    "--fractional-labels", is_flag=True, help="Take labels as classes though they look like measurements."
+)
 @options.drop
 @options.weight
 @click.option("--category", multiple=True, metavar="COLUMN", help="A column of codes, to encode one-hot.")
@@ -113,7 +116,7 @@ def train(
     fit: dict[str, Any] = {
         "solver": method, "l1_ratio": l1_ratio, "fit_bias": bias, "sample_weight": rows.weights,
         "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
-        "column_names": data.source.feature_names,
+        "column_names": data.source.feature_names, "classes": data.classes,
     }  # fmt: skip
     began, by_epoch, losses = clock(), method._epochs is not None, dict[float, float]()
     if C is None:
@@ -204,7 +207,7 @@ def _report(
         }
         terminal.print_json({
             "features": len(model.weights), "classes": model.classes.tolist(), "settings": model.settings,
-            **results, "seconds": seconds, "converged": model.converged,
+            **results, "seconds": seconds, "converged": model.converged, "gap": model.gap,
             "history": [record._asdict() for record in model.history],
             "cross_validation": [{"C": C, "loss": loss} for C, loss in losses.items()] or None,
         })  # fmt: skip
@@ -214,4 +217,5 @@ def _report(
         facts |= {f"{name} loss": f"{loss:.5f}", f"{name} accuracy": f"{1 - error:.2%}"}
     facts |= {"epochs" if by_epoch else "iterations": len(model.history), "seconds": f"{seconds:.2f}"}
     facts["converged"] = "not checked by this solver" if by_epoch else model.converged
+    facts["gap"] = terminal.gap_text(model.gap)
     terminal.print_facts(facts, err=by_epoch)  # the table of epochs has standard output to itself

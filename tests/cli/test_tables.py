@@ -4,9 +4,11 @@ import gzip
 import pickle
 from pathlib import Path
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -82,13 +84,24 @@ def test_categories_and_gaps_give_the_peer_s_model_everywhere(train, run):
     result = run("predict", "raw.npz", "new.csv", "--probabilities", "-o", "out.csv")
     assert "counted as none: 3 in 'colour'" in result.stderr
     np.testing.assert_allclose(pd.read_csv("out.csv").iloc[:, 1:], expected, atol=1e-5)
-    for each in (new, pl.read_csv("new.csv"), new.astype({"colour": "category", "size": "Float64"})):
+    typed, arrow = new.astype({"colour": "category", "size": "Float64"}), pa.table(new)
+    lazy = dd.from_pandas(new, npartitions=2)
+    for each in (new, pl.read_csv("new.csv"), typed, arrow, *arrow.to_batches(), lazy):
         with pytest.warns(UserWarning, match="3 in 'colour'"):
             np.testing.assert_allclose(
                 pickle.loads(pickle.dumps(model)).predict_proba(each), expected, atol=1e-5
             )
     with pytest.raises(ValueError, match="data frame with the raw columns"):
         model.predict(by_hand(new, frame))
+
+
+def test_a_frame_s_columns_are_not_taken_by_position_for_one_name_that_is_a_number(train):
+    frame = make().dropna()
+    model, _ = train(frame)
+    turned = frame[["mass", "size", "colour"]]
+    np.testing.assert_array_equal(model.predict(turned.join(frame["kind"].rename(0))), model.predict(frame))
+    with pytest.raises(ValueError, match="out of order"):
+        model.predict(turned.set_axis([1, 0, 2], axis=1))
 
 
 def test_a_clean_table_gives_the_model_of_its_array_in_version_1(train):
