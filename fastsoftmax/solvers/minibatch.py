@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.update import ADAM_MOMENTUM, Rule
 from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.objective import Objective
+from fastsoftmax.objective import Objective, Penalty
 from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
 
 SCHEDULES = ("constant", "cosine", "step")
@@ -23,6 +24,12 @@ def _schedule(name: str, done: Array) -> Array:
     if name == "step":
         return np.where(done < 0.5, 1.0, np.where(done < 0.75, 0.1, 0.01))
     return np.ones_like(done)
+
+
+def _computable(penalty: Penalty, dtype: np.dtype[Any]) -> Penalty:
+    """The penalty, weakened only if Adam could not square its gradient. The weights are then all but zero."""
+    most = 1e-3 * math.sqrt(np.finfo(dtype).max)
+    return penalty._replace(l1=min(penalty.l1, most), l2=min(penalty.l2, most))
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,7 @@ class MiniBatchSolver(Solver):
 
     def _minimise(self, task: Task) -> Steps:
         objective, penalty, parameters, state, *_ = task
+        penalty = _computable(penalty, objective.dtype)
         size = int(min(self.batch_size or objective.rows, objective.rows))
         steps, rule = math.ceil(objective.rows / size), self._rule(objective)
         random = np.random.default_rng(self.seed) if self.shuffle and steps > 1 else None
@@ -61,12 +69,6 @@ class MiniBatchSolver(Solver):
             averages[name][:] = state[name]
         if random is not None and "random" in state:
             random.bit_generator.state = state["random"]
-        decay = penalty.l2 * (1 if objective.factors is None else objective.factors.max(initial=0))
-        if rule.squares is None and self.learning_rate * decay >= 2 * (1 + rule.momentum):
-            raise FloatingPointError(
-                f"The fit would diverge: learning_rate={self.learning_rate:g} overshoots the penalty of "
-                f"C={penalty.C:g}. Lower learning_rate below {1 / decay:.3g}, or raise C."
-            )
         is_blank = not parameters.any() and objective.data.targets.offsets is None
         start = max(math.log(objective.layout.classes), 0 if is_blank else objective.sample_loss(parameters))
         for epoch in range(state.get("epoch", 0) + 1, self.epochs + 1):
@@ -109,7 +111,8 @@ class SGD(MiniBatchSolver):
         checks.in_range("momentum", self.momentum, 0, 1)
 
     def _rule(self, objective: Objective) -> Rule:
-        return Rule(momentum=self.momentum, velocity=objective.zeros() if self.momentum else None)
+        velocity = objective.zeros() if self.momentum else None
+        return Rule(momentum=self.momentum, velocity=velocity, damped=True)
 
 
 @dataclass(frozen=True)
@@ -119,4 +122,6 @@ class Adam(MiniBatchSolver):
     learning_rate: float = 1e-3
 
     def _rule(self, objective: Objective) -> Rule:
-        return Rule(momentum=ADAM_MOMENTUM, velocity=objective.zeros(), squares=objective.zeros())
+        return Rule(
+            momentum=ADAM_MOMENTUM, velocity=objective.zeros(), squares=objective.zeros(), damped=True
+        )

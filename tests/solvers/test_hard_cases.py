@@ -52,11 +52,6 @@ def test_sample_weights_beyond_float32s_range_give_the_same_mean(weight):
     np.testing.assert_allclose(scaled[1], plain[1], rtol=1e-4)
 
 
-def test_a_step_that_overshoots_the_penalty_is_refused_naming_both():
-    with pytest.raises(FloatingPointError, match=r"learning_rate.*C="):
-        fs.train(*data(), solver=fs.SGD(0.1), C=1e-4)
-
-
 def test_a_divergence_in_the_very_last_step_is_noticed():
     with pytest.raises(FloatingPointError, match="learning_rate"):
         fs.train(*data(), solver=fs.SGD(1e12, epochs=1, batch_size=None), C=np.inf)

@@ -174,6 +174,49 @@ def test_divergence_names_the_learning_rate(dtype, matrix, batch_size):
         fs.train(ref.MATRICES[matrix](X), y, solver=SGD(1e6, batch_size=batch_size, epochs=20), C=1e-3)
 
 
+@each_float
+@main_matrices
+@pytest.mark.parametrize("C", [1e-4, 1e-8, 1e-14])
+@pytest.mark.parametrize(
+    "solver",
+    [
+        SGD(0.5, batch_size=None, epochs=200),
+        SGD(0.2, batch_size=None, epochs=300, momentum=0.9),
+        Adam(0.03, batch_size=None, epochs=400),
+    ],
+    ids=["sgd", "momentum", "adam"],
+)
+def test_a_strong_penalty_is_descended_to_its_optimum(solver, C, matrix, dtype):
+    X, y = learnable(dtype=dtype)
+    model = fs.train(ref.MATRICES[matrix](X), y, solver=solver, C=C)
+    # At the optimum, the weights are C times the loss's steepest descent, and the bias has no slope.
+    residuals = np.eye(3)[y] - ref.softmax(X @ model.weights.astype(float) + model.bias)
+    assert_allclose(model.weights / C, X.T @ residuals, atol=0.05)
+    assert_allclose(residuals.mean(axis=0), 0, atol=1e-3)
+
+
+@each_float
+@each_solver
+@pytest.mark.parametrize("batch_size", [1, 16])
+@pytest.mark.parametrize("l1_ratio", [0, 0.5, 1])
+@pytest.mark.parametrize("C", [1e-9, 1e-30, 1e-300])
+def test_a_strong_penalty_does_not_slow_the_bias_or_the_features_without_one(
+    C, l1_ratio, batch_size, method, dtype
+):
+    X, y = learnable(dtype=dtype)
+    solver = method(0.03, batch_size=batch_size, epochs=3)
+    model = fs.train(X, y, solver=solver, C=C, l1_ratio=l1_ratio, penalty_factor=[0, 0, 1, 1, 1, 1, 50])
+    alone = fs.train(X[:, :2], y, solver=solver, C=inf)
+    assert_allclose(model.weights[:2], alone.weights, atol=1e-4)
+    assert_allclose(model.bias, alone.bias, atol=1e-4)
+    assert_allclose(model.weights[2:], 0, atol=1e-6)
+
+
+def test_the_public_update_follows_its_formula_at_any_decay():
+    fs.sgd_update(parameters := np.ones(3), np.zeros(3), 0.5, weight_decay=6)
+    assert_array_equal(parameters, -2)
+
+
 BAD_SETTINGS = [("learning_rate", value) for value in (0, -0.1, nan, inf)]
 BAD_SETTINGS += [("batch_size", 0), ("batch_size", -1), ("epochs", -1), ("schedule", "linear")]
 

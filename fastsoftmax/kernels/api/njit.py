@@ -260,7 +260,7 @@ def _sgd_update(parameters: Any, gradient: Any, learning_rate: Any) -> Any:
         )  # it may overlap
         size, nothing = parameters.size, null(pointer(updated))
         step = Step(pointer(updated), pointer(direction), size, size, np.float64(learning_rate), 1)
-        _run_update(ALONE, Rule(0.0, 0.0, nothing, nothing, 0.0, nothing), step)
+        _run_update(ALONE, Rule(0.0, 0.0, nothing, nothing, 0.0, nothing, False), step)
         keep_alive((updated, direction))
         if not contiguous:
             for index in np.ndindex(parameters.shape):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastsoftmax.kernels.drivers.gradient import Round, add_round, has_small_gradient, open_workspace, sweep
-from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
+from fastsoftmax.kernels.drivers.update import MOST_DECAY, Rule, Step, run_update
 from fastsoftmax.kernels.micro.tiles import Scales
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
@@ -54,7 +54,7 @@ def run_batches(
         count <= DIRECT_ROWS or not has_small_gradient(rows)
     )
     for i in range(steps):
-        direct = direct and batches.learning_rates[i] * rule.decay < 0.5
+        direct = direct and batches.learning_rates[i] * rule.decay < MOST_DECAY
     space = open_workspace(team, rows, targets, count, has_small_gradient(rows) and not direct, True)
     direct = direct and count <= space.round_tasks * space.task_rows
     factor, bias = 1.0, 1.0 if batches.fit_bias else 0.0

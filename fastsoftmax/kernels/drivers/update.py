@@ -22,6 +22,8 @@ from fastsoftmax.kernels.simd.vectors import (
 
 TASK_SIZE = 1 << 14
 ADAM_MOMENTUM, ADAM_MEMORY, ADAM_EPSILON = 0.9, 0.999, 1e-8
+# The decay of a damped step takes at most this share of a weight. Past 1 it would overshoot zero.
+MOST_DECAY = 0.5
 
 
 class Rule(NamedTuple):
@@ -33,6 +35,7 @@ class Rule(NamedTuple):
     squares: Floats = None
     l1: float = 0.0  # after its step, a weight moves this many step sizes towards zero
     factors: Floats = None  # on the decay and l1 of each parameter
+    damped: bool = False  # shorten the steps of weights whose learning_rate × decay exceeds MOST_DECAY
 
 
 class Step(NamedTuple):
@@ -50,12 +53,19 @@ def _keep(average: Floats, value: Vector, count: int) -> None:
     store(average, where(magnitude(value) < negligible(value), 0.0, value), count)
 
 
+@inlined
+def _damping(decay: Vector, pace: Vector, learning_rate: float) -> Vector:
+    """The share of its step that each weight takes. The loss and the penalty keep their balance."""
+    return where(decay * learning_rate > MOST_DECAY, minimum(MOST_DECAY / (decay * pace), 1.0), 1.0)
+
+
 @parallel
 def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
     rate, width, square_scale = step.learning_rate, lanes(step.gradient), 1.0
     if present(rule.squares):
         rate /= 1 - rule.momentum ** float(step.number)
         square_scale /= 1 - ADAM_MEMORY ** float(step.number)
+    damped = rule.damped and (present(rule.factors) or step.learning_rate * rule.decay > MOST_DECAY)
     for v in range(ceil_div(minimum(TASK_SIZE, step.size - task * TASK_SIZE), width)):
         j = task * TASK_SIZE + v * width
         left, pace = step.size - j, splat(step.gradient, step.learning_rate)
@@ -73,6 +83,9 @@ def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
         elif present(rule.velocity):
             direction = fma(load(rule.velocity + j, left), rule.momentum, direction)
             _keep(rule.velocity + j, direction, left)
+        if rarely(damped) and j < step.penalised:
+            share = _damping(factors * rule.decay, pace, step.learning_rate)
+            direction, pace = direction * share, pace * share
         parameters = fma(direction, -rate, parameters)
         if rarely(rule.l1 != 0) and j < step.penalised:
             # Momentum lengthens a steady step, and the penalty's pull has to match it.
