@@ -23,6 +23,8 @@ from fastsoftmax.kernels.runtime.threads import on_every_core, thread_count, usi
 from fastsoftmax.model import Model
 from fastsoftmax.objective import objective_of
 from fastsoftmax.progress import ProgressBar
+from fastsoftmax.solvers.base import Solver
+from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.training import Trainer
 
 # Folds run side by side if X's values times the classes are in this range: smaller fits are mostly Python's
@@ -34,7 +36,7 @@ Fitted = tuple[int, Model]
 
 
 class Path(NamedTuple):
-    """Penalties that are fitted one from another."""
+    """Penalties that differ only in C."""
 
     Cs: list[float]
     l1_ratio: float
@@ -106,11 +108,18 @@ def _side_by_side(
 
 
 def cross_validate(
-    X: Any, y: Encoded, folds: Sequence[Fold], paths: Sequence[Path],
+    X: Any,
+    y: Encoded,
+    folds: Sequence[Fold],
+    paths: Sequence[Path],
     scorer: Callable[[Array], Callable[[Model], float]],
-    keep: Callable[[tuple[int, int, int], Model], None] | None = None, *, progress: bool | None,
-    threads: int | None = None, **options: Any,
-) -> Array:  # fmt: skip
+    keep: Callable[[tuple[int, int, int], Model], None] | None = None,
+    *,
+    progress: bool | None,
+    solver: Solver = Exact(),
+    threads: int | None = None,
+    **options: Any,
+) -> Array:
     """Fit every path on each fold's training rows, and return scorer(held-out rows)(model).
 
     The result is (folds, paths, Cs). `keep` gets each model, after its index there.
@@ -121,7 +130,15 @@ def cross_validate(
         if not weights.any():
             raise ValueError(f"Fold {fold + 1} has no training row of weight above zero.")
         Cs, l1_ratio = paths[number]
-        yield from Trainer(X, y.weighted(weights), l1_ratio=l1_ratio, progress=False, **options).fit_path(Cs)
+        trainer = functools.partial(
+            Trainer, X, y.weighted(weights), l1_ratio=l1_ratio, solver=solver, progress=False, **options
+        )
+        if solver._finds_optimum:
+            yield from trainer().fit_path(Cs)
+        else:
+            # Continuing from the last C would give each one more epochs than the one before.
+            for place, C in enumerate(Cs):
+                yield place, trainer().fit(C)
 
     scores = np.empty((len(folds), len(paths), len(paths[0].Cs)))
     indices = list(np.ndindex(scores.shape[:2]))

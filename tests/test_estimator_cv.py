@@ -10,9 +10,9 @@ from reference import learnable
 from scipy import sparse
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import f1_score, get_scorer, make_scorer
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, cross_val_score
 
-from fastsoftmax import SoftmaxRegression, SoftmaxRegressionCV
+from fastsoftmax import SGD, SoftmaxRegression, SoftmaxRegressionCV
 
 X, y = learnable()
 CS = [1.0, 0.02, 30.0]
@@ -117,3 +117,16 @@ def test_averaging_keeps_a_class_that_one_fold_lacks(common):
 def test_the_brier_score_takes_two_named_classes():
     search = SoftmaxRegressionCV(Cs=CS, cv=2, scoring="neg_brier_score")
     assert_allclose(search.fit(X, np.array(["no", "yes"])[y % 2]).scores_, search.fit(X, y % 2).scores_)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("solver", ["sgd", "adam", SGD(batch_size=16, momentum=0.5, schedule="cosine")])
+def test_every_C_and_the_refit_get_the_same_epochs(solver, classes):
+    labels, options = y % classes, {"solver": solver, "random_state": 3}
+    search = SoftmaxRegressionCV(cv=3, scoring="neg_log_loss", **options).fit(X, labels)
+    expected = [
+        cross_val_score(SoftmaxRegression(C=C, **options), X, labels, cv=3, scoring="neg_log_loss")
+        for C in np.logspace(-4, 4, 10)
+    ]
+    assert_allclose(search.scores_[:, 0].T, expected, rtol=1e-9)
+    assert_allclose(search.coef_, SoftmaxRegression(C=search.C_, **options).fit(X, labels).coef_)

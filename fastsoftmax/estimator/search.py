@@ -248,7 +248,8 @@ class SoftmaxRegressionCV(LinearClassifier):
         self.l1_ratio_: Any = float(self.l1_ratios_[ratios[chosen]].mean())
         C, l1_ratio = softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
         if self.refit:
-            start = model_of(coef, intercept, self.classes_)
+            # A solver that stops short of the optimum must start from zero, as it did in the folds.
+            start = model_of(coef, intercept, self.classes_) if options["solver"]._finds_optimum else None
             self._adopt(Trainer(X, y, l1_ratio=l1_ratio, start=start, **options).fit(C))
         else:
             settings = {"C": C, "l1_ratio": l1_ratio, "fit_bias": options["fit_bias"]}
