@@ -30,6 +30,11 @@ from fastsoftmax.training import Trainer
 # Folds run side by side if X's values times the classes are in this range: smaller fits are mostly Python's
 # work, and larger ones keep every thread busy. Their models wait in memory, up to so many weights.
 _SIDE_BY_SIDE, _KEPT_WEIGHTS = (5e4, 2e7), 1 << 24
+# A search adds at most this many values past each end of the default grid, which reaches 1e-20 and 1e20.
+_MOST_FURTHER = 18
+# As shares of the greatest loss: a smaller fall from one C to the next is level, and a smaller range over
+# all of them is flat. Once the range is no longer flat, its last step has fallen by more than _LEVEL.
+_LEVEL, _FLAT = 1e-4, 1e-3
 
 # A model, after its place among a path's Cs.
 Fitted = tuple[int, Model]
@@ -195,16 +200,49 @@ def choose_C(
     return min(losses, key=losses.__getitem__)
 
 
+def _tells_nothing(losses: dict[float, float]) -> bool:
+    """Whether every C has the same loss, as when all are too small, or all too large, for X's scale."""
+    return min(losses.values()) > (1 - _FLAT) * max(losses.values())
+
+
+def _may_fall_beyond(losses: dict[float, float], upwards: bool) -> bool:
+    """Whether the loss has yet to level off or rise at one end of the values of C."""
+    end, neighbour = sorted(losses, reverse=upwards)[:2]
+    return _tells_nothing(losses) or losses[neighbour] - losses[end] > _LEVEL * max(losses.values())
+
+
+def _widening_search(measure: Callable[[list[float]], dict[float, float]]) -> dict[float, float]:
+    """The losses of the default grid, and of further values past each end where a lower one may lie."""
+    Cs = grid(10)
+    losses = measure(Cs)
+    # Downwards first, because fits under a strong penalty cost little.
+    for upwards in (False, True):
+        end, ratio = (Cs[-1], Cs[1] / Cs[0]) if upwards else (Cs[0], Cs[0] / Cs[1])
+        if losses[end] > min(losses.values()) and not _may_fall_beyond(losses, upwards):
+            continue
+        for step in range(1, _MOST_FURTHER + 1):
+            losses |= measure([end * ratio**step])
+            if not _may_fall_beyond(losses, upwards):
+                break
+    return dict(sorted(losses.items()))
+
+
 def held_out_losses(
-    X: Any, y: ArrayLike, *, Cs: Iterable[float] | None = None, folds: int = 5, seed: int | None = 0,
+    X: Any,
+    y: ArrayLike,
+    *,
+    Cs: Iterable[float] | None = None,
+    folds: int = 5,
+    seed: int | None = 0,
     **train_options: Any,
-) -> dict[float, float]:  # fmt: skip
+) -> dict[float, float]:
     """For each C, in rising order, its models' mean held-out log loss over stratified folds.
 
-    `Cs` defaults to ten values from 1e-4 to 1e4. The options are those of `train`, but for C. Sample and
-    class weights count in the held-out loss as they do in training.
+    `Cs` defaults to ten values from 1e-4 to 1e4, and more past either end until the loss rises or levels off.
+    The options are those of `train`, but for C. Sample and class weights count in the held-out loss as they
+    do in training.
     """
-    path = Path(sorted(grid(10 if Cs is None else Cs)), train_options.pop("l1_ratio", 0.0))
+    given, l1_ratio = None if Cs is None else sorted(grid(Cs)), train_options.pop("l1_ratio", 0.0)
     X, progress = open_rows(X), train_options.pop("progress", None)
     if train_options.pop("checkpoint", None) is not None:
         raise ValueError("A search over C cannot keep a checkpoint.")
@@ -221,6 +259,11 @@ def held_out_losses(
 
     if smoothing := train_options.pop("label_smoothing", 0.0):
         encoded = encode_targets(y, len(y), classes, targets.weights, label_smoothing=smoothing)
-    scores = cross_validate(X, encoded, dealt, [path], summed_loss, progress=progress, **train_options)
     total = weights_of(np.flatnonzero(holder >= 0), X.shape[0], targets.weights).sum()
-    return dict(zip(path.Cs, (scores.sum(axis=0)[0] / total).tolist(), strict=True))
+
+    def measure(values: list[float]) -> dict[float, float]:
+        paths = [Path(values, l1_ratio)]
+        scores = cross_validate(X, encoded, dealt, paths, summed_loss, progress=progress, **train_options)
+        return dict(zip(values, (scores.sum(axis=0)[0] / total).tolist(), strict=True))
+
+    return _widening_search(measure) if given is None else measure(given)

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import fastsoftmax as fs
 from fastsoftmax.data.labels import encode_targets
-from fastsoftmax.selection import Fold, Path, choose_C, cross_validate
+from fastsoftmax.selection import Fold, Path, choose_C, cross_validate, held_out_losses
 
 CS = [1e3, 1e-3, 1.0]
 
@@ -22,6 +22,32 @@ def test_noise_gets_the_strongest_penalty_and_a_clean_rule_the_weakest(form):
     X = generator.standard_normal((300, 10))
     assert choose_C(form(X), generator.integers(3, size=300), Cs=CS) == 1e-3
     assert choose_C(form(X), np.array(["a", "b"])[(X[:, 0] > 0) * 1], Cs=[1e-3, 10.0, 0.1]) == 10.0
+
+
+@pytest.mark.parametrize(("l1_ratio", "power"), [(0, 2), (1, 1)])
+@pytest.mark.parametrize("unit", [1e-8, 1e-6, 1e-4, 1e4, 1e6])
+def test_the_search_follows_the_best_C_past_either_end_of_its_grid(unit, l1_ratio, power):
+    generator = np.random.default_rng(0)
+    X = generator.standard_normal((300, 30))
+    y = (X[:, :3] + generator.gumbel(size=(300, 3))).argmax(axis=1)
+    plain = held_out_losses(X, y, Cs=np.logspace(-3, 1, 17), l1_ratio=l1_ratio)
+    # Features in another unit give the same models at C / unit² under L2, and at C / unit under L1.
+    found = choose_C(X * unit, y, l1_ratio=l1_ratio) * unit**power
+    assert abs(np.log(found / min(plain, key=plain.get))) < np.log(7.75)
+
+
+def test_the_search_keeps_to_its_grid_if_the_best_C_is_inside_or_the_grid_is_given():
+    X, y = learnable()
+    np.testing.assert_allclose(list(held_out_losses(X, y)), np.logspace(-4, 4, 10))
+    assert list(held_out_losses(X * 1e-4, y, Cs=CS)) == sorted(CS)
+
+
+def test_the_search_ends_where_the_loss_levels_off_or_at_its_limits():
+    # Every row comes once with each label, so a model can only lose by having weights.
+    X, y = np.tile(np.random.default_rng(0).standard_normal((100, 10)), (3, 1)), np.repeat([0, 1, 2], 100)
+    assert 1e-8 < min(held_out_losses(X, y)) < 1e-4
+    tried = list(held_out_losses(0 * X, y))
+    np.testing.assert_allclose([tried[0], tried[-1]], [1e-20, 1e20])
 
 
 def test_a_fold_gives_the_model_of_its_rows_alone():

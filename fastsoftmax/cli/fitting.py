@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Collection
 from typing import Any
 
 import click
@@ -37,6 +38,17 @@ def parse_C(context: click.Context, parameter: click.Parameter, text: str) -> fl
     if not _float(text) > 0:
         raise click.BadParameter(f"{text!r} is not a number above 0, inf or auto.")
     return float(text)
+
+
+def describe_choice(C: float, tried: Collection[float]) -> str:
+    """What `-C auto` chose, and what it means if the search ended there."""
+    if min(tried) < C < max(tried):
+        return f"Chose C = {C:g}."
+    if min(tried) == C:
+        end, causes = "least", "the features say little of the labels, or their values are huge"
+    else:
+        end, causes = "greatest", "the fit needs no penalty, or the features' values are tiny"
+    return f"Chose C = {C:g}, the {end} value tried. Either {causes} and need --standardize."
 
 
 def parse_class_weight(
