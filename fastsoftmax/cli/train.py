@@ -175,7 +175,7 @@ def _cross_validated_C(rows: Split, seed: int, fit: dict[str, Any], losses: dict
     terminal.say(f"{'C':>10}  held-out loss")
     for each, loss in losses.items():
         terminal.say(f"{each:10.4g}  {loss:13.5f}{'  least' * (each == C)}")
-    terminal.say(f"Chose C = {C:g}.")
+    terminal.say(fitting.describe_choice(C, losses))
     return C
 
 

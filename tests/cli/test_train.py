@@ -209,6 +209,18 @@ def test_C_auto_is_the_cross_validated_choice(report, table):
     assert found["settings"]["C"] == fastsoftmax.selection.choose_C(table[[*"abc"]], table.kind)
 
 
+def test_C_auto_goes_past_its_grid_and_says_when_it_ends_at_an_edge(run, report, table):
+    plain = report("train", "table.csv", "-C", "auto")
+    table.assign(**table[[*"abc"]] * 1e-4).to_csv("tiny.csv", index=False)
+    tiny = report("train", "tiny.csv", "-C", "auto")
+    assert tiny["settings"]["C"] == pytest.approx(plain["settings"]["C"] * 1e8)
+    assert "value tried" not in run("train", "tiny.csv", "-C", "auto").stderr
+    table.assign(kind=np.random.default_rng(1).permutation(table.kind)).to_csv("noise.csv", index=False)
+    assert "the least value tried" in run("train", "noise.csv", "-C", "auto").stderr
+    table.assign(a=table.a + 100 * np.repeat([0, 1, 2], [60, 40, 20])).to_csv("clean.csv", index=False)
+    assert "the greatest value tried" in run("train", "clean.csv", "-C", "auto").stderr
+
+
 def test_a_fit_from_its_own_optimum_is_shorter(report, table, model):
     table[["c", "a", "b", "kind"]].to_csv("other.csv", index=False)
     found = report("train", "other.csv", "--start", "model.npz")
