@@ -7,11 +7,12 @@ import sklearn
 from memory import peak_memory
 from numpy.testing import assert_allclose
 from reference import learnable
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.linear_model import LogisticRegressionCV
-from sklearn.metrics import f1_score, get_scorer, make_scorer
+from sklearn.metrics import f1_score, get_scorer, log_loss, make_scorer
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, cross_val_score
 
+import fastsoftmax as fs
 from fastsoftmax import SGD, SoftmaxRegression, SoftmaxRegressionCV
 
 X, y = learnable()
@@ -130,3 +131,50 @@ def test_every_C_and_the_refit_get_the_same_epochs(solver, classes):
     ]
     assert_allclose(search.scores_[:, 0].T, expected, rtol=1e-9)
     assert_allclose(search.coef_, SoftmaxRegression(C=search.C_, **options).fit(X, labels).coef_)
+
+
+@pytest.mark.parametrize("kind", [SoftmaxRegressionCV, fs.LogisticRegressionCV])
+def test_the_default_search_learns_a_rare_class(kind):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(3000, 10))
+    truth = special.expit(rows[:, 0] - 4.4)
+    labels = random.random(3000) < truth
+    search = kind(use_legacy_attributes=False).fit(rows, labels)
+    assert log_loss(labels, search.predict_proba(rows)) < 1.02 * log_loss(labels, truth)
+    assert search.score(rows, labels) == np.mean(search.predict(rows) == labels)
+    assert kind(scoring=None, use_legacy_attributes=False).fit(rows, labels).C_ == 1e-4
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 9, 2: 0.5}])
+@pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss", "f1_macro"])
+def test_class_weights_count_in_the_scores(scoring, class_weight, weighted, routing):
+    given = np.linspace(0.5, 2, len(y)) if weighted else None
+    totals = np.bincount(y, given)
+    factors = totals.mean() / totals if class_weight == "balanced" else np.array([9, 1, 0.5])
+    weights = factors[y] * (given if weighted else 1)
+    options = {"Cs": CS, "cv": 3, "class_weight": class_weight, "tol": 1e-12}
+    with sklearn.config_context(enable_metadata_routing=routing):
+        scorer = (
+            get_scorer(scoring).set_score_request(sample_weight=True) if routing and weighted else scoring
+        )
+        search = SoftmaxRegressionCV(scoring=scorer, **options).fit(X, y, given)
+    for scores, (seen, held) in zip(search.scores_[:, 0], StratifiedKFold(3).split(X, y), strict=True):
+        fits = [SoftmaxRegression(C=C, tol=1e-12).fit(X[seen], y[seen], weights[seen]) for C in CS]
+        expected = [get_scorer(scoring)(fit, X[held], y[held], sample_weight=weights[held]) for fit in fits]
+        assert_allclose(scores, expected, atol=1e-6)
+
+
+def test_a_scorer_that_takes_no_weights_gets_no_class_weights():
+    def hits(y, predicted):
+        return np.mean(y == predicted)
+
+    def scores(scoring):
+        return SoftmaxRegressionCV(Cs=CS, scoring=scoring, class_weight={0: 9}).fit(X, y).scores_[:, 0].T
+
+    expected = [cross_val_score(SoftmaxRegression(C=C, class_weight={0: 9}), X, y) for C in CS]
+    assert_allclose(scores(make_scorer(hits)), expected)
+    assert_allclose(scores(lambda fit, X, y: hits(y, fit.predict(X))), expected)
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert_allclose(scores(get_scorer("accuracy").set_score_request(sample_weight=False)), expected)

@@ -28,6 +28,7 @@ from fastsoftmax import LogisticRegression, LogisticRegressionCV
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, y = learnable()
 NAMES = list("abcdefg")
+CS = [0.01, 0.3, 10.0]
 each_count = pytest.mark.parametrize("classes", [2, 3])
 
 
@@ -70,11 +71,12 @@ def test_every_argument_refuses_nonsense_by_name(kind, value):
 
 
 def test_a_search_is_built_from_its_peers_arguments_and_has_its_layout():
-    theirs = linear_model.LogisticRegressionCV(Cs=3).fit(X, y)
-    for ours in LogisticRegressionCV(**theirs.get_params()), clone(LogisticRegressionCV(Cs=3)):
+    theirs = linear_model.LogisticRegressionCV(Cs=CS, scoring="neg_log_loss", tol=1e-10, max_iter=1000)
+    peers_defaults = linear_model.LogisticRegressionCV(Cs=CS).get_params()
+    for ours in LogisticRegressionCV(**peers_defaults), clone(LogisticRegressionCV(Cs=CS)):
         ours.fit(X, y)
-        assert_allclose(ours.C_, theirs.C_, strict=True)
-        assert_allclose(ours.scores_[1], theirs.scores_[1], atol=0.05, strict=True)
+        assert_allclose(ours.C_, theirs.fit(X, y).C_, strict=True)
+        assert_allclose(ours.scores_[1], theirs.scores_[1], rtol=0.01, strict=True)
 
 
 @each_count

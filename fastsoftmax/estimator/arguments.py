@@ -19,8 +19,8 @@ from fastsoftmax.warning import warn_caller
 
 _EXACT_NAMES = ("exact", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _STOCHASTIC = {"sgd": SGD, "adam": Adam}
-# "deprecated" is what LogisticRegression.get_params gives for an argument that was left alone.
-_UNSET = ("auto", "deprecated")
+# For an argument that was left alone, scikit-learn's get_params gives "deprecated" or "warn".
+_UNSET = ("auto", "deprecated", "warn")
 _FIXED_RATIOS = {"l2": 0.0, "l1": 1.0, "none": 0.0, None: 0.0}
 
 
@@ -38,6 +38,10 @@ def checking() -> Iterator[None]:
         yield
     except (ValueError, TypeError) as error:
         raise ParameterError(str(error)) from None
+
+
+def is_unset(argument: object) -> bool:
+    return isinstance(argument, str) and argument in _UNSET
 
 
 def flag(estimator: Any, name: str) -> bool:

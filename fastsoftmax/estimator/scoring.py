@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.estimator.linear import SomeRows, coefficients
@@ -39,6 +40,16 @@ def scorer_for(scoring: Any, classes: Array) -> Any:
     scorer = copy.copy(scorer)
     scorer._kwargs = known | scorer._kwargs
     return scorer
+
+
+def takes_weights(scoring: Any) -> bool:
+    """Whether a scorer has a `sample_weight`, and has not declined it or asked for one of another name."""
+    scorer = get_scorer(scoring)
+    function = scorer._score_func if isinstance(scorer, _MetricScorer) else scorer
+    request = get_routing_for_object(scorer).score.requests.get("sample_weight")
+    parameters = inspect.signature(function).parameters.values()
+    accepts = any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
+    return accepts and request in (None, True)
 
 
 class Shifted(SoftmaxRegression):

@@ -19,7 +19,7 @@ from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.inputs import validated, weights_for
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
 from fastsoftmax.estimator.release import RELEASE
-from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, scorer_for
+from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, scorer_for, takes_weights
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
@@ -29,11 +29,6 @@ from fastsoftmax.training import Trainer
 
 Metadata = dict[str, Any]
 _OWN_COUNT = 20
-
-
-def _is_left_alone(argument: object) -> bool:
-    """LogisticRegressionCV.get_params gives "warn" for a default that is about to change."""
-    return isinstance(argument, str) and argument == "warn"
 
 
 def _average(models: Array, seen: Array, has_intercept: bool) -> Array:
@@ -70,7 +65,8 @@ class SoftmaxRegressionCV(LinearClassifier):
         Cs: The values of C, or how many to take from 1e-4 to 1e4; None for 20 over `train_path`'s range.
         l1_ratios: The values of l1_ratio; by default only 0.
         cv: A number of stratified folds (by default 5), a splitter, or pairs of row indices.
-        scoring: A scikit-learn scorer or its name; by default accuracy.
+        scoring: A scikit-learn scorer or its name; None for accuracy. By default the search goes by the log
+            loss, and `score` gives accuracy. Sample and class weights count in the search's scores.
         refit: Fit all the rows at the best mean score. If false, average each fold's best model.
         rule: "best", or "one_se" for the least C whose mean score is within one standard error of the best.
         use_legacy_attributes: Give the attributes below the layout of LogisticRegressionCV up to 1.9.
@@ -96,7 +92,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         cv: Any = None,
         dual: bool = False,
         penalty: str = "auto",
-        scoring: Any = None,
+        scoring: Any = "auto",
         solver: str | Solver = "exact",
         tol: float | None = None,
         max_iter: int | None = None,
@@ -155,6 +151,8 @@ class SoftmaxRegressionCV(LinearClassifier):
             X, y, encoded = self._training_data(X, y, sample_weight)
             for_splitter, for_scorer = self._route("fit", weights_for(sample_weight, len(y)), metadata)
             classes, targets = encoded = encoded.offset_by(offset)
+            if self.class_weight is not None and takes_weights(self._scoring):
+                for_scorer = {**for_scorer, "sample_weight": targets.weights}
             options = arguments.for_classes(options, len(classes)) | {"column_names": self._column_names}
             Cs = Cs or _own_range(X, encoded, max(ratios), options)
             rows, splits = (
@@ -175,7 +173,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         return self
 
     def _is_legacy(self) -> bool:
-        if _is_left_alone(self.use_legacy_attributes):
+        if arguments.is_unset(self.use_legacy_attributes):
             return RELEASE < (1, 10)
         return arguments.flag(self, "use_legacy_attributes")
 
@@ -190,10 +188,14 @@ class SoftmaxRegressionCV(LinearClassifier):
     def _penalty(self) -> tuple[float, float]:
         return float(np.ravel(self.C_)[0]), float(np.ravel(self.l1_ratio_)[0])
 
+    @property
+    def _has_ratios(self) -> bool:
+        return not (self.l1_ratios is None or arguments.is_unset(self.l1_ratios))
+
     def _ratios(self) -> list[float]:
         if self.penalty in (None, "none"):
             raise ValueError(f"penalty={self.penalty!r} leaves no C to choose. Use SoftmaxRegression.")
-        if self.l1_ratios is None or _is_left_alone(self.l1_ratios):
+        if not self._has_ratios:
             return arguments.l1_ratios(self.penalty, None)
         if not (isinstance(self.l1_ratios, Iterable) and (ratios := list(self.l1_ratios))):
             raise ValueError(f"l1_ratios must be a list of numbers from 0 to 1, but is {self.l1_ratios!r}.")
@@ -260,11 +262,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         labels = self.classes_[-len(self.coef_) :]
 
         def by_C(values: Array) -> Array:
-            return (
-                values[:, 0]
-                if self.l1_ratios is None or _is_left_alone(self.l1_ratios)
-                else values.swapaxes(1, 2)
-            )
+            return values.swapaxes(1, 2) if self._has_ratios else values[:, 0]
 
         self.C_, self.l1_ratio_ = np.full(len(labels), self.C_), np.full(len(labels), self.l1_ratio_)
         self.scores_, self.n_iter_ = dict.fromkeys(labels, by_C(self.scores_)), by_C(self.n_iter_)[None]
@@ -272,7 +270,10 @@ class SoftmaxRegressionCV(LinearClassifier):
 
     @property
     def _scoring(self) -> Any:
-        return "accuracy" if self.scoring is None or _is_left_alone(self.scoring) else self.scoring
+        """The search's. Accuracy is no default for it: with a rare class, it is the same at most Cs."""
+        if self.scoring is None:
+            return "accuracy"
+        return "neg_log_loss" if arguments.is_unset(self.scoring) else self.scoring
 
     def score(
         self,
@@ -283,9 +284,9 @@ class SoftmaxRegressionCV(LinearClassifier):
         offset: ArrayLike | None = None,
         **metadata: Any,
     ) -> float:
-        """The score that `scoring` names."""
+        """The score that `scoring` names; by default accuracy."""
         check_is_fitted(self)
-        scorer = scorer_for(self._scoring, self.classes_)
+        scorer = scorer_for("accuracy" if arguments.is_unset(self.scoring) else self._scoring, self.classes_)
         estimator = (
             self if offset is None else Shifted.like(self.coef_, self.intercept_, self.classes_, offset)
         )
