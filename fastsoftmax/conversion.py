@@ -33,13 +33,24 @@ def lines_of(weights: NDArray[Any], bias: NDArray[Any]) -> tuple[NDArray[Any], N
 
 
 def fitted_sklearn(
-    coef: NDArray[Any], intercept: NDArray[Any], classes: NDArray[Any], names: Sequence[str] | None,
-    steps: int, *, C: float, l1_ratio: float, **arguments: Any,
-) -> Any:  # fmt: skip
+    coef: NDArray[Any],
+    intercept: NDArray[Any],
+    classes: NDArray[Any],
+    names: Sequence[str] | None,
+    steps: int,
+    *,
+    C: float,
+    l1_ratio: float,
+    **arguments: Any,
+) -> Any:
     """A plain LogisticRegression, with copies of these values. Its arguments would refit them."""
     plain = require("sklearn.linear_model", "sklearn").LogisticRegression(**arguments)
-    plain.set_params(C=C, l1_ratio=l1_ratio, solver="saga" if l1_ratio else "lbfgs")
-    if getattr(plain, "penalty", None) == "l2":  # before scikit-learn 1.8, this decides
+    plain.set_params(l1_ratio=l1_ratio, solver="saga" if l1_ratio else "lbfgs")
+    if hasattr(plain, "alpha"):  # from scikit-learn 1.10, which deprecates C
+        plain.alpha, plain.solver_ = 1 / C, plain.solver
+    elif plain.penalty == "deprecated":  # 1.8 and 1.9
+        plain.C = C
+    else:
         penalty = None if math.isinf(C) else {0.0: "l2", 1.0: "l1"}.get(l1_ratio, "elasticnet")
         plain.set_params(
             penalty=penalty, C=C if penalty else 1.0, l1_ratio=l1_ratio if penalty == "elasticnet" else None

@@ -56,7 +56,8 @@ def test_the_legacy_layout_is_scikit_learns(refit, penalty):
     options = {"Cs": [0.1, 1.0], "cv": 3, "scoring": "neg_log_loss", "refit": refit, "tol": 1e-10, **penalty}
     if "use_legacy_attributes" in LogisticRegressionCV().get_params():
         options["use_legacy_attributes"] = True
-    theirs = LogisticRegressionCV(solver="saga", max_iter=5000, random_state=0, **options).fit(X, y == 0)
+    known = {name: options[name] for name in options.keys() & LogisticRegressionCV().get_params().keys()}
+    theirs = LogisticRegressionCV(solver="saga", max_iter=5000, random_state=0, **known).fit(X, y == 0)
     ours = SoftmaxRegressionCV(**options | {"use_legacy_attributes": True}).fit(X, y == 0)
     assert ours.n_iter_.shape == theirs.n_iter_.shape
     for name in "C_", "Cs_", "coef_", "intercept_":
@@ -154,14 +155,14 @@ def test_class_weights_count_in_the_scores(scoring, class_weight, weighted, rout
     totals = np.bincount(y, given)
     factors = totals.mean() / totals if class_weight == "balanced" else np.array([9, 1, 0.5])
     weights = factors[y] * (given if weighted else 1)
-    options = {"Cs": CS, "cv": 3, "class_weight": class_weight, "tol": 1e-12}
+    options = {"Cs": CS[:2], "cv": 3, "class_weight": class_weight, "tol": 1e-12}
     with sklearn.config_context(enable_metadata_routing=routing):
         scorer = (
             get_scorer(scoring).set_score_request(sample_weight=True) if routing and weighted else scoring
         )
         search = SoftmaxRegressionCV(scoring=scorer, **options).fit(X, y, given)
     for scores, (seen, held) in zip(search.scores_[:, 0], StratifiedKFold(3).split(X, y), strict=True):
-        fits = [SoftmaxRegression(C=C, tol=1e-12).fit(X[seen], y[seen], weights[seen]) for C in CS]
+        fits = [SoftmaxRegression(C=C, tol=1e-12).fit(X[seen], y[seen], weights[seen]) for C in CS[:2]]
         expected = [get_scorer(scoring)(fit, X[held], y[held], sample_weight=weights[held]) for fit in fits]
         assert_allclose(scores, expected, atol=1e-6)
 

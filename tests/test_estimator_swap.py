@@ -24,6 +24,7 @@ from sklearn.preprocessing import scale
 
 import fastsoftmax as fs
 from fastsoftmax import LogisticRegression, LogisticRegressionCV
+from fastsoftmax.estimator.release import RELEASE
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, y = learnable()
@@ -76,7 +77,68 @@ def test_a_search_is_built_from_its_peers_arguments_and_has_its_layout():
     for ours in LogisticRegressionCV(**peers_defaults), clone(LogisticRegressionCV(Cs=CS)):
         ours.fit(X, y)
         assert_allclose(ours.C_, theirs.fit(X, y).C_, strict=True)
-        assert_allclose(ours.scores_[1], theirs.scores_[1], rtol=0.01, strict=True)
+        if isinstance(theirs.scores_, dict):
+            assert_allclose(ours.scores_[1], theirs.scores_[1], rtol=0.01, strict=True)
+        else:
+            assert_allclose(ours.scores_, theirs.scores_, rtol=0.01, strict=True)
+
+
+def test_an_estimator_is_built_from_its_peers_arguments():
+    theirs = linear_model.LogisticRegression(tol=1e-10, max_iter=1000)
+    for peer in theirs, clone(theirs).set_params(C=0.1):
+        ours = LogisticRegression(**peer.get_params()).fit(X, y)
+        assert_allclose(ours.coef_, peer.fit(X, y).coef_, atol=1e-5)
+
+
+@each_count
+@pytest.mark.parametrize("solver", ["auto", "newton-cd", "newton-cd-gram"])
+def test_alpha_is_the_reciprocal_of_C(solver, classes):
+    for alpha, C in (8, 0.125), (0, np.inf):
+        ours = LogisticRegression(alpha=alpha, C="deprecated", solver=solver).fit(X[:, :2], y % classes)
+        theirs = linear_model.LogisticRegression(C=C, tol=1e-10, max_iter=1000).fit(X[:, :2], y % classes)
+        assert_allclose(ours.coef_, theirs.coef_, atol=1e-5)
+        assert ours.solver_ == "exact"
+
+
+def test_a_search_takes_alphas_and_reports_them_as_given():
+    alphas = [49.0, 0.9, 0.0]  # 1 / (1 / 49) is not 49
+    ours = fs.SoftmaxRegressionCV(alphas=alphas).fit(X[:, :2], y)
+    by_C = fs.SoftmaxRegressionCV(Cs=[1 / 49, 1 / 0.9, np.inf]).fit(X[:, :2], y)
+    assert_array_equal(ours.scores_, by_C.scores_)
+    assert ours.alphas_.tolist() == alphas
+    assert ours.alpha_ == alphas[ours.scores_.sum(axis=0).argmax()]
+    assert_allclose([ours.C_, *ours.Cs_], [by_C.C_, *by_C.Cs_])
+    assert_allclose([by_C.alpha_, *by_C.alphas_], [ours.alpha_, *alphas])
+    assert_allclose(fs.SoftmaxRegressionCV(alphas=3).fit(X, y).alphas_, [1e4, 1, 1e-4])
+
+
+@pytest.mark.parametrize(
+    "estimator", [LogisticRegression(C=2, alpha=2), LogisticRegressionCV(Cs=[1.0], alphas=3)], ids=str
+)
+def test_C_and_alpha_together_are_refused(estimator):
+    with pytest.raises(ValueError, match=r"Cs?=.* and alphas?=.* are both set"):
+        estimator.fit(X, y)
+
+
+@pytest.mark.skipif(RELEASE < (1, 10), reason="its peer has no alphas")
+@each_count
+@pytest.mark.parametrize("legacy", ["deprecated", True])
+@pytest.mark.parametrize("refit", [True, False])
+@pytest.mark.parametrize(
+    "values", [{"alphas": [30, 1, 0.3]}, {"Cs": CS}, {"alphas": [9, 2], "l1_ratios": [0, 0.5]}]
+)
+def test_a_search_has_the_attributes_of_scikit_learn_1_10(values, refit, legacy, classes):
+    options = {"cv": 3, "scoring": "neg_log_loss", "class_weight": {0: 3}, "tol": 1e-10, "max_iter": 1000}
+    options |= {"refit": refit, "use_legacy_attributes": legacy, **values}
+    ours = LogisticRegressionCV(**options).fit(X, y % classes)
+    theirs = linear_model.LogisticRegressionCV(**options).fit(X, y % classes)
+    assert ours.n_iter_.shape == theirs.n_iter_.shape
+    for name in "alpha_", "alphas_", "C_", "l1_ratio_", "scores_", "coefs_paths_", "coef_":
+        found, expected = getattr(ours, name), getattr(theirs, name)
+        if isinstance(expected, dict):
+            found, expected = found[1], expected[1]
+        assert np.shape(found) == np.shape(expected), name
+        assert_allclose(found, expected, atol=1e-3, err_msg=name)
 
 
 @each_count
@@ -193,6 +255,17 @@ def test_to_sklearn_gives_the_same_model_and_its_arguments(fit, classes):
     assert_allclose(refitted.predict_proba(frame), plain.predict_proba(frame), atol=2e-3)
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize(
+    "options", [{}, {"C": 0.2, "l1_ratio": 1}, {"alpha": 3, "l1_ratio": 0.5}, {"alpha": 0}]
+)
+def test_to_sklearn_uses_nothing_that_is_deprecated(options):
+    ours = LogisticRegression(**options).fit(X[:, :2], y)
+    for plain in ours.to_sklearn(), ours.to_model().to_sklearn():
+        refitted = clone(plain).set_params(tol=1e-8, max_iter=10_000, random_state=0).fit(X[:, :2], y)
+        assert_allclose(refitted.coef_, ours.coef_, atol=1e-3)
+
+
 @each_count
 def test_to_model_can_be_saved(classes, tmp_path):
     frame = pd.DataFrame(X, columns=NAMES)
@@ -252,7 +325,8 @@ def test_a_model_s_settings_describe_the_estimator_s_fit(tmp_path):
     LogisticRegression().partial_fit(X, y, np.unique(y)).to_model().save(tmp_path / "model.npz")
     assert fs.load(tmp_path / "model.npz").settings["solver"]["name"] == "Adam"
     averaged = LogisticRegressionCV(Cs=[0.01], refit=False).fit(X, y % 2)
-    assert pytest.approx(0.01) == averaged.to_model().to_sklearn().C
+    plain = averaged.to_model().to_sklearn()
+    assert pytest.approx(0.01) == (plain.C if RELEASE < (1, 10) else 1 / plain.alpha)
 
 
 def test_a_fold_without_weight_is_left_out_of_the_search():

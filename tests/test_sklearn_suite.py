@@ -8,7 +8,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-import sklearn
+
+from fastsoftmax.estimator.release import RELEASE
 
 # For each reason: the tests that fail for it, and what their failures must say.
 DIFFERENCES = {
@@ -19,13 +20,15 @@ DIFFERENCES = {
     ),
     "nothing is deprecated, and penalty='l1' needs no l1_ratio": (
         "penalty_deprecated logisticregressioncv_warns_with_use_legacy_attributes l1_ratio_None_deprecated "
-        "logisticregression_warns_with_n_jobs lr_scoring_warns lr_penalty_l1ratio_incompatible",
+        "logisticregression_warns_with_n_jobs lr_scoring_warns lr_penalty_l1ratio_incompatible "
+        "use_legacy_attributes_deprecated C_deprecated Cs_deprecated liblinear_deprecated dual_deprecated "
+        "intercept_scaling_deprecated",
         "DID NOT WARN",
     ),
     "one solver takes every problem": (
         "check_solver_option large_sparse_matrix liblinear_with_large_values liblinear_multiclass_raises "
-        "newton_cholesky_fallback_to_lbfgs",
-        "DID NOT (RAISE|WARN)",
+        "newton_cholesky_fallback_to_lbfgs tags",
+        "DID NOT (RAISE|WARN)|multi_class=True",
     ),
     "LIBLINEAR's options are refused": (
         "consistency_path liblinear_dual_random_state sample_and_class_weight_equivalence_liblinear "
@@ -37,14 +40,22 @@ DIFFERENCES = {
     "iterations are not scikit-learn's": ("warm_start_newton_solver", "Not equal to tolerance"),
     "no callbacks": (
         "logistic_regression_callback_support logistic_regression_callback_fitted_estimator "
-        "logistic_regression_callback_support_warning",
-        "set_callbacks|DID NOT WARN",
+        "logistic_regression_callback_support_warning logistic_regression_fit_stopped_by_callback "
+        "logistic_regression_callback_max_iter_convergence_warning logistic_regression_callback_metadata "
+        "logistic_regression_callbacks_receive_sample_weight "
+        "logistic_regression_passing_params_without_enabling_metadata_routing",
+        "set_callbacks|DID NOT WARN|unexpected keyword argument 'extra_param'",
     ),
     "they reach into private code": (
         "logistic_cv_multinomial_score logreg_predict_proba_multinomial get_default_scorer",
         "_log_reg_scoring_path|_predict_proba_lr|_get_scorer",
     ),
 }
+if RELEASE == (1, 10):
+    DIFFERENCES |= {
+        "the strongest penalty is scored first": ("logistic_cv_mock_scorer", "Obtained: 2.0"),
+        "a tol that cannot be checked warns": ("logistic_regressioncv_class_weights", "tol=1e-18"),
+    }
 
 
 def reasons_for(name, message):
@@ -55,7 +66,7 @@ def reasons_for(name, message):
     }
 
 
-@pytest.mark.skipif(not sklearn.__version__.startswith("1.9."), reason="the list is for scikit-learn 1.9")
+@pytest.mark.skipif(RELEASE not in [(1, 9), (1, 10)], reason="the list is for scikit-learn 1.9 and 1.10")
 def test_every_failure_is_a_documented_difference(tmp_path):
     command = [sys.executable, "-m", "pytest", "-p", "sklearn_suite", "-p", "no:cacheprovider", "--tb=line"]
     command += [

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from joblib import effective_n_jobs
 from sklearn import exceptions
 from sklearn.utils import check_random_state
 
+from fastsoftmax.estimator.release import RELEASE
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.solvers import base
 from fastsoftmax.solvers.base import Solver, with_options
@@ -17,10 +18,23 @@ from fastsoftmax.solvers.exact.polish import Polished
 from fastsoftmax.solvers.minibatch import SGD, Adam
 from fastsoftmax.warning import warn_caller
 
-_EXACT_NAMES = ("exact", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_EXACT_NAMES = (
+    "exact",
+    "auto",
+    "lbfgs",
+    "liblinear",
+    "newton-cd",
+    "newton-cd-gram",
+    "newton-cg",
+    "newton-cholesky",
+    "sag",
+    "saga",
+)
 _STOCHASTIC = {"sgd": SGD, "adam": Adam}
 # For an argument that was left alone, scikit-learn's get_params gives "deprecated" or "warn".
 _UNSET = ("auto", "deprecated", "warn")
+# The default of both Cs and alphas.
+_GRID_SIZE = 10
 _FIXED_RATIOS = {"l2": 0.0, "l1": 1.0, "none": 0.0, None: 0.0}
 
 
@@ -65,13 +79,51 @@ def l1_ratios(penalty: str | None, given: list[float] | None) -> list[float]:
     return [_FIXED_RATIOS[penalty]]
 
 
-def inverse_strength(penalty: str | None, C: float) -> float:
-    C = checks.in_range("C", C, 0, ends="(]")
+def reciprocal(strength: float) -> float:
+    """C from alpha, or alpha from C."""
+    return 1 / strength if strength else math.inf
+
+
+def inverse_strength(penalty: str | None, C: float, alpha: float) -> float:
+    """The C to fit at, from whichever of C and alpha has left its default of 1."""
+    C = 1.0 if is_unset(C) else checks.in_range("C", C, 0, ends="(]")
+    alpha, given = checks.in_range("alpha", alpha, 0), f"C={C:g}"
+    if alpha != 1:
+        if C != 1:
+            raise ValueError(f"{given} and alpha={alpha:g} are both set, but alpha is 1 / C. Leave one out.")
+        C, given = reciprocal(alpha), f"alpha={alpha:g}"
     if penalty not in (None, "none"):
         return C
     if C not in (1.0, math.inf):
-        warn_caller(f"penalty={penalty!r} overrules C={C:g}. Leave one of them out.", UserWarning)
+        warn_caller(f"penalty={penalty!r} overrules {given}. Leave one of them out.", UserWarning)
     return math.inf
+
+
+def _is_default_grid(values: object) -> bool:
+    return is_unset(values) or (isinstance(values, int | np.integer) and bool(values == _GRID_SIZE))
+
+
+def goes_by_alphas(Cs: object, alphas: object) -> bool:
+    """Whether a search's grid is that of `alphas`. If neither is set, the installed scikit-learn decides."""
+    if _is_default_grid(Cs):
+        return is_unset(Cs) or not _is_default_grid(alphas) or RELEASE >= (1, 10)
+    if not _is_default_grid(alphas):
+        raise ValueError(f"Cs={Cs!r} and alphas={alphas!r} are both set, but alpha is 1 / C. Leave one out.")
+    return False
+
+
+def alpha_grid(alphas: int | Iterable[float]) -> list[float]:
+    """The given values of alpha, or that many from 1e4 down to 1e-4, evenly spaced in their logarithm."""
+    if not isinstance(alphas, Iterable):
+        return np.logspace(4, -4, checks.whole_number("alphas", alphas, 1)).tolist()
+    values = [checks.in_range("each of alphas", alpha, 0) for alpha in alphas]
+    if not values:
+        raise ValueError("alphas is empty. Give at least one value of alpha.")
+    return values
+
+
+def solver_name(solver: Solver) -> str:
+    return type(solver._described).__name__.lower()
 
 
 def _solver(estimator: Any) -> Solver:
@@ -117,14 +169,14 @@ def _threads(n_jobs: Any) -> int | None:
 
 def train_options(estimator: Any, sample_weight: object) -> dict[str, Any]:
     """The options that both estimators give to the trainer. What cannot be honoured is refused."""
-    if flag(estimator, "dual"):
+    if not is_unset(estimator.dual) and flag(estimator, "dual"):
         raise ValueError("dual=True is not supported. Leave it out: the primal has the same optimum.")
     if estimator.multi_class not in (*_UNSET, "multinomial"):
         raise ValueError(
             f"multi_class={estimator.multi_class!r} is not supported: the model is multinomial. "
             "For one-vs-rest, wrap the estimator in OneVsRestClassifier."
         )
-    if estimator.intercept_scaling != 1:
+    if not is_unset(estimator.intercept_scaling) and estimator.intercept_scaling != 1:
         raise ValueError("intercept_scaling is not supported. Leave it out: the intercept has no penalty.")
     verbose = int(estimator.verbose) if isinstance(estimator.verbose, np.bool_) else estimator.verbose
     return {

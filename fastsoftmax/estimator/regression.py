@@ -27,6 +27,7 @@ class SoftmaxRegression(LinearClassifier):
     Args:
         penalty: "l2", "l1", "elasticnet" or None. By default C and l1_ratio decide.
         C: The inverse strength of the penalty; `math.inf` for none.
+        alpha: The strength of the penalty, 1 / C; 0 for none. Set either this or C.
         l1_ratio: 0 for an L2 penalty, 1 for L1, and between for the elastic net.
         tol: The relative gap (f - f*) / f* to stop at, not a gradient's size. By default 1e-6. One that is
             given is also about the relative accuracy that the coefficients are then brought to.
@@ -47,13 +48,17 @@ class SoftmaxRegression(LinearClassifier):
         intercept_: (classes,), or (1,) for two classes.
         classes_: The sorted labels.
         n_iter_: (1,), the iterations or epochs of the last call.
+        solver_: The solver of the last call: "exact", "sgd" or "adam".
     """
+
+    alpha = 1.0  # for an estimator that was pickled without it
 
     def __init__(
         self,
         penalty: str | None = "auto",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float | None = None,
@@ -72,6 +77,7 @@ class SoftmaxRegression(LinearClassifier):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -112,7 +118,7 @@ class SoftmaxRegression(LinearClassifier):
 
     def _penalty(self) -> tuple[float, float]:
         (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
-        return arguments.inverse_strength(self.penalty, self.C), l1_ratio
+        return arguments.inverse_strength(self.penalty, self.C, self.alpha), l1_ratio
 
     def _arguments(self, sample_weight: ArrayLike | None) -> tuple[dict[str, Any], tuple[float, float]]:
         """The trainer's options, and the penalty."""
@@ -175,6 +181,7 @@ class SoftmaxRegression(LinearClassifier):
         trainer = Trainer(X, y, l1_ratio=l1_ratio, start=start, column_names=self._column_names, **options)
         self._adopt(model := trainer.fit(C))
         self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream
+        self.solver_ = arguments.solver_name(options["solver"])
         return self
 
 

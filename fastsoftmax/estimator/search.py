@@ -63,6 +63,7 @@ class SoftmaxRegressionCV(LinearClassifier):
 
     Args:
         Cs: The values of C, or how many to take from 1e-4 to 1e4; None for 20 over `train_path`'s range.
+        alphas: The values of 1 / C, or how many to take from 1e4 to 1e-4. Set either this or Cs.
         l1_ratios: The values of l1_ratio; by default only 0.
         cv: A number of stratified folds (by default 5), a splitter, or pairs of row indices.
         scoring: A scikit-learn scorer or its name; None for accuracy. By default the search goes by the log
@@ -74,19 +75,22 @@ class SoftmaxRegressionCV(LinearClassifier):
     The other arguments are those of SoftmaxRegression.
 
     Attributes:
-        C_, l1_ratio_: The chosen values.
-        Cs_, l1_ratios_: The values tried.
+        C_, alpha_, l1_ratio_: The chosen values.
+        Cs_, alphas_, l1_ratios_: The values tried.
         scores_, n_iter_: (folds, l1_ratios, Cs).
         coefs_paths_: (folds, l1_ratios, Cs, lines of coef_, features), then a column for any intercept.
     """
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is the scorer's to request
-    rule = "best"  # for an estimator that was pickled without it
+    # For estimators that were pickled without them.
+    rule = "best"
+    alphas: int | Iterable[float] = 10
 
     def __init__(
         self,
         *,
         Cs: int | Iterable[float] | None = 10,
+        alphas: int | Iterable[float] = 10,
         l1_ratios: Iterable[float] | None = None,
         fit_intercept: bool = True,
         cv: Any = None,
@@ -109,6 +113,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         rule: str = "best",
     ) -> None:
         self.Cs = Cs
+        self.alphas = alphas
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
         self.cv = cv
@@ -142,7 +147,8 @@ class SoftmaxRegressionCV(LinearClassifier):
         """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
         with arguments.checking():
             options, ratios = arguments.train_options(self, sample_weight), self._ratios()
-            Cs = None if self.Cs is None else grid(self.Cs)
+            alphas = arguments.alpha_grid(self.alphas) if self._goes_by_alphas else None
+            Cs = self._given_Cs(alphas)
             checks.one_of("rule", self.rule, ("best", "one_se"))
             legacy = self._is_legacy()
             arguments.flag(self, "refit")
@@ -163,6 +169,8 @@ class SoftmaxRegressionCV(LinearClassifier):
             if not folds:
                 raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
             self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
+            self.alphas_ = np.array(alphas) if alphas else 1 / self.Cs_
+            self.solver_ = arguments.solver_name(options["solver"])
             with naming_columns(self._column_names):
                 self._search(X, y, encoded, folds, for_scorer, options)
             counted = np.ones(len(y)) if targets.weights is None else targets.weights
@@ -171,6 +179,15 @@ class SoftmaxRegressionCV(LinearClassifier):
             if legacy:
                 self._use_legacy_layout()
         return self
+
+    @property
+    def _goes_by_alphas(self) -> bool:
+        return arguments.goes_by_alphas(self.Cs, self.alphas)
+
+    def _given_Cs(self, alphas: list[float] | None) -> list[float] | None:
+        if alphas is not None:
+            return [arguments.reciprocal(alpha) for alpha in alphas]
+        return None if self.Cs is None else grid(self.Cs)
 
     def _is_legacy(self) -> bool:
         if arguments.is_unset(self.use_legacy_attributes):
@@ -247,6 +264,12 @@ class SoftmaxRegressionCV(LinearClassifier):
         coef, intercept = lines[:, : X.shape[1]], lines[:, -1] if self.fit_intercept else 0 * lines[:, -1]
         chosen = np.s_[:1] if shared else np.s_[:]
         self.C_: Any = float(self.Cs_[places[chosen]].mean())
+        self.alpha_: Any = float(self.alphas_[places[chosen]].mean())
+        # Of the folds' own choices, scikit-learn takes the mean in the terms that the grid was given in.
+        if not shared and self._goes_by_alphas:
+            self.C_ = arguments.reciprocal(self.alpha_)
+        elif not shared:
+            self.alpha_ = arguments.reciprocal(self.C_)
         self.l1_ratio_: Any = float(self.l1_ratios_[ratios[chosen]].mean())
         C, l1_ratio = softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
         if self.refit:
@@ -262,9 +285,10 @@ class SoftmaxRegressionCV(LinearClassifier):
         labels = self.classes_[-len(self.coef_) :]
 
         def by_C(values: Array) -> Array:
-            return values.swapaxes(1, 2) if self._has_ratios else values[:, 0]
+            return values.swapaxes(1, 2) if self._has_ratios or RELEASE >= (1, 10) else values[:, 0]
 
         self.C_, self.l1_ratio_ = np.full(len(labels), self.C_), np.full(len(labels), self.l1_ratio_)
+        self.alpha_ = np.full(len(labels), self.alpha_)
         self.scores_, self.n_iter_ = dict.fromkeys(labels, by_C(self.scores_)), by_C(self.n_iter_)[None]
         self.coefs_paths_ = {label: by_C(self.coefs_paths_[..., k, :]) for k, label in enumerate(labels)}
 
