@@ -8,7 +8,6 @@ import judge
 import numpy as np
 import pandas as pd
 import pytest
-import sklearn
 from hypothesis import given
 from hypothesis import strategies as st
 from memory import peak_memory
@@ -33,11 +32,42 @@ CS = [0.01, 0.3, 10.0]
 each_count = pytest.mark.parametrize("classes", [2, 3])
 
 
-@pytest.mark.skipif(sklearn.__version__.startswith(("1.6", "1.7")), reason="these go by `penalty`")
-def test_select_from_model_keeps_every_feature_of_a_lasso():
+@pytest.mark.parametrize(
+    "lasso",
+    [
+        *(
+            kind(**options)
+            for kind in (LogisticRegression, fs.SoftmaxRegression)
+            for options in ({"l1_ratio": 1}, {"penalty": "l1"}, {"penalty": "elasticnet", "l1_ratio": 1})
+        ),
+        *(kind(Cs=[1.0], l1_ratios=[1]) for kind in (LogisticRegressionCV, fs.SoftmaxRegressionCV)),
+    ],
+    ids=str,
+)
+def test_select_from_model_keeps_every_feature_of_a_lasso(lasso):
     rows, labels = load_breast_cancer(return_X_y=True)
-    for lasso in LogisticRegression(l1_ratio=1), LogisticRegressionCV(Cs=[1.0], l1_ratios=[1]):
-        assert SelectFromModel(lasso).fit(scale(rows), labels).get_support().sum() == 16
+    selector = SelectFromModel(lasso).fit(scale(rows), labels)
+    assert selector.get_support().sum() == 16
+    restored = pickle.loads(pickle.dumps(selector.estimator_))
+    assert_array_equal(SelectFromModel(restored, prefit=True).get_support(), restored.coef_[0] != 0)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [fs.SoftmaxRegression(l1_ratio=0.9), fs.SoftmaxRegressionCV(Cs=[1e-2], l1_ratios=[0, 1])],
+    ids=str,
+)
+def test_select_from_model_cuts_other_penalties_at_the_mean(estimator):
+    selector = SelectFromModel(estimator).fit(X, y)
+    assert selector.threshold_ == pytest.approx(abs(selector.estimator_.coef_).sum(axis=0).mean())
+
+
+def test_a_lasso_keeps_its_arguments_and_can_be_refitted_with_others():
+    lasso = fs.SoftmaxRegression(l1_ratio=1).fit(X, y)
+    assert repr(lasso) == repr(clone(lasso)) == "SoftmaxRegression(l1_ratio=1)"
+    assert_allclose(lasso.set_params(l1_ratio=0).fit(X, y).coef_, fs.SoftmaxRegression().fit(X, y).coef_)
+    search = fs.SoftmaxRegressionCV(Cs=[1], l1_ratios=[1]).fit(X, y)
+    assert search.set_params(l1_ratios=[0.5]).fit(X, y).l1_ratio_ == 0.5
 
 
 @pytest.mark.parametrize("labels", [(1, 2), ("ham", "spam"), (-1, 0)])

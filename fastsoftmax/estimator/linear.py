@@ -19,6 +19,7 @@ from fastsoftmax import conversion
 from fastsoftmax.data import frames
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
+from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.inputs import is_plain, validated, weights_for
 from fastsoftmax.estimator.prediction import as_lines, predict
 from fastsoftmax.inference.summary import Summary
@@ -75,6 +76,34 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     # For estimators that were pickled without them.
     penalty_factor: Any = None
     grouped: bool = False
+
+    @property
+    def penalty(self) -> str | None:
+        """The argument; but after a fit where l1_ratio made the penalty pure L1, "l1".
+
+        SelectFromModel keeps all the features of an L1 model, which it knows by this or by the class's name.
+        """
+        given = self._given_penalty
+        leaves_it_to_ratio = arguments.is_unset(given) or given == "elasticnet"
+        return "l1" if leaves_it_to_ratio and hasattr(self, "coef_") and self._ratio_is_one() else given
+
+    @penalty.setter
+    def penalty(self, given: str | None) -> None:
+        vars(self)["penalty"] = given
+
+    @property
+    def _given_penalty(self) -> str | None:
+        return vars(self)["penalty"]
+
+    def _ratio_is_one(self) -> bool:
+        raise NotImplementedError
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments, as they were given."""
+        params = super().get_params(deep)
+        if "penalty" in params:
+            params["penalty"] = self._given_penalty
+        return params
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

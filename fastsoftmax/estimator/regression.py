@@ -1,6 +1,7 @@
 """The counterpart of LogisticRegression."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -117,8 +118,12 @@ class SoftmaxRegression(LinearClassifier):
         return start
 
     def _penalty(self) -> tuple[float, float]:
-        (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
-        return arguments.inverse_strength(self.penalty, self.C, self.alpha), l1_ratio
+        penalty = self._given_penalty
+        (l1_ratio,) = arguments.l1_ratios(penalty, None if self.l1_ratio is None else [self.l1_ratio])
+        return arguments.inverse_strength(penalty, self.C, self.alpha), l1_ratio
+
+    def _ratio_is_one(self) -> bool:
+        return isinstance(self.l1_ratio, Real) and bool(np.isclose(float(self.l1_ratio), 1))
 
     def _arguments(self, sample_weight: ArrayLike | None) -> tuple[dict[str, Any], tuple[float, float]]:
         """The trainer's options, and the penalty."""

@@ -205,18 +205,22 @@ class SoftmaxRegressionCV(LinearClassifier):
     def _penalty(self) -> tuple[float, float]:
         return float(np.ravel(self.C_)[0]), float(np.ravel(self.l1_ratio_)[0])
 
+    def _ratio_is_one(self) -> bool:
+        return bool(np.allclose(getattr(self, "l1_ratio_", 0), 1))
+
     @property
     def _has_ratios(self) -> bool:
         return not (self.l1_ratios is None or arguments.is_unset(self.l1_ratios))
 
     def _ratios(self) -> list[float]:
-        if self.penalty in (None, "none"):
-            raise ValueError(f"penalty={self.penalty!r} leaves no C to choose. Use SoftmaxRegression.")
+        penalty = self._given_penalty
+        if penalty in (None, "none"):
+            raise ValueError(f"penalty={penalty!r} leaves no C to choose. Use SoftmaxRegression.")
         if not self._has_ratios:
-            return arguments.l1_ratios(self.penalty, None)
+            return arguments.l1_ratios(penalty, None)
         if not (isinstance(self.l1_ratios, Iterable) and (ratios := list(self.l1_ratios))):
             raise ValueError(f"l1_ratios must be a list of numbers from 0 to 1, but is {self.l1_ratios!r}.")
-        return arguments.l1_ratios(self.penalty, ratios)
+        return arguments.l1_ratios(penalty, ratios)
 
     def _search(
         self,
