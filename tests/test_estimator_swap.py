@@ -1,5 +1,6 @@
 """What must not change when scikit-learn's import is swapped for ours, and the way back."""
 
+import dataclasses
 import pickle
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from sklearn.preprocessing import scale
 import fastsoftmax as fs
 from fastsoftmax import LogisticRegression, LogisticRegressionCV
 from fastsoftmax.estimator.release import RELEASE
+from fastsoftmax.training import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, y = learnable()
@@ -357,6 +359,29 @@ def test_a_model_s_settings_describe_the_estimator_s_fit(tmp_path):
     averaged = LogisticRegressionCV(Cs=[0.01], refit=False).fit(X, y % 2)
     plain = averaged.to_model().to_sklearn()
     assert pytest.approx(0.01) == (plain.C if RELEASE < (1, 10) else 1 / plain.alpha)
+
+
+@each_count
+@pytest.mark.parametrize(
+    "kind", [LogisticRegression, fs.SoftmaxRegression, LogisticRegressionCV, fs.SoftmaxRegressionCV]
+)
+def test_the_gap_is_that_of_the_last_fit(kind, classes, monkeypatch):
+    real_fit, gaps = Trainer.fit, []
+
+    def fit_with_a_new_gap(*arguments):
+        gaps.append(1e-9 * (len(gaps) + 1))
+        return dataclasses.replace(real_fit(*arguments), gap=gaps[-1])
+
+    monkeypatch.setattr(Trainer, "fit", fit_with_a_new_gap)
+    estimator = kind(n_jobs=1)
+    assert not hasattr(estimator, "gap_")
+    estimator = pickle.loads(pickle.dumps(estimator.fit(X, y % classes)))
+    assert estimator.gap_ == estimator.to_model().gap == gaps[-1]
+
+
+def test_a_model_that_is_no_proved_optimum_has_no_gap():
+    assert LogisticRegression().fit(X, y).partial_fit(X, y).gap_ is None
+    assert LogisticRegressionCV(Cs=2).fit(X, y).set_params(refit=False).fit(X, y).gap_ is None
 
 
 def test_a_fold_without_weight_is_left_out_of_the_search():

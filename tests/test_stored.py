@@ -47,6 +47,13 @@ def test_a_pickled_estimator_fits_again(folder, name):
     assert_allclose(refitted.predict_proba(stored.X), answer(folder, name), atol=2e-3)
 
 
+@pytest.mark.parametrize("name", ["estimator", "search", "stream"])
+def test_a_pickled_estimator_has_the_arguments_and_the_gap_that_it_was_stored_without(folder, name):
+    estimator = unpickled(folder, name)
+    assert estimator.get_params().keys() == type(estimator)().get_params().keys()
+    assert estimator.gap_ is estimator.to_model().gap is None
+
+
 def test_pickled_solvers_equal_new_ones(folder):
     assert unpickled(folder, "solvers") == stored.SOLVERS
 

@@ -160,7 +160,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, model: Model) -> None:
         self.coef_, self.intercept_ = coefficients(model)
-        self._notes = {"converged": model.converged, "settings": model.settings}
+        self._notes = {"converged": model.converged, "gap": model.gap, "settings": model.settings}
+
+    @property
+    def gap_(self) -> float | None:
+        """A proved upper bound on the fit's (f - f*) / f*, or None if it has none."""
+        check_is_fitted(self)
+        return getattr(self, "_notes", _NO_NOTES).get("gap")
 
     def _penalty(self) -> tuple[float, float]:
         """The C and l1_ratio of the fit, as scikit-learn means them."""

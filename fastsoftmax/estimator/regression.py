@@ -49,6 +49,7 @@ class SoftmaxRegression(LinearClassifier):
         intercept_: (classes,), or (1,) for two classes.
         classes_: The sorted labels.
         n_iter_: (1,), the iterations or epochs of the last call.
+        gap_: A proved upper bound on (f - f*) / f*, or None.
         solver_: The solver of the last call: "exact", "sgd" or "adam".
     """
 

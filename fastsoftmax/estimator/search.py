@@ -77,6 +77,7 @@ class SoftmaxRegressionCV(LinearClassifier):
     Attributes:
         C_, alpha_, l1_ratio_: The chosen values.
         Cs_, alphas_, l1_ratios_: The values tried.
+        gap_: That of the refit, as for SoftmaxRegression. None with refit=False.
         scores_, n_iter_: (folds, l1_ratios, Cs).
         coefs_paths_: (folds, l1_ratios, Cs, lines of coef_, features), then a column for any intercept.
     """
