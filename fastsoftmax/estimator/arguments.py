@@ -65,14 +65,18 @@ def flag(estimator: Any, name: str) -> bool:
     return bool(value)
 
 
+def follows_l1_ratio(penalty: object) -> bool:
+    return isinstance(penalty, str) and penalty in (*_UNSET, "elasticnet")
+
+
 def l1_ratios(penalty: str | None, given: list[float] | None) -> list[float]:
     """The shares of L1 to fit. A named penalty overrules those given, as in scikit-learn."""
-    if penalty not in (*_UNSET, *_FIXED_RATIOS, "elasticnet"):
+    if not follows_l1_ratio(penalty) and penalty not in tuple(_FIXED_RATIOS):
         raise ValueError(f"penalty must be 'l2', 'l1', 'elasticnet', None or 'auto', but is {penalty!r}.")
     if given is None and penalty == "elasticnet":
         raise ValueError("penalty='elasticnet' needs an l1_ratio between 0 and 1.")
     ratios = [checks.in_range("l1_ratio", ratio, 0, 1, ends="[]") for ratio in given or [0.0]]
-    if penalty not in _FIXED_RATIOS:
+    if follows_l1_ratio(penalty):
         return ratios
     if not set(ratios) <= {0.0, _FIXED_RATIOS[penalty]}:
         warn_caller(f"penalty={penalty!r} overrules l1_ratio. Leave one of them out.", UserWarning)

@@ -84,16 +84,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         SelectFromModel keeps all the features of an L1 model, which it knows by this or by the class's name.
         """
         given = self._given_penalty
-        leaves_it_to_ratio = arguments.is_unset(given) or given == "elasticnet"
-        return "l1" if leaves_it_to_ratio and hasattr(self, "coef_") and self._ratio_is_one() else given
+        if hasattr(self, "coef_") and arguments.follows_l1_ratio(given) and self._ratio_is_one():
+            return "l1"
+        return given
 
     @penalty.setter
     def penalty(self, given: str | None) -> None:
-        vars(self)["penalty"] = given
+        self.__dict__["penalty"] = given
 
     @property
     def _given_penalty(self) -> str | None:
-        return vars(self)["penalty"]
+        return self.__dict__["penalty"]
 
     def _ratio_is_one(self) -> bool:
         raise NotImplementedError
