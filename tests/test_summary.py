@@ -64,6 +64,18 @@ def test_everything_is_statsmodels_own(robust, features, classes):
         assert_allclose(ours, theirs, rtol=1e-4, atol=1e-10)
 
 
+def test_statsmodels_differs_as_the_manual_says():
+    X, y = problem(features=5, classes=4)
+    found, expected = (
+        fs.train(X, y, C=math.inf, fit_bias=False).summary(X, y),
+        sm.MNLogit(y, X).fit(disp=False),
+    )
+    assert found.lr_df == 5 * 3 == expected.df_model + 3
+    assert found.null_log_likelihood == pytest.approx(len(y) * math.log(1 / 4))
+    assert expected.llnull == pytest.approx(summary(X, y).null_log_likelihood)
+    assert_allclose(found.marginal_intervals.swapaxes(1, 2), expected.get_margeff().conf_int(), rtol=1e-4)
+
+
 def test_the_election_study_has_stata_s_standard_errors(reference_data):
     table = np.loadtxt(reference_data("anes96") / "anes96.tsv", skiprows=1)
     found = summary(np.column_stack([np.log(table[:, 0] + 0.1), table[:, [2, 6, 7, 8]]]), table[:, 5])
