@@ -1,13 +1,16 @@
-"""X and sample weights, in every form that scikit-learn takes, and those that `train` takes in memory."""
+"""X and sample weights, in every form that scikit-learn takes, and those that `train` takes."""
 
+import os
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import column_or_1d, validate_data
 
-from fastsoftmax.data import frames
-from fastsoftmax.data.batches import batches_of
+from fastsoftmax.data import frames, safetensors, sources
+from fastsoftmax.data.batches import batches_of, joined
+from fastsoftmax.data.labels import as_labels
+from fastsoftmax.data.matrices import open_rows, size_in_bytes, stack
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.foreign import as_array, is_tensor
 from fastsoftmax.kernels.operands.rows import is_sparse
@@ -22,6 +25,38 @@ def is_plain(X: Any) -> bool:
     return (type(X) is np.ndarray or is_sparse(X)) and X.dtype.kind in "fiub" and X.ndim == 2 and all(X.shape)
 
 
+def _is_in_pieces(X: Any) -> bool:
+    """Whether X is a Dask array or a list of shards, of which scikit-learn knows neither."""
+    if isinstance(X, list | tuple) and X and not is_tensor(X[0]):
+        if isinstance(X[0], str):  # more often a text that nothing has turned into features
+            return X[0].endswith((".npy", ".npz", safetensors.SUFFIX))
+        return isinstance(X[0], os.PathLike) or getattr(X[0], "ndim", None) == 2
+    return isinstance(X, sources.Source) or (hasattr(X, "dask") and hasattr(X, "chunks"))
+
+
+def opened_for_labels(X: Any) -> Any:
+    """If X is in pieces, a source that refuses to give its rows in another order than they have now."""
+    if _is_in_pieces(X) and isinstance(X := open_rows(X), sources.Source):
+        X.fix_order()
+    return X
+
+
+def _joined_if_small(source: sources.Source) -> Any:
+    """The rows in memory if they fit in one block, which spares a fit from computing them on every pass."""
+    blocks, size = [], 0
+    for span in source.spans():
+        blocks.append(source.read(*span))
+        size += size_in_bytes(blocks[-1])
+        if size > sources.BLOCK_BYTES:
+            return source
+    return stack(blocks)
+
+
+def in_memory(values: Any) -> Any:
+    """Labels or weights for scikit-learn's metrics, which need a length that Dask may not know."""
+    return np.asarray(values) if hasattr(values, "dask") else values
+
+
 def _unwrapped(X: Any) -> Any:
     """As an array, whatever scikit-learn would refuse or copy."""
     if (batches := batches_of(X)) is not None:
@@ -32,8 +67,21 @@ def _unwrapped(X: Any) -> Any:
     return X.astype(np.float64) if X.dtype.kind in "SU" else X
 
 
+def validated_for_fit(estimator: Any, X: Any, y: Any, *, reset: bool) -> tuple[Any, Any]:
+    """X as a checked matrix or a source, and y as an array."""
+    X = opened_for_labels(X)
+    if not isinstance(X, sources.Source):
+        return validated(estimator, X, joined(y), reset=reset)
+    if not X.shape[0]:
+        raise ValueError("X has no rows to train on.")
+    labels = column_or_1d(as_labels(y, X.shape[0]))
+    return _joined_if_small(validated(estimator, X, reset=reset)[0]), labels
+
+
 def validated(estimator: Any, X: Any, y: Any = "no_validation", *, reset: bool) -> tuple[Any, Any]:
     """X and y after `validate_data`, which also records or compares the features."""
+    if _is_in_pieces(X) and isinstance(X := open_rows(X), sources.Source):
+        return validate_data(estimator, X, reset=reset, skip_check_array=True), y
     X = _unwrapped(X)
     # scikit-learn can check the shape of bfloat16 on its bits.
     bits = type(X) is np.ndarray and X.dtype == BFLOAT16

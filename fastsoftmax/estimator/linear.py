@@ -19,8 +19,16 @@ from fastsoftmax import conversion
 from fastsoftmax.data import frames
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
+from fastsoftmax.data.sources import Source
 from fastsoftmax.estimator import arguments
-from fastsoftmax.estimator.inputs import is_plain, validated, weights_for
+from fastsoftmax.estimator.inputs import (
+    in_memory,
+    is_plain,
+    opened_for_labels,
+    validated,
+    validated_for_fit,
+    weights_for,
+)
 from fastsoftmax.estimator.prediction import as_lines, predict
 from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels.api import checks
@@ -46,6 +54,8 @@ class SomeRows(NamedTuple):
     rows: Array
 
     def apply(self, predict: Callable[[Any], Array]) -> Array:
+        if isinstance(self.X, Source):
+            return predict(self.X)[self.rows]
         step = max(1, _GATHERED_VALUES * self.X.shape[0] // max(self.X.size, 1))
         parts = (self.rows[first : first + step] for first in range(0, len(self.rows), step))
         return np.concatenate([predict(self.X[part]) for part in parts])
@@ -143,7 +153,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             X, labels, self.n_features_in_ = checks.features(X), np.asarray(y), X.shape[1]
             self.__dict__.pop("feature_names_in_", None)
         else:
-            given, (X, labels) = X, validated(self, X, joined(y), reset=reset)
+            given, (X, labels) = X, validated_for_fit(self, X, y, reset=reset)
             frames.warn_of_categories(given)
         if unsure := labels.dtype.kind not in _LABEL_KINDS:
             check_classification_targets(labels)
@@ -193,7 +203,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def summary(self, X: Any, y: ArrayLike, **options: Any) -> Summary:
         """`Model.summary`: standard errors and tests, after a fit to X and y with no penalty."""
-        options["sample_weight"] = weights_for(options.get("sample_weight"), len(joined(y)))
+        options["sample_weight"] = weights_for(options.get("sample_weight"), len(in_memory(joined(y))))
         return self.to_model().summary(X, y, **options)
 
     def _refuse_offset(self, consequence: str) -> None:
@@ -242,8 +252,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """The weighted share of rows whose label is predicted."""
+        X = opened_for_labels(X)
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
-        return accuracy_score(joined(y), predicted, sample_weight=checks.joined_weights(sample_weight))
+        weights = in_memory(checks.joined_weights(sample_weight))
+        return accuracy_score(in_memory(joined(y)), predicted, sample_weight=weights)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which makes the pickle of an L1 model smaller."""

@@ -47,13 +47,16 @@ def _densified(coef: Any, X: Any) -> tuple[Array, Any]:
 
 
 def predict(coef: Any, intercept: Array, classes: Array, form: int | None, X: Any) -> Array:
-    """Numbers in one of the forms of `drivers.predict`, or for None labels. One line has 1-D scores."""
+    """Numbers in one of the forms of `drivers.predict`, or for None labels. One line has 1-D scores.
+
+    The result is a NumPy array even for a Dask X, as scikit-learn's tools expect.
+    """
     if is_sparse(coef):
         coef, X = _densified(coef, X)
     if len(coef) != 1 or len(classes) != 2:
-        result = Model(coef.T, intercept, classes)._predict(X, form)
+        result = np.asarray(Model(coef.T, intercept, classes)._predict(X, form))
         return result[:, 1] - result[:, 0] if form == SCORES and len(coef) == 2 else result
-    log_odds = Model(coef.T, intercept, classes[1:])._predict(X, SCORES)[:, 0]
+    log_odds = np.asarray(Model(coef.T, intercept, classes[1:])._predict(X, SCORES))[:, 0]
     if form is None:
         return np.asarray(classes)[(log_odds > 0).view(np.uint8)]
     if form == SCORES:

@@ -99,7 +99,7 @@ class SoftmaxRegression(LinearClassifier):
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> Self:
-        """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y.
+        """Fit to X, (rows, features), dense, sparse, a data frame or a Dask array, and the labels y.
 
         `offset` is added to the scores: (rows, classes), or for two classes the second's log odds.
         """
@@ -155,7 +155,7 @@ class SoftmaxRegression(LinearClassifier):
             )
         if start is None and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        known = self.classes_ if classes is None else np.unique(classes)
+        known = self.classes_ if classes is None else np.unique(np.asarray(classes))
         if start is not None and not np.array_equal(known, self.classes_):
             raise ValueError(f"classes is {known}, but the earlier calls had {self.classes_}.")
         X, _, encoded = self._training_data(X, y, sample_weight, known, reset=start is None)

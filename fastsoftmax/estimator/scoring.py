@@ -12,6 +12,9 @@ from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from fastsoftmax.data.labels import encode_targets
+from fastsoftmax.data.matrices import stack
+from fastsoftmax.data.sources import Source
+from fastsoftmax.estimator.inputs import in_memory
 from fastsoftmax.estimator.linear import SomeRows, coefficients
 from fastsoftmax.estimator.regression import SoftmaxRegression
 from fastsoftmax.kernels.api import checks
@@ -20,14 +23,18 @@ from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.model import Model
 from fastsoftmax.selection import evaluator, weights_of
 
-# Scorers of this type hand X to the estimator without looking at it.
 _MetricScorer: Any = type(get_scorer("accuracy"))
+
+
+def is_metric(scorer: Any) -> bool:
+    """Such a scorer hands X to the estimator without looking at it."""
+    return isinstance(scorer, _MetricScorer)
 
 
 def scorer_for(scoring: Any, classes: Array) -> Any:
     """The scorer. A metric is told that of two classes the last is positive, and what classes y may lack."""
     scorer = get_scorer(scoring)
-    if not isinstance(scorer, _MetricScorer):
+    if not is_metric(scorer):
         return scorer
     parameters, by_label = (
         inspect.signature(scorer._score_func).parameters,
@@ -45,7 +52,7 @@ def scorer_for(scoring: Any, classes: Array) -> Any:
 def takes_weights(scoring: Any) -> bool:
     """Whether a scorer has a `sample_weight`, and has not declined it or asked for one of another name."""
     scorer = get_scorer(scoring)
-    function = scorer._score_func if isinstance(scorer, _MetricScorer) else scorer
+    function = scorer._score_func if is_metric(scorer) else scorer
     request = get_routing_for_object(scorer).score.requests.get("sample_weight")
     parameters = inspect.signature(function).parameters.values()
     accepts = any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
@@ -73,6 +80,18 @@ def _cut(value: Any, rows: Array, count: int) -> Any:
     return np.asarray(value)[rows] if np.shape(value)[:1] == (count,) else value
 
 
+def _gathered(X: Any, rows: Array) -> Any:
+    """X[rows], of a matrix or a source."""
+    if not isinstance(X, Source):
+        return X[rows]
+    distinct, places = np.unique(rows, return_inverse=True)
+    blocks = [
+        X.read(first, end)[distinct[(first <= distinct) & (distinct < end)] - first]
+        for first, end in X.spans()
+    ]
+    return stack(blocks)[places]
+
+
 def held_out_scorer(
     scoring: Any,
     X: Any,
@@ -83,7 +102,7 @@ def held_out_scorer(
     rows: Array,
 ) -> Callable[[Model], float]:
     """What a scikit-learn `scoring` gives on X[rows]. Only a plain function needs those rows copied."""
-    metadata = {name: value for name, value in metadata.items() if value is not None}
+    metadata = {name: in_memory(value) for name, value in metadata.items() if value is not None}
     weights = weights_of(rows, len(y), checks.sample_weights(metadata.get("sample_weight"), len(y)))
     if not weights.any():  # the search leaves such a fold out
         return lambda model: math.nan
@@ -94,7 +113,7 @@ def held_out_scorer(
         return lambda model: 1 - evaluate(model).errors if scoring == "accuracy" else -evaluate(model).loss
     scorer = scorer_for(scoring, classes)
     metadata = {name: _cut(value, rows, len(y)) for name, value in metadata.items()}
-    held_out = SomeRows(X, rows) if isinstance(scorer, _MetricScorer) else computable(X[rows])
+    held_out = SomeRows(X, rows) if is_metric(scorer) else computable(_gathered(X, rows))
 
     def score(model: Model) -> float:
         estimator = Shifted.like(

@@ -13,13 +13,15 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from fastsoftmax.conversion import softmax_penalty
+from fastsoftmax.data.batches import joined
 from fastsoftmax.data.frames import naming_columns
 from fastsoftmax.data.labels import ClassWeight, Encoded
+from fastsoftmax.data.sources import Source
 from fastsoftmax.estimator import arguments
-from fastsoftmax.estimator.inputs import validated, weights_for
+from fastsoftmax.estimator.inputs import in_memory, opened_for_labels, validated, weights_for
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
 from fastsoftmax.estimator.release import RELEASE
-from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, scorer_for, takes_weights
+from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, is_metric, scorer_for, takes_weights
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
@@ -162,10 +164,10 @@ class SoftmaxRegressionCV(LinearClassifier):
                 for_scorer = {**for_scorer, "sample_weight": targets.weights}
             options = arguments.for_classes(options, len(classes)) | {"column_names": self._column_names}
             Cs = Cs or _own_range(X, encoded, max(ratios), options)
-            rows, splits = (
-                np.arange(len(y)),
-                check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter),
-            )
+            # A splitter cannot index a source, and needs only its shape.
+            shaped = np.broadcast_to(0.0, X.shape) if isinstance(X, Source) else X
+            splits = check_cv(self.cv, y, classifier=True).split(shaped, y, **for_splitter)
+            rows = np.arange(len(y))
             folds = [Fold(rows[training], rows[held_out]) for training, held_out in splits]
             if not folds:
                 raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
@@ -319,12 +321,12 @@ class SoftmaxRegressionCV(LinearClassifier):
         estimator = (
             self if offset is None else Shifted.like(self.coef_, self.intercept_, self.classes_, offset)
         )
-        return scorer(
-            estimator,
-            X if offset is None else validated(self, X, reset=False)[0],
-            y,
-            **self._route("score", sample_weight, metadata)[1],
-        )
+        if is_metric(scorer):
+            X = opened_for_labels(X)
+        if offset is not None:
+            X = validated(self, X, reset=False)[0]
+        for_scorer = self._route("score", in_memory(sample_weight), metadata)[1]
+        return scorer(estimator, X, in_memory(joined(y)), **for_scorer)
 
     def _route(
         self, method: str, sample_weight: ArrayLike | None, metadata: Metadata
