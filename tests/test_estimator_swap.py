@@ -105,7 +105,7 @@ def test_every_argument_refuses_nonsense_by_name(kind, value):
 
 def test_a_search_is_built_from_its_peers_arguments_and_has_its_layout():
     theirs = linear_model.LogisticRegressionCV(Cs=CS, scoring="neg_log_loss", tol=1e-10, max_iter=1000)
-    peers_defaults = linear_model.LogisticRegressionCV(Cs=CS).get_params()
+    peers_defaults = linear_model.LogisticRegressionCV(Cs=CS, scoring="neg_log_loss").get_params()
     for ours in LogisticRegressionCV(**peers_defaults), clone(LogisticRegressionCV(Cs=CS)):
         ours.fit(X, y)
         assert_allclose(ours.C_, theirs.fit(X, y).C_, strict=True)
