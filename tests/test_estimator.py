@@ -42,6 +42,8 @@ X, y = learnable()
     ids=str,
 )
 def test_the_model_is_scikit_learns(classes, options):
+    if not options.keys() <= LogisticRegression().get_params().keys():
+        pytest.skip("scikit-learn 1.10 has no penalty argument")
     labels, weights = np.random.default_rng(0).integers(classes, size=len(y)), np.linspace(0.5, 2, len(y))
     labels[::2] = y[::2] % classes
     solver = "saga" if options.get("penalty") else "newton-cg"
