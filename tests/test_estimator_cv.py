@@ -7,12 +7,13 @@ import sklearn
 from memory import peak_memory
 from numpy.testing import assert_allclose
 from reference import learnable
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.linear_model import LogisticRegressionCV
-from sklearn.metrics import f1_score, get_scorer, make_scorer
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
+from sklearn.metrics import f1_score, get_scorer, log_loss, make_scorer
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold, cross_val_score
 
-from fastsoftmax import SoftmaxRegression, SoftmaxRegressionCV
+import fastsoftmax as fs
+from fastsoftmax import SGD, SoftmaxRegression, SoftmaxRegressionCV
 
 X, y = learnable()
 CS = [1.0, 0.02, 30.0]
@@ -55,7 +56,8 @@ def test_the_legacy_layout_is_scikit_learns(refit, penalty):
     options = {"Cs": [0.1, 1.0], "cv": 3, "scoring": "neg_log_loss", "refit": refit, "tol": 1e-10, **penalty}
     if "use_legacy_attributes" in LogisticRegressionCV().get_params():
         options["use_legacy_attributes"] = True
-    theirs = LogisticRegressionCV(solver="saga", max_iter=5000, random_state=0, **options).fit(X, y == 0)
+    known = {name: options[name] for name in options.keys() & LogisticRegressionCV().get_params().keys()}
+    theirs = LogisticRegressionCV(solver="saga", max_iter=5000, random_state=0, **known).fit(X, y == 0)
     ours = SoftmaxRegressionCV(**options | {"use_legacy_attributes": True}).fit(X, y == 0)
     assert ours.n_iter_.shape == theirs.n_iter_.shape
     for name in "C_", "Cs_", "coef_", "intercept_":
@@ -117,3 +119,63 @@ def test_averaging_keeps_a_class_that_one_fold_lacks(common):
 def test_the_brier_score_takes_two_named_classes():
     search = SoftmaxRegressionCV(Cs=CS, cv=2, scoring="neg_brier_score")
     assert_allclose(search.fit(X, np.array(["no", "yes"])[y % 2]).scores_, search.fit(X, y % 2).scores_)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("solver", ["sgd", "adam", SGD(batch_size=16, momentum=0.5, schedule="cosine")])
+def test_every_C_and_the_refit_get_the_same_epochs(solver, classes):
+    labels, options = y % classes, {"solver": solver, "random_state": 3}
+    search = SoftmaxRegressionCV(cv=3, scoring="neg_log_loss", **options).fit(X, labels)
+    expected = [
+        cross_val_score(SoftmaxRegression(C=C, **options), X, labels, cv=3, scoring="neg_log_loss")
+        for C in np.logspace(-4, 4, 10)
+    ]
+    assert_allclose(search.scores_[:, 0].T, expected, rtol=1e-9)
+    assert_allclose(search.coef_, SoftmaxRegression(C=search.C_, **options).fit(X, labels).coef_)
+
+
+@pytest.mark.parametrize("kind", [SoftmaxRegressionCV, fs.LogisticRegressionCV])
+def test_the_default_search_learns_a_rare_class(kind):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(3000, 10))
+    truth = special.expit(rows[:, 0] - 4.4)
+    labels = random.random(3000) < truth
+    search = kind(use_legacy_attributes=False).fit(rows, labels)
+    assert log_loss(labels, search.predict_proba(rows)) < 1.02 * log_loss(labels, truth)
+    assert search.score(rows, labels) == np.mean(search.predict(rows) == labels)
+    assert kind(scoring=None, use_legacy_attributes=False).fit(rows, labels).C_ == 1e-4
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("class_weight", ["balanced", {0: 9, 2: 0.5}])
+@pytest.mark.parametrize("scoring", ["accuracy", "neg_log_loss", "f1_macro"])
+def test_class_weights_count_in_the_scores(scoring, class_weight, weighted, routing):
+    given = np.linspace(0.5, 2, len(y)) if weighted else None
+    totals = np.bincount(y, given)
+    factors = totals.mean() / totals if class_weight == "balanced" else np.array([9, 1, 0.5])
+    weights = factors[y] * (given if weighted else 1)
+    options = {"Cs": CS[:2], "cv": 3, "class_weight": class_weight, "tol": 1e-12}
+    with sklearn.config_context(enable_metadata_routing=routing):
+        scorer = (
+            get_scorer(scoring).set_score_request(sample_weight=True) if routing and weighted else scoring
+        )
+        search = SoftmaxRegressionCV(scoring=scorer, **options).fit(X, y, given)
+    for scores, (seen, held) in zip(search.scores_[:, 0], StratifiedKFold(3).split(X, y), strict=True):
+        fits = [SoftmaxRegression(C=C, tol=1e-12).fit(X[seen], y[seen], weights[seen]) for C in CS[:2]]
+        expected = [get_scorer(scoring)(fit, X[held], y[held], sample_weight=weights[held]) for fit in fits]
+        assert_allclose(scores, expected, atol=1e-6)
+
+
+def test_a_scorer_that_takes_no_weights_gets_no_class_weights():
+    def hits(y, predicted):
+        return np.mean(y == predicted)
+
+    def scores(scoring):
+        return SoftmaxRegressionCV(Cs=CS, scoring=scoring, class_weight={0: 9}).fit(X, y).scores_[:, 0].T
+
+    expected = [cross_val_score(SoftmaxRegression(C=C, class_weight={0: 9}), X, y) for C in CS]
+    assert_allclose(scores(make_scorer(hits)), expected)
+    assert_allclose(scores(lambda fit, X, y: hits(y, fit.predict(X))), expected)
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert_allclose(scores(get_scorer("accuracy").set_score_request(sample_weight=False)), expected)

@@ -19,7 +19,16 @@ from fastsoftmax import conversion
 from fastsoftmax.data import frames
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
-from fastsoftmax.estimator.inputs import is_plain, validated, weights_for
+from fastsoftmax.data.sources import Source
+from fastsoftmax.estimator import arguments
+from fastsoftmax.estimator.inputs import (
+    in_memory,
+    is_plain,
+    opened_for_labels,
+    validated,
+    validated_for_fit,
+    weights_for,
+)
 from fastsoftmax.estimator.prediction import as_lines, predict
 from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels.api import checks
@@ -45,6 +54,8 @@ class SomeRows(NamedTuple):
     rows: Array
 
     def apply(self, predict: Callable[[Any], Array]) -> Array:
+        if isinstance(self.X, Source):
+            return predict(self.X)[self.rows]
         step = max(1, _GATHERED_VALUES * self.X.shape[0] // max(self.X.size, 1))
         parts = (self.rows[first : first + step] for first in range(0, len(self.rows), step))
         return np.concatenate([predict(self.X[part]) for part in parts])
@@ -75,6 +86,35 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     # For estimators that were pickled without them.
     penalty_factor: Any = None
     grouped: bool = False
+
+    @property
+    def penalty(self) -> str | None:
+        """The argument; but after a fit where l1_ratio made the penalty pure L1, "l1".
+
+        SelectFromModel keeps all the features of an L1 model, which it knows by this or by the class's name.
+        """
+        given = self._given_penalty
+        if hasattr(self, "coef_") and arguments.follows_l1_ratio(given) and self._ratio_is_one():
+            return "l1"
+        return given
+
+    @penalty.setter
+    def penalty(self, given: str | None) -> None:
+        self.__dict__["penalty"] = given
+
+    @property
+    def _given_penalty(self) -> str | None:
+        return self.__dict__["penalty"]
+
+    def _ratio_is_one(self) -> bool:
+        raise NotImplementedError
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments, as they were given."""
+        params = super().get_params(deep)
+        if "penalty" in params:
+            params["penalty"] = self._given_penalty
+        return params
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -113,7 +153,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             X, labels, self.n_features_in_ = checks.features(X), np.asarray(y), X.shape[1]
             self.__dict__.pop("feature_names_in_", None)
         else:
-            given, (X, labels) = X, validated(self, X, joined(y), reset=reset)
+            given, (X, labels) = X, validated_for_fit(self, X, y, reset=reset)
             frames.warn_of_categories(given)
         if unsure := labels.dtype.kind not in _LABEL_KINDS:
             check_classification_targets(labels)
@@ -131,7 +171,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def _adopt(self, model: Model) -> None:
         self.coef_, self.intercept_ = coefficients(model)
-        self._notes = {"converged": model.converged, "settings": model.settings}
+        self._notes = {"converged": model.converged, "gap": model.gap, "settings": model.settings}
+
+    @property
+    def gap_(self) -> float | None:
+        """A proved upper bound on the fit's (f - f*) / f*, or None if it has none."""
+        check_is_fitted(self)
+        return getattr(self, "_notes", _NO_NOTES).get("gap")
 
     def _penalty(self) -> tuple[float, float]:
         """The C and l1_ratio of the fit, as scikit-learn means them."""
@@ -157,7 +203,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def summary(self, X: Any, y: ArrayLike, **options: Any) -> Summary:
         """`Model.summary`: standard errors and tests, after a fit to X and y with no penalty."""
-        options["sample_weight"] = weights_for(options.get("sample_weight"), len(joined(y)))
+        options["sample_weight"] = weights_for(options.get("sample_weight"), len(in_memory(joined(y))))
         return self.to_model().summary(X, y, **options)
 
     def _refuse_offset(self, consequence: str) -> None:
@@ -206,8 +252,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
         """The weighted share of rows whose label is predicted."""
+        X = opened_for_labels(X)
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
-        return accuracy_score(joined(y), predicted, sample_weight=checks.joined_weights(sample_weight))
+        weights = in_memory(checks.joined_weights(sample_weight))
+        return accuracy_score(in_memory(joined(y)), predicted, sample_weight=weights)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which makes the pickle of an L1 model smaller."""

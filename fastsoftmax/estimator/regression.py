@@ -1,6 +1,7 @@
 """The counterpart of LogisticRegression."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ class SoftmaxRegression(LinearClassifier):
     Args:
         penalty: "l2", "l1", "elasticnet" or None. By default C and l1_ratio decide.
         C: The inverse strength of the penalty; `math.inf` for none.
+        alpha: The strength of the penalty, 1 / C; 0 for none. Set either this or C.
         l1_ratio: 0 for an L2 penalty, 1 for L1, and between for the elastic net.
         tol: The relative gap (f - f*) / f* to stop at, not a gradient's size. By default 1e-6. One that is
             given is also about the relative accuracy that the coefficients are then brought to.
@@ -47,13 +49,18 @@ class SoftmaxRegression(LinearClassifier):
         intercept_: (classes,), or (1,) for two classes.
         classes_: The sorted labels.
         n_iter_: (1,), the iterations or epochs of the last call.
+        gap_: A proved upper bound on (f - f*) / f*, or None.
+        solver_: The solver of the last call: "exact", "sgd" or "adam".
     """
+
+    alpha = 1.0  # for an estimator that was pickled without it
 
     def __init__(
         self,
         penalty: str | None = "auto",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float | None = None,
@@ -72,6 +79,7 @@ class SoftmaxRegression(LinearClassifier):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -91,7 +99,7 @@ class SoftmaxRegression(LinearClassifier):
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> Self:
-        """Fit to X, (rows, features), dense, sparse or a data frame, and the labels y.
+        """Fit to X, (rows, features), dense, sparse, a data frame or a Dask array, and the labels y.
 
         `offset` is added to the scores: (rows, classes), or for two classes the second's log odds.
         """
@@ -111,8 +119,12 @@ class SoftmaxRegression(LinearClassifier):
         return start
 
     def _penalty(self) -> tuple[float, float]:
-        (l1_ratio,) = arguments.l1_ratios(self.penalty, None if self.l1_ratio is None else [self.l1_ratio])
-        return arguments.inverse_strength(self.penalty, self.C), l1_ratio
+        penalty = self._given_penalty
+        (l1_ratio,) = arguments.l1_ratios(penalty, None if self.l1_ratio is None else [self.l1_ratio])
+        return arguments.inverse_strength(penalty, self.C, self.alpha), l1_ratio
+
+    def _ratio_is_one(self) -> bool:
+        return isinstance(self.l1_ratio, Real) and bool(np.isclose(float(self.l1_ratio), 1))
 
     def _arguments(self, sample_weight: ArrayLike | None) -> tuple[dict[str, Any], tuple[float, float]]:
         """The trainer's options, and the penalty."""
@@ -143,7 +155,7 @@ class SoftmaxRegression(LinearClassifier):
             )
         if start is None and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        known = self.classes_ if classes is None else np.unique(classes)
+        known = self.classes_ if classes is None else np.unique(np.asarray(classes))
         if start is not None and not np.array_equal(known, self.classes_):
             raise ValueError(f"classes is {known}, but the earlier calls had {self.classes_}.")
         X, _, encoded = self._training_data(X, y, sample_weight, known, reset=start is None)
@@ -175,6 +187,7 @@ class SoftmaxRegression(LinearClassifier):
         trainer = Trainer(X, y, l1_ratio=l1_ratio, start=start, column_names=self._column_names, **options)
         self._adopt(model := trainer.fit(C))
         self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream
+        self.solver_ = arguments.solver_name(options["solver"])
         return self
 
 

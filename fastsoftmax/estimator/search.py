@@ -13,13 +13,15 @@ from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from fastsoftmax.conversion import softmax_penalty
+from fastsoftmax.data.batches import joined
 from fastsoftmax.data.frames import naming_columns
 from fastsoftmax.data.labels import ClassWeight, Encoded
+from fastsoftmax.data.sources import Source
 from fastsoftmax.estimator import arguments
-from fastsoftmax.estimator.inputs import validated, weights_for
+from fastsoftmax.estimator.inputs import in_memory, opened_for_labels, validated, weights_for
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
 from fastsoftmax.estimator.release import RELEASE
-from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, scorer_for
+from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, is_metric, scorer_for, takes_weights
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.model import Model
@@ -29,11 +31,6 @@ from fastsoftmax.training import Trainer
 
 Metadata = dict[str, Any]
 _OWN_COUNT = 20
-
-
-def _is_left_alone(argument: object) -> bool:
-    """LogisticRegressionCV.get_params gives "warn" for a default that is about to change."""
-    return isinstance(argument, str) and argument == "warn"
 
 
 def _average(models: Array, seen: Array, has_intercept: bool) -> Array:
@@ -68,9 +65,11 @@ class SoftmaxRegressionCV(LinearClassifier):
 
     Args:
         Cs: The values of C, or how many to take from 1e-4 to 1e4; None for 20 over `train_path`'s range.
+        alphas: The values of 1 / C, or how many to take from 1e4 to 1e-4. Set either this or Cs.
         l1_ratios: The values of l1_ratio; by default only 0.
         cv: A number of stratified folds (by default 5), a splitter, or pairs of row indices.
-        scoring: A scikit-learn scorer or its name; by default accuracy.
+        scoring: A scikit-learn scorer or its name; None for accuracy. By default the search goes by the log
+            loss, and `score` gives accuracy. Sample and class weights count in the search's scores.
         refit: Fit all the rows at the best mean score. If false, average each fold's best model.
         rule: "best", or "one_se" for the least C whose mean score is within one standard error of the best.
         use_legacy_attributes: Give the attributes below the layout of LogisticRegressionCV up to 1.9.
@@ -78,25 +77,29 @@ class SoftmaxRegressionCV(LinearClassifier):
     The other arguments are those of SoftmaxRegression.
 
     Attributes:
-        C_, l1_ratio_: The chosen values.
-        Cs_, l1_ratios_: The values tried.
+        C_, alpha_, l1_ratio_: The chosen values.
+        Cs_, alphas_, l1_ratios_: The values tried.
+        gap_: That of the refit, as for SoftmaxRegression. None with refit=False.
         scores_, n_iter_: (folds, l1_ratios, Cs).
         coefs_paths_: (folds, l1_ratios, Cs, lines of coef_, features), then a column for any intercept.
     """
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is the scorer's to request
-    rule = "best"  # for an estimator that was pickled without it
+    # For estimators that were pickled without them.
+    rule = "best"
+    alphas: int | Iterable[float] = 10
 
     def __init__(
         self,
         *,
         Cs: int | Iterable[float] | None = 10,
+        alphas: int | Iterable[float] = 10,
         l1_ratios: Iterable[float] | None = None,
         fit_intercept: bool = True,
         cv: Any = None,
         dual: bool = False,
         penalty: str = "auto",
-        scoring: Any = None,
+        scoring: Any = "auto",
         solver: str | Solver = "exact",
         tol: float | None = None,
         max_iter: int | None = None,
@@ -113,6 +116,7 @@ class SoftmaxRegressionCV(LinearClassifier):
         rule: str = "best",
     ) -> None:
         self.Cs = Cs
+        self.alphas = alphas
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
         self.cv = cv
@@ -146,7 +150,8 @@ class SoftmaxRegressionCV(LinearClassifier):
         """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
         with arguments.checking():
             options, ratios = arguments.train_options(self, sample_weight), self._ratios()
-            Cs = None if self.Cs is None else grid(self.Cs)
+            alphas = arguments.alpha_grid(self.alphas) if self._goes_by_alphas else None
+            Cs = self._given_Cs(alphas)
             checks.one_of("rule", self.rule, ("best", "one_se"))
             legacy = self._is_legacy()
             arguments.flag(self, "refit")
@@ -155,16 +160,20 @@ class SoftmaxRegressionCV(LinearClassifier):
             X, y, encoded = self._training_data(X, y, sample_weight)
             for_splitter, for_scorer = self._route("fit", weights_for(sample_weight, len(y)), metadata)
             classes, targets = encoded = encoded.offset_by(offset)
+            if self.class_weight is not None and takes_weights(self._scoring):
+                for_scorer = {**for_scorer, "sample_weight": targets.weights}
             options = arguments.for_classes(options, len(classes)) | {"column_names": self._column_names}
             Cs = Cs or _own_range(X, encoded, max(ratios), options)
-            rows, splits = (
-                np.arange(len(y)),
-                check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter),
-            )
+            # A splitter cannot index a source, and needs only its shape.
+            shaped = np.broadcast_to(0.0, X.shape) if isinstance(X, Source) else X
+            splits = check_cv(self.cv, y, classifier=True).split(shaped, y, **for_splitter)
+            rows = np.arange(len(y))
             folds = [Fold(rows[training], rows[held_out]) for training, held_out in splits]
             if not folds:
                 raise ValueError("cv gave no folds. If it is a generator, it may have been used up.")
             self.classes_, self.Cs_, self.l1_ratios_ = classes, np.array(Cs), np.array(ratios)
+            self.alphas_ = np.array(alphas) if alphas else 1 / self.Cs_
+            self.solver_ = arguments.solver_name(options["solver"])
             with naming_columns(self._column_names):
                 self._search(X, y, encoded, folds, for_scorer, options)
             counted = np.ones(len(y)) if targets.weights is None else targets.weights
@@ -174,8 +183,17 @@ class SoftmaxRegressionCV(LinearClassifier):
                 self._use_legacy_layout()
         return self
 
+    @property
+    def _goes_by_alphas(self) -> bool:
+        return arguments.goes_by_alphas(self.Cs, self.alphas)
+
+    def _given_Cs(self, alphas: list[float] | None) -> list[float] | None:
+        if alphas is not None:
+            return [arguments.reciprocal(alpha) for alpha in alphas]
+        return None if self.Cs is None else grid(self.Cs)
+
     def _is_legacy(self) -> bool:
-        if _is_left_alone(self.use_legacy_attributes):
+        if arguments.is_unset(self.use_legacy_attributes):
             return RELEASE < (1, 10)
         return arguments.flag(self, "use_legacy_attributes")
 
@@ -190,14 +208,22 @@ class SoftmaxRegressionCV(LinearClassifier):
     def _penalty(self) -> tuple[float, float]:
         return float(np.ravel(self.C_)[0]), float(np.ravel(self.l1_ratio_)[0])
 
+    def _ratio_is_one(self) -> bool:
+        return bool(np.allclose(getattr(self, "l1_ratio_", 0), 1))
+
+    @property
+    def _has_ratios(self) -> bool:
+        return not (self.l1_ratios is None or arguments.is_unset(self.l1_ratios))
+
     def _ratios(self) -> list[float]:
-        if self.penalty in (None, "none"):
-            raise ValueError(f"penalty={self.penalty!r} leaves no C to choose. Use SoftmaxRegression.")
-        if self.l1_ratios is None or _is_left_alone(self.l1_ratios):
-            return arguments.l1_ratios(self.penalty, None)
+        penalty = self._given_penalty
+        if penalty in (None, "none"):
+            raise ValueError(f"penalty={penalty!r} leaves no C to choose. Use SoftmaxRegression.")
+        if not self._has_ratios:
+            return arguments.l1_ratios(penalty, None)
         if not (isinstance(self.l1_ratios, Iterable) and (ratios := list(self.l1_ratios))):
             raise ValueError(f"l1_ratios must be a list of numbers from 0 to 1, but is {self.l1_ratios!r}.")
-        return arguments.l1_ratios(self.penalty, ratios)
+        return arguments.l1_ratios(penalty, ratios)
 
     def _search(
         self,
@@ -245,10 +271,17 @@ class SoftmaxRegressionCV(LinearClassifier):
         coef, intercept = lines[:, : X.shape[1]], lines[:, -1] if self.fit_intercept else 0 * lines[:, -1]
         chosen = np.s_[:1] if shared else np.s_[:]
         self.C_: Any = float(self.Cs_[places[chosen]].mean())
+        self.alpha_: Any = float(self.alphas_[places[chosen]].mean())
+        # Of the folds' own choices, scikit-learn takes the mean in the terms that the grid was given in.
+        if not shared and self._goes_by_alphas:
+            self.C_ = arguments.reciprocal(self.alpha_)
+        elif not shared:
+            self.alpha_ = arguments.reciprocal(self.C_)
         self.l1_ratio_: Any = float(self.l1_ratios_[ratios[chosen]].mean())
         C, l1_ratio = softmax_penalty(self.C_, self.l1_ratio_, len(self.classes_))
         if self.refit:
-            start = model_of(coef, intercept, self.classes_)
+            # A solver that stops short of the optimum must start from zero, as it did in the folds.
+            start = model_of(coef, intercept, self.classes_) if options["solver"]._finds_optimum else None
             self._adopt(Trainer(X, y, l1_ratio=l1_ratio, start=start, **options).fit(C))
         else:
             settings = {"C": C, "l1_ratio": l1_ratio, "fit_bias": options["fit_bias"]}
@@ -259,19 +292,19 @@ class SoftmaxRegressionCV(LinearClassifier):
         labels = self.classes_[-len(self.coef_) :]
 
         def by_C(values: Array) -> Array:
-            return (
-                values[:, 0]
-                if self.l1_ratios is None or _is_left_alone(self.l1_ratios)
-                else values.swapaxes(1, 2)
-            )
+            return values.swapaxes(1, 2) if self._has_ratios or RELEASE >= (1, 10) else values[:, 0]
 
         self.C_, self.l1_ratio_ = np.full(len(labels), self.C_), np.full(len(labels), self.l1_ratio_)
+        self.alpha_ = np.full(len(labels), self.alpha_)
         self.scores_, self.n_iter_ = dict.fromkeys(labels, by_C(self.scores_)), by_C(self.n_iter_)[None]
         self.coefs_paths_ = {label: by_C(self.coefs_paths_[..., k, :]) for k, label in enumerate(labels)}
 
     @property
     def _scoring(self) -> Any:
-        return "accuracy" if self.scoring is None or _is_left_alone(self.scoring) else self.scoring
+        """The search's. Accuracy is no default for it: with a rare class, it is the same at most Cs."""
+        if self.scoring is None:
+            return "accuracy"
+        return "neg_log_loss" if arguments.is_unset(self.scoring) else self.scoring
 
     def score(
         self,
@@ -282,18 +315,18 @@ class SoftmaxRegressionCV(LinearClassifier):
         offset: ArrayLike | None = None,
         **metadata: Any,
     ) -> float:
-        """The score that `scoring` names."""
+        """The score that `scoring` names; by default accuracy."""
         check_is_fitted(self)
-        scorer = scorer_for(self._scoring, self.classes_)
+        scorer = scorer_for("accuracy" if arguments.is_unset(self.scoring) else self._scoring, self.classes_)
         estimator = (
             self if offset is None else Shifted.like(self.coef_, self.intercept_, self.classes_, offset)
         )
-        return scorer(
-            estimator,
-            X if offset is None else validated(self, X, reset=False)[0],
-            y,
-            **self._route("score", sample_weight, metadata)[1],
-        )
+        if is_metric(scorer):
+            X = opened_for_labels(X)
+        if offset is not None:
+            X = validated(self, X, reset=False)[0]
+        for_scorer = self._route("score", in_memory(sample_weight), metadata)[1]
+        return scorer(estimator, X, in_memory(joined(y)), **for_scorer)
 
     def _route(
         self, method: str, sample_weight: ArrayLike | None, metadata: Metadata
