@@ -1,15 +1,17 @@
 """X and sample weights, in every form that scikit-learn takes, and those that `train` takes."""
 
 import os
+import sys
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import column_or_1d, validate_data
+from sklearn.utils.validation import check_X_y, column_or_1d, validate_data
 
 from fastsoftmax.data import frames, safetensors, sources
 from fastsoftmax.data.batches import batches_of, joined
 from fastsoftmax.data.labels import as_labels
+from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.matrices import open_rows, size_in_bytes, stack
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.foreign import as_array, is_tensor
@@ -52,13 +54,11 @@ def _joined_if_small(source: sources.Source) -> Any:
     return stack(blocks)
 
 
-def in_memory(values: Any) -> Any:
-    """Labels or weights for scikit-learn's metrics, which need a length that Dask may not know."""
-    return np.asarray(values) if hasattr(values, "dask") else values
-
-
 def _unwrapped(X: Any) -> Any:
     """As an array, whatever scikit-learn would refuse or copy."""
+    X = computed("X", X)
+    if frames.is_frame(X) and frames.is_arrow(X):  # scikit-learn reads a table's names, but not a batch's
+        return sys.modules["pyarrow"].table(X)
     if (batches := batches_of(X)) is not None:
         return batches.read(0, batches.shape[0])
     if not (is_tensor(X) or type(X) in (np.ndarray, np.memmap, list, tuple)):
@@ -83,6 +83,10 @@ def validated(estimator: Any, X: Any, y: Any = "no_validation", *, reset: bool) 
     if _is_in_pieces(X) and isinstance(X := open_rows(X), sources.Source):
         return validate_data(estimator, X, reset=reset, skip_check_array=True), y
     X = _unwrapped(X)
+    if frames.has_sparse_columns(X):  # scikit-learn makes them dense if any other column is
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        X = frames.matrix_of(X)
+        return X, None if isinstance(y, str) else check_X_y(X, y, **_AS_GIVEN)[1]
     # scikit-learn can check the shape of bfloat16 on its bits.
     bits = type(X) is np.ndarray and X.dtype == BFLOAT16
     with frames.converting(X):

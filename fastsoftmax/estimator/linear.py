@@ -19,10 +19,10 @@ from fastsoftmax import conversion
 from fastsoftmax.data import frames
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
+from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.sources import Source
 from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.inputs import (
-    in_memory,
     is_plain,
     opened_for_labels,
     validated,
@@ -203,7 +203,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def summary(self, X: Any, y: ArrayLike, **options: Any) -> Summary:
         """`Model.summary`: standard errors and tests, after a fit to X and y with no penalty."""
-        options["sample_weight"] = weights_for(options.get("sample_weight"), len(in_memory(joined(y))))
+        options["sample_weight"] = weights_for(options.get("sample_weight"), len(joined(y)))
         return self.to_model().summary(X, y, **options)
 
     def _refuse_offset(self, consequence: str) -> None:
@@ -254,8 +254,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         """The weighted share of rows whose label is predicted."""
         X = opened_for_labels(X)
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
-        weights = in_memory(checks.joined_weights(sample_weight))
-        return accuracy_score(in_memory(joined(y)), predicted, sample_weight=weights)
+        weights = computed("sample_weight", checks.joined_weights(sample_weight))
+        return accuracy_score(joined(y), predicted, sample_weight=weights)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which makes the pickle of an L1 model smaller."""

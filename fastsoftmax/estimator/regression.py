@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.conversion import softmax_penalty
+from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded
 from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.linear import LinearClassifier, model_of
@@ -155,7 +156,7 @@ class SoftmaxRegression(LinearClassifier):
             )
         if start is None and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        known = self.classes_ if classes is None else np.unique(np.asarray(classes))
+        known = self.classes_ if classes is None else np.unique(joined(classes))
         if start is not None and not np.array_equal(known, self.classes_):
             raise ValueError(f"classes is {known}, but the earlier calls had {self.classes_}.")
         X, _, encoded = self._training_data(X, y, sample_weight, known, reset=start is None)

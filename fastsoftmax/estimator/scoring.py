@@ -12,9 +12,9 @@ from sklearn.metrics import get_scorer
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from fastsoftmax.data.labels import encode_targets
+from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.matrices import stack
 from fastsoftmax.data.sources import Source
-from fastsoftmax.estimator.inputs import in_memory
 from fastsoftmax.estimator.linear import SomeRows, coefficients
 from fastsoftmax.estimator.regression import SoftmaxRegression
 from fastsoftmax.kernels.api import checks
@@ -102,7 +102,7 @@ def held_out_scorer(
     rows: Array,
 ) -> Callable[[Model], float]:
     """What a scikit-learn `scoring` gives on X[rows]. Only a plain function needs those rows copied."""
-    metadata = {name: in_memory(value) for name, value in metadata.items() if value is not None}
+    metadata = {name: computed(name, value) for name, value in metadata.items() if value is not None}
     weights = weights_of(rows, len(y), checks.sample_weights(metadata.get("sample_weight"), len(y)))
     if not weights.any():  # the search leaves such a fold out
         return lambda model: math.nan

@@ -16,9 +16,10 @@ from fastsoftmax.conversion import softmax_penalty
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.frames import naming_columns
 from fastsoftmax.data.labels import ClassWeight, Encoded
+from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.sources import Source
 from fastsoftmax.estimator import arguments
-from fastsoftmax.estimator.inputs import in_memory, opened_for_labels, validated, weights_for
+from fastsoftmax.estimator.inputs import opened_for_labels, validated, weights_for
 from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_of
 from fastsoftmax.estimator.release import RELEASE
 from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, is_metric, scorer_for, takes_weights
@@ -325,8 +326,8 @@ class SoftmaxRegressionCV(LinearClassifier):
             X = opened_for_labels(X)
         if offset is not None:
             X = validated(self, X, reset=False)[0]
-        for_scorer = self._route("score", in_memory(sample_weight), metadata)[1]
-        return scorer(estimator, X, in_memory(joined(y)), **for_scorer)
+        for_scorer = self._route("score", computed("sample_weight", sample_weight), metadata)[1]
+        return scorer(estimator, X, joined(y), **for_scorer)
 
     def _route(
         self, method: str, sample_weight: ArrayLike | None, metadata: Metadata

@@ -175,3 +175,26 @@ def test_a_fit_on_sparse_columns_takes_far_less_memory_than_their_dense_matrix()
         assert tracemalloc.get_traced_memory()[1] < rows * levels * 8 / 10
     finally:
         tracemalloc.stop()
+
+
+@each_kind
+def test_the_estimators_refuse_another_order_as_scikit_learn_does(kind):
+    estimator = fs.LogisticRegression().fit(kind(TABLE), y)
+    assert estimator.feature_names_in_.tolist() == [*"abc"]
+    with pytest.raises(ValueError, match="same order"):
+        estimator.predict(kind(TURNED))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_estimators_keep_sparse_columns_sparse_beside_dense_ones():
+    table = sparse_table().assign(dense=X[:, 0], full=pd.arrays.SparseArray(X[:, 1]))
+    dense = np.column_stack([sparse_table().sparse.to_dense(), X[:, :2]])
+    found, expected = (fs.LogisticRegression().fit(each, y).predict_proba(each) for each in (table, dense))
+    assert_allclose(found, expected, atol=5e-3)
+
+
+def test_the_estimators_refuse_a_lazy_frame_that_is_reordered():
+    lazy = dd.from_pandas(TABLE, npartitions=2).shuffle("a")
+    for rows in (lazy, lazy.to_dask_array()):
+        with pytest.raises(ValueError, match="lazy Dask frame"):
+            fs.LogisticRegression().fit(rows, y)

@@ -49,9 +49,19 @@ def test_a_missing_string_is_refused_unless_its_row_has_no_weight(missing):
     assert fs.train(X, y, sample_weight=np.arange(600) < 599).classes.tolist() == NAMES
 
 
-def test_the_estimator_takes_string_dtype_labels():
-    estimator, expected = (fs.LogisticRegression().fit(X, y) for y in (LABELS, CODES))
+@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV"])
+def test_the_estimators_take_string_dtype_labels(name):
+    estimator, expected = (getattr(fs, name)().fit(X, y) for y in (LABELS, CODES))
     assert estimator.classes_.tolist() == NAMES
+    assert_array_equal(estimator.coef_, expected.coef_)
+    assert estimator.score(X, LABELS) == expected.score(X, CODES)
+
+
+def test_partial_fit_takes_string_dtype_classes():
+    estimator, expected = (fs.LogisticRegression(random_state=0) for _ in range(2))
+    for _ in range(2):
+        estimator.partial_fit(X, LABELS, classes=np.array(NAMES, StringDType()))
+        expected.partial_fit(X, CODES, classes=[0, 1, 2])
     assert_array_equal(estimator.coef_, expected.coef_)
     assert estimator.score(X, LABELS) == expected.score(X, CODES)
 
