@@ -113,7 +113,7 @@ def _with_every_label(X, y):
 def generate(seed):
     random = np.random.default_rng([seed, 2])
     shape, penalty = SHAPES[seed % len(SHAPES)], list(dirty.PENALTIES)[seed // len(SHAPES) % 4]
-    table, y, rest, soft = shape(random, int(3010 * 33 ** (random.random() ** 2)))
+    table, y, rest, soft = shape(random, int(3010 * 33 ** (random.random() ** 3)))
     faults = [FAULTS[i] for i in random.choice(len(FAULTS), random.integers(1, 3), replace=False)]
     for fault in faults:
         table = fault(random, table, y)

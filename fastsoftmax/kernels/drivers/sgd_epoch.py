@@ -66,7 +66,9 @@ def run_batches(
         if direct:
             decayed = factor * (1 - rate * rule.decay)
             scales = Scales(factor, -rate * mean / decayed, bias * decayed, False, 0.0)
-            add_round(team, rows, targets, space, Round(first, end, parameters, scales, parameters, no_step), tally)
+            add_round(
+                team, rows, targets, space, Round(first, end, parameters, scales, parameters, no_step), tally
+            )
             factor = decayed
             if factor < LEAST_FACTOR:
                 _multiply(parameters, layout.bias_start, factor)

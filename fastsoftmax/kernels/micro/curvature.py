@@ -6,7 +6,9 @@ from fastsoftmax.kernels.simd.vectors import fma, load, maximum, splat, store, w
 
 
 @inlined
-def multiply_moves(scores: Floats, moves: Floats, classes: int, pitch: int, gain: Vector, cushion: float) -> None:
+def multiply_moves(
+    scores: Floats, moves: Floats, classes: int, pitch: int, gain: Vector, cushion: float
+) -> None:
     """For one vector of rows, overwrite the scores with gain * p * (move - p · move).
 
     Moves are measured against the likeliest class's, so that nothing cancels where its p is nearly 1.
@@ -28,4 +30,6 @@ def multiply_moves(scores: Floats, moves: Floats, classes: int, pitch: int, gain
         moved = fma(odds, load(moves + c * pitch) - anchor, moved)
     mean, gain = moved / total, gain / total
     for c in range(classes):
-        store(scores + c * pitch, load(scores + c * pitch) * gain * ((load(moves + c * pitch) - anchor) - mean))
+        store(
+            scores + c * pitch, load(scores + c * pitch) * gain * ((load(moves + c * pitch) - anchor) - mean)
+        )

@@ -248,7 +248,14 @@ def residual_changes(
     for v in range(ceil_div(tile.rows, width)):
         r = v * width
         gain = load(stats.weights + r) * scales.residuals
-        multiply_moves(tile.by_class + r, moves.by_class + r, rows.layout.classes, tiling.class_pitch, gain, scales.cushion)
+        multiply_moves(
+            tile.by_class + r,
+            moves.by_class + r,
+            rows.layout.classes,
+            tiling.class_pitch,
+            gain,
+            scales.cushion,
+        )
 
 
 @inlined

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.solvers.exact.schedule.newton_cg import DUAL_SLACK, LEAST_SLACK
 
 
 class PenaltyModel(NamedTuple):
@@ -37,7 +37,7 @@ def _feature_dots(a: Array, b: Array) -> Array:
 
 
 class Barrier:
-    """The L1 part of a penalty, smoothed. Each group adds about `mu` to the gap."""
+    """The L1 part of a penalty, smoothed. It adds about `gap` to f - f*, which is μ for each group."""
 
     def __init__(self, here: Point, gap: float) -> None:
         objective, penalty = here.objective, here.penalty
@@ -45,31 +45,37 @@ class Barrier:
         self._l1, self._l2 = (objective.per_feature(each)[:, None] for each in (penalty.l1, penalty.l2))
         self._kinked = self._l1 > 0
         self.groups = int(self._kinked.sum()) * (1 if self._grouped else objective.layout.classes)
-        self.mu = gap / max(self.groups, 1)
+        self.gap = gap if self.groups else 0.0
         pulls = -objective.layout.weights(here.gradient) / np.where(self._kinked, self._l1, np.inf)
         self._duals = self._confined(pulls, objective.layout.weights(here.parameters))
+
+    @property
+    def _mu(self) -> float:
+        return self.gap / self.groups if self.groups else 1.0
 
     def _dots(self, a: Array, b: Array) -> Array:
         return _feature_dots(a, b) if self._grouped else a * b
 
     def _shape(self, weights: Array) -> tuple[Array, Array, Array]:
         """For each group: ‖w‖, √(a² + ‖w‖²), and t - ‖w‖ without cancellation."""
-        widths, squares = self.mu / np.where(self._kinked, self._l1, self.mu), self._dots(weights, weights)
+        widths, squares = self._mu / np.where(self._kinked, self._l1, self._mu), self._dots(weights, weights)
         lengths, roots = np.sqrt(squares), np.sqrt(widths**2 + squares)
         return lengths, roots, widths + widths**2 / (roots + lengths)
 
     def _confined(self, duals: Array, weights: Array) -> Array:
         """Duals that are not much nearer the unit sphere than w / t is."""
         lengths, _, spare = self._shape(weights)
-        slack = np.maximum(spare / (lengths + spare) / schedule.DUAL_LEAD, schedule.LEAST_SLACK)
+        slack = np.maximum(spare / (lengths + spare) * DUAL_SLACK, LEAST_SLACK)
         return duals / np.maximum(np.sqrt(self._dots(duals, duals)) / (1 - slack), 1)
 
-    def excess(self, weights: Array) -> tuple[float, Array]:
-        """What smoothing adds to the penalty, up to a constant; and the slopes of the smoothed L1 part."""
+    def excess(self, weights: Array, step: Array) -> tuple[float, float]:
+        """What smoothing adds to the penalty, up to a constant; and the smoothed L1 part's slope along a step."""
+        if not self.groups:
+            return 0.0, 0.0
         lengths, _, spare = self._shape(weights)
         heights = lengths + spare
-        added = self._l1 * spare - self.mu * np.log(heights * self._l1 / self.mu + ~self._kinked)
-        return float(added.sum()), weights * (self._l1 / heights)
+        added = self._l1 * spare - self._mu * np.log(heights * self._l1 / self._mu + ~self._kinked)
+        return float(added.sum()), float((self._dots(weights, step) * self._l1 / heights).sum())
 
     def model(self, weights: Array) -> PenaltyModel:
         """Of the whole penalty."""
@@ -88,6 +94,10 @@ class Barrier:
         duals = (weights + step - self._duals * self._dots(weights, step) / roots) / (lengths + spare)
         self._duals = self._confined(duals, reached)
 
-    def negligible(self, weights: Array, curvatures: Array, cost: float) -> Array:
-        """Which weights only the barrier keeps from zero: those whose removal curves up by under `cost`."""
-        return self._kinked & (self._dots(weights * curvatures, weights) < cost)
+    def stop_at_zero(self, weights: Array, reached: Array) -> None:
+        """Set to zero the groups that have passed through it on their way from some weights."""
+        reached *= ~(self._kinked & (self._dots(weights, reached) < 0))
+
+    def prune(self, weights: Array, curvatures: Array, cost: float) -> None:
+        """Set to zero the groups whose curvature on the way there is under μ, or under some cost."""
+        weights *= ~(self._kinked & (self._dots(weights * curvatures, weights) < max(self._mu, cost)))

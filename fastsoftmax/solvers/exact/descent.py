@@ -194,6 +194,6 @@ class _Relay:
             self.escape = direction if timed("separation", separates, here.objective, direction) else None
         if self.escape is None and (verdict in _CONVERGED or (near and verdict is None and isinstance(descent, NewtonCGDescent))):
             self.escape = timed("separation", along_empty_cells, here.objective, self._penalty)
-        if self.escape is not None and isinstance(descent, NewtonCGDescent) and descent.gap < 0.3 * self._tol:
+        if self.escape is not None and isinstance(descent, NewtonCGDescent) and descent.gap < schedule.SEPARATED_FALL * self._tol:
             return Verdict.JUDGED
         return verdict

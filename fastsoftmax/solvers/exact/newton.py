@@ -21,6 +21,7 @@ from fastsoftmax.solvers.exact.certificate import bound_beside, score_rounding
 from fastsoftmax.solvers.exact.groups import minimise_groups
 from fastsoftmax.solvers.exact.line_search import Probe, line_search
 from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.solvers.exact.schedule import newton_cg
 from fastsoftmax.solvers.exact.trace import Trace
 
 
@@ -49,7 +50,7 @@ def stiff_block(objective: ScaledObjective, curvatures: Array) -> Array:
     if objective.layout.classes > schedule.MOST_LISTED:
         return np.arange(0)
     softness = objective.per_feature(1.0) / np.maximum(curvatures, schedule.LEAST_CURVATURE)
-    stiffest = np.argsort(softness, kind="stable")[: schedule.cheap_block_columns(objective)]
+    stiffest = np.argsort(softness, kind="stable")[: newton_cg.cheap_block_columns(objective)]
     return _columns(objective, np.union1d(_unbounded_features(objective), stiffest))
 
 

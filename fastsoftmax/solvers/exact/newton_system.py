@@ -21,6 +21,8 @@ from fastsoftmax.solvers.exact.conjugate_gradients import Progress, conjugate_gr
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.newton import stiff_block
 from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.solvers.exact.schedule import newton_cg
+from fastsoftmax.solvers.exact.schedule.newton_cg import Restraint
 
 
 class NewtonSystem:
@@ -30,11 +32,11 @@ class NewtonSystem:
     rough one on all of them.
     """
 
-    def __init__(self, here: Point, penalty: PenaltyModel, damping: float, cushion: float, curvature: Curvature) -> None:
+    def __init__(self, here: Point, penalty: PenaltyModel, restraint: Restraint, curvature: Curvature) -> None:
         objective, layout = here.objective, here.objective.layout
-        self._here, self._layout, self._curvature = here, layout, curvature
-        self._trace, self._cushion = curvature.trace, cushion
-        self._penalty, self._bias_damping = penalty, damping * here.value
+        self.here, self._layout, self._curvature = here, layout, curvature
+        self._trace, self._cushion = curvature.trace, restraint.cushion
+        self.penalty, self._bias_damping = penalty, restraint.damping * here.value
         squares = np.square(objective.typical)[:, None]
         self._damping = self._bias_damping * np.where(squares > 0, squares, 1)
         diagonal = np.broadcast_to(penalty.diagonal, penalty.slopes.shape)
@@ -42,21 +44,21 @@ class NewtonSystem:
         self._level_shares = np.divide(diagonal, totals, out=np.full(diagonal.shape, 1 / layout.classes), where=totals > 0)
         self._level = penalty.slopes.sum(axis=1, keepdims=True) / np.where(totals > 0, totals, np.inf)
 
-        self.diagonal = self._trace.timed("Hessian", hessian_diagonal, objective.data, here.parameters, cushion)
+        self.diagonal = self._trace.timed("Hessian", hessian_diagonal, objective.data, here.parameters, self._cushion)
         classes = np.append((layout.weights(self.diagonal) + diagonal).argmax(axis=1), 0)
         classes[-1] = layout.bias(self.diagonal).argmax()
         self._references = Listed(np.arange(layout.features + 1), classes).places(layout)
 
+        self.loss_slopes = here.loss_slopes()
         self.block = stiff_block(objective, layout.weights(self.diagonal).max(axis=1))
         self._block_places, self._block_factor = self._trace.timed("Hessian", self._factorise_block)
         self._rough_inverse = self._choose_rough_inverse()
-        self._room = [objective.zeros() for _ in range(4)]
 
     def _factorise_block(self) -> tuple[Array, Cholesky]:
         """Over the block's parameters but the references."""
-        layout, (_, diagonal, pair), columns = self._layout, self._penalty, self.block
+        layout, (_, diagonal, pair), columns = self._layout, self.penalty, self.block
         listed, classes = whole_columns(columns, layout.classes), np.arange(layout.classes)
-        matrix = self._here.objective.exact_hessian(self._here.parameters, listed, self._cushion)
+        matrix = self.here.objective.exact_hessian(self.here.parameters, listed, self._cushion)
         features = columns[columns < layout.features]
         own = np.broadcast_to(diagonal, self._level_shares.shape)[features, :, None]
         blocks = own * (np.eye(layout.classes) - self._level_shares[features, None, :])
@@ -74,14 +76,14 @@ class NewtonSystem:
         return places[kept], Cholesky(matrix, np.sqrt(np.maximum(sizes, 0)), schedule.JITTER[8] / 4)
 
     def _choose_rough_inverse(self) -> Callable[[Array, Array], None]:
-        here, layout, objective = self._here, self._layout, self._here.objective
-        own = self._penalty.diagonal + self._damping
-        if schedule.has_few_rows(objective):
+        here, layout, objective = self.here, self._layout, self.here.objective
+        own = self.penalty.diagonal + self._damping
+        if newton_cg.has_few_rows(objective):
             losses = np.vstack([layout.weights(self.diagonal), layout.bias(self.diagonal)])
             diagonal = np.vstack([own, np.full(own.shape[1], self._bias_damping)])
-            diagonal += schedule.LEAST_DIAGONAL_SHARE * losses.max(axis=1, keepdims=True)
+            diagonal += newton_cg.LEAST_DIAGONAL_SHARE * losses.max(axis=1, keepdims=True)
             terms = rank_terms(objective.data, here.parameters, self._cushion, diagonal)
-            if count := schedule.terms_to_keep(terms.leverages):
+            if count := newton_cg.terms_to_keep(terms.leverages):
                 return self._trace.timed("factorise", RowsInverse, layout, terms, count, diagonal).apply
         layout.weights(vector := objective.zeros())[:] = own
         self._curvature.rebuild(here, vector, self._bias_damping, self._cushion)
@@ -99,8 +101,8 @@ class NewtonSystem:
         slopes[self._references[-1]] = -layout.bias(slopes).sum()
 
     def penalty_slopes(self, step: Array) -> Array:
-        """Those of the penalty's damped model, after a step whose level is still to be found."""
-        return self._penalty.slopes + self._penalty.times(self.weights_of(step))
+        """Those of the penalty's model, after a step whose level is still to be found."""
+        return self.penalty.slopes + self.penalty.times(self.weights_of(step))
 
     def weights_of(self, step: Array) -> Array:
         """A step's weights, at their best level."""
@@ -112,10 +114,10 @@ class NewtonSystem:
         return float(np.einsum("j,jc,jc->", self._damping[:, 0], weights, weights))
 
     def _multiply(self, step: Array, out: Array) -> None:
-        here, layout = self._here, self._layout
+        here, layout = self.here, self._layout
         weights = layout.weights(step)
         self._trace.timed("product", here.objective.hessian_product, here.parameters, step, out, self._cushion)
-        layout.weights(out)[:] += self._penalty.times(self._levelled(weights)) + self._damping * weights
+        layout.weights(out)[:] += self.penalty.times(self._levelled(weights)) + self._damping * weights
         self.balance(out)
         self._trace.inner_steps += 1
         self._curvature.budget.spend(schedule.PRODUCT_PASSES * here.objective.pass_work)
@@ -125,7 +127,7 @@ class NewtonSystem:
         step[self._block_places] += self._block_factor.solve(residual[self._block_places])
 
     def _precondition(self, residual: Array, out: Array) -> None:
-        layout, objective = self._layout, self._here.objective
+        layout, objective = self._layout, self.here.objective
         self._trace.timed("precondition", self._rough_inverse, residual, out)
         references = out[self._references]
         layout.weights(out)[:] -= references[:-1, None]
@@ -133,15 +135,12 @@ class NewtonSystem:
         self.add_block_step(residual, out)
         layout.bias(out)[objective.absent if objective.fit_bias else slice(None)] = 0
 
-    def target(self, loss_slopes: Array) -> Array:
-        """Minus the slopes of the loss and the penalty, at the best level."""
-        target = self._here.objective.zeros()
+    def solving(self, loss_slopes: Array, out: Array) -> Iterator[Progress]:
+        """Improve a step, whose level `weights_of` then finds."""
+        target = self.here.objective.zeros()
         own = self.penalty_slopes(target)
         combine(target, -1.0, loss_slopes)
         self._layout.weights(target)[:] -= own
         self.balance(target)
-        return target
-
-    def solving(self, target: Array, out: Array) -> Iterator[Progress]:
-        room = self._room
-        return conjugate_gradients(self._multiply, self._precondition, target, out, room, schedule.LEAST_DAMPING)
+        room = [self.here.objective.zeros() for _ in range(4)]
+        return conjugate_gradients(self._multiply, self._precondition, target, out, room, newton_cg.LEAST_DAMPING)

@@ -93,32 +93,14 @@ NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
 # -- Newton's method by conjugate gradients
 
-# A product with the Hessian of every row costs this many passes.
-PRODUCT_PASSES = 1.5
-NEWTON_CG_PASSES = 300
-# A solve's relative residual, and its most steps. For a proof, the squared residual is looked at again after
-# each fall by the first factor, until it is down to the second.
-NEWTON_CG_SOLVE, MOST_NEWTON_CG_STEPS = 0.1, 1000
-CHECK_FALL, EXHAUSTED = 0.03, 1e-28
-import os
-NEWTON_CG_SOLVE=float(os.environ.get("ETA",0.1))
-NEWTON_CG_PATIENCE = 15
-# Damping is a share of a feature's typical square, times the objective.
-LEAST_DAMPING, USUAL_DAMPING, FLOAT32_DAMPING = 1e-24, 1e-16, 1e-11
-import os
-FIRST_CUSHION=float(os.environ.get("FC",0.1))
-CAUTION=float(os.environ.get("CA",1))
-MOST_CANCELLING = 1e6
-# The barrier's share of the gap at first, and at last in units of tol.
-FIRST_BARRIER, LAST_BARRIER = 1e-1, 0.1
-DUAL_LEAD, LEAST_SLACK = 100, 1e-14
-PRUNED = 1e-4
-DUAL_LEAD=float(os.environ.get("DL",100))
-FIRST_BARRIER=float(os.environ.get("FB",0.1))
-BD=float(os.environ.get("BD",30))
-BLOCK_PASSES, BLOCK_WORK = 10, 5e7
+# One of its products costs this many passes, and a whole descent about so many.
+PRODUCT_PASSES, NEWTON_CG_PASSES = 1.5, 300
+# Its preconditioner's factors are worth this many passes.
 SOLVE_FACTOR_PASSES = 50
-MOST_ROW_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9
+# Where the scores' terms add up to this, they cancel, and the exact Hessian's matrix has too few digits.
+MOST_CANCELLING = 1e6
+# With separation found, a fit ends once a step promises under this many tol.
+SEPARATED_FALL = 0.3
 
 # -- Phases and steps
 
@@ -274,50 +256,6 @@ def slope_noise(objective: ScaledObjective, penalty: Penalty) -> Array:
         return np.full(objective.layout.features + 1, SLOPE_NOISE)
     free = np.append(objective.unpenalised(penalty), True)
     return np.where(free, FLOAT32_NOISE / math.sqrt(objective.rows), SLOPE_NOISE)
-
-
-def usual_damping(objective: ScaledObjective, penalty: Penalty) -> float:
-    if objective.bounds(penalty) or objective.model_dtype.itemsize == 8:
-        return USUAL_DAMPING
-    return FLOAT32_DAMPING
-
-
-def next_damping(damping: float, usual: float, damped: float, decrement: float) -> float:
-    if damped > max(1e-2 * decrement, 1e-11) and usual < FLOAT32_DAMPING:
-        return max(damping / 1e3, LEAST_DAMPING)
-    return usual if decrement < 1e-9 else damping
-
-
-def next_cushion(cushion: float, length: float, fall: float, least: float) -> float:
-    if length < 0.1:
-        return min(max(cushion * (3 if length > 0.01 else 10), min(fall, 100*least + cushion*100)), 1.0)
-    if length < 0.7:
-        return cushion
-    cushion = min(cushion / 3, max(fall * CAUTION, cushion / 100))
-    return cushion if cushion > least else 0.0
-
-
-def next_barrier(mu: float, decrement: float, length: float) -> float:
-    if decrement > BD * mu:
-        return mu
-    return mu * (0.1 if length > 0.6 else 0.5 if length > 0.2 or decrement < mu else 1.0)
-
-
-def cheap_block_columns(objective: ScaledObjective) -> int:
-    """The most columns whose exact Hessian costs little beside a solve."""
-    allowed, columns = max(BLOCK_PASSES * objective.pass_work, BLOCK_WORK), most_far_columns(objective)
-    while columns and hessian_work(objective, (columns + 1) * objective.layout.classes) > allowed:
-        columns = columns * 3 // 4
-    return columns
-
-
-def terms_to_keep(leverages: Array) -> int:
-    """None, if those left out would spoil the inverse."""
-    return 0 if leverages[MOST_ROW_TERMS:].sum() > MOST_ROW_TERMS else min(len(leverages), MOST_ROW_TERMS)
-
-
-def has_few_rows(objective: ScaledObjective) -> bool:
-    return objective.data.in_memory and objective.rows <= min(objective.layout.features, MOST_ROW_TERMS)
 
 
 def search_rules(flatness: float, value: float, dtype: np.dtype[Any]) -> SearchRules:

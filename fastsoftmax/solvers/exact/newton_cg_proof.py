@@ -1,0 +1,87 @@
+"""The bound that a step of conjugate gradients proves, however far they are from the end of their solve."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsoftmax.hessian.exact import whole_columns
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.solver.algebra import combine, dot
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.certificate import duality_gap, score_rounding
+from fastsoftmax.solvers.exact.conjugate_gradients import Progress
+from fastsoftmax.solvers.exact.newton_system import NewtonSystem
+from fastsoftmax.solvers.exact.schedule import Verdict
+
+
+class Proof(NamedTuple):
+    verdict: Verdict
+    bound: float  # on f - f*
+
+
+class Prover:
+    """For one system of Newton's equations.
+
+    A slope at the level of rounding counts as zero in the system's block, as in an exact Newton step. If the
+    bound needs that in other columns too, the fit is only judged to have converged.
+    """
+
+    def __init__(self, system: NewtonSystem, allowed: float) -> None:
+        self._system, self._here, self._allowed = system, system.here, allowed
+        objective, layout, root = system.here.objective, system.here.objective.layout, math.sqrt(system.here.value)
+        self._block = whole_columns(system.block, layout.classes).places(layout)
+        self._noise = np.sqrt(system.diagonal) * (np.finfo(FLOAT64).eps * root)
+        shares = schedule.slope_noise(objective, system.here.penalty) * root
+        layout.weights(self._noise)[:] += (shares[:-1] * objective.typical)[:, None]
+        layout.bias(self._noise)[:] += shares[-1]
+        self._block_noise = objective.zeros()
+        self._block_noise[self._block] = self._noise[self._block]
+
+    def _bound(self, slopes: Array, curvature: float, noise: Array) -> float:
+        """From the loss's slopes after a step, and the step's curvature."""
+        layout = self._here.objective.layout
+        if (abs(layout.bias(slopes)) > layout.bias(noise)).any():
+            return math.inf
+        weights, slopes, noise = map(layout.weights, (self._here.parameters, slopes, noise))
+        forgiven = np.clip(-self._system.penalty.slopes - slopes, -noise, noise)
+        doubt = float(abs(forgiven * weights).sum())
+        return duality_gap(self._here, weights, slopes + forgiven, curvature) + doubt
+
+    def _solved_slopes(self, step: Array) -> Array:
+        """The loss's, if this step solved the equations."""
+        slopes = self._here.objective.zeros()
+        self._here.objective.layout.weights(slopes)[:] = -self._system.penalty_slopes(step)
+        return slopes
+
+    def is_in_reach(self, step: Array, state: Progress) -> bool:
+        """Whether a finished solve would prove enough."""
+        doubt = score_rounding(self._here, self._here.parameters, self._system.diagonal)
+        if doubt > max(self._allowed, schedule.SLOPE_NOISE * self._here.value):
+            return False
+        return self._bound(self._solved_slopes(step), state.energy, self._noise) <= self._allowed
+
+    def is_short(self, step: Array) -> bool:
+        """Whether the probabilities stay positive, when the step is applied to them to first order."""
+        return self._here.objective.largest_move(self._here.parameters, step) <= schedule.PROVING_MOVE
+
+    def attempt(self, step: Array, state: Progress) -> Proof | None:
+        """Unless the residual shows that it is too early, finish the step on the block and measure it."""
+        objective, system, rest = self._here.objective, self._system, aligned_copy(state.residual)
+        rest[self._block] = 0
+        finished = bool((abs(rest) <= self._noise).all())
+        slopes = self._solved_slopes(step)
+        combine(slopes, 1.0, slopes, -1.0, rest)
+        if not finished and self._bound(slopes, state.energy, self._block_noise) > self._allowed:
+            return None
+        step = aligned_copy(step)
+        system.add_block_step(state.residual, step)
+        objective.hessian_product(self._here.parameters, step, slopes)
+        curvature = max(dot(step, slopes), 0.0)
+        combine(slopes, 1.0, slopes, 1.0, system.loss_slopes)
+        system.balance(slopes)
+        proof = Proof(Verdict.PROVED, self._bound(slopes, curvature, self._block_noise))
+        if finished and proof.bound > self._allowed:
+            proof = Proof(Verdict.JUDGED, self._bound(slopes, curvature, self._noise))
+        return proof if proof.bound <= self._allowed and self.is_short(step) else None

@@ -1,0 +1,153 @@
+"""The thresholds and choices of Newton's method by conjugate gradients."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.solver.algebra import TINY
+from fastsoftmax.objective import Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.conjugate_gradients import Progress
+from fastsoftmax.solvers.exact.line_search import SearchRules
+
+# -- Solves
+
+# A solve for a step ends at this relative residual. No solve takes more than so many steps.
+STEP_SOLVE, MOST_STEPS = 0.1, 1000
+# A bound may use this many tol. Pruning takes one more, at most.
+PROVED = 4
+# A proof is tried whenever the squared residual has fallen by the first factor, until it is down to the second.
+ATTEMPT_FALL, EXHAUSTED = 0.03, 1e-28
+# The squared relative residual at which the directions without curvature stand out.
+FLAT_SOLVE = 1e-18
+# It has stalled after so many steps that together gain under tol.
+PATIENCE = 15
+
+# -- The preconditioner
+
+# The exact block may cost this many passes, or this much work.
+BLOCK_PASSES, BLOCK_WORK = 10, 5e7
+# An inverse among the rows has at most so many terms. Woodbury's identity loses digits as the Hessian outweighs
+# the diagonal beside it, so that is raised to this share of the Hessian's.
+MOST_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9
+
+# -- Restraints on a step
+
+# Damping is a share of a feature's typical square, times the objective. The usual share keeps rounding from
+# driving a step far along redundant columns. For float32 X with no penalty, that includes X's own rounding.
+USUAL_DAMPING, FLOAT32_DAMPING = 1e-16, 1e-11
+# Nearly equal columns need less. It falls by this factor, down to the least, while it has the given share of a
+# step's curvature, and that is more than rounding. It returns once steps promise next to nothing.
+DAMPING_FALL, LEAST_DAMPING, HELD_SHARE, HELD_ROUNDING, SPENT = 1e3, 1e-24, 1e-2, 1e-11, 1e-9
+# The cushion, times the classes, starts at this share of the objective.
+FIRST_CUSHION = 0.1
+# A step under the first length is short, and one over the second is whole.
+SHORT, WHOLE = 0.1, 0.6
+
+# -- The barrier
+
+# What it adds to the gap: at first a share of the objective, and at last so many tol.
+FIRST_BARRIER, LAST_BARRIER = 0.1, 0.1
+# It is lowered once a step promises under this many times its gap.
+CENTRED = 30
+# A dual's distance from the unit sphere is at least this share of the primal's, and more than rounding.
+DUAL_SLACK, LEAST_SLACK = 0.01, 1e-14
+# A weight is set to zero if that costs under this many tol.
+PRUNED = 1e-4
+
+
+def is_step_found(state: Progress) -> bool:
+    return schedule.is_solved(state, STEP_SOLVE) or state.steps >= MOST_STEPS
+
+
+def at_intervals(first: Progress, later: Iterator[Progress]) -> Iterator[Progress]:
+    """The states of a solve at which a proof is worth trying."""
+    yield first
+    size = first.size
+    for state in later:
+        is_last = state.steps >= MOST_STEPS or state.size < EXHAUSTED * state.first_size
+        if is_last or state.size < ATTEMPT_FALL * size:
+            size = state.size
+            yield state
+        if is_last:
+            return
+
+
+def cheap_block_columns(objective: ScaledObjective) -> int:
+    """The most columns whose exact Hessian costs little beside a solve."""
+    allowed, columns = max(BLOCK_PASSES * objective.pass_work, BLOCK_WORK), schedule.most_far_columns(objective)
+    while columns and schedule.hessian_work(objective, (columns + 1) * objective.layout.classes) > allowed:
+        columns = columns * 3 // 4
+    return columns
+
+
+def has_few_rows(objective: ScaledObjective) -> bool:
+    return objective.data.in_memory and objective.rows <= min(objective.layout.features, MOST_TERMS)
+
+
+def terms_to_keep(leverages: Array) -> int:
+    """Of those ranked for an inverse among the rows. 0 if the rest would outweigh them."""
+    return 0 if leverages[MOST_TERMS:].sum() > MOST_TERMS else min(len(leverages), MOST_TERMS)
+
+
+def search_rules(objective: ScaledObjective, penalty: Penalty, value: float, rounding: float) -> SearchRules:
+    """A close search carries a step through an outlier's fading tail. It would also leave the barrier's path."""
+    is_close = len(objective.far) > 0 or not penalty.l1
+    rules = schedule.search_rules(schedule.CLOSE_SEARCH if is_close else schedule.LOOSE_SEARCH, value, FLOAT64)
+    return rules._replace(noise=rules.noise + rounding)
+
+
+def bent_lengths(straight: float) -> list[float]:
+    """To try with weights stopping at zero, after a straight step of some length."""
+    return [length for length in (1.0, 0.3) if straight < WHOLE * length]
+
+
+class Restraint(NamedTuple):
+    damping: float
+    cushion: float  # see `Block.probabilities`
+
+
+class Caution:
+    """The restraints and the barrier of one descent. They ease as its steps succeed."""
+
+    def __init__(self, objective: ScaledObjective, penalty: Penalty, value: float, tol: float) -> None:
+        self._classes, self._tol = objective.layout.classes, tol
+        self._is_coarse = not objective.bounds(penalty) and objective.model_dtype.itemsize == 4
+        self._usual_damping = FLOAT32_DAMPING if self._is_coarse else USUAL_DAMPING
+        self.restraint = Restraint(self._usual_damping, FIRST_CUSHION * value / self._classes)
+        self._watch, self.has_stalled = schedule.NewtonWatch(value, tol, PATIENCE), False
+
+    def is_relaxed(self, barrier: float, value: float) -> bool:
+        """Whether a step is so nearly Newton's own that it can prove a bound."""
+        return not self.restraint.cushion and barrier <= 2 * LAST_BARRIER * self._tol * value
+
+    def _next_damping(self, decrement: float, damped: float) -> float:
+        if damped > max(HELD_SHARE * decrement, HELD_ROUNDING) and not self._is_coarse:
+            return max(self.restraint.damping / DAMPING_FALL, LEAST_DAMPING)
+        return self._usual_damping if decrement < SPENT else self.restraint.damping
+
+    def _next_cushion(self, length: float, fall: float, least: float) -> float:
+        """As for a barrier, it follows each class's share of what is left to gain."""
+        cushion = self.restraint.cushion
+        if length < SHORT and (length or fall > least):
+            return min(max(5 * cushion, min(fall, 100 * (cushion + least))), 1.0)
+        if 0 < length < WHOLE:
+            return cushion
+        cushion = min(cushion / 3, max(fall, cushion / 100))
+        return cushion if cushion > least else 0.0
+
+    def note_step(self, value: float, length: float, decrement: float, damped: float, barrier: float) -> float:
+        """Return the barrier's next gap. `damped` is the damping's part of the step's decrement."""
+        before, allowed = self.restraint, self._tol * value
+        self.restraint = Restraint(
+            self._next_damping(decrement / max(value, TINY), damped / max(value, TINY)),
+            self._next_cushion(length, (decrement + barrier) / self._classes, allowed / self._classes),
+        )
+        lowered = barrier
+        if decrement < CENTRED * barrier and (length > SHORT or decrement < barrier):
+            lowered = max(barrier / (10 if length > WHOLE else 2), min(LAST_BARRIER * allowed, barrier))
+        if lowered > barrier / 1.5:
+            self.has_stalled = self._watch.has_stalled(length > 0 or self.restraint != before, value)
+        return lowered
