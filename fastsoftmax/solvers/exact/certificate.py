@@ -65,7 +65,7 @@ def bound_beside(here: Point, listed: Listed, step: Array, decrease: float) -> f
 
 def likely_bound(here: Point, listed: Listed) -> float:
     """About what `bound_beside` would be, once the listed parameters have nothing left to give. No proof."""
-    if here.penalty.l1 or here.objective.factors is not None or len(here.objective.far):
+    if here.penalty.l1 or here.objective.factors is not None:
         weights, slopes = (_unlisted(here, each, listed) for each in (here.parameters, here.loss_slopes()))
         return duality_gap(here, weights, slopes, 0.0)
     slopes = here.gradient[: here.objective.layout.bias_start]

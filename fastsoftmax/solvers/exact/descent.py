@@ -81,10 +81,10 @@ class _Relay:
         self.escape: Array | None = None  # a direction in which the loss falls for ever
         self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
         self._bounded = objective.bounds(task.penalty)
-        newton = schedule.starts_with_newton(objective, task.penalty)
-        if newton or len(objective.far) or not objective.per_feature(1.0).all():
+        first = schedule.first_descent(objective, task.penalty)
+        if first is not None or not objective.per_feature(1.0).all():
             self._refine()
-        self._begin(self.truth.adopt(task.objective, task.start), Verdict.NEEDS_NEWTON if newton else Verdict.NEEDS_NEWTON_CG if len(objective.far) else None)
+        self._begin(self.truth.adopt(task.objective, task.start), first)
         self._keep(self._reached())
 
     def _once(self, name: str, make: Callable[[], Any]) -> Any:
@@ -97,15 +97,15 @@ class _Relay:
         self.truth = self._once("refined", partial(refine, self.truth))
         self._tamed = self._once("tamed", partial(tame, self.truth, tying=False))
 
-    def _begin(self, start: Array, need: Verdict | None) -> None:
+    def _begin(self, start: Array, need: Verdict | None, gap: float = math.inf) -> None:
         objective, penalty = self._tamed.objective, self._penalty
         if need is Verdict.NEEDS_NEWTON:
             self.descent = NewtonDescent(objective, penalty, start, self._tol, self._trace)
             return
         if "curvature" not in self._carried or self._carried["curvature"].objective is not objective:
             self._carried["curvature"] = Curvature(objective, penalty)
-        kind = SampledDescent if need is None else NewtonCGDescent
-        self.descent = kind(self._carried["curvature"], penalty, start, self._tol, self._trace)
+        arguments = self._carried["curvature"], penalty, start, self._tol, self._trace
+        self.descent = SampledDescent(*arguments) if need is None else NewtonCGDescent(*arguments, gap)
 
     def _hand_over(self, verdict: Verdict) -> None:
         before = self.truth
@@ -113,7 +113,7 @@ class _Relay:
         if before.dtype != FLOAT64:
             self._refine()
         start = aligned_copy(self.truth.adopt(before, start))
-        self._begin(start, verdict)
+        self._begin(start, verdict, self.descent.gap)
         if self.truth is not before:  # float32's figures are not to be compared with float64's
             self._keep(self._reached())
 
@@ -171,8 +171,8 @@ class _Relay:
             untamed = abs(value - here.value) / schedule.TAMED_SHARE
             self.bound = self.descent.bound + untamed + max(self.best.figures.objective - value, 0.0)
         self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
-        if verdict is Verdict.STALLED and isinstance(self.descent, NewtonDescent) and self.escape is None and not len(self.truth.far):
-            verdict = Verdict.NEEDS_NEWTON_CG
+        if verdict is Verdict.STALLED and isinstance(self.descent, NewtonDescent) and not len(self.truth.far):
+            verdict = Verdict.NEEDS_NEWTON_CG if self.escape is None else verdict
         if verdict in _HANDOVERS:
             self._next = partial(self._hand_over, verdict)
         elif verdict is Verdict.STALLED and (other := self._other_taming()):

@@ -135,9 +135,9 @@ def _probe(
 
 
 def newton_iteration(
-    here: Point, there: Point, listed: Listed, allowed: float, trace: Trace, *, proving: bool = True
+    here: Point, there: Point, listed: Listed, allowed: float, trace: Trace
 ) -> NewtonReport:
-    """Move `there`. If `proving`, a short step that promises no more than is allowed gives a bound too."""
+    """Move `there`. A short step that promises no more than is allowed gives a bound too."""
     objective = here.objective
     model = trace.timed("Hessian", quadratic_model, here, listed)
     solve = (
@@ -156,11 +156,10 @@ def newton_iteration(
         step[places] = solution.step
         move = trace.timed("moves", objective.largest_move, here.parameters, step)
         if move <= schedule.PROVING_MOVE:
-            if score_rounding(here, model.x, model.hessian.diagonal()) > max(allowed, schedule.SLOPE_NOISE * here.value):
+            doubt = score_rounding(here, model.x, model.hessian.diagonal())
+            if doubt > max(allowed, schedule.SLOPE_NOISE * here.value):
                 return NewtonReport(False, solution)
             moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
-            if not proving:
-                return NewtonReport(moved, solution)
             bound = trace.timed("proof", bound_beside, here, listed, step, max(solution.decrease, 0.0))
             return NewtonReport(moved, solution, bound)
     if solution.exact and abs(solution.decrease) < schedule.UNMEASURABLE * here.value:

@@ -27,13 +27,14 @@ class NewtonCGDescent:
     phase = Phase.NEWTON_CG
     flat = ()
 
-    def __init__(self, curvature: Curvature, penalty: Penalty, start: Array, tol: float, trace: Trace) -> None:
+    def __init__(self, curvature: Curvature, penalty: Penalty, start: Array, tol: float, trace: Trace, gap: float) -> None:
+        """`gap` is about how far the start is above the optimum, as a share of the objective."""
         objective = self._objective = curvature.objective
         self._curvature, self._tol, self._trace = curvature, tol, trace
         curvature.budget.penalty, curvature.trace = penalty, trace
         self._inner, _ = trace.timed("pass", starting_point, objective, penalty, start)
         self.here, self._step = self._inner, objective.zeros()
-        self._barrier = Barrier(self.here, newton_cg.FIRST_BARRIER * self.here.value)
+        self._barrier = Barrier(self.here, newton_cg.first_barrier(self.here.value, gap))
         self._caution = Caution(objective, penalty, self.here.value, tol)
         self.gap = self.bound = math.inf
 

@@ -34,7 +34,8 @@ class NewtonDescent:
         self.flat: Iterable[int] = ()  # columns along which rounding hides where a slope ends
 
     def iterate(self) -> Verdict | None:
-        if (listed := working_set(self.here)) is None:
+        listed = working_set(self.here)
+        if listed is None or not schedule.affords_newton(self.here.objective, len(listed.columns)):
             return Verdict.NEEDS_NEWTON_CG
         self._trace.methods.append("exact Newton")
         allowed = schedule.BOUNDED * self._tol * self.here.value
@@ -42,8 +43,7 @@ class NewtonDescent:
         if moved:
             self.here, self._there = self._there, self.here
         self.gap = (bound if bound < math.inf else solution.decrease) / max(self.here.value, TINY)
-        sizes = abs(self.here.objective.layout.weights(self.here.parameters)).max(axis=1)
-        if (sizes * self.here.objective.typical).sum() > schedule.MOST_CANCELLING:
+        if self._cancels():
             return Verdict.NEEDS_NEWTON_CG
         if bound <= allowed:
             self.bound = bound
@@ -54,6 +54,12 @@ class NewtonDescent:
                 self._trace.methods.append("L-BFGS")
                 self._trace.timed("L-BFGS", self._reuse, solution.face, listed, steps)
         return Verdict.STALLED if self._watch.has_stalled(moved, self.here.value) else None
+
+    def _cancels(self) -> bool:
+        """Whether nearly equal columns have large, opposite weights. Their matrix then has too few digits."""
+        objective = self.here.objective
+        sizes = abs(objective.layout.weights(self.here.parameters)).max(axis=1) * objective.typical
+        return bool(sizes.sum() > schedule.MOST_CANCELLING)
 
     def _reuse(self, face: Face, listed: Listed, steps: int) -> None:
         """Go on by L-BFGS, with a factorised Hessian as its first guess."""

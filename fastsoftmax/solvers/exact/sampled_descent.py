@@ -48,38 +48,30 @@ class SampledDescent:
     def iterate(self) -> Verdict | None:
         """Take a step, and give a verdict if this descent is over."""
         self._step()
-        course, objective = self.schedule, self._objective
+        course = self.schedule
         self.gap = course.fall
         likely = math.inf
         if course.wants_bound:
             likely = likely_bound(self.here, self._block) / max(self.here.value, TINY)
-        if (proving := course.tries_bound(likely)) or len(objective.far):
-            allowed = schedule.BOUNDED * course.tol * self.here.value
-            if (bound := self._newton_on_block(allowed, proving)) <= allowed:
-                self.bound, self.gap = bound, bound / max(self.here.value, TINY)
-                return Verdict.PROVED
-        if course.outgrows_sample(likely):
+        if course.tries_bound(likely) and self._prove():
+            return Verdict.PROVED
+        if course.outgrows_sample():
             return Verdict.NEEDS_NEWTON
-        if not (course.falters or course.has_settled):
+        if not course.needs_help:
             return None
         listed = working_set(self.here)
-        if listed is not None and course.affords_newton(len(listed.columns)):
-            work = schedule.hessian_work(objective, len(listed.columns))
-            return Verdict.NEEDS_NEWTON if course.gives_way(work, likely) else None
-        work = schedule.NEWTON_CG_PASSES * objective.pass_work
-        if course.has_settled or course.is_lost or (objective.pass_work < 1e8 and self._budget.spent > work):
-            if likely > schedule.LOOSE_BOUND * course.tol:
-                return Verdict.NEEDS_NEWTON_CG
-            return Verdict.NEEDS_NEWTON_CG if course.gives_way(work, likely) else None
-        return None
+        return course.successor(None if listed is None else len(listed.columns))
 
-    def _newton_on_block(self, allowed: float, proving: bool) -> float:
-        """An exact step on the parameters that the penalty does not bound. Return the bound that it proves."""
+    def _prove(self) -> bool:
+        """Take an exact step on the parameters that the penalty does not bound, and see what that proves."""
         self.trace.methods.append("exact Newton on a block")
-        report = newton_iteration(self.here, self._there, self._block, allowed, self.trace, proving=proving)
-        if report.moved:
+        allowed = schedule.BOUNDED * self.schedule.tol * self.here.value
+        moved, _, bound = newton_iteration(self.here, self._there, self._block, allowed, self.trace)
+        if moved:
             self.here, self._there = self._there, self.here
-        return report.bound
+        if bound <= allowed:
+            self.bound, self.gap = bound, bound / max(self.here.value, TINY)
+        return bound <= allowed
 
     def _step(self) -> None:
         course = self.schedule

@@ -52,10 +52,12 @@ LEAST_BOUND, LEAST_L1_BOUND = {4: LEAST_TOL[4], 8: 1e-21}, 1e-12
 
 # The most parameters that it lists. Their matrix takes 50 MiB, and a solve needs about six such.
 MOST_LISTED = 2560
-# Beside a sampled Hessian, columns with outliers get exact steps, up to this many parameters.
+# Among many parameters, far and unpenalised columns get an exact Hessian up to this size.
 MOST_FAR_PARAMETERS = 1024
 # A Hessian is affordable at this many passes, or at this much work, which takes some 20 ms.
 AFFORDABLE_PASSES, AFFORDABLE_WORK = 20, 5e8
+# Under L1 a step factorises it about this many times.
+FACTORS_PER_STEP = 20
 # L-BFGS steps around an exact Hessian go on for as long as a new one would take, but at most so many, and
 # until they predict this many tol: by then the next exact step is short enough for a proof.
 MOST_QUASI_STEPS, QUASI_FALL = 40, 1e-5
@@ -95,6 +97,9 @@ NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
 # One of its products costs this many passes, and a whole descent about so many.
 PRODUCT_PASSES, NEWTON_CG_PASSES = 1.5, 300
+# It takes over from sampled steps that have done as much work, if a pass is under this work; otherwise after so
+# many steps. But they go on while their bound halves within the last count of steps.
+SMALL_PASS_WORK, MOST_SAMPLED_STEPS, BOUND_STEPS = 1e8, 110, 3
 # Its preconditioner's factors are worth this many passes.
 SOLVE_FACTOR_PASSES = 50
 # Where the scores' terms add up to this, they cancel, and the exact Hessian's matrix has too few digits.
@@ -229,13 +234,10 @@ def is_affordable(objective: ScaledObjective, work: float) -> bool:
     return work < max(AFFORDABLE_PASSES * objective.pass_work, AFFORDABLE_WORK)
 
 
-def starts_with_newton(objective: ScaledObjective, penalty: Penalty) -> bool:
-    """Outliers mislead a sample, and with no penalty nothing checks its flat directions."""
-    features, classes, *_ = objective.layout
-    unchecked = not objective.bounds(penalty) and is_affordable(
-        objective, hessian_work(objective, features * classes)
-    )
-    return has_few_parameters(objective) and (len(objective.far) > 0 or unchecked)
+def affords_newton(objective: ScaledObjective, size: int) -> bool:
+    """On an exact Hessian of this size. With few parameters it always does."""
+    work = hessian_work(objective, size) + FACTORS_PER_STEP * size**3 / 2
+    return has_few_parameters(objective) or is_affordable(objective, work)
 
 
 def factor_rows(features: int) -> int:
@@ -313,3 +315,13 @@ class NewtonWatch:
         if value < (1 - self._tol) * self._value:
             self._value, self._idle = value, 0
         return not moved or self._idle > self._patience
+
+
+def first_descent(objective: ScaledObjective, penalty: Penalty) -> Verdict | None:
+    """None for sampled steps. Outliers mislead a sample, and with no penalty nothing checks its flat directions."""
+    features, classes, *_ = objective.layout
+    if not has_few_parameters(objective):
+        return Verdict.NEEDS_NEWTON_CG if len(objective.far) else None
+    is_cheap = is_affordable(objective, hessian_work(objective, features * classes))
+    is_unchecked = is_cheap and not objective.bounds(penalty)
+    return Verdict.NEEDS_NEWTON if len(objective.far) or is_unchecked else None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.solver.algebra import TINY
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.line_search import Accepted
-from fastsoftmax.solvers.exact.schedule import Phase
+from fastsoftmax.solvers.exact.schedule import Phase, Verdict
 from fastsoftmax.solvers.exact.schedule.budget import Budget
 
 
@@ -27,6 +27,7 @@ class Schedule:
         self._sampled = False
         self._length, self._caution = schedule.FIRST_LENGTH if cold else 1.0, 1.0
         self.fall = 1.0 if cold else schedule.WARM_FALL  # that the last step predicted, over the objective
+        self._likely: list[float] = []  # about what a proof would have given, after each step
         self._tried_bound, self._overtime_from = math.inf, math.inf
 
     @property
@@ -101,6 +102,7 @@ class Schedule:
 
     def tries_bound(self, likely: float) -> bool:
         """Whether a bound of about this size is worth proving. After a failure it must first halve."""
+        self._likely.append(likely)
         worth = (
             likely <= min(schedule.SETTLED * self.tol, self._tried_bound / 2)
             and self._budget.objective.layout.classes <= schedule.MOST_LISTED
@@ -109,38 +111,46 @@ class Schedule:
         return worth
 
     @property
-    def falters(self) -> bool:
-        return self.stale or len(self._values) > schedule.PATIENCE
+    def _has_settled(self) -> bool:
+        return self.stale or not self.fall > schedule.SETTLED * self.tol
 
-    def outgrows_sample(self, likely: float) -> bool:
+    @property
+    def needs_help(self) -> bool:
+        """Whether steps have failed, have next to nothing left to gain, or have gone on for long."""
+        return self._has_settled or len(self._values) > schedule.PATIENCE
+
+    def outgrows_sample(self) -> bool:
         """Whether an exact Hessian will be needed in any case, and costs no more than the steps so far."""
-        objective, near = (
-            self._budget.objective,
-            self.wants_bound and schedule.LOOSE_BOUND * self.fall < likely < math.inf,
-        )
-        if not (near and schedule.has_few_parameters(objective)) or self._budget.penalty.l1:
+        objective, is_loose = self._budget.objective, schedule.LOOSE_BOUND * self.fall < self._likely[-1] < math.inf
+        if not (is_loose and schedule.has_few_parameters(objective)) or self._budget.penalty.l1:
             return False
         work = schedule.hessian_work(objective, (objective.layout.features + 1) * objective.layout.classes)
         return work < max(self._budget.spent, schedule.AFFORDABLE_WORK)
 
-    def affords_newton(self, size: int) -> bool:
-        """With few parameters it always does. Under L1 a short list will do, if it is cheap."""
-        objective = self._budget.objective
-        work = schedule.hessian_work(objective, size)
-        return schedule.has_few_parameters(objective) or schedule.is_affordable(objective, work)
+    def successor(self, listed: int | None) -> Verdict | None:
+        """The descent to hand over to, if it is time. `listed` is the size of an exact Hessian, if one fits."""
+        objective, spent = self._budget.objective, self._budget.spent
+        if listed is not None and schedule.affords_newton(objective, listed):
+            return Verdict.NEEDS_NEWTON if self._gives_way(schedule.hessian_work(objective, listed)) else None
+        work = schedule.NEWTON_CG_PASSES * objective.pass_work
+        is_slow = spent > work if objective.pass_work < schedule.SMALL_PASS_WORK else len(self._values) > schedule.MOST_SAMPLED_STEPS
+        if not (self._has_settled or is_slow):
+            return None
+        if self._likely[-1] > schedule.LOOSE_BOUND * self.tol and not self._bound_is_falling:
+            return Verdict.NEEDS_NEWTON_CG
+        return Verdict.NEEDS_NEWTON_CG if self._gives_way(work, hopeful=self._bound_is_falling) else None
 
-    def gives_way(self, work: float, likely: float) -> bool:
+    @property
+    def _bound_is_falling(self) -> bool:
+        recent = self._likely[-schedule.BOUND_STEPS - 1 :]
+        return min(recent) < recent[0] / 2
+
+    def _gives_way(self, work: float, *, hopeful: bool = False) -> bool:
         """Cheap steps may still bring the penalty's bound within reach, for half the work of dearer ones."""
         budget = self._budget
         self._overtime_from = min(self._overtime_from, budget.spent)
+        if self.stale or not self._likely[-1] < math.inf:
+            return True
         overtime = budget.spent - self._overtime_from + schedule.ITERATION_WORK / 10
-        spent = self.stale or self.fall < schedule.LEAST_TOL[budget.objective.dtype.itemsize]
-        return spent or not likely < math.inf or overtime > work / 2
-
-    @property
-    def is_lost(self) -> bool:
-        return len(self._values) > schedule.LONG_PATIENCE + schedule.PATIENCE
-
-    @property
-    def has_settled(self) -> bool:
-        return self.stale or not self.fall > schedule.SETTLED * self.tol
+        is_spent = self.fall < schedule.LEAST_TOL[budget.objective.dtype.itemsize]
+        return not hopeful and (is_spent or overtime > work / 2)

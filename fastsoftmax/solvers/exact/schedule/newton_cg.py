@@ -48,14 +48,20 @@ SHORT, WHOLE = 0.1, 0.6
 
 # -- The barrier
 
-# What it adds to the gap: at first a share of the objective, and at last so many tol.
-FIRST_BARRIER, LAST_BARRIER = 0.1, 0.1
-# It is lowered once a step promises under this many times its gap.
-CENTRED = 30
+# What it adds to the gap at first is this many times what the start is thought to have left, within a range of
+# shares of the objective. At last it is so many tol.
+FIRST_BARRIER, BARRIER_RANGE, LAST_BARRIER = 100, (1e-5, 0.1), 0.1
+# It is lowered once a step promises under this many times its gap, and raised if one promises over the second.
+CENTRED, ASTRAY = 30, 1e3
 # A dual's distance from the unit sphere is at least this share of the primal's, and more than rounding.
 DUAL_SLACK, LEAST_SLACK = 0.01, 1e-14
 # A weight is set to zero if that costs under this many tol.
 PRUNED = 1e-4
+
+
+def first_barrier(value: float, gap: float) -> float:
+    least, most = BARRIER_RANGE
+    return value * min(max(FIRST_BARRIER * gap, least), most)
 
 
 def is_step_found(state: Progress) -> bool:
@@ -146,6 +152,8 @@ class Caution:
             self._next_cushion(length, (decrement + barrier) / self._classes, allowed / self._classes),
         )
         lowered = barrier
+        if barrier and length < SHORT and decrement > ASTRAY * barrier:
+            lowered = min(10 * barrier, BARRIER_RANGE[1] * value)
         if decrement < CENTRED * barrier and (length > SHORT or decrement < barrier):
             lowered = max(barrier / (10 if length > WHOLE else 2), min(LAST_BARRIER * allowed, barrier))
         if lowered > barrier / 1.5:
