@@ -101,10 +101,7 @@ class Objective:
     @functools.cached_property
     def factor_vector(self) -> Array | None:
         """The same, laid out as parameters."""
-        if self.factors is None:
-            return None
-        self.layout.weights(vector := self.zeros())[:] = self.factors[:, None]
-        return vector
+        return None if self.factors is None else self.vector_of(self.factors[:, None])
 
     def per_feature(self, strength: float) -> Array:
         return np.full(self.layout.features, strength) if self.factors is None else strength * self.factors
@@ -144,6 +141,12 @@ class Objective:
 
     def zeros(self) -> Array:
         return aligned_zeros(self.layout.size, self.dtype)
+
+    def vector_of(self, weights: Array | float) -> Array:
+        """Parameters with these weights, which may be broadcast, and no bias."""
+        vector = self.zeros()
+        self.layout.weights(vector)[:] = weights
+        return vector
 
     def _factored(self, weights: Array) -> Array:
         return weights if self.factor_vector is None else weights * self.factor_vector[: len(weights)]

@@ -71,6 +71,11 @@ class ScaledObjective(Objective):
         shares = self.shares if self.fit_bias else np.full(len(self.shares), 1 / len(self.shares))
         return (shares * (1 - shares))[-self.layout.classes :]
 
+    @property
+    def fixed_biases(self) -> Array:
+        """The classes whose bias no step moves."""
+        return self.absent if self.fit_bias else np.arange(self.layout.classes)
+
     def unpenalised(self, penalty: Penalty) -> Array:
         """Whether each feature has no penalty."""
         return self.per_feature(penalty.strength) == 0
@@ -105,7 +110,7 @@ class ScaledObjective(Objective):
     def hessian_product(self, parameters: Array, step: Array, out: Array, cushion: float = 0.0) -> None:
         """Of the loss, over every row. A bias that is not fitted gets zero."""
         hessian_product(self.data, parameters, step, out, cushion)
-        self.layout.bias(out)[self.absent if self.fit_bias else slice(None)] = 0
+        self.layout.bias(out)[self.fixed_biases] = 0
 
     def largest_move(self, parameters: Array, step: Array) -> float:
         return largest_move(self.data, parameters, step)

@@ -19,8 +19,6 @@ from threadpoolctl import threadpool_limits
 import fastsoftmax as fs
 
 TOL = fs.Exact().tol
-# The judge's own objective is no more exact than this, where columns lie far from zero.
-JUDGE_ROUNDING = 1e-7
 MOST_DENSE_CELLS = 4_000_000
 FORMS = {
     f"{kind} {dtype.__name__}": (store, dtype)
@@ -51,7 +49,12 @@ def _fit(X, y, options):
     return model, "".join(str(each.message) for each in caught), time.process_time() - began
 
 
-def _findings(seed, name, fits, gaps, separable, least, rounded, conflicting):
+def _doubt(X, model):
+    """The share of the objective that the judge's own rounding may hide, where columns lie far from zero."""
+    return 1e-9 + 1e-15 * np.median(abs(X) @ abs(model.weights).max(axis=1).astype(float))
+
+
+def _findings(seed, name, X, fits, gaps, separable, least, rounded, conflicting):
     """`separable` is None where the judge cannot tell. `rounded` is the objective of its best point in float32."""
     findings, scale = [], 1 if separable and least < TOL else least
     for form, (model, warning, seconds) in fits.items():
@@ -66,7 +69,7 @@ def _findings(seed, name, fits, gaps, separable, least, rounded, conflicting):
                 result = NARROW
             elif "the outlier" in warning and conflicting:
                 result = OUTLIER
-        if model.gap is not None and gap > model.gap * (1 + 1e-3) + JUDGE_ROUNDING:
+        if model.gap is not None and gap > model.gap * (1 + 1e-3) + _doubt(X, model):
             result = FALSE
         findings.append(Finding(seed, name, form, result, len(model.history), seconds, gap, warning))
     return findings
@@ -92,7 +95,7 @@ def examine(seed, controls=False):
         separable = free.any() and ((least < TOL and free.all()) or judge.is_separable(X[:, free], y))
         rounded = objective(min(points.values(), key=objective).astype(np.float32).astype(float))
     values = {form: objective(point) for form, point in points.items()}
-    return _findings(seed, name, fits, values, separable, least, rounded, judge.conflicts(X, y))
+    return _findings(seed, name, X, fits, values, separable, least, rounded, judge.conflicts(X, y))
 
 
 def examine_many(seed):
@@ -115,7 +118,7 @@ def examine_many(seed):
         separable = (least < TOL and free.all()) or judge_many.is_separable(problem, free)
     values = {form: objective(point) for form, point in points.items()}
     conflicting = judge.conflicts(X[:, :table].toarray(), objective.y)
-    return _findings(seed, name, fits, values, separable, least, rounded, conflicting)
+    return _findings(seed, name, X, fits, values, separable, least, rounded, conflicting)
 
 
 def main():

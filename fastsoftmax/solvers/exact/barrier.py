@@ -22,14 +22,7 @@ class PenaltyModel(NamedTuple):
 
     slopes: Array
     diagonal: Array  # it may have one column for all classes
-    pair: tuple[Array, Array] | None
-
-    def times(self, step: Array) -> Array:
-        result = self.diagonal * step
-        if self.pair is not None:
-            a, b = self.pair
-            result -= (a * _feature_dots(b, step) + b * _feature_dots(a, step)) / 2
-        return result
+    pair: tuple[Array, ...] = ()
 
 
 def _feature_dots(a: Array, b: Array) -> Array:
@@ -83,10 +76,10 @@ class Barrier:
         across = self._l1 / (lengths + spare)
         slopes = (across + self._l2) * weights
         if not self.groups:
-            return PenaltyModel(slopes, self._l2, None)
+            return PenaltyModel(slopes, self._l2)
         if self._grouped:
             return PenaltyModel(slopes, across + self._l2, (across * self._duals, weights / roots))
-        return PenaltyModel(slopes, across * (1 - self._duals * weights / roots) + self._l2, None)
+        return PenaltyModel(slopes, across * (1 - self._duals * weights / roots) + self._l2)
 
     def follow(self, weights: Array, step: Array, reached: Array) -> None:
         """Give the duals their share of Newton's step from some weights, of which a part has been taken."""

@@ -14,7 +14,7 @@ from fastsoftmax.kernels.solver.scaling import Ridge, run_ridge
 from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
-from fastsoftmax.solvers.exact.conjugate_gradients import Progress, conjugate_gradients
+from fastsoftmax.solvers.exact.conjugate_gradients import Operator, Progress, conjugate_gradients
 from fastsoftmax.solvers.exact.groups import Bend
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule.budget import Budget
@@ -57,23 +57,24 @@ class Curvature:
         if blocks:
             self._factorise(blocks)
 
-    def rebuild(self, here: Point, own: Array, damping: float, cushion: float) -> None:
-        """Draw a new sample, and precondition for a smooth penalty with this diagonal."""
-        budget, timed = self.budget, self.trace.timed
-        budget.sample_everything_if_affordable()
+    def smooth_inverse(self, here: Point, own: Array, damping: float, cushion: float) -> Operator:
+        """From a new sample: an approximate inverse of the Hessian plus a diagonal, to serve a whole solve.
+
+        `own` is that diagonal. Under a plain L2 penalty the sample's usual ridge stands in, so old factors serve.
+        """
+        budget = self.budget
+        budget.sample_everything()
         self._draw(here, cushion)
-        uniform = not here.penalty.l1 and self.objective.factors is None
-        blocks = budget.smooth_blocks(self.hessian.size, uniform)
-        if uniform:
+        is_plain = not here.penalty.l1 and self.objective.factors is None
+        blocks = budget.smooth_blocks(self.hessian.size, is_plain)
+        if is_plain:
             ridge = budget.scaling_ridge(damping, blocks)
         else:
             ridge = Ridge(0.0, max(damping, schedule.LEAST_CURVATURE), self.objective.reaches, None, own)
-        if blocks or not (uniform and budget.blocks):
-            timed("scale", self._preconditioner.rescale, self.hessian, ridge)
+        if blocks or not (is_plain and budget.blocks):
+            self.trace.timed("scale", self._preconditioner.rescale, self.hessian, ridge)
             self._factorise(blocks)
-
-    def precondition_smooth(self, vector: Array, out: Array) -> None:
-        self._preconditioner.apply(vector, out, False)
+        return partial(self._preconditioner.apply, level=False)
 
     def _draw(self, here: Point, cushion: float = 0.0) -> None:
         vars(self).pop("hessian", None)  # its copied rows must go before the next come

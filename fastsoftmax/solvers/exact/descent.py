@@ -194,6 +194,8 @@ class _Relay:
             self.escape = direction if timed("separation", separates, here.objective, direction) else None
         if self.escape is None and (verdict in _CONVERGED or (near and verdict is None and isinstance(descent, NewtonCGDescent))):
             self.escape = timed("separation", along_empty_cells, here.objective, self._penalty)
-        if self.escape is not None and isinstance(descent, NewtonCGDescent) and descent.gap < schedule.SEPARATED_FALL * self._tol:
+        # An outlier's fading curvature can hide a slope, which only going on to the bound would show.
+        is_done = descent.gap < schedule.SEPARATED_FALL * self._tol and not len(self.truth.far)
+        if self.escape is not None and isinstance(descent, NewtonCGDescent) and descent.is_accurate and is_done:
             return Verdict.JUDGED
         return verdict

@@ -13,6 +13,7 @@ from fastsoftmax.solvers.exact.certificate import score_rounding
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.line_search import Probe, line_search
 from fastsoftmax.solvers.exact.newton_cg_proof import Proof, Prover
+from fastsoftmax.solvers.exact.newton_preconditioner import NewtonPreconditioner
 from fastsoftmax.solvers.exact.newton_system import NewtonSystem
 from fastsoftmax.solvers.exact.point import Point, starting_point
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict, newton_cg
@@ -26,6 +27,7 @@ class NewtonCGDescent:
 
     phase = Phase.NEWTON_CG
     flat = ()
+    is_accurate = False  # whether the last step was unrestrained, and solved closely
 
     def __init__(self, curvature: Curvature, penalty: Penalty, start: Array, tol: float, trace: Trace, gap: float) -> None:
         """`gap` is about how far the start is above the optimum, as a share of the objective."""
@@ -59,16 +61,19 @@ class NewtonCGDescent:
     def _solve(self, system: NewtonSystem) -> tuple[float, Proof | None]:
         """Find Newton's step and its decrement. If that is small, go on while that brings a proof nearer."""
         step, value, timed = self._step, self._inner.value, self._trace.timed
-        allowed = newton_cg.PROVED * self._tol * value
-        states = system.solving(system.loss_slopes, step)
+        bounded = self._objective.bounds(self._inner.penalty)
+        allowed = (newton_cg.PROVED if bounded else newton_cg.PROVED_UNBOUNDED) * self._tol * value
+        self.is_accurate = False
+        inverse = NewtonPreconditioner(system)
+        states = system.solving(system.loss_slopes, inverse.apply, step)
         for state in states:
             if newton_cg.is_step_found(state):
                 break
         if state.energy > allowed or not self._caution.is_relaxed(self._barrier.gap, value):
             return state.energy, None
-        prover = Prover(system, allowed)
+        prover, self.is_accurate = Prover(system, inverse, allowed), True
         # Separation shows in a long step, but only in an accurate one.
-        patience = 1.0 if self._objective.bounds(self._inner.penalty) else schedule.SOLVED
+        patience = 1.0 if bounded else schedule.SOLVED
         short = False
         for state in newton_cg.at_intervals(state, states):
             if state.energy > allowed or not timed("proof", prover.is_in_reach, step, state):
@@ -97,7 +102,7 @@ class NewtonCGDescent:
     def _move(self, system: NewtonSystem) -> float:
         """Search along the step, and return its length."""
         inner, barrier, weights = self._inner, self._barrier, self._objective.layout.weights
-        weights(self._step)[:] = system.weights_of(self._step)
+        self._step = system.levelled(self._step)
         there, first_value, first_slope = self._smoothed(0.0)
         value = first_value
 
@@ -142,11 +147,11 @@ class NewtonCGDescent:
         """The part of the unpenalised parameters along which the loss has no curvature left."""
         inner, objective, step, slopes = self._inner, self._objective, self._objective.zeros(), self._objective.zeros()
         held = ~objective.unpenalised(inner.penalty) * objective.spreads / schedule.ESCAPE_FLAT
-        model = PenaltyModel(np.zeros(objective.layout[:2]), held[:, None], None)
+        model = PenaltyModel(np.zeros(objective.layout[:2]), held[:, None])
         system = NewtonSystem(inner, model, Restraint(schedule.ESCAPE_FLAT, 0.0), self._curvature)
         free = free_part(inner, inner.parameters)
         objective.hessian_product(inner.parameters, free, slopes)
-        for state in system.solving(slopes, step):
+        for state in system.solving(slopes, NewtonPreconditioner(system).apply, step):
             if state.size < newton_cg.FLAT_SOLVE * state.first_size or state.steps >= newton_cg.MOST_STEPS:
                 break
         combine(step, 1.0, step, 1.0, free)

@@ -12,6 +12,7 @@ from fastsoftmax.kernels.solver.algebra import combine, dot
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.certificate import duality_gap, score_rounding
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
+from fastsoftmax.solvers.exact.newton_preconditioner import NewtonPreconditioner
 from fastsoftmax.solvers.exact.newton_system import NewtonSystem
 from fastsoftmax.solvers.exact.schedule import Verdict
 
@@ -24,14 +25,14 @@ class Proof(NamedTuple):
 class Prover:
     """For one system of Newton's equations.
 
-    A slope at the level of rounding counts as zero in the system's block, as in an exact Newton step. If the
+    A slope at the level of rounding counts as zero in the preconditioner's exact block, as in an exact Newton step. If the
     bound needs that in other columns too, the fit is only judged to have converged.
     """
 
-    def __init__(self, system: NewtonSystem, allowed: float) -> None:
-        self._system, self._here, self._allowed = system, system.here, allowed
+    def __init__(self, system: NewtonSystem, inverse: NewtonPreconditioner, allowed: float) -> None:
+        self._system, self._inverse, self._here, self._allowed = system, inverse, system.here, allowed
         objective, layout, root = system.here.objective, system.here.objective.layout, math.sqrt(system.here.value)
-        self._block = whole_columns(system.block, layout.classes).places(layout)
+        self._block = whole_columns(inverse.columns, layout.classes).places(layout)
         self._noise = np.sqrt(system.diagonal) * (np.finfo(FLOAT64).eps * root)
         shares = schedule.slope_noise(objective, system.here.penalty) * root
         layout.weights(self._noise)[:] += (shares[:-1] * objective.typical)[:, None]
@@ -51,9 +52,8 @@ class Prover:
 
     def _solved_slopes(self, step: Array) -> Array:
         """The loss's, if this step solved the equations."""
-        slopes = self._here.objective.zeros()
-        self._here.objective.layout.weights(slopes)[:] = -self._system.penalty_slopes(step)
-        return slopes
+        slopes = self._system.penalty_slopes(step)
+        return np.negative(slopes, out=slopes)
 
     def is_in_reach(self, step: Array, state: Progress) -> bool:
         """Whether a finished solve would prove enough."""
@@ -76,7 +76,7 @@ class Prover:
         if not finished and self._bound(slopes, state.energy, self._block_noise) > self._allowed:
             return None
         step = aligned_copy(step)
-        system.add_block_step(state.residual, step)
+        self._inverse.add_block_step(state.residual, step)
         objective.hessian_product(self._here.parameters, step, slopes)
         curvature = max(dot(step, slopes), 0.0)
         combine(slopes, 1.0, slopes, 1.0, system.loss_slopes)

@@ -119,7 +119,7 @@ class Budget:
         """Draw more entries from now on."""
         self._entries = min(2 * self._entries, schedule.MOST_ENTRIES)
 
-    def sample_everything_if_affordable(self) -> None:
+    def sample_everything(self) -> None:
         """For a preconditioner that serves many products with every row, beside which a sample is cheap."""
         entries = self.objective.rows * self.objective.layout.classes
         self._entries = max(self._entries, min(entries, schedule.MOST_ENTRIES))

@@ -24,7 +24,7 @@ class Schedule:
         self._budget, self.tol, self._values = budget, tol, [value]
         self.phase = Phase.EARLY if cold else Phase.MAIN
         self.stale = True  # whether the preconditioner is unfit for the next step
-        self._sampled = False
+        self._sampled, self._spent_before = False, budget.spent
         self._length, self._caution = schedule.FIRST_LENGTH if cold else 1.0, 1.0
         self.fall = 1.0 if cold else schedule.WARM_FALL  # that the last step predicted, over the objective
         self._likely: list[float] = []  # about what a proof would have given, after each step
@@ -117,7 +117,17 @@ class Schedule:
     @property
     def needs_help(self) -> bool:
         """Whether steps have failed, have next to nothing left to gain, or have gone on for long."""
-        return self._has_settled or len(self._values) > schedule.PATIENCE
+        return self._has_settled or self._is_slow or len(self._values) > schedule.PATIENCE
+
+    @property
+    def _is_slow(self) -> bool:
+        """Whether Newton-CG would by now have been the better choice."""
+        objective = self._budget.objective
+        if schedule.has_few_parameters(objective):
+            return False
+        if objective.pass_work > schedule.SMALL_PASS_WORK:
+            return len(self._values) > schedule.MOST_SAMPLED_STEPS
+        return self._budget.spent - self._spent_before > schedule.NEWTON_CG_PASSES * objective.pass_work
 
     def outgrows_sample(self) -> bool:
         """Whether an exact Hessian will be needed in any case, and costs no more than the steps so far."""
@@ -129,12 +139,11 @@ class Schedule:
 
     def successor(self, listed: int | None) -> Verdict | None:
         """The descent to hand over to, if it is time. `listed` is the size of an exact Hessian, if one fits."""
-        objective, spent = self._budget.objective, self._budget.spent
+        objective = self._budget.objective
         if listed is not None and schedule.affords_newton(objective, listed):
             return Verdict.NEEDS_NEWTON if self._gives_way(schedule.hessian_work(objective, listed)) else None
         work = schedule.NEWTON_CG_PASSES * objective.pass_work
-        is_slow = spent > work if objective.pass_work < schedule.SMALL_PASS_WORK else len(self._values) > schedule.MOST_SAMPLED_STEPS
-        if not (self._has_settled or is_slow):
+        if not (self._has_settled or self._is_slow):
             return None
         if self._likely[-1] > schedule.LOOSE_BOUND * self.tol and not self._bound_is_falling:
             return Verdict.NEEDS_NEWTON_CG

@@ -16,14 +16,14 @@ from fastsoftmax.solvers.exact.line_search import SearchRules
 
 # A solve for a step ends at this relative residual. No solve takes more than so many steps.
 STEP_SOLVE, MOST_STEPS = 0.1, 1000
-# A bound may use this many tol. Pruning takes one more, at most.
-PROVED = 4
+# A bound may use this many tol, and pruning one more. Where there may be no optimum, it may use the second.
+PROVED, PROVED_UNBOUNDED = 4, 0.5
 # A proof is tried whenever the squared residual has fallen by the first factor, until it is down to the second.
 ATTEMPT_FALL, EXHAUSTED = 0.03, 1e-28
 # The squared relative residual at which the directions without curvature stand out.
 FLAT_SOLVE = 1e-18
 # It has stalled after so many steps that together gain under tol.
-PATIENCE = 15
+PATIENCE = 25
 
 # -- The preconditioner
 
@@ -40,7 +40,7 @@ MOST_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9
 USUAL_DAMPING, FLOAT32_DAMPING = 1e-16, 1e-11
 # Nearly equal columns need less. It falls by this factor, down to the least, while it has the given share of a
 # step's curvature, and that is more than rounding. It returns once steps promise next to nothing.
-DAMPING_FALL, LEAST_DAMPING, HELD_SHARE, HELD_ROUNDING, SPENT = 1e3, 1e-24, 1e-2, 1e-11, 1e-9
+DAMPING_FALL, LEAST_DAMPING, HELD_SHARE, HELD_ROUNDING, SPENT = 1e3, 1e-24, 1e-2, 0.3, 1e-9
 # The cushion, times the classes, starts at this share of the objective.
 FIRST_CUSHION = 0.1
 # A step under the first length is short, and one over the second is whole.
@@ -120,8 +120,9 @@ class Caution:
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty, value: float, tol: float) -> None:
         self._classes, self._tol = objective.layout.classes, tol
-        self._is_coarse = not objective.bounds(penalty) and objective.model_dtype.itemsize == 4
-        self._usual_damping = FLOAT32_DAMPING if self._is_coarse else USUAL_DAMPING
+        noise = float(schedule.slope_noise(objective, penalty).max())
+        self._usual_damping = FLOAT32_DAMPING if noise > schedule.SLOPE_NOISE else USUAL_DAMPING
+        self._rounding = HELD_ROUNDING * (1 + self._classes / 20) * noise**2  # of the slopes, squared
         self.restraint = Restraint(self._usual_damping, FIRST_CUSHION * value / self._classes)
         self._watch, self.has_stalled = schedule.NewtonWatch(value, tol, PATIENCE), False
 
@@ -130,7 +131,7 @@ class Caution:
         return not self.restraint.cushion and barrier <= 2 * LAST_BARRIER * self._tol * value
 
     def _next_damping(self, decrement: float, damped: float) -> float:
-        if damped > max(HELD_SHARE * decrement, HELD_ROUNDING) and not self._is_coarse:
+        if damped > max(HELD_SHARE * decrement, self._rounding / self.restraint.damping):
             return max(self.restraint.damping / DAMPING_FALL, LEAST_DAMPING)
         return self._usual_damping if decrement < SPENT else self.restraint.damping
 
@@ -156,6 +157,6 @@ class Caution:
             lowered = min(10 * barrier, BARRIER_RANGE[1] * value)
         if decrement < CENTRED * barrier and (length > SHORT or decrement < barrier):
             lowered = max(barrier / (10 if length > WHOLE else 2), min(LAST_BARRIER * allowed, barrier))
-        if lowered > barrier / 1.5:
+        if not lowered < barrier / 1.5:
             self.has_stalled = self._watch.has_stalled(length > 0 or self.restraint != before, value)
         return lowered
