@@ -72,6 +72,12 @@ class ScaledObjective(Objective):
         return (shares * (1 - shares))[-self.layout.classes :]
 
     @property
+    def huge_columns(self) -> Array:
+        """Far ones that may have a value which swamps the rest of its row's scores."""
+        limits = outliers.HUGE_DEVIATION * self.typical[self.far]
+        return np.sort(self.far[self.spreads[self.far] * self.rows > limits**2])
+
+    @property
     def fixed_biases(self) -> Array:
         """The classes whose bias no step moves."""
         return self.absent if self.fit_bias else np.arange(self.layout.classes)
@@ -294,8 +300,7 @@ def tame(objective: ScaledObjective, *, tying: bool) -> Tamed:
     If they have several labels, those classes' weights must differ by less than float64 can tell, unless they
     are all near zero. `tying` pulls those rows in too, which gives nearly the optimum.
     """
-    limits = outliers.HUGE_DEVIATION * objective.typical
-    columns = np.sort(objective.far[(objective.spreads * objective.rows > limits**2)[objective.far]])
+    limits, columns = outliers.HUGE_DEVIATION * objective.typical, objective.huge_columns
     if not (len(columns) and objective.certain):
         return Tamed(objective, [])
     center = np.zeros(len(limits)) if objective.center is None else objective.center

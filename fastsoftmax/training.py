@@ -38,7 +38,7 @@ from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.storage import PathLike
 from fastsoftmax.warning import warn_caller
 
-Callback = Callable[[Record], bool | None]
+Callback = Callable[[Record], object]
 Validation = (
     tuple[Any, ArrayLike]
     | tuple[Any, ArrayLike, ArrayLike | None]
@@ -90,7 +90,7 @@ def train(
         classes: The labels in the order of the model's columns; by default those in y, sorted.
         start: A model to continue from.
         validation: (X, y), which sample_weight and offset may follow, scored into each history record.
-        callback: Gets each history record, and stops the fit by returning true.
+        callback: Gets each history record, and stops the fit by returning True. Any other result is ignored.
         progress: Show a bar. By default: on a terminal or in a notebook, once the fit is slow.
         threads: The most threads to use.
         checkpoint: A file to save the fit in as it goes, and to resume from if it exists.
@@ -162,6 +162,11 @@ def _blaming(argument: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"With {argument}: {error}") from None
+
+
+def _is_true(result: object) -> bool:
+    """A callback may return a number in passing, as a file's `write` does."""
+    return isinstance(result, bool | np.bool_) and bool(result)
 
 
 def _validate(
@@ -345,7 +350,7 @@ class Trainer:
                     if checkpoint is not None and checkpoint.is_due():
                         checkpoint.save(self._stored.layout, snapshot())
                     bar.advance(f"objective {history[-1].objective:.6g}")
-                    if self._callback is not None and self._callback(history[-1]):
+                    if self._callback is not None and _is_true(self._callback(history[-1])):
                         break
         except KeyboardInterrupt as interrupt:
             if history:  # the command line saves this
@@ -365,6 +370,8 @@ class Trainer:
                 start = saved._replace(parameters=objective.adopt(self._stored, saved.parameters))
                 self._began -= saved.history[-1].seconds
             last, outcome = self._run(penalty, start, checkpoint)
+            if outcome.gap is None and not outcome.converged:
+                outcome = outcome._replace(gap=self._solver._gap_at(last, penalty))
             model = self._result(C, last, start.history, outcome)
         self._path = [*self._path[-1:], (C, last)]
         self._began = clock()

@@ -22,6 +22,8 @@ from fastsoftmax.kernels.operands.rows import is_sparse
 _LEAST_LEVERAGE = 1e-2
 # The matrix is positive definite, so only rounding gives a pivot under this share of its diagonal.
 _LEAST_PIVOT = 1e-15
+# Sparse rows that store this share of their values are multiplied sooner as dense ones.
+_DENSE_SHARE = 0.1
 
 
 def _times(a: Any, b: Any) -> Array:
@@ -47,6 +49,8 @@ def rank_terms(data: Dataset, parameters: Array, cushion: float, diagonal: Array
     block = data.first_block()
     numbers = block.row_numbers(np.arange(block.count))
     X, weights = block.centred(numbers), block.weights_of(numbers) / data.total_weight
+    if is_sparse(X) and X.nnz > _DENSE_SHARE * X.shape[0] * X.shape[1]:
+        X = X.toarray()
     p = block.probabilities(parameters, 0, block.count, cushion)
     everyone, anchors = np.arange(len(p)), p.argmax(axis=1)
     lengths = np.broadcast_to(_times(X * X, 1 / diagonal[:-1]) + 1 / diagonal[-1], p.shape)

@@ -78,6 +78,10 @@ class Solver:
         """Yield after each step. The last iterate becomes the model."""
         raise NotImplementedError
 
+    def _gap_at(self, last: Iterate, penalty: Penalty) -> float | None:
+        """A proved bound on (f - f*) / f*, for a fit that has ended without one."""
+        return None
+
 
 def with_options(solver: Solver, **options: Any) -> Solver:
     """A copy of a solver with those of the options that it has."""

@@ -3,10 +3,11 @@
 from dataclasses import KW_ONLY, dataclass
 
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.objective import Objective
+from fastsoftmax.objective import Objective, Penalty
 from fastsoftmax.scaled_objective import ScaledObjective, survey
-from fastsoftmax.solvers.base import Solver, Steps, Task
+from fastsoftmax.solvers.base import Iterate, Solver, Steps, Task
 from fastsoftmax.solvers.exact.descent import descend
+from fastsoftmax.solvers.exact.unfinished import gap_at
 
 
 @dataclass(frozen=True)
@@ -29,3 +30,6 @@ class Exact(Solver):
 
     def _minimise(self, task: Task) -> Steps:
         return descend(task, self.tol, self.max_iter)
+
+    def _gap_at(self, last: Iterate, penalty: Penalty) -> float | None:
+        return gap_at(last, penalty)

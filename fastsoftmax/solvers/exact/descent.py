@@ -58,7 +58,7 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
         outcome = outcomes.tol_too_small(objective, asked_tol)
     elif rounding > allowed:
         outcome = outcomes.rounded_away(objective)
-    if verdict is Verdict.JUDGED:
+    if verdict is Verdict.JUDGED or (rounding > allowed and len(objective.huge_columns)):
         return outcome
     return outcome._replace(gap=relative_gap(value, fit.bound, rounding))
 
@@ -155,6 +155,7 @@ class _Relay:
         if self._next is not None:
             self._next()
         verdict, here, self._next = self.descent.iterate(), self.descent.here, None
+        has_stalled = verdict is Verdict.STALLED
         reached, allowed = self._reached(), self._tol * here.value
         value = reached.figures.objective
         faithful = not self._tamed.ties and abs(value - here.value) <= schedule.TAMED_SHARE * allowed
@@ -171,8 +172,8 @@ class _Relay:
             untamed = abs(value - here.value) / schedule.TAMED_SHARE
             self.bound = self.descent.bound + untamed + max(self.best.figures.objective - value, 0.0)
         self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
-        if verdict is Verdict.STALLED and isinstance(self.descent, NewtonDescent) and not len(self.truth.far):
-            verdict = Verdict.NEEDS_NEWTON_CG if self.escape is None else verdict
+        if has_stalled and isinstance(self.descent, NewtonDescent) and self.escape is None:
+            verdict = Verdict.NEEDS_NEWTON_CG
         if verdict in _HANDOVERS:
             self._next = partial(self._hand_over, verdict)
         elif verdict is Verdict.STALLED and (other := self._other_taming()):

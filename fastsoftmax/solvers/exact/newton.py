@@ -35,23 +35,25 @@ def _columns(objective: ScaledObjective, features: Array) -> Array:
     return np.append(features, objective.layout.features) if objective.fit_bias else features
 
 
-def _unbounded_features(objective: ScaledObjective) -> Array:
+def _unbounded_features(objective: ScaledObjective, far: Array) -> Array:
     free = np.flatnonzero(objective.per_feature(1.0) == 0)
-    return np.append(objective.far, np.setdiff1d(free, objective.far))[: schedule.most_far_columns(objective)]
+    return np.append(far, np.setdiff1d(free, far))[: schedule.most_far_columns(objective)]
 
 
 def unbounded_block(objective: ScaledObjective) -> Listed:
     """What the penalty hardly bounds: the bias, far columns, and those with a factor of 0."""
-    return whole_columns(_columns(objective, np.sort(_unbounded_features(objective))), objective.layout.classes)
+    features = np.sort(_unbounded_features(objective, objective.far))
+    return whole_columns(_columns(objective, features), objective.layout.classes)
 
 
-def stiff_block(objective: ScaledObjective, curvatures: Array) -> Array:
-    """Those columns, and as many as are cheap of the ones with most curvature for their penalty."""
+def stiff_columns(objective: ScaledObjective, curvatures: Array) -> Array:
+    """Those, with only the furthest of the far; and as many as are cheap of the most curved for their penalty."""
     if objective.layout.classes > schedule.MOST_LISTED:
         return np.arange(0)
+    cheap = newton_cg.cheap_block_columns(objective)
     softness = objective.per_feature(1.0) / np.maximum(curvatures, schedule.LEAST_CURVATURE)
-    stiffest = np.argsort(softness, kind="stable")[: newton_cg.cheap_block_columns(objective)]
-    return _columns(objective, np.union1d(_unbounded_features(objective), stiffest))
+    unbounded = _unbounded_features(objective, objective.far[: max(cheap, newton_cg.LEAST_FAR_COLUMNS)])
+    return _columns(objective, np.union1d(unbounded, np.argsort(softness, kind="stable")[:cheap]))
 
 
 def free_parameters(objective: ScaledObjective, penalty: Penalty) -> Listed:

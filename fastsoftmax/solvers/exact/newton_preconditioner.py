@@ -10,7 +10,7 @@ from fastsoftmax.hessian.exact import whole_columns
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.conjugate_gradients import Operator
-from fastsoftmax.solvers.exact.newton import stiff_block
+from fastsoftmax.solvers.exact.newton import stiff_columns
 from fastsoftmax.solvers.exact.newton_system import NewtonSystem
 from fastsoftmax.solvers.exact.schedule import newton_cg
 
@@ -76,7 +76,7 @@ class NewtonPreconditioner:
     def __init__(self, system: NewtonSystem) -> None:
         objective, timed = system.here.objective, system.curvature.trace.timed
         self._system = system
-        self.columns = stiff_block(objective, objective.layout.weights(system.diagonal).max(axis=1))
+        self.columns = stiff_columns(objective, objective.layout.weights(system.diagonal).max(axis=1))
         self._places, self._factor = timed("Hessian", _factorise_block, system, self.columns)
         self._rough = partial(timed, "precondition", timed("factorise", _among_rows, system) or _by_class(system))
 

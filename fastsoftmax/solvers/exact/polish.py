@@ -79,19 +79,23 @@ class Polished(Exact):
             most = left if self.tol_given else schedule.RESTART_STEPS
             for last in itertools.islice(_polish(task, converged, gap, most), left):
                 yield last
-            if not self._is_as_good(task, last, converged):
+            if (cost := self._cost(task, last, converged)) is None:
                 yield converged
+            elif outcome.gap is not None:
+                outcome = outcome._replace(gap=outcome.gap + max(cost, 0.0) * (1 + outcome.gap))
         return outcome
 
-    def _is_as_good(self, task: Task, polished: Iterate, converged: Iterate) -> bool:
-        """A point that is nearer the optimum may need more digits than the model's dtype has."""
+    def _cost(self, task: Task, polished: Iterate, converged: Iterate) -> float | None:
+        """The share of the objective that the polished model may lose, or None if that is too much.
+
+        A point that is nearer the optimum may need more digits than the model's dtype has.
+        """
         assert isinstance(polished.objective, ScaledObjective)
-        value, tol = (
-            converged.figures.objective,
-            max(self.tol, LEAST_TOL[task.objective.model_dtype.itemsize]),
-        )
+        value, tol = converged.figures.objective, max(self.tol, LEAST_TOL[task.objective.model_dtype.itemsize])
         slack = max(schedule.ROUNDED * tol, schedule.ROUNDING) * value
         noise = schedule.search_rules(0.0, value, converged.objective.dtype).noise
-        if polished.figures.objective > (1 + tol) * value + noise:
-            return False
-        return polished.objective.rounding_cost(polished.parameters, task.penalty, 0.0, slack) <= slack
+        rise = polished.figures.objective - value
+        if rise > tol * value + noise:
+            return None
+        rounding = polished.objective.rounding_cost(polished.parameters, task.penalty, slack, slack)
+        return (max(rise, 0.0) + rounding) / value if rounding <= slack else None

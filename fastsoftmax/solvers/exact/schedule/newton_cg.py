@@ -27,8 +27,8 @@ PATIENCE = 25
 
 # -- The preconditioner
 
-# The exact block may cost this many passes, or this much work.
-BLOCK_PASSES, BLOCK_WORK = 10, 5e7
+# The exact block may cost this many passes, or this much work. So many far columns are worth more than that.
+BLOCK_PASSES, BLOCK_WORK, LEAST_FAR_COLUMNS = 10, 5e7, 8
 # An inverse among the rows has at most so many terms. Woodbury's identity loses digits as the Hessian outweighs
 # the diagonal beside it, so that is raised to this share of the Hessian's.
 MOST_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9

@@ -1,0 +1,34 @@
+"""A proved bound for a fit that has ended early, wherever it stands."""
+
+import math
+
+from fastsoftmax.objective import Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.base import Iterate
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.certificate import relative_gap
+from fastsoftmax.solvers.exact.newton import newton_iteration, unbounded_block
+from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.solvers.exact.trace import Trace
+
+
+def gap_at(last: Iterate, penalty: Penalty) -> float | None:
+    """A copy takes Newton steps on what the penalty does not bound, until one proves a lower bound on f*."""
+    objective = last.objective
+    assert isinstance(objective, ScaledObjective)
+    if not penalty.strength or len(objective.huge_columns) or len(objective.shares) > schedule.MOST_LISTED:
+        return None
+    if objective.data.targets.sigmoid:
+        objective = objective.relined(2)
+    model = objective.parameters_of(*last.objective.model_of(last.parameters))
+    here, there = Point(objective, penalty, model), Point(objective, penalty, objective.zeros())
+    here.measure()
+    value, block = here.value, unbounded_block(objective)
+    for _ in range(schedule.MOST_BALANCING_STEPS):
+        moved, _, bound = newton_iteration(here, there, block, here.value, Trace())
+        if bound < math.inf:
+            return relative_gap(here.value, bound, value - here.value)
+        if not moved:
+            break
+        here, there = there, here
+    return None
