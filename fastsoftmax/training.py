@@ -15,7 +15,7 @@ from fastsoftmax import penalty_range
 from fastsoftmax.checkpoint import Checkpoint, Snapshot
 from fastsoftmax.conversion import sklearn_penalty
 from fastsoftmax.data import frames
-from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
+from fastsoftmax.data.labels import ClassWeight, Encoded, class_totals, encode_targets
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
@@ -35,6 +35,7 @@ from fastsoftmax.solvers.base import (
     Task,
 )
 from fastsoftmax.solvers.exact import Exact
+from fastsoftmax.starts import penalty_options, refuse_lost_classes
 from fastsoftmax.storage import PathLike
 from fastsoftmax.warning import warn_caller
 
@@ -51,15 +52,15 @@ def train(
     y: ArrayLike,
     *,
     solver: Solver = Exact(),
-    C: float = 1.0,
-    l1_ratio: float = 0.0,
+    C: float | None = None,
+    l1_ratio: float | None = None,
     fit_bias: bool = True,
     sample_weight: ArrayLike | None = None,
     class_weight: ClassWeight = None,
     label_smoothing: float = 0.0,
     offset: ArrayLike | None = None,
     penalty_factor: ArrayLike | None = None,
-    grouped: bool = False,
+    grouped: bool | None = None,
     classes: ArrayLike | None = None,
     start: Model | None = None,
     validation: Validation | None = None,
@@ -78,8 +79,8 @@ def train(
             array, or a list of shards, which is read a block at a time.
         y: (rows,) labels of any type, or (rows, classes) target probabilities.
         solver: `Exact()`, `SGD(...)` or `Adam(...)`.
-        C: The inverse strength of the penalty; `math.inf` for none.
-        l1_ratio: 0 for an L2 penalty, 1 for L1, and between for the elastic net.
+        C: The inverse strength of the penalty, by default 1; `math.inf` for none.
+        l1_ratio: 0, the default, for an L2 penalty, 1 for L1, and between for the elastic net.
         fit_bias: If false, the bias stays zero.
         sample_weight: (rows,). A row of weight 0 is as if deleted.
         class_weight: A dict from label to weight, or "balanced". It multiplies the sample weights.
@@ -88,20 +89,24 @@ def train(
         penalty_factor: (features,), on both parts of each feature's penalty; 0 leaves it unpenalised.
         grouped: Let the L1 part take each feature in or out for all classes at once.
         classes: The labels in the order of the model's columns; by default those in y, sorted.
-        start: A model to continue from.
+        start: A model to continue from. Its C, l1_ratio, grouped and penalty_factor stay unless they are
+            given. `Exact` needs rows of all its classes.
         validation: (X, y), which sample_weight and offset may follow, scored into each history record.
         callback: Gets each history record, and stops the fit by returning True. Any other result is ignored.
         progress: Show a bar. By default: on a terminal or in a notebook, once the fit is slow.
         threads: The most threads to use.
         checkpoint: A file to save the fit in as it goes, and to resume from if it exists.
     """
+    given = {"C": C, "l1_ratio": l1_ratio, "grouped": grouped, "penalty_factor": penalty_factor}
+    penalty = penalty_options(start, given)
+    chosen_C = penalty.pop("C")
     trainer = Trainer(
-        X, y, solver=solver, l1_ratio=l1_ratio, fit_bias=fit_bias, sample_weight=sample_weight,
+        X, y, solver=solver, fit_bias=fit_bias, sample_weight=sample_weight,
         class_weight=class_weight, label_smoothing=label_smoothing, classes=classes, start=start,
         validation=validation, callback=callback, progress=progress, threads=threads, offset=offset,
-        penalty_factor=penalty_factor, grouped=grouped,
+        **penalty,
     )  # fmt: skip
-    return trainer.fit(C, checkpoint)
+    return trainer.fit(chosen_C, checkpoint)
 
 
 def train_path(X: Any, y: ArrayLike, Cs: Iterable[float] | int | None = None, **options: Any) -> list[Model]:
@@ -118,6 +123,8 @@ def train_path(X: Any, y: ArrayLike, Cs: Iterable[float] | int | None = None, **
         [_checked_C(C) for C in Cs] if isinstance(Cs, Iterable) else None,
         options.pop("checkpoint", None),
     )
+    options |= penalty_options(options.get("start"), options)
+    del options["C"]
     trainer = Trainer(X, y, **options)
     values = trainer.range_of_C(Cs) if given is None else given  # type: ignore[arg-type]
     models = dict(trainer.fit_path(values, checkpoint))
@@ -234,6 +241,9 @@ class Trainer:
                 classes, self._names = start.classes, start.feature_names or self._names
             encoded = y if isinstance(y, Encoded) else encode_targets(y, X.shape[0], classes, **weighting)
             self._classes, targets = encoded.offset_by(offset)
+            self._empty_classes = np.flatnonzero(class_totals(targets, len(self._classes)) == 0)
+            if start is not None and solver._finds_optimum and not isinstance(y, Encoded):
+                refuse_lost_classes(start, self._empty_classes)
         if len(self._classes) < 2:
             raise ValueError(
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
@@ -273,6 +283,8 @@ class Trainer:
         model.history, model.encoder = history, self._encoder
         model.converged, model.gap = outcome.converged, outcome.gap
         model.settings = {"C": float(C), **self._settings(), **self._controls}
+        if len(self._empty_classes) and self._solver._finds_optimum:
+            model.settings["empty_classes"] = self._empty_classes.tolist()
         return model
 
     def _starting_point(self, penalty: Penalty) -> Array:

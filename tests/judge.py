@@ -133,14 +133,18 @@ def least_objective(X, y, options, points):
     return np.nanmin([objective(point) for point in found])
 
 
+def with_fills_as_flags(X, y):
+    """A fill value in rows of every class leaves its column's weights too small for the other values to count."""
+    X = X.copy()
+    for column in X.T:
+        if len(np.unique(y[filled := abs(column) > 1e16])) == y.max() + 1 and np.ptp(column[filled]) == 0:
+            column[:] = filled
+    return X
+
+
 def is_separable(X, y):
     """Whether some direction lowers a wrong class's score in some row and raises none: a linear program."""
-    classes, varying = y.max() + 1, np.ptp(X, axis=0) > 0
-    X = X[:, varying]
-    # A fill value in rows of every class leaves its column's weights too small for the other values to count.
-    for column in X.T:
-        if len(np.unique(y[filled := abs(column) > 1e16])) == classes and np.ptp(column[filled]) == 0:
-            column[:] = filled
+    classes, X = y.max() + 1, with_fills_as_flags(X[:, np.ptp(X, axis=0) > 0], y)
     design = X - np.array(
         [np.median(np.unique(column)) if np.unique(column).size > 2 else column.min() for column in X.T]
     )

@@ -112,7 +112,8 @@ def is_separable(problem, free):
     if y.ndim == 2 or not free.any():
         return False
     if anchors is not None:
-        return judge.is_separable((X[:, :table] - X[anchors, :table]).toarray(), y)
+        columns = judge.with_fills_as_flags(X[:, :table].toarray(), y)
+        return judge.is_separable(columns - columns[anchors], y)
     if not free.all():
         return judge.is_separable(X[:, free].toarray(), y)
     return _has_outlying_class(X.toarray(), y) or None

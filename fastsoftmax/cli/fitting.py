@@ -31,10 +31,9 @@ def choose_solver(name: str | None, seed: int, **flags: Any) -> Solver:
     raise click.UsageError(f"No one solver takes all of {', '.join(spelled.values())}.")
 
 
-def parse_C(context: click.Context, parameter: click.Parameter, text: str) -> float | None:
-    """None for "auto"."""
-    if text == "auto":
-        return None
+def parse_C(context: click.Context, parameter: click.Parameter, text: str | None) -> float | str | None:
+    if text is None or text == "auto":
+        return text
     if not _float(text) > 0:
         raise click.BadParameter(f"{text!r} is not a number above 0, inf or auto.")
     return float(text)

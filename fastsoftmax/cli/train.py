@@ -18,6 +18,7 @@ from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.kernels.runtime.waiting import clock
 from fastsoftmax.model import Model, Record
 from fastsoftmax.selection import choose_C
+from fastsoftmax.starts import penalty_options
 from fastsoftmax.training import Trainer
 from fastsoftmax.wording import counted
 
@@ -52,18 +53,18 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("--test-labels", type=options.DATA, help="As --labels, for the rows of --test.")
 @click.option("--holdout", type=options.SHARE, metavar="FRACTION", help="Test on this share of each class.")
 @click.option(
-    "-C", "C", default="1", callback=fitting.parse_C, metavar="NUMBER|auto", show_default=True,
-    help="Inverse strength of the penalty; inf for none; auto to cross-validate.",
+    "-C", "C", callback=fitting.parse_C, metavar="NUMBER|auto",
+    help="Inverse strength of the penalty; inf for none; auto to cross-validate.  [default: 1]",
 )  # fmt: skip
 @click.option(
-    "--l1-ratio", type=click.FloatRange(0, 1), default=0.0, help="0 for L2 (the default), 1 for L1."
+    "--l1-ratio", type=click.FloatRange(0, 1), help="0 for L2 (the default), 1 for L1."
 )
 @click.option(
     "--class-weight", multiple=True, callback=fitting.parse_class_weight, metavar="balanced|LABEL=WEIGHT",
     help="Weigh the classes. Repeat for more labels.",
 )  # fmt: skip
 @click.option("--bias/--no-bias", default=True, show_default=True, help="Fit a bias for each class.")
-@click.option("--start", type=options.FILE, metavar="MODEL", help="Continue from this model.")
+@click.option("--start", type=options.FILE, metavar="MODEL", help="Continue from this model, with its penalty.")
 @click.option("--checkpoint", type=options.OUTPUT, help="Save the fit here as it goes, and resume from it.")
 @click.option(
     "--solver",
@@ -83,7 +84,7 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("--plot", type=options.OUTPUT, help="Draw the learning curves.")
 @options.as_json
 def train(
-    path: Path, *, output: Path | None, C: float | None, l1_ratio: float, class_weight: ClassWeight,
+    path: Path, *, output: Path | None, C: float | str | None, l1_ratio: float | None, class_weight: ClassWeight,
     bias: bool, start: Path | None, solver: str | None, seed: int, threads: int | None, plot: Path | None,
     checkpoint: Path | None, as_json: bool, standardize: bool, **flags: Any,
 ) -> None:  # fmt: skip
@@ -114,19 +115,23 @@ def train(
         rows, begun = rows._replace(X=scaling.rows(rows.X)), begun and scaling.for_scaled(begun)
         test = test and test._replace(X=rows.X if test.X is data.train.X else scaling.rows(test.X))
     fit: dict[str, Any] = {
-        "solver": method, "l1_ratio": l1_ratio, "fit_bias": bias, "sample_weight": rows.weights,
+        "solver": method, "fit_bias": bias, "sample_weight": rows.weights,
         "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
         "column_names": data.source.feature_names, "classes": data.classes,
+        **penalty_options(first, {"C": C, "l1_ratio": l1_ratio}),
     }  # fmt: skip
     began, by_epoch, losses = clock(), method._epochs is not None, dict[float, float]()
-    if C is None:
-        C = _cross_validated_C(rows, seed, fit, losses)
+    chosen_C = fit.pop("C")
+    if chosen_C == "auto":
+        chosen_C = _cross_validated_C(rows, seed, fit, losses)
+    if first is not None:
+        terminal.say(f"Continuing with C = {chosen_C:g} and an L1 ratio of {fit['l1_ratio']:g}.")
     if by_epoch or plot:
         fit |= {"validation": test, "remeasure": True}
     if by_epoch and not as_json:
         fit["callback"] = _epoch_printer(TRAIN_COLUMNS | (TEST_COLUMNS if data.test else {}))
     try:
-        model = Trainer(rows.X, rows.y, start=begun, **fit).fit(C, checkpoint)
+        model = Trainer(rows.X, rows.y, start=begun, **fit).fit(chosen_C, checkpoint)
     except KeyboardInterrupt as interrupt:
         so_far = getattr(interrupt, "_model_so_far", None)
         if output and so_far and np.isfinite(so_far.weights).all() and np.isfinite(so_far.bias).all():

@@ -29,6 +29,7 @@ class NewtonReport(NamedTuple):
     moved: bool  # whether `there` is the next point
     solution: Solution
     bound: float = math.inf  # proved, on f - f* for all parameters, both here and at the next point
+    doubt: float = 0.0  # how much rounding may add to that
 
 
 def _columns(objective: ScaledObjective, features: Array) -> Array:
@@ -163,7 +164,7 @@ def newton_iteration(
                 return NewtonReport(False, solution)
             moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
             bound = trace.timed("proof", bound_beside, here, listed, step, max(solution.decrease, 0.0))
-            return NewtonReport(moved, solution, bound)
+            return NewtonReport(moved, solution, bound, doubt)
     if solution.exact and abs(solution.decrease) < schedule.UNMEASURABLE * here.value:
         moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
         return NewtonReport(moved, solution)

@@ -37,6 +37,7 @@ class Prover:
         shares = schedule.slope_noise(objective, system.here.penalty) * root
         layout.weights(self._noise)[:] += (shares[:-1] * objective.typical)[:, None]
         layout.bias(self._noise)[:] += shares[-1]
+        self._doubt = score_rounding(self._here, self._here.parameters, system.diagonal)
         self._block_noise = objective.zeros()
         self._block_noise[self._block] = self._noise[self._block]
 
@@ -47,8 +48,8 @@ class Prover:
             return math.inf
         weights, slopes, noise = map(layout.weights, (self._here.parameters, slopes, noise))
         forgiven = np.clip(-self._system.penalty.slopes - slopes, -noise, noise)
-        doubt = float(abs(forgiven * weights).sum())
-        return duality_gap(self._here, weights, slopes + forgiven, curvature) + doubt
+        charge = float(abs(forgiven * weights).sum())  # what it would cost if the optimum were as far off as zero
+        return duality_gap(self._here, weights, slopes + forgiven, curvature) + charge
 
     def _solved_slopes(self, step: Array) -> Array:
         """The loss's, if this step solved the equations."""
@@ -57,8 +58,7 @@ class Prover:
 
     def is_in_reach(self, step: Array, state: Progress) -> bool:
         """Whether a finished solve would prove enough."""
-        doubt = score_rounding(self._here, self._here.parameters, self._system.diagonal)
-        if doubt > max(self._allowed, schedule.SLOPE_NOISE * self._here.value):
+        if self._doubt > max(self._allowed, schedule.SLOPE_NOISE * self._here.value):
             return False
         return self._bound(self._solved_slopes(step), state.energy, self._noise) <= self._allowed
 
@@ -84,4 +84,6 @@ class Prover:
         proof = Proof(Verdict.PROVED, self._bound(slopes, curvature, self._block_noise))
         if finished and proof.bound > self._allowed:
             proof = Proof(Verdict.JUDGED, self._bound(slopes, curvature, self._noise))
-        return proof if proof.bound <= self._allowed and self.is_short(step) else None
+        if proof.bound <= self._allowed and self.is_short(step):
+            return proof._replace(bound=proof.bound + self._doubt)
+        return None

@@ -39,14 +39,14 @@ class NewtonDescent:
             return Verdict.NEEDS_NEWTON_CG
         self._trace.methods.append("exact Newton")
         allowed = schedule.BOUNDED * self._tol * self.here.value
-        moved, solution, bound = newton_iteration(self.here, self._there, listed, allowed, self._trace)
+        moved, solution, bound, doubt = newton_iteration(self.here, self._there, listed, allowed, self._trace)
         if moved:
             self.here, self._there = self._there, self.here
         self.gap = (bound if bound < math.inf else solution.decrease) / max(self.here.value, TINY)
         if self._cancels():
             return Verdict.NEEDS_NEWTON_CG
         if bound <= allowed:
-            self.bound = bound
+            self.bound = bound + doubt
             return Verdict.PROVED
         if solution.face is not None:
             self.flat = () if solution.exact else listed.columns[solution.face.flat]

@@ -66,11 +66,11 @@ class SampledDescent:
         """Take an exact step on the parameters that the penalty does not bound, and see what that proves."""
         self.trace.methods.append("exact Newton on a block")
         allowed = schedule.BOUNDED * self.schedule.tol * self.here.value
-        moved, _, bound = newton_iteration(self.here, self._there, self._block, allowed, self.trace)
+        moved, _, bound, doubt = newton_iteration(self.here, self._there, self._block, allowed, self.trace)
         if moved:
             self.here, self._there = self._there, self.here
         if bound <= allowed:
-            self.bound, self.gap = bound, bound / max(self.here.value, TINY)
+            self.bound, self.gap = bound + doubt, bound / max(self.here.value, TINY)
         return bound <= allowed
 
     def _step(self) -> None:

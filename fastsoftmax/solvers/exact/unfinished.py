@@ -25,9 +25,9 @@ def gap_at(last: Iterate, penalty: Penalty) -> float | None:
     here.measure()
     value, block = here.value, unbounded_block(objective)
     for _ in range(schedule.MOST_BALANCING_STEPS):
-        moved, _, bound = newton_iteration(here, there, block, here.value, Trace())
+        moved, _, bound, doubt = newton_iteration(here, there, block, here.value, Trace())
         if bound < math.inf:
-            return relative_gap(here.value, bound, value - here.value)
+            return relative_gap(here.value, bound + doubt, value - here.value)
         if not moved:
             break
         here, there = there, here
