@@ -17,11 +17,20 @@ class Many(NamedTuple):
     anchors: np.ndarray | None = None  # for each row, one of its level that occurs with every label
 
 
+# The first value, the range of values, and the typical difference.
+PAIRS = [
+    (1.6e9, 1e8, 1e4),
+    (1.6e9, 1e8, 10.0),
+    (1.6e12, 3e10, 1e3),
+    (0, 3e5, 10.0),
+    (0, 1e7, 3.0),
+    (40, 2, 1e-4),
+]
+
+
 def start_and_end(random, X, y):
     """Times, odometers, balances or coordinates: two large columns whose difference is the signal."""
-    origin, span, gap = [
-        (1.6e9, 1e8, 1e4), (1.6e9, 1e8, 10.0), (1.6e12, 3e10, 1e3), (0, 3e5, 10.0), (0, 1e7, 3.0), (40, 2, 1e-4)
-    ][random.integers(6)]  # fmt: skip
+    origin, span, gap = PAIRS[random.integers(len(PAIRS))]
     start = origin + span * random.random(len(y))
     effects = random.standard_normal(y.max() + 1) * random.choice([0.05, 0.3, 1])
     gaps = gap * 10 ** random.uniform(-1, 1) * np.exp(effects[y] + 0.7 * random.standard_normal(len(y)))
@@ -74,8 +83,8 @@ def one_hot(random, size):
 
 
 def many_classes(random, size):
-    size = min(size, 3000 + size // 8)
-    columns = random.integers(max(20, size // 200), 100)
+    size = min(size, 3000 + size // 12)
+    columns = random.integers(max(20, size // 120), 130)
     classes = size // columns + 1
     X, scores = _table(random, classes * random.integers(3, 8), columns, classes)
     return X, _labels(random, scores), np.zeros((len(X), 0)), None
@@ -96,7 +105,12 @@ def embeddings(random, size):
     factors = random.standard_normal((rows, columns))
     y = _labels(random, scores + factors[:, :20] @ random.standard_normal((20, classes)) / 2)
     spectrum = np.arange(1, columns + 1) ** -random.uniform(0.3, 1.2)
-    return X, y, (factors * spectrum) @ random.standard_normal((columns, columns)) + random.random(columns), None
+    return (
+        X,
+        y,
+        (factors * spectrum) @ random.standard_normal((columns, columns)) + random.random(columns),
+        None,
+    )
 
 
 SHAPES = [wide_counts, one_hot, many_classes, one_hot, soft_targets, wide_counts, embeddings]

@@ -14,11 +14,22 @@ class Objective:
     """Points are (features + 1, classes), with the bias last."""
 
     def __init__(
-        self, X, y, C=1.0, l1_ratio=0.0, sample_weight=None, penalty_factor=1.0, offset=None, grouped=False, features=None
+        self,
+        X,
+        y,
+        C=1.0,
+        l1_ratio=0.0,
+        sample_weight=None,
+        penalty_factor=1.0,
+        offset=None,
+        grouped=False,
+        features=None,
     ):
         weights = np.ones(len(y)) if sample_weight is None else sample_weight
         self.design, self.y, self.shares = np.column_stack([X, np.ones(len(y))]), y, weights / weights.sum()
-        strength = np.append(np.ones(features or X.shape[1]) * penalty_factor / (C * weights.sum()), 0)[:, None]
+        strength = np.append(np.ones(features or X.shape[1]) * penalty_factor / (C * weights.sum()), 0)[
+            :, None
+        ]
         self.grouped, self.offsets = (
             grouped,
             0 if offset is None else offset - offset[np.arange(len(y)), y, None],
@@ -134,7 +145,7 @@ def least_objective(X, y, options, points):
 
 
 def with_fills_as_flags(X, y):
-    """A fill value in rows of every class leaves its column's weights too small for the other values to count."""
+    """A fill value in every class leaves its column's weights too small for other values to count."""
     X = X.copy()
     for column in X.T:
         if len(np.unique(y[filled := abs(column) > 1e16])) == y.max() + 1 and np.ptp(column[filled]) == 0:

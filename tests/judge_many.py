@@ -1,4 +1,4 @@
-"""An independent float64 opinion on a problem of `dirty_many`: a lower objective if it finds one, and separation.
+"""An independent float64 opinion on a problem of `dirty_many`: a lower objective, and separation.
 
 It takes Newton steps of two kinds from a given point: exact ones on a few of the table's columns, along their
 principal axes, and ones on all the weights by SciPy's conjugate gradients.
@@ -32,7 +32,7 @@ class Objective(judge.Objective):
         return super().loss(scores) - self.shares @ (self.targets * scores).sum(axis=1)
 
     def _model(self, point):
-        """Probabilities, the shortest subgradient, the weights that may move, and a bound on L1's curvature."""
+        """Probabilities, the shortest subgradient, the weights that may move, and L1's curvature."""
         p = special.softmax(self.scores(point), axis=1)
         slopes = self.whole.T @ (self.shares[:, None] * (p - self.targets)) + self.l2 * point
         sizes, steepness = self.sizes(point) + 0 * point, self.sizes(slopes) + 1e-300
@@ -51,7 +51,9 @@ class Objective(judge.Objective):
         axes = np.linalg.inv(linalg.qr(stacked, mode="r")[0][: len(columns)]) / sizes[:, None]
         x = x @ axes * np.sqrt(self.shares)[:, None]
         across = (p[:, :, None] * x[:, None]).reshape(len(x), -1)
-        within = (across.T @ x).reshape(classes, len(columns), -1) + np.einsum("ja,jc,jb->cab", axes, ridges, axes)
+        within = (across.T @ x).reshape(classes, len(columns), -1) + np.einsum(
+            "ja,jc,jb->cab", axes, ridges, axes
+        )
         hessian = linalg.block_diag(*within) - across.T @ across
         scales = np.sqrt(abs(hessian.diagonal())) + 1e-150
         hessian = hessian / scales / scales[:, None] + 1e-11 * np.eye(len(scales))
@@ -73,7 +75,9 @@ class Objective(judge.Objective):
             return ((self.whole.T @ moves + ridges * step) * scales).ravel() + 1e-9 * vector
 
         operator = LinearOperator((point.size, point.size), multiply, dtype=float)
-        return cg(operator, -(slopes * scales).ravel(), rtol=1e-3, maxiter=50)[0].reshape(point.shape) * scales
+        return (
+            cg(operator, -(slopes * scales).ravel(), rtol=1e-3, maxiter=50)[0].reshape(point.shape) * scales
+        )
 
     def _searched(self, point, step):
         """The best of some lengths, with and without weights stopping at zero."""
@@ -101,7 +105,9 @@ def _has_outlying_class(X, y):
     design = np.column_stack([(X - np.median(X, axis=0)) / (X.std(axis=0) + 1e-300), np.ones(len(y))])
     for label in np.argsort(np.bincount(y))[:3]:
         margins = design * np.where(y == label, 1, -1)[:, None]
-        if optimize.linprog(np.zeros(design.shape[1]), -margins, -np.ones(len(y)), bounds=(None, None)).success:
+        if optimize.linprog(
+            np.zeros(design.shape[1]), -margins, -np.ones(len(y)), bounds=(None, None)
+        ).success:
             return True
     return False
 

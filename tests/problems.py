@@ -98,6 +98,16 @@ def data_path(name: str) -> Path:
     raise FileNotFoundError(f"set FASTSOFTMAX_DATA to a folder that holds {name}")
 
 
+def hard_case(name: str) -> tuple[Any, np.ndarray, dict[str, Any], float]:
+    """Return X, y, `train`'s options, and an objective that is known to be reachable."""
+    with np.load(data_path(f"{name}.npz")) as file:
+        case = dict(file)
+    options = {key: case[key].item() for key in ("C", "l1_ratio", "grouped") if key in case}
+    if "X" not in case:
+        case["X"] = sparse.csr_array((case["data"], case["indices"], case["indptr"]), case["shape"])
+    return case["X"], case["y"], options, case["reachable"].item()
+
+
 def _table(name: str) -> np.ndarray:
     with data_path(name).open(newline="", encoding="utf-8") as file:
         return np.array(list(csv.reader(file))[1:])

@@ -1,4 +1,4 @@
-"""Fit dirty problems in every form, and judge each fit: `make soak`, or `python tests/soak.py 200`."""
+"""Fit dirty problems in every form, and judge each fit: `make soak ARGS='200 --many 20'`."""
 
 import argparse
 import functools
@@ -54,11 +54,11 @@ def _doubt(X, model):
     return 1e-9 + 1e-15 * np.median(abs(X) @ abs(model.weights).max(axis=1).astype(float))
 
 
-def _findings(seed, name, X, fits, gaps, separable, least, rounded, conflicting):
-    """`separable` is None where the judge cannot tell. `rounded` is the objective of its best point in float32."""
+def _findings(seed, name, X, fits, values, separable, least, rounded, conflicting):
+    """`separable` is None where the judge cannot tell. `rounded` is the least objective in float32."""
     findings, scale = [], 1 if separable and least < TOL else least
     for form, (model, warning, seconds) in fits.items():
-        gap = (gaps[form] - least) / scale
+        gap = (values[form] - least) / scale
         if model.converged:
             result = CONVERGED if gap <= 10 * TOL and not separable else FALSE
         elif "separation" in warning and "cannot hold" not in warning:
@@ -99,16 +99,19 @@ def examine(seed, controls=False):
 
 
 def examine_many(seed):
-    """The same for many parameters, in two forms: one in float32 if that holds X, and one dense if it is small."""
+    """The same for many parameters, in up to two forms. One is float32 if that holds X."""
     problem = dirty_many.generate(seed)
     name, X, y, options, table, _ = problem
     narrow = np.float32 if (X.data.astype(np.float32) == X.data).all() else np.float64
     first, second = (narrow, np.float64) if seed % 3 else (np.float64, narrow)
-    forms = {f"sparse {first.__name__}": X.astype(first)}
-    if np.prod(X.shape) <= MOST_DENSE_CELLS:
-        forms[f"dense {second.__name__}"] = X.astype(second).toarray()
-    else:
-        forms[f"sparse {second.__name__}"] = X.astype(second)
+    # Rows that are nearly full are slow in sparse form, and seldom come so.
+    is_sparse = X.nnz < np.prod(X.shape) / 2 or seed % 5 == 0
+    forms = {}
+    for dtype, as_sparse in ((first, is_sparse), (second, np.prod(X.shape) > MOST_DENSE_CELLS)):
+        rows = X.astype(dtype)
+        forms[f"{'sparse' if as_sparse else 'dense'} {dtype.__name__}"] = (
+            rows if as_sparse else rows.toarray()
+        )
     fits = {form: _fit(each, y, options) for form, each in forms.items()}
     points, free = _points(fits), _free(X, options)
     with np.errstate(all="ignore"), threadpool_limits(1):
@@ -123,32 +126,42 @@ def examine_many(seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", type=int, nargs="?", default=5000)
+    parser.add_argument("problems", type=int, nargs="?", default=5000, help="with few parameters")
+    parser.add_argument("--many", type=int, default=1200, help="problems with 3,000 to 100,000 parameters")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--controls", action="store_true", help="add offsets, penalty factors and groups")
-    arguments, findings = parser.parse_args(), []
+    arguments = parser.parse_args()
+    kinds = {
+        "few parameters": (functools.partial(examine, controls=arguments.controls), arguments.problems),
+        "many parameters": (examine_many, arguments.many),
+    }
+    passes = [
+        soak(title, examiner, range(arguments.first, arguments.first + count))
+        for title, (examiner, count) in kinds.items()
+        if count
+    ]
+    raise SystemExit(not all(passes))
+
+
+def soak(title, examiner, seeds):
+    """Print the doubtful fits as they come, and then the counts. Return whether those are good enough."""
+    findings = []
     with ProcessPoolExecutor() as pool:
-        for found in pool.map(
-            functools.partial(examine, controls=arguments.controls),
-            range(arguments.first, arguments.first + arguments.problems),
-            chunksize=8,
-        ):
+        for found in pool.map(examiner, seeds):
             findings += found
             for each in found:
                 if each.result in (OUTLIER, UNRESOLVED, FALSE) or each.iterations > 100:
+                    reason = each.warning.partition(": ")[2][:60]
                     print(
-                        *each[:5],
-                        f"{each.gap:.1e}",
-                        each.warning.partition(": ")[2][:60],
-                        sep=" | ",
-                        flush=True,
+                        *each[:5], f"{each.seconds:.1f} s", f"{each.gap:.1e}", reason, sep=" | ", flush=True
                     )
+    print(f"{title}: {len(findings):,} fits")
     counts = Counter(each.result for each in findings)
     for result in (CONVERGED, SEPARATED, NARROW, OUTLIER, UNRESOLVED, FALSE):
         print(f"{result}: {counts[result]:,} ({counts[result] / len(findings):.2%})")
     iterations = np.array([each.iterations for each in findings])
     print(f"iterations: median {np.median(iterations):g}, over 100 in {(iterations > 100).sum():,} fits")
-    raise SystemExit(bool(counts[FALSE]) or counts[UNRESOLVED] > 0.01 * len(findings))
+    return not counts[FALSE] and counts[UNRESOLVED] <= 0.01 * len(findings)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,17 @@ PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
 # "__init__" is the public face: the command line may use it, and it gathers what lies below.
 LAYERS = [
     *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "penalty_range"],
-    *["starts", "checkpoint", "model", "model_file", "inference", "encoding", "solvers", "scaled_objective", "hessian"],
+    *[
+        "starts",
+        "checkpoint",
+        "model",
+        "model_file",
+        "inference",
+        "encoding",
+        "solvers",
+        "scaled_objective",
+        "hessian",
+    ],
     *["objective", "data", "kernels", "progress", "conversion", "storage", "extras", "warning", "wording"],
     "background",
 ]

@@ -56,15 +56,15 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
     "-C", "C", callback=fitting.parse_C, metavar="NUMBER|auto",
     help="Inverse strength of the penalty; inf for none; auto to cross-validate.  [default: 1]",
 )  # fmt: skip
-@click.option(
-    "--l1-ratio", type=click.FloatRange(0, 1), help="0 for L2 (the default), 1 for L1."
-)
+@click.option("--l1-ratio", type=click.FloatRange(0, 1), help="0 for L2 (the default), 1 for L1.")
 @click.option(
     "--class-weight", multiple=True, callback=fitting.parse_class_weight, metavar="balanced|LABEL=WEIGHT",
     help="Weigh the classes. Repeat for more labels.",
 )  # fmt: skip
 @click.option("--bias/--no-bias", default=True, show_default=True, help="Fit a bias for each class.")
-@click.option("--start", type=options.FILE, metavar="MODEL", help="Continue from this model, with its penalty.")
+@click.option(
+    "--start", type=options.FILE, metavar="MODEL", help="Continue from this model, with its penalty."
+)
 @click.option("--checkpoint", type=options.OUTPUT, help="Save the fit here as it goes, and resume from it.")
 @click.option(
     "--solver",
@@ -84,9 +84,10 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("--plot", type=options.OUTPUT, help="Draw the learning curves.")
 @options.as_json
 def train(
-    path: Path, *, output: Path | None, C: float | str | None, l1_ratio: float | None, class_weight: ClassWeight,
-    bias: bool, start: Path | None, solver: str | None, seed: int, threads: int | None, plot: Path | None,
-    checkpoint: Path | None, as_json: bool, standardize: bool, **flags: Any,
+    path: Path, *, output: Path | None, C: float | str | None, l1_ratio: float | None,
+    class_weight: ClassWeight, bias: bool, start: Path | None, solver: str | None, seed: int,
+    threads: int | None, plot: Path | None, checkpoint: Path | None, as_json: bool, standardize: bool,
+    **flags: Any,
 ) -> None:  # fmt: skip
     """Fit a model to DATA.
 

@@ -76,7 +76,9 @@ def _dense_columns(block: Block, listed: Listed) -> Array | None:
     return np.flatnonzero(counts[:-1]) if is_full else None
 
 
-def _block_hessian(block: Block, parameters: Array, listed: Listed, scale: float, cushion: float) -> tuple[Array]:
+def _block_hessian(
+    block: Block, parameters: Array, listed: Listed, scale: float, cushion: float
+) -> tuple[Array]:
     layout, parameters, copied = block.layout, aligned_copy(parameters), _dense_columns(block, listed)
     if copied is not None:
         layout = lay_out(len(copied), layout.classes, False, 8)

@@ -10,7 +10,9 @@ from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.solver.hessian_products import Entries, run_scatter
 
 
-def _block_product(block: Block, parameters: Array, step: Array, scale: float, cushion: float) -> tuple[Array]:
+def _block_product(
+    block: Block, parameters: Array, step: Array, scale: float, cushion: float
+) -> tuple[Array]:
     out = aligned_zeros(len(step), step.dtype)
     block.sums(aligned_copy(parameters), out, scale, step=aligned_copy(step), cushion=cushion)
     return (out,)

@@ -228,6 +228,18 @@ def test_a_fit_from_its_own_optimum_is_shorter(report, table, model):
     assert found["train"]["loss"] == pytest.approx(model.history[-1].loss, rel=1e-3)
 
 
+def test_a_start_keeps_its_penalty_and_its_classes(run, report, table):
+    run("train", "table.csv", "-C", 0.25, "--l1-ratio", 0.5, "-o", "first.npz")
+    assert "C = 0.25 and an L1 ratio of 0.5" in run("train", "table.csv", "--start", "first.npz").stderr
+    settings = report("train", "table.csv", "--start", "first.npz", "-C", 2)["settings"]
+    assert (settings["C"], settings["l1_ratio"]) == (2, 0.5)
+    table[:100].to_csv("some.csv", index=False)
+    assert (
+        f"no row has the class {table.kind.iloc[-1]!r}"
+        in run("train", "some.csv", "--start", "first.npz").stderr
+    )
+
+
 def test_no_convergence_is_a_plain_message(run, table):
     result = run("train", "table.csv", "--max-iter", 1)
     assert "\nWarning: The fit at C=1 has not converged" in result.stderr

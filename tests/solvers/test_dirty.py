@@ -58,19 +58,11 @@ def test_the_judge_exposes_a_fit_that_ignores_a_column_with_a_fill_value():
     "name", ["fill_value", "missing_codes_l1", "sparse_spectra", "text_with_date", "text_with_year"]
 )
 def test_reference_hard_cases_reach_their_known_objective(reference_data, name):
-    with np.load(reference_data("hard") / f"{name}.npz") as file:
-        case = dict(file)
-    X = (
-        case["X"]
-        if "X" in case
-        else sparse.csr_array((case["data"], case["indices"], case["indptr"]), case["shape"])
-    )
-    options = {"C": float(case["C"]), "l1_ratio": float(case["l1_ratio"])}
-    model = fs.train(X, case["y"], **options)
+    reference_data("hard")
+    X, y, options, reachable = problems.hard_case(f"hard/{name}")
+    model = fs.train(X, y, **options)
     assert model.converged
-    assert problems.objective(X, case["y"], model.weights, model.bias, **options) <= case["reachable"] * (
-        1 + 1e-5
-    )
+    assert problems.objective(X, y, model.weights, model.bias, **options) <= reachable * (1 + 1e-5)
 
 
 @each_storage

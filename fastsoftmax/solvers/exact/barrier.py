@@ -2,8 +2,8 @@
 
 With λ the L1 part's strength, λ‖w‖ is the least λt with ‖w‖ ≤ t. The barrier -μ log(t² - ‖w‖²) keeps t above
 ‖w‖, at t = a + √(a² + ‖w‖²) for the width a = μ / λ (Koh, Kim and Boyd, 2007). The slope is then λ w / t.
-Newton's method converges from much further if w / t in the curvature is an unknown of its own, the dual (Chan,
-Golub and Mulet, 1999).
+Newton's method converges from much further if w / t in the curvature is an unknown of its own, the dual
+(Chan, Golub and Mulet, 1999).
 
 A group is one weight, or a feature's weights under the grouped penalty. Arrays are (features, classes).
 """
@@ -62,7 +62,7 @@ class Barrier:
         return duals / np.maximum(np.sqrt(self._dots(duals, duals)) / (1 - slack), 1)
 
     def excess(self, weights: Array, step: Array) -> tuple[float, float]:
-        """What smoothing adds to the penalty, up to a constant; and the smoothed L1 part's slope along a step."""
+        """What smoothing adds to the penalty, up to a constant; and the L1 part's slope along a step."""
         if not self.groups:
             return 0.0, 0.0
         lengths, _, spare = self._shape(weights)

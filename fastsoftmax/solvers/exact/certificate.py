@@ -54,13 +54,15 @@ def _unlisted(here: Point, vector: Array, listed: Listed) -> Array:
 
 
 def bound_beside(here: Point, listed: Listed, step: Array, decrease: float) -> float:
-    """A bound on f - f*, from an exact Newton step on a list of parameters and the decrease that it promises."""
+    """A bound on f - f*, from an exact Newton step on some parameters and the decrease it gives."""
     objective, layout = here.objective, here.objective.layout
     if len(listed.columns) == (layout.features + objective.fit_bias) * layout.classes:
         return decrease
     objective.hessian_product(here.parameters, step, slopes := objective.zeros())
     combine(slopes, 1.0, slopes, 1.0, here.loss_slopes())
-    return duality_gap(here, _unlisted(here, here.parameters, listed), _unlisted(here, slopes, listed), decrease)
+    return duality_gap(
+        here, _unlisted(here, here.parameters, listed), _unlisted(here, slopes, listed), decrease
+    )
 
 
 def likely_bound(here: Point, listed: Listed) -> float:

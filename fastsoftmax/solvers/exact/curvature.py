@@ -60,7 +60,7 @@ class Curvature:
     def smooth_inverse(self, here: Point, own: Array, damping: float, cushion: float) -> Operator:
         """From a new sample: an approximate inverse of the Hessian plus a diagonal, to serve a whole solve.
 
-        `own` is that diagonal. Under a plain L2 penalty the sample's usual ridge stands in, so old factors serve.
+        `own` is that diagonal. Under a plain L2 penalty the usual ridge stands in, so old factors serve.
         """
         budget = self.budget
         budget.sample_everything()

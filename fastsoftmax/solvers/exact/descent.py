@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
@@ -58,13 +58,15 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
         outcome = outcomes.tol_too_small(objective, asked_tol)
     elif rounding > allowed:
         outcome = outcomes.rounded_away(objective)
-    if verdict is Verdict.JUDGED or (rounding > allowed and len(objective.huge_columns)):
+    # A huge value times a rounded weight can swamp the scores, and with them the measure of that rounding.
+    is_measured = objective.model_dtype == FLOAT64 or not len(objective.huge_columns)
+    if verdict is Verdict.JUDGED or not is_measured:
         return outcome
     return outcome._replace(gap=relative_gap(value, fit.bound, rounding))
 
 
 class _Relay:
-    """Hands over between the sampled and the exact Hessian, and keeps the point to return."""
+    """Hands over between the sampled Hessian, the exact one and its products, and keeps the point to return."""
 
     descent: SampledDescent | NewtonDescent | NewtonCGDescent
     best: Iterate
@@ -173,7 +175,7 @@ class _Relay:
             self.bound = self.descent.bound + untamed + max(self.best.figures.objective - value, 0.0)
         self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
         if has_stalled and isinstance(self.descent, NewtonDescent) and self.escape is None:
-            verdict = Verdict.NEEDS_NEWTON_CG
+            verdict = Verdict.NEEDS_NEWTON_CG  # products keep digits that a matrix has lost
         if verdict in _HANDOVERS:
             self._next = partial(self._hand_over, verdict)
         elif verdict is Verdict.STALLED and (other := self._other_taming()):
@@ -181,22 +183,32 @@ class _Relay:
         return None if self._next else verdict
 
     def _look_for_separation(self, verdict: Verdict | None, reached: Iterate) -> Verdict | None:
-        here, (value, _, error), timed = self.descent.here, reached.figures, self._trace.timed
+        descent, here, (value, _, error) = self.descent, self.descent.here, reached.figures
         alone = self._penalty.strength == 0 and self.truth.data.targets.offsets is None
         if error == 0 and value < self._tol and self.truth.certain:
             direction = free_part(here, here.parameters)
             if alone or separates(here.objective, direction):  # complete, so the infimum is 0
                 self.escape = direction
                 return Verdict.PROVED
-        descent = self.descent
-        near = not isinstance(descent, SampledDescent) and descent.gap < schedule.BOUNDED * self._tol
-        if self.escape is None and near and verdict not in _HANDOVERS:
-            direction = free_part(here, descent.last_step() if verdict is None else descent.flat_part())
-            self.escape = direction if timed("separation", separates, here.objective, direction) else None
-        if self.escape is None and (verdict in _CONVERGED or (near and verdict is None and isinstance(descent, NewtonCGDescent))):
-            self.escape = timed("separation", along_empty_cells, here.objective, self._penalty)
-        # An outlier's fading curvature can hide a slope, which only going on to the bound would show.
-        is_done = descent.gap < schedule.SEPARATED_FALL * self._tol and not len(self.truth.far)
-        if self.escape is not None and isinstance(descent, NewtonCGDescent) and descent.is_accurate and is_done:
+        if self.escape is None and verdict not in _HANDOVERS:
+            self.escape = self._trace.timed("separation", self._find_escape, verdict is not None)
+        if self.escape is not None and isinstance(descent, NewtonCGDescent) and descent.has_little_left:
             return Verdict.JUDGED
         return verdict
+
+    @cached_property
+    def _empty_cells(self) -> Array | None:
+        return along_empty_cells(self.descent.here.objective, self._penalty)
+
+    def _find_escape(self, has_ended: bool) -> Array | None:
+        """Separation shows once little is left to gain: in the last step, or where no curvature is left."""
+        descent, objective = self.descent, self.descent.here.objective
+        if not descent.gap < schedule.BOUNDED * self._tol:
+            return None
+        if not isinstance(descent, SampledDescent):
+            direction = free_part(descent.here, descent.flat_part() if has_ended else descent.last_step())
+            if separates(objective, direction):
+                return direction
+        if not (has_ended or isinstance(descent, NewtonCGDescent)):
+            return None
+        return self._empty_cells

@@ -48,7 +48,7 @@ def unbounded_block(objective: ScaledObjective) -> Listed:
 
 
 def stiff_columns(objective: ScaledObjective, curvatures: Array) -> Array:
-    """Those, with only the furthest of the far; and as many as are cheap of the most curved for their penalty."""
+    """Much the same columns; and as many as are cheap of those with most curvature for their penalty."""
     if objective.layout.classes > schedule.MOST_LISTED:
         return np.arange(0)
     cheap = newton_cg.cheap_block_columns(objective)
@@ -137,9 +137,7 @@ def _probe(
     return Probe(there.value - here.value, -length * solution.decrease, length * slope)
 
 
-def newton_iteration(
-    here: Point, there: Point, listed: Listed, allowed: float, trace: Trace
-) -> NewtonReport:
+def newton_iteration(here: Point, there: Point, listed: Listed, allowed: float, trace: Trace) -> NewtonReport:
     """Move `there`. A short step that promises no more than is allowed gives a bound too."""
     objective = here.objective
     model = trace.timed("Hessian", quadratic_model, here, listed)

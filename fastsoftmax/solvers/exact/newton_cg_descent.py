@@ -23,13 +23,15 @@ from fastsoftmax.solvers.exact.trace import Trace
 
 
 class NewtonCGDescent:
-    """Under L1 it steps through the barrier's interior, and `here` is that point with its zeros made exact."""
+    """Under L1 it steps through the barrier's interior. `here` is that point with exact zeros."""
 
     phase = Phase.NEWTON_CG
     flat = ()
-    is_accurate = False  # whether the last step was unrestrained, and solved closely
+    _is_accurate = False  # whether the last step was unrestrained, and solved closely
 
-    def __init__(self, curvature: Curvature, penalty: Penalty, start: Array, tol: float, trace: Trace, gap: float) -> None:
+    def __init__(
+        self, curvature: Curvature, penalty: Penalty, start: Array, tol: float, trace: Trace, gap: float
+    ) -> None:
         """`gap` is about how far the start is above the optimum, as a share of the objective."""
         objective = self._objective = curvature.objective
         self._curvature, self._tol, self._trace = curvature, tol, trace
@@ -63,7 +65,7 @@ class NewtonCGDescent:
         step, value, timed = self._step, self._inner.value, self._trace.timed
         bounded = self._objective.bounds(self._inner.penalty)
         allowed = (newton_cg.PROVED if bounded else newton_cg.PROVED_UNBOUNDED) * self._tol * value
-        self.is_accurate = False
+        self._is_accurate = False
         inverse = NewtonPreconditioner(system)
         states = system.solving(system.loss_slopes, inverse.apply, step)
         for state in states:
@@ -71,11 +73,12 @@ class NewtonCGDescent:
                 break
         if state.energy > allowed or not self._caution.is_relaxed(self._barrier.gap, value):
             return state.energy, None
-        prover, self.is_accurate = Prover(system, inverse, allowed), True
+        prover, self._is_accurate = Prover(system, inverse, allowed), True
         # Separation shows in a long step, but only in an accurate one.
         patience = 1.0 if bounded else schedule.SOLVED
         short = False
-        for state in newton_cg.at_intervals(state, states):
+        found = state
+        for state in newton_cg.at_intervals(found, states):
             if state.energy > allowed or not timed("proof", prover.is_in_reach, step, state):
                 break
             short = short or timed("moves", prover.is_short, step)
@@ -112,7 +115,10 @@ class NewtonCGDescent:
             return Probe(value - first_value, length * first_slope, length * slope)
 
         rules = newton_cg.search_rules(
-            self._objective, inner.penalty, inner.value, score_rounding(inner, inner.parameters, system.diagonal)
+            self._objective,
+            inner.penalty,
+            inner.value,
+            score_rounding(inner, inner.parameters, system.diagonal),
         )
         if not first_slope < 0 or (accepted := line_search(probe, 1.0, rules)) is None:
             return 0.0
@@ -132,20 +138,34 @@ class NewtonCGDescent:
         inner, objective, barrier = self._inner, self._objective, self._barrier
         if not barrier.groups:
             return inner
-        curvatures = objective.layout.weights(system.diagonal) + objective.per_feature(inner.penalty.l2)[:, None]
-        curvatures[objective.far] = objective.spreads[objective.far, None]  # a tiny weight may saturate an outlier
+        curvatures = (
+            objective.layout.weights(system.diagonal) + objective.per_feature(inner.penalty.l2)[:, None]
+        )
+        # A tiny weight may be what saturates an outlier's row, and has no curvature there.
+        curvatures[objective.far] = objective.spreads[objective.far, None]
         pruned = Point(objective, inner.penalty, aligned_copy(inner.parameters))
         allowed = self._tol * inner.value
         barrier.prune(objective.layout.weights(pruned.parameters), curvatures, newton_cg.PRUNED * allowed)
         self._trace.timed("pass", pruned.measure)
         return pruned if pruned.value <= inner.value + allowed else inner
 
+    @property
+    def has_little_left(self) -> bool:
+        """For a fit with no optimum to prove. An outlier's fading curvature could hide a slope."""
+        is_small = self.gap < schedule.SEPARATED_FALL * self._tol
+        return is_small and self._is_accurate and not len(self._objective.far)
+
     def last_step(self) -> Array:
         return self._step
 
     def flat_part(self) -> Array:
         """The part of the unpenalised parameters along which the loss has no curvature left."""
-        inner, objective, step, slopes = self._inner, self._objective, self._objective.zeros(), self._objective.zeros()
+        inner, objective, step, slopes = (
+            self._inner,
+            self._objective,
+            self._objective.zeros(),
+            self._objective.zeros(),
+        )
         held = ~objective.unpenalised(inner.penalty) * objective.spreads / schedule.ESCAPE_FLAT
         model = PenaltyModel(np.zeros(objective.layout[:2]), held[:, None])
         system = NewtonSystem(inner, model, Restraint(schedule.ESCAPE_FLAT, 0.0), self._curvature)

@@ -25,13 +25,17 @@ class Proof(NamedTuple):
 class Prover:
     """For one system of Newton's equations.
 
-    A slope at the level of rounding counts as zero in the preconditioner's exact block, as in an exact Newton step. If the
-    bound needs that in other columns too, the fit is only judged to have converged.
+    A slope at the level of rounding counts as zero in the preconditioner's exact block, as in an exact Newton
+    step. If the bound needs that in other columns too, the fit is only judged to have converged.
     """
 
     def __init__(self, system: NewtonSystem, inverse: NewtonPreconditioner, allowed: float) -> None:
         self._system, self._inverse, self._here, self._allowed = system, inverse, system.here, allowed
-        objective, layout, root = system.here.objective, system.here.objective.layout, math.sqrt(system.here.value)
+        objective, layout, root = (
+            system.here.objective,
+            system.here.objective.layout,
+            math.sqrt(system.here.value),
+        )
         self._block = whole_columns(inverse.columns, layout.classes).places(layout)
         self._noise = np.sqrt(system.diagonal) * (np.finfo(FLOAT64).eps * root)
         shares = schedule.slope_noise(objective, system.here.penalty) * root
@@ -48,7 +52,8 @@ class Prover:
             return math.inf
         weights, slopes, noise = map(layout.weights, (self._here.parameters, slopes, noise))
         forgiven = np.clip(-self._system.penalty.slopes - slopes, -noise, noise)
-        charge = float(abs(forgiven * weights).sum())  # what it would cost if the optimum were as far off as zero
+        # What that would cost, if the optimum were as far from these weights as zero is.
+        charge = float(abs(forgiven * weights).sum())
         return duality_gap(self._here, weights, slopes + forgiven, curvature) + charge
 
     def _solved_slopes(self, step: Array) -> Array:

@@ -29,7 +29,7 @@ class NewtonDescent:
         self._tol, self._trace = tol, trace
         self.here, _ = trace.timed("pass", starting_point, objective, penalty, start)
         self._there = Point(objective, penalty, objective.zeros())
-        self._watch = NewtonWatch(self.here.value, tol, schedule.NEWTON_PATIENCE)
+        self._watch = NewtonWatch(self.here.value, tol)
         self.gap = self.bound = math.inf
         self.flat: Iterable[int] = ()  # columns along which rounding hides where a slope ends
 

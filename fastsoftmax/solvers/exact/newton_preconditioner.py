@@ -1,6 +1,4 @@
-"""An approximate inverse for a `NewtonSystem`: an exact one on the stiffest columns, plus a rough one on all."""
-
-from functools import partial
+"""An inverse for a `NewtonSystem`: an exact one on the stiffest columns, plus a rough one on all."""
 
 import numpy as np
 
@@ -78,7 +76,7 @@ class NewtonPreconditioner:
         self._system = system
         self.columns = stiff_columns(objective, objective.layout.weights(system.diagonal).max(axis=1))
         self._places, self._factor = timed("Hessian", _factorise_block, system, self.columns)
-        self._rough = partial(timed, "precondition", timed("factorise", _among_rows, system) or _by_class(system))
+        self._rough = timed("factorise", _among_rows, system) or _by_class(system)
 
     def add_block_step(self, residual: Array, step: Array) -> None:
         """Add the step on the stiffest columns alone that removes their part of a residual."""
@@ -86,7 +84,7 @@ class NewtonPreconditioner:
 
     def apply(self, residual: Array, out: Array) -> None:
         objective, system = self._system.here.objective, self._system
-        self._rough(residual, out)
+        system.curvature.trace.timed("precondition", self._rough, residual, out)
         references, bias = out[system.references], objective.layout.bias(out)
         objective.feature_combine(out, None, out, -references[:-1], system.ones)
         bias -= references[-1]

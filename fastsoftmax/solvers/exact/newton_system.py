@@ -26,7 +26,9 @@ from fastsoftmax.solvers.exact.schedule.newton_cg import Restraint
 class NewtonSystem:
     """(Hessian + the penalty's curvature + damping) step = -(the loss's slopes + the penalty's)."""
 
-    def __init__(self, here: Point, penalty: PenaltyModel, restraint: Restraint, curvature: Curvature) -> None:
+    def __init__(
+        self, here: Point, penalty: PenaltyModel, restraint: Restraint, curvature: Curvature
+    ) -> None:
         objective, layout = here.objective, here.objective.layout
         self.here, self.penalty, self.loss_slopes = here, penalty, here.loss_slopes()
         self.cushion, self.curvature, self._objective = restraint.cushion, curvature, objective

@@ -67,9 +67,7 @@ class Outcomes:
     def rounded_away(self, objective: ScaledObjective) -> Outcome:
         return self._failure(self._rounding(objective))
 
-    def separable(
-        self, objective: ScaledObjective, at_fault: dict[int, Array], *, whole: bool
-    ) -> Outcome:
+    def separable(self, objective: ScaledObjective, at_fault: dict[int, Array], *, whole: bool) -> Outcome:
         labels = self._names.classes.tolist()
 
         def classes(numbers: Array) -> str:

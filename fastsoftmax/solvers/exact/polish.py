@@ -91,7 +91,10 @@ class Polished(Exact):
         A point that is nearer the optimum may need more digits than the model's dtype has.
         """
         assert isinstance(polished.objective, ScaledObjective)
-        value, tol = converged.figures.objective, max(self.tol, LEAST_TOL[task.objective.model_dtype.itemsize])
+        value, tol = (
+            converged.figures.objective,
+            max(self.tol, LEAST_TOL[task.objective.model_dtype.itemsize]),
+        )
         slack = max(schedule.ROUNDED * tol, schedule.ROUNDING) * value
         noise = schedule.search_rules(0.0, value, converged.objective.dtype).noise
         rise = polished.figures.objective - value

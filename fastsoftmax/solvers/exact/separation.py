@@ -37,11 +37,16 @@ def separates(objective: ScaledObjective, direction: Array) -> bool:
     """
     if objective.data.targets.smoothing:
         return False
-    (gain, loss), layout = objective.margin_changes(direction), objective.layout
-    typical = np.append(
-        np.ptp(layout.weights(direction), axis=1) * objective.typical, np.ptp(layout.bias(direction))
-    )
-    return gain > schedule.ESCAPE_MOVE and loss <= schedule.ESCAPE_LOSS * min(gain, typical.max())
+    gain, loss = objective.margin_changes(direction)
+    if not (gain > schedule.ESCAPE_MOVE and loss <= schedule.ESCAPE_LOSS * gain):
+        return False
+    if not len(objective.far):
+        return True
+    near = aligned_copy(direction)
+    weights = objective.layout.weights(near)
+    typical = (np.ptp(weights[objective.far], axis=1) * objective.typical[objective.far]).max()
+    weights[objective.far] = 0
+    return loss <= schedule.ESCAPE_LOSS * max(typical, *objective.margin_changes(near))
 
 
 def flat_part(here: Point) -> Array:

@@ -1,6 +1,6 @@
 """The thresholds of the Exact solver, and the choices made with them. No vector is touched here.
 
-`budget.py`, `course.py` and `compiled.py` have the choices that keep a state.
+`budget.py`, `course.py`, `compiled.py` and `newton_cg.py` have the choices that keep a state.
 
 Choices follow from counted work and never from a clock, so that a fit repeats exactly. Work is in the
 multiply-adds of `kernels.runtime.costs`. A value without a derivation was measured on the benchmark problems.
@@ -97,8 +97,8 @@ NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
 # One of its products costs this many passes, and a whole descent about so many.
 PRODUCT_PASSES, NEWTON_CG_PASSES = 1.5, 300
-# It takes over from sampled steps that have done as much work, if a pass is under this work; otherwise after so
-# many steps. But they go on while their bound halves within the last count of steps.
+# It takes over from sampled steps that have done as much work, if a pass is under this work; otherwise after
+# so many steps. But they go on while their bound halves within the last count of steps.
 SMALL_PASS_WORK, MOST_SAMPLED_STEPS, BOUND_STEPS = 1e8, 110, 3
 # Its preconditioner's factors are worth this many passes.
 SOLVE_FACTOR_PASSES = 50
@@ -305,20 +305,20 @@ def quasi_newton_steps(objective: ScaledObjective, penalty: Penalty) -> int:
 
 
 class NewtonWatch:
-    """Whether steps on the exact Hessian still lead anywhere."""
+    """Whether Newton's steps on every row still lead anywhere."""
 
-    def __init__(self, value: float, tol: float, patience: int) -> None:
-        self._value, self._tol, self._patience, self._idle = value, tol, patience, 0
+    def __init__(self, value: float, tol: float) -> None:
+        self._value, self._tol, self._idle = value, tol, 0
 
     def has_stalled(self, moved: bool, value: float) -> bool:
         self._idle += 1
         if value < (1 - self._tol) * self._value:
             self._value, self._idle = value, 0
-        return not moved or self._idle > self._patience
+        return not moved or self._idle > NEWTON_PATIENCE
 
 
 def first_descent(objective: ScaledObjective, penalty: Penalty) -> Verdict | None:
-    """None for sampled steps. Outliers mislead a sample, and with no penalty nothing checks its flat directions."""
+    """None for a sample, which outliers mislead, and whose flat directions only a penalty checks."""
     features, classes, *_ = objective.layout
     if not has_few_parameters(objective):
         return Verdict.NEEDS_NEWTON_CG if len(objective.far) else None

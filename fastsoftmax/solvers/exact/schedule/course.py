@@ -131,14 +131,17 @@ class Schedule:
 
     def outgrows_sample(self) -> bool:
         """Whether an exact Hessian will be needed in any case, and costs no more than the steps so far."""
-        objective, is_loose = self._budget.objective, schedule.LOOSE_BOUND * self.fall < self._likely[-1] < math.inf
+        objective, is_loose = (
+            self._budget.objective,
+            schedule.LOOSE_BOUND * self.fall < self._likely[-1] < math.inf,
+        )
         if not (is_loose and schedule.has_few_parameters(objective)) or self._budget.penalty.l1:
             return False
         work = schedule.hessian_work(objective, (objective.layout.features + 1) * objective.layout.classes)
         return work < max(self._budget.spent, schedule.AFFORDABLE_WORK)
 
     def successor(self, listed: int | None) -> Verdict | None:
-        """The descent to hand over to, if it is time. `listed` is the size of an exact Hessian, if one fits."""
+        """The descent to hand over to, if it is time. `listed` is an exact Hessian's size, if one fits."""
         objective = self._budget.objective
         if listed is not None and schedule.affords_newton(objective, listed):
             return Verdict.NEEDS_NEWTON if self._gives_way(schedule.hessian_work(objective, listed)) else None

@@ -18,19 +18,17 @@ from fastsoftmax.solvers.exact.line_search import SearchRules
 STEP_SOLVE, MOST_STEPS = 0.1, 1000
 # A bound may use this many tol, and pruning one more. Where there may be no optimum, it may use the second.
 PROVED, PROVED_UNBOUNDED = 4, 0.5
-# A proof is tried whenever the squared residual has fallen by the first factor, until it is down to the second.
+# A proof is tried each time that the squared residual has fallen by the first factor, down to the second.
 ATTEMPT_FALL, EXHAUSTED = 0.03, 1e-28
 # The squared relative residual at which the directions without curvature stand out.
 FLAT_SOLVE = 1e-18
-# It has stalled after so many steps that together gain under tol.
-PATIENCE = 25
 
 # -- The preconditioner
 
 # The exact block may cost this many passes, or this much work. So many far columns are worth more than that.
 BLOCK_PASSES, BLOCK_WORK, LEAST_FAR_COLUMNS = 10, 5e7, 8
-# An inverse among the rows has at most so many terms. Woodbury's identity loses digits as the Hessian outweighs
-# the diagonal beside it, so that is raised to this share of the Hessian's.
+# An inverse among the rows has at most so many terms. Woodbury's identity loses digits where the Hessian
+# dwarfs the diagonal beside it, so that is raised to this share of the Hessian's.
 MOST_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9
 
 # -- Restraints on a step
@@ -38,21 +36,28 @@ MOST_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9
 # Damping is a share of a feature's typical square, times the objective. The usual share keeps rounding from
 # driving a step far along redundant columns. For float32 X with no penalty, that includes X's own rounding.
 USUAL_DAMPING, FLOAT32_DAMPING = 1e-16, 1e-11
-# Nearly equal columns need less. It falls by this factor, down to the least, while it has the given share of a
-# step's curvature, and that is more than rounding. It returns once steps promise next to nothing.
-DAMPING_FALL, LEAST_DAMPING, HELD_SHARE, HELD_ROUNDING, SPENT = 1e3, 1e-24, 1e-2, 0.3, 1e-9
+# Nearly equal columns need less. It falls by this factor, down to the least, while it has this share of a
+# step's curvature. It returns to the usual once a step promises under the last share of the objective.
+DAMPING_FALL, LEAST_DAMPING, HELD_SHARE, SPENT = 1e3, 1e-24, 1e-2, 1e-9
+# Rounding alone gives it some of that curvature: up to this many squared slopes at the level of rounding, and
+# so many more for each class.
+ROUNDED_SLOPES, ROUNDED_SLOPES_EACH = 0.3, 0.015
 # The cushion, times the classes, starts at this share of the objective.
 FIRST_CUSHION = 0.1
+# It rises by the first factor after a short step, and falls by the second after a whole one. Within the third
+# factor, it then follows what is left to gain.
+CUSHION_RISE, CUSHION_FALL, CUSHION_LEAP = 5, 3, 100
 # A step under the first length is short, and one over the second is whole.
 SHORT, WHOLE = 0.1, 0.6
 
 # -- The barrier
 
-# What it adds to the gap at first is this many times what the start is thought to have left, within a range of
-# shares of the objective. At last it is so many tol.
+# At first it adds to the gap this many times what the start is thought to have left, within a range of shares
+# of the objective. At last it adds so many tol.
 FIRST_BARRIER, BARRIER_RANGE, LAST_BARRIER = 100, (1e-5, 0.1), 0.1
-# It is lowered once a step promises under this many times its gap, and raised if one promises over the second.
-CENTRED, ASTRAY = 30, 1e3
+# It is lowered after a step that promised under this many times its gap, and raised after a short one that
+# promised over the second count. It moves by the first factor, or by the second after a partial step.
+CENTRED, ASTRAY, BARRIER_MOVES = 30, 1e3, (10, 2)
 # A dual's distance from the unit sphere is at least this share of the primal's, and more than rounding.
 DUAL_SLACK, LEAST_SLACK = 0.01, 1e-14
 # A weight is set to zero if that costs under this many tol.
@@ -83,7 +88,10 @@ def at_intervals(first: Progress, later: Iterator[Progress]) -> Iterator[Progres
 
 def cheap_block_columns(objective: ScaledObjective) -> int:
     """The most columns whose exact Hessian costs little beside a solve."""
-    allowed, columns = max(BLOCK_PASSES * objective.pass_work, BLOCK_WORK), schedule.most_far_columns(objective)
+    allowed, columns = (
+        max(BLOCK_PASSES * objective.pass_work, BLOCK_WORK),
+        schedule.most_far_columns(objective),
+    )
     while columns and schedule.hessian_work(objective, (columns + 1) * objective.layout.classes) > allowed:
         columns = columns * 3 // 4
     return columns
@@ -99,15 +107,25 @@ def terms_to_keep(leverages: Array) -> int:
 
 
 def search_rules(objective: ScaledObjective, penalty: Penalty, value: float, rounding: float) -> SearchRules:
-    """A close search carries a step through an outlier's fading tail. It would also leave the barrier's path."""
+    """A close search carries a step through an outlier's fading tail, but off the barrier's path."""
     is_close = len(objective.far) > 0 or not penalty.l1
-    rules = schedule.search_rules(schedule.CLOSE_SEARCH if is_close else schedule.LOOSE_SEARCH, value, FLOAT64)
+    rules = schedule.search_rules(
+        schedule.CLOSE_SEARCH if is_close else schedule.LOOSE_SEARCH, value, FLOAT64
+    )
     return rules._replace(noise=rules.noise + rounding)
 
 
 def bent_lengths(straight: float) -> list[float]:
     """To try with weights stopping at zero, after a straight step of some length."""
     return [length for length in (1.0, 0.3) if straight < WHOLE * length]
+
+
+def _next_barrier(barrier: float, length: float, decrement: float, value: float, last: float) -> float:
+    if decrement < CENTRED * barrier and (length > SHORT or decrement < barrier):
+        return max(barrier / BARRIER_MOVES[length <= WHOLE], min(last, barrier))
+    if length < SHORT and decrement > ASTRAY * barrier:
+        return min(BARRIER_MOVES[0] * barrier, BARRIER_RANGE[1] * value)
+    return barrier
 
 
 class Restraint(NamedTuple):
@@ -122,9 +140,9 @@ class Caution:
         self._classes, self._tol = objective.layout.classes, tol
         noise = float(schedule.slope_noise(objective, penalty).max())
         self._usual_damping = FLOAT32_DAMPING if noise > schedule.SLOPE_NOISE else USUAL_DAMPING
-        self._rounding = HELD_ROUNDING * (1 + self._classes / 20) * noise**2  # of the slopes, squared
+        self._rounding = (ROUNDED_SLOPES + ROUNDED_SLOPES_EACH * self._classes) * noise**2
         self.restraint = Restraint(self._usual_damping, FIRST_CUSHION * value / self._classes)
-        self._watch, self.has_stalled = schedule.NewtonWatch(value, tol, PATIENCE), False
+        self._watch, self.has_stalled = schedule.NewtonWatch(value, tol), False
 
     def is_relaxed(self, barrier: float, value: float) -> bool:
         """Whether a step is so nearly Newton's own that it can prove a bound."""
@@ -139,24 +157,22 @@ class Caution:
         """As for a barrier, it follows each class's share of what is left to gain."""
         cushion = self.restraint.cushion
         if length < SHORT and (length or fall > least):
-            return min(max(5 * cushion, min(fall, 100 * (cushion + least))), 1.0)
+            return min(max(CUSHION_RISE * cushion, min(fall, CUSHION_LEAP * (cushion + least))), 1.0)
         if 0 < length < WHOLE:
             return cushion
-        cushion = min(cushion / 3, max(fall, cushion / 100))
+        cushion = min(cushion / CUSHION_FALL, max(fall, cushion / CUSHION_LEAP))
         return cushion if cushion > least else 0.0
 
-    def note_step(self, value: float, length: float, decrement: float, damped: float, barrier: float) -> float:
+    def note_step(
+        self, value: float, length: float, decrement: float, damped: float, barrier: float
+    ) -> float:
         """Return the barrier's next gap. `damped` is the damping's part of the step's decrement."""
         before, allowed = self.restraint, self._tol * value
         self.restraint = Restraint(
             self._next_damping(decrement / max(value, TINY), damped / max(value, TINY)),
             self._next_cushion(length, (decrement + barrier) / self._classes, allowed / self._classes),
         )
-        lowered = barrier
-        if barrier and length < SHORT and decrement > ASTRAY * barrier:
-            lowered = min(10 * barrier, BARRIER_RANGE[1] * value)
-        if decrement < CENTRED * barrier and (length > SHORT or decrement < barrier):
-            lowered = max(barrier / (10 if length > WHOLE else 2), min(LAST_BARRIER * allowed, barrier))
-        if not lowered < barrier / 1.5:
-            self.has_stalled = self._watch.has_stalled(length > 0 or self.restraint != before, value)
-        return lowered
+        following = _next_barrier(barrier, length, decrement, value, LAST_BARRIER * allowed)
+        has_changed = length > 0 or self.restraint != before or following != barrier
+        self.has_stalled = self._watch.has_stalled(has_changed, value)
+        return following

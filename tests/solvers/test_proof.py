@@ -1,0 +1,201 @@
+"""`converged` and `gap` with many parameters, against optima that independent solvers find."""
+
+import logging
+import math
+import warnings
+
+import dirty_many
+import judge_many
+import newton
+import numpy as np
+import problems
+import pytest
+import soak
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+import fastsoftmax as fs
+from fastsoftmax.solvers.exact import schedule
+
+LEVELS = 900
+HARD_MANY = [
+    "start_and_end",
+    "start_and_end_elastic",
+    "start_and_end_unpenalised",
+    "start_and_end_alone",
+    "many_classes_elastic",
+    "slow_soft_targets",
+    "slow_wide_l1",
+    "slow_wide_grouped",
+]
+PENALTIES = {
+    "L2": {},
+    "L1": {"l1_ratio": 1.0},
+    "elastic net": {"l1_ratio": 0.5},
+    "groups": {"l1_ratio": 1.0, "grouped": True},
+}
+
+
+def beside_levels(*columns):
+    """Each level has four rows in turn."""
+    return sparse.hstack([np.column_stack(columns), sparse.eye_array(LEVELS, format="csr")[levels()]], "csr")
+
+
+def levels():
+    return np.arange(4 * LEVELS) // 4
+
+
+def trips(seed=0):
+    """Start times in milliseconds, durations, and labels that follow them. Every level has every label."""
+    random = np.random.default_rng(seed)
+    y = np.arange(4 * LEVELS) % 4 % 3
+    starts = np.round(1.6e12 + 3e10 * random.random(len(y)))
+    return starts, np.round(1000 * np.exp(y / 2 + random.standard_normal(len(y)) / 2)), y
+
+
+def value_of(model, X, y, table=0, **options):
+    return judge_many.Objective(X, y, table, **options)(np.vstack([model.weights, model.bias]).astype(float))
+
+
+def phases_of(caplog):
+    return {record.args["phase"] for record in caplog.records}
+
+
+@pytest.mark.data
+@pytest.mark.parametrize("name", HARD_MANY)
+def test_a_hard_case_of_many_parameters_reaches_its_optimum(reference_data, name):
+    reference_data("hard_many")
+    X, y, options, reachable = problems.hard_case(f"hard_many/{name}")
+    model = fs.train(X, y, **options)
+    excess = value_of(model, sparse.csr_array(X, dtype=float), y, **options) / reachable - 1
+    assert model.converged
+    assert excess < 1e-5
+    assert model.gap is None if options["C"] == math.inf else excess - 1e-7 <= model.gap <= 1e-5
+
+
+@pytest.mark.parametrize("options", [*PENALTIES.values(), {"C": math.inf}], ids=[*PENALTIES, "none"])
+def test_start_and_end_times_do_as_well_as_a_duration(options, caplog):
+    starts, durations, y = trips()
+    X = beside_levels(starts, starts + durations)
+    witness = fs.train(beside_levels(starts, durations), y, **options)
+    witness.weights[0] -= witness.weights[1]
+    with caplog.at_level(logging.DEBUG, "fastsoftmax.exact"):
+        model = fs.train(X, y, **options)
+    assert model.converged
+    assert value_of(model, X, y, 2, **options) < (1 + 1e-5) * value_of(witness, X, y, 2, **options)
+    assert "Newton-CG" in phases_of(caplog)
+    assert (model.gap is None) == ("C" in options)
+
+
+def test_the_judge_sees_a_fit_that_has_missed_the_duration():
+    starts, durations, y = trips()
+    blind = fs.train(beside_levels(starts, 0 * starts), y)
+    objective = judge_many.Objective(beside_levels(starts, starts + durations), y, 2)
+    point = np.vstack([blind.weights, blind.bias])
+    with np.errstate(all="ignore"), threadpool_limits(1):
+        assert objective.least(point) < 0.9 * objective(point)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [1, 40])
+def test_separation_by_two_columns_together_is_named(dtype, rows):
+    y, paid = trips()[2], np.random.default_rng(1).integers(1, 1000, 4 * LEVELS).astype(float)
+    owed = paid.copy()
+    owed[np.flatnonzero(y == 1)[:rows]] += 3
+    with pytest.warns(fs.ConvergenceWarning, match=r"separation is by column [01] .*column [01] "):
+        model = fs.train(beside_levels(paid, owed).astype(dtype), y, C=math.inf)
+    assert not model.converged
+
+
+def test_one_fill_value_is_no_separation():
+    _, durations, y = trips()
+    durations[5] = 1e20
+    assert fs.train(beside_levels(durations), y, C=math.inf).converged
+
+
+def test_a_float32_column_that_repeats_others_gets_no_huge_weights():
+    _, durations, y = trips()
+    first, second = np.float32(durations / 1000), np.random.default_rng(2).random(len(y), np.float32)
+    X = beside_levels(first, second, first + second).astype(np.float32)
+    model, without = (fs.train(each, y, C=math.inf) for each in (X, X[:, 1:]))
+    assert model.converged
+    assert model.evaluate(X, y).loss == pytest.approx(without.evaluate(X[:, 1:], y).loss, rel=1e-5)
+
+
+@pytest.mark.parametrize("options", PENALTIES.values(), ids=PENALTIES)
+def test_newton_cg_finds_the_zeros_that_the_exact_hessian_finds(options, monkeypatch, caplog):
+    X, y = problems.generate(300, 30, 4)[:2]
+    X, options = X.astype(float), options | {"C": 0.1, "penalty_factor": np.linspace(0.5, 2, 30)}
+    exact = fs.train(X, y, solver=fs.Exact(tol=1e-12), **options)
+    monkeypatch.setattr(schedule, "first_descent", lambda *_: schedule.Verdict.NEEDS_NEWTON_CG)
+    with caplog.at_level(logging.DEBUG, "fastsoftmax.exact"):
+        model = fs.train(X, y, solver=fs.Exact(tol=1e-10), **options)
+    assert phases_of(caplog) == {"Newton-CG"}
+    np.testing.assert_allclose(model.predict_proba(X), exact.predict_proba(X), atol=1e-4)
+    assert np.count_nonzero(model.weights.any(axis=1)) == np.count_nonzero(exact.weights.any(axis=1))
+    assert "l1_ratio" not in options or np.count_nonzero(model.weights) < model.weights.size
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_newton_cg_gives_the_same_bits_on_any_threads(threads):
+    starts, durations, y = trips()
+    X = beside_levels(starts, starts + durations)
+    alone, shared = (fs.train(X, y, l1_ratio=0.5, threads=each) for each in (1, threads))
+    np.testing.assert_array_equal(alone.weights, shared.weights)
+
+
+def test_shards_are_proved_too():
+    starts, durations, y = trips()
+    X = beside_levels(starts, starts + durations)
+    whole, sharded = (fs.train(each, y, l1_ratio=0.5) for each in (X, [X[:1000], X[1000:]]))
+    assert sharded.gap <= 1e-5
+    assert sharded.history[-1].objective == pytest.approx(whole.history[-1].objective, rel=1e-5)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    classes=st.integers(2, 4),
+    C=st.sampled_from([1e-3, 1.0, 1e3]),
+    steps=st.integers(1, 12),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    fit_bias=st.booleans(),
+)
+def test_the_gap_bounds_a_fit_wherever_it_stops(classes, C, steps, dtype, fit_bias):
+    X, y = problems.generate(200, 12, classes)[:2]
+    model = fs.train(X.astype(dtype), y, C=C, fit_bias=fit_bias, callback=lambda record: record.step == steps)
+    least = newton.solve(X, y, C=C, fit_bias=fit_bias).objective
+    assert problems.objective(X, y, model.weights, model.bias, C=C) / least - 1 <= model.gap * 1.001 + 1e-9
+
+
+@pytest.mark.parametrize("options", PENALTIES.values(), ids=PENALTIES)
+def test_an_unfinished_fit_has_a_gap_that_shrinks(options):
+    X, y = problems.generate_text(1500, 3000, 4)[:2]
+    X, gaps = sparse.csr_array(X, dtype=float), []
+    least = value_of(fs.train(X, y, solver=fs.Exact(tol=1e-9), **options), X, y, **options)
+    for steps in (1, 4):
+        with pytest.warns(fs.ConvergenceWarning, match="max_iter"):
+            model = fs.train(X, y, solver=fs.Exact(tol=1e-12, max_iter=steps), **options)
+        assert 0 < value_of(model, X, y, **options) / least - 1 <= model.gap
+        gaps.append(model.gap)
+    assert gaps[1] < gaps[0]
+
+
+def test_mini_batches_prove_no_gap():
+    X, y = problems.generate(200, 12, 3)[:2]
+    assert fs.train(X, y, solver=fs.SGD(0.01)).gap is None
+
+
+def test_a_polished_estimator_has_its_gap():
+    X, y = problems.generate(100, 5, 3)[:2]
+    fitted = fs.SoftmaxRegression(tol=1e-4).fit(X.astype(float), y)
+    assert 0 <= fitted.gap_ <= 1e-3
+
+
+@pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157])
+def test_a_dirty_problem_of_many_parameters_is_judged_right(seed):
+    X, y = dirty_many.generate(seed)[1:3]
+    assert (X.shape[1] + 1) * (y.shape[1] if y.ndim == 2 else y.max() + 1) > schedule.MOST_LISTED
+    with warnings.catch_warnings(action="error"):
+        assert not {soak.FALSE, soak.UNRESOLVED} & {each.result for each in soak.examine_many(seed)}

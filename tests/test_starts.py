@@ -1,0 +1,58 @@
+"""What a fit keeps of the model that it starts from."""
+
+import io
+
+import newton
+import numpy as np
+import problems
+import pytest
+
+import fastsoftmax as fs
+
+X, y = problems.generate(400, 8, 4)[:2]
+NAMES = np.array(["ash", "elm", "oak", "yew"])
+
+
+@pytest.mark.parametrize(
+    "rows", [{"X": X[y < 2], "y": NAMES[y[y < 2]]}, {"X": X, "y": NAMES[y], "sample_weight": y < 2}]
+)
+def test_exact_refuses_rows_that_lack_some_of_the_starts_classes(rows):
+    start = fs.train(X, NAMES[y])
+    for call in (fs.train, fs.train_path):
+        with pytest.raises(ValueError, match=r"With start: no row has the classes 'oak', 'yew'.*SGD"):
+            call(**rows, start=start)
+    updated = fs.train(**rows, start=start, solver=fs.SGD(0.01, epochs=1))
+    assert updated.evaluate(X, NAMES[y]).error < start.evaluate(X, NAMES[y]).error + 0.05
+
+
+def test_a_class_that_the_start_never_had_rows_of_is_not_missed(tmp_path):
+    fs.train(X, y, classes=range(5)).save(tmp_path / "model.npz")
+    assert fs.train(X, y, C=2, start=fs.load(tmp_path / "model.npz")).converged
+
+
+def test_the_starts_c_stays_unless_it_is_given():
+    start = fs.train(X[:100], y[:100], C=0.01)
+    for C, options in [(0.01, {}), (1.0, {"C": 1.0})]:
+        model = fs.train(X, y, start=start, **options)
+        assert model.settings["C"] == C
+        assert model.history[-1].objective == pytest.approx(newton.solve(X, y, C=C).objective, rel=1e-5)
+
+
+def test_the_whole_penalty_stays():
+    penalty = {"C": 0.05, "l1_ratio": 0.9, "grouped": True, "penalty_factor": [0.0, *[2.0] * 7]}
+    start = fs.train(X[:100], y[:100], **penalty)
+    wanted = fs.train(X, y, **penalty).history[-1].objective
+    for model in (fs.train(X, y, start=start), *fs.train_path(X, y, [0.05], start=start)):
+        assert model.settings.items() >= penalty.items()
+        assert model.history[-1].objective == pytest.approx(wanted, rel=1e-5)
+
+
+@pytest.mark.parametrize(("result", "stops"), [(True, True), (np.True_, True), (1, False), ("text", False)])
+def test_only_true_from_a_callback_stops_a_fit(result, stops):
+    model = fs.train(X, y, solver=fs.SGD(0.01, epochs=3), callback=lambda _: result)
+    assert len(model.history) == (1 if stops else 3)
+
+
+def test_a_callback_may_write_to_a_file():
+    log = io.StringIO()
+    assert fs.train(X, y, callback=lambda record: log.write(f"{record}\n")).converged
