@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-windows wheel soak bench bench-solvers bench-everyday bench-sweeps bench-loading bench-large bench-page lint
+.PHONY: run test test-arm test-windows wheel soak bench bench-solvers bench-everyday bench-sweeps bench-hard bench-loading bench-large bench-page lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -44,6 +44,9 @@ bench-everyday: .venv/has-bench
 
 bench-sweeps: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.sweeps $(ARGS)
+
+bench-hard: .venv/has-bench
+	$(BIN)/python -m bench.hard $(ARGS)
 
 bench-page: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.page $(ARGS)

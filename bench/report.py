@@ -14,6 +14,7 @@ SECTIONS = {
     "solvers": "Time to the optimum",
     "everyday": "Everyday fits",
     "sweeps": "Large L1 fits, and a path over C",
+    "hard": "Hard cases with many parameters",
     "loading": "Loading a table",
     "large": "Large data",
     "startup": "Start-up and Ctrl-C",

@@ -31,6 +31,7 @@ def objective(
     *,
     C: float = 1.0,
     l1_ratio: float = 0.0,
+    grouped: bool = False,
     sample_weight: np.ndarray | None = None,
 ) -> float:
     """Return mean loss plus penalty. X is dense or CSR; y is class indices or (rows, classes) targets."""
@@ -42,7 +43,8 @@ def objective(
         log_p = special.log_softmax(X[rows].astype(float) @ weights + bias, axis=1)
         hits = log_p[np.arange(len(log_p)), y[rows]] if y.ndim == 1 else (y[rows] * log_p).sum(axis=1)
         loss -= shares[rows] @ hits
-    penalty = (1 - l1_ratio) / 2 * np.square(weights).sum() + l1_ratio * np.abs(weights).sum()
+    sizes = np.linalg.norm(weights, axis=1) if grouped else np.abs(weights)
+    penalty = (1 - l1_ratio) / 2 * np.square(weights).sum() + l1_ratio * sizes.sum()
     return float((loss + penalty / C) / shares.sum())
 
 

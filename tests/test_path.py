@@ -34,7 +34,7 @@ def test_a_mini_batch_path_continues_from_the_last_model():
     (X, y), solver = learnable(), fs.SGD(epochs=2)
     first, second = fs.train_path(X, y, [0.1, 1.0], solver=solver)
     np.testing.assert_array_equal(first.weights, fs.train(X, y, C=0.1, solver=solver).weights)
-    np.testing.assert_allclose(second.weights, fs.train(X, y, solver=solver, start=first).weights)
+    np.testing.assert_allclose(second.weights, fs.train(X, y, C=1.0, solver=solver, start=first).weights)
 
 
 def test_no_values_give_no_models():

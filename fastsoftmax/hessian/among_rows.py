@@ -32,7 +32,7 @@ def _times(a: Any, b: Any) -> Array:
     return (a @ b).toarray() if is_sparse(b) else a @ b
 
 
-class Terms(NamedTuple):
+class RankedTerms(NamedTuple):
     """Those worth keeping, of most leverage first."""
 
     X: Any  # centred
@@ -44,7 +44,7 @@ class Terms(NamedTuple):
     leverages: Array  # what it adds to the Hessian, over D
 
 
-def rank_terms(data: Dataset, parameters: Array, cushion: float, diagonal: Array) -> Terms:
+def rank_terms(data: Dataset, parameters: Array, cushion: float, diagonal: Array) -> RankedTerms:
     """For rows in memory. `diagonal` is D: (features + 1, classes), or one column for all the classes."""
     block = data.first_block()
     numbers = block.row_numbers(np.arange(block.count))
@@ -57,13 +57,13 @@ def rank_terms(data: Dataset, parameters: Array, cushion: float, diagonal: Array
     leverages = weights[:, None] * p * (lengths + lengths[everyone, anchors, None])
     leverages[everyone, anchors] = 0
     ranked = np.argsort(-leverages, axis=None, kind="stable")[: np.count_nonzero(leverages > _LEAST_LEVERAGE)]
-    return Terms(X, weights, p, anchors, *np.divmod(ranked, p.shape[1]), leverages.flat[ranked])
+    return RankedTerms(X, weights, p, anchors, *np.divmod(ranked, p.shape[1]), leverages.flat[ranked])
 
 
 class RowsInverse:
     """Of D and the first `count` terms, in float64."""
 
-    def __init__(self, layout: Layout, terms: Terms, count: int, diagonal: Array) -> None:
+    def __init__(self, layout: Layout, terms: RankedTerms, count: int, diagonal: Array) -> None:
         self._layout, self._inverse = layout, 1 / diagonal
         self._X, weights, p, anchors, rows, classes, _ = terms
         X, rows, classes = self._X, rows[:count], classes[:count]

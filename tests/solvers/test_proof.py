@@ -111,7 +111,7 @@ def test_separation_by_two_columns_together_is_named(dtype, rows):
 
 def test_one_fill_value_is_no_separation():
     _, durations, y = trips()
-    durations[5] = 1e20
+    durations[4] = 1e20
     assert fs.train(beside_levels(durations), y, C=math.inf).converged
 
 

@@ -66,7 +66,7 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
 
 
 class _Relay:
-    """Hands over between the sampled Hessian, the exact one and its products, and keeps the point to return."""
+    """Hands over between the sampled Hessian, the exact one and its products, and keeps the best point."""
 
     descent: SampledDescent | NewtonDescent | NewtonCGDescent
     best: Iterate
