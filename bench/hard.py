@@ -14,8 +14,9 @@ from . import report
 
 TURNS = 3
 LEGEND = f"""\
-Default calls of `train` on the files of `hard_many/`, warm; each time is the median of {TURNS}. The excess is the
-model's objective in float64 over one that is known to be reachable, less 1. `gap` is the bound that the fit proved.
+Default calls of `train` on the files of `hard_many/`, warm; each time is the median of {TURNS}.
+The excess is the model's objective in float64 over one that is known to be reachable, less 1. `gap` is the
+bound that the fit proved.
 """
 
 

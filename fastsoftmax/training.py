@@ -35,7 +35,7 @@ from fastsoftmax.solvers.base import (
     Task,
 )
 from fastsoftmax.solvers.exact import Exact
-from fastsoftmax.starts import penalty_options, refuse_lost_classes
+from fastsoftmax.starts import empty_classes, penalty_options, refuse_lost_classes
 from fastsoftmax.storage import PathLike
 from fastsoftmax.warning import warn_caller
 
@@ -211,7 +211,11 @@ class Trainer:
         if not isinstance(grouped, bool | np.bool_):
             raise TypeError(f"grouped must be True or False, but is {grouped!r}.")
         if grouped and not solver._takes_groups:
-            raise ValueError(f"{type(solver._described).__name__} cannot honour grouped=True. Use Exact().")
+            name = type(solver._described).__name__
+            hint = (
+                "" if start is None else " A start's grouped penalty stays unless grouped or l1_ratio is off."
+            )
+            raise ValueError(f"{name} cannot honour grouped=True. Use Exact().{hint}")
         self._encoder = None if start is None else start._encoder
         if start is not None and start.encoder is not None:
             with _blaming("start"):
@@ -242,8 +246,10 @@ class Trainer:
             encoded = y if isinstance(y, Encoded) else encode_targets(y, X.shape[0], classes, **weighting)
             self._classes, targets = encoded.offset_by(offset)
             self._empty_classes = np.flatnonzero(class_totals(targets, len(self._classes)) == 0)
-            if start is not None and solver._finds_optimum and not isinstance(y, Encoded):
-                refuse_lost_classes(start, self._empty_classes)
+            if start is not None:
+                if solver._finds_optimum and not isinstance(y, Encoded):
+                    refuse_lost_classes(start, self._empty_classes)
+                self._empty_classes = np.intersect1d(self._empty_classes, empty_classes(start))
         if len(self._classes) < 2:
             raise ValueError(
                 f"y has only one class, {self._classes.tolist()[0]!r}, but a classifier needs two."
@@ -251,7 +257,9 @@ class Trainer:
         frames.warn_of_categories(given)
         factor = sklearn_penalty(1.0, self._l1_ratio, len(self._classes))[0] if sklearn_C else 1.0
         self._spoken = Names(self._names or column_names, self._classes, factor)
-        penalty_factor = frames.factors_by_feature(penalty_factor, given, self._spoken.features)
+        # A start's own factors are in its order of features already.
+        if start is None or penalty_factor is not start.settings.get("penalty_factor"):
+            penalty_factor = frames.factors_by_feature(penalty_factor, given, self._spoken.features)
         factors = None if penalty_factor is None else _checked_factors(penalty_factor, X.shape[1])
         self._whole = objective = objective_of(X, targets, len(self._classes), bool(fit_bias), factors)
         self._grouped = bool(grouped)
@@ -283,7 +291,7 @@ class Trainer:
         model.history, model.encoder = history, self._encoder
         model.converged, model.gap = outcome.converged, outcome.gap
         model.settings = {"C": float(C), **self._settings(), **self._controls}
-        if len(self._empty_classes) and self._solver._finds_optimum:
+        if len(self._empty_classes):
             model.settings["empty_classes"] = self._empty_classes.tolist()
         return model
 

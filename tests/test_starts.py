@@ -4,6 +4,7 @@ import io
 
 import newton
 import numpy as np
+import pandas as pd
 import problems
 import pytest
 
@@ -27,7 +28,21 @@ def test_exact_refuses_rows_that_lack_some_of_the_starts_classes(rows):
 
 def test_a_class_that_the_start_never_had_rows_of_is_not_missed(tmp_path):
     fs.train(X, y, classes=range(5)).save(tmp_path / "model.npz")
-    assert fs.train(X, y, C=2, start=fs.load(tmp_path / "model.npz")).converged
+    updated = fs.train(X, y, start=fs.load(tmp_path / "model.npz"), solver=fs.SGD(0.01, epochs=1))
+    assert fs.train(X, y, C=2, start=updated).converged
+
+
+def test_a_starts_factors_stay_with_their_columns():
+    frame, factors = pd.DataFrame(X[:, :4], columns=list("abcd")), [0, 1, 2, 100]
+    start = fs.train(frame, y, penalty_factor=factors)
+    assert fs.train(frame[list("dcab")], y, start=start).settings["penalty_factor"] == factors
+
+
+def test_sgd_can_leave_a_starts_groups_behind():
+    start, solver = fs.train(X, y, l1_ratio=1, grouped=True), fs.SGD(0.01, epochs=1)
+    with pytest.raises(ValueError, match="start's grouped penalty"):
+        fs.train(X, y, start=start, solver=solver)
+    assert "grouped" not in fs.train(X, y, start=start, solver=solver, l1_ratio=0).settings
 
 
 def test_the_starts_c_stays_unless_it_is_given():

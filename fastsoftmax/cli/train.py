@@ -222,6 +222,6 @@ def _report(
     for name, (loss, error) in scores.items():
         facts |= {f"{name} loss": f"{loss:.5f}", f"{name} accuracy": f"{1 - error:.2%}"}
     facts |= {"epochs" if by_epoch else "iterations": len(model.history), "seconds": f"{seconds:.2f}"}
-    facts["converged"] = "not checked by this solver" if by_epoch else model.converged
     facts["gap"] = terminal.gap_text(model.gap)
+    facts["converged"] = "not checked by this solver" if by_epoch else model.converged
     terminal.print_facts(facts, err=by_epoch)  # the table of epochs has standard output to itself

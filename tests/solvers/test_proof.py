@@ -109,6 +109,21 @@ def test_separation_by_two_columns_together_is_named(dtype, rows):
     assert not model.converged
 
 
+def test_separation_by_two_unpenalised_columns_is_named():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(4000, 260)), random.integers(0, 10, 4000)
+    X[:, 1] = X[:, 0] + np.where(y == 0, 1, -1) * random.uniform(0.01, 0.1, len(y))
+    with pytest.warns(fs.ConvergenceWarning, match=r"separation is by column [01] .*column [01] "):
+        assert not fs.train(X, y, penalty_factor=np.arange(260) > 1).converged
+
+
+def test_a_tol_out_of_reach_still_leaves_a_close_gap():
+    starts, durations, y = trips()
+    with pytest.warns(fs.ConvergenceWarning, match="digits"):
+        model = fs.train(beside_levels(starts, starts + durations / 100), y, solver=fs.Exact(tol=1e-14))
+    assert model.gap < 1e-5
+
+
 def test_one_fill_value_is_no_separation():
     _, durations, y = trips()
     durations[4] = 1e20

@@ -21,7 +21,7 @@ def _sizes(values: Array, grouped: bool) -> Array:
 def duality_gap(here: Point, weights: Array, slopes: Array, rest: float) -> float:
     """A bound on f - f*, from the loss's slopes under some probabilities q. Both are (features, classes).
 
-    `rest` is what the loss adds to it, KL(q ‖ p) or more, and whatever parameters are left out as zeros here.
+    `rest` bounds KL(q ‖ p), plus the terms of any parameters that are passed as zeros.
     """
     objective, penalty = here.objective, here.penalty
     weights, slopes = weights.astype(FLOAT64, copy=False), slopes.astype(FLOAT64, copy=False)
@@ -42,6 +42,7 @@ def duality_gap(here: Point, weights: Array, slopes: Array, rest: float) -> floa
     if len(sizes) and l2.all():
         conjugate = float((np.square(sizes - l1) / l2).sum()) / 2
         share = min(max((here.value - cost - rest - tangent) / (2 * conjugate + 1e-300), 0.0), 1.0)
+        # The conjugate at share × slopes is at most share² times that at the slopes.
         best = min(best, gap(share, share**2 * conjugate), gap(1.0, conjugate))
     return max(best, 0.0) if math.isfinite(best + tangent) else math.inf
 

@@ -18,7 +18,7 @@ from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
 from fastsoftmax.solvers.exact.outcomes import Outcomes
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
 from fastsoftmax.solvers.exact.schedule import Verdict
-from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, free_part, separates
+from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
 
 _CONVERGED = Verdict.PROVED, Verdict.JUDGED
@@ -50,11 +50,11 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
         whole = objective.rounding_cost(parameters, task.penalty, 0.0, 0.0) <= allowed / schedule.ROUNDED / 2
         named = at_fault(fit.descent.here.objective, task.penalty, fit.escape)
         return outcomes.separable(objective, named, whole=whole)
-    if isinstance(fit, _Relay) and verdict is Verdict.STALLED:
-        return outcomes.stalled(objective, fit.descent.flat)
-    rounding = objective.rounding_cost(parameters, task.penalty, fit.bound, allowed)
+    rounding = objective.rounding_cost(parameters, task.penalty, min(fit.bound, value), allowed)
     outcome = Outcome(True)
-    if tol > asked_tol:
+    if isinstance(fit, _Relay) and verdict is Verdict.STALLED:
+        outcome = outcomes.stalled(objective, fit.descent.flat)
+    elif tol > asked_tol:
         outcome = outcomes.tol_too_small(objective, asked_tol)
     elif rounding > allowed:
         outcome = outcomes.rounded_away(objective)
@@ -120,7 +120,10 @@ class _Relay:
             self._keep(self._reached())
 
     def _other_taming(self) -> Tamed | None:
-        """After a stall: rows as they are, for pulling them in may have moved the optimum; then ties."""
+        """If the fit stalls, first retry with the outliers' rows unscaled, for scaling can move the optimum.
+
+        If it stalls again, tie the classes' weights.
+        """
         if self._tamed.ties:
             return None
         if self._tamed.objective is not self.truth:
@@ -170,7 +173,7 @@ class _Relay:
             margin = -schedule.ROUNDING * value
         if self._keeps_every_step or value < self.best.figures.objective - margin:
             self._keep(reached)
-        if verdict in _CONVERGED:
+        if faithful and self.descent.bound < math.inf:
             untamed = abs(value - here.value) / schedule.TAMED_SHARE
             self.bound = self.descent.bound + untamed + max(self.best.figures.objective - value, 0.0)
         self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
@@ -205,10 +208,14 @@ class _Relay:
         descent, objective = self.descent, self.descent.here.objective
         if not descent.gap < schedule.BOUNDED * self._tol:
             return None
-        if not isinstance(descent, SampledDescent):
-            direction = free_part(descent.here, descent.flat_part() if has_ended else descent.last_step())
-            if separates(objective, direction):
-                return direction
-        if not (has_ended or isinstance(descent, NewtonCGDescent)):
+        if has_ended:
+            direction = (
+                descent.flat_part() if isinstance(descent, NewtonCGDescent) else flat_part(descent.here)
+            )
+        elif isinstance(descent, SampledDescent):
             return None
-        return self._empty_cells
+        else:
+            direction = descent.last_step()
+        if separates(objective, direction := free_part(descent.here, direction)):
+            return direction
+        return self._empty_cells if has_ended or isinstance(descent, NewtonCGDescent) else None

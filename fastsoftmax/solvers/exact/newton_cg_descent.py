@@ -42,36 +42,48 @@ class NewtonCGDescent:
         self._caution = Caution(objective, penalty, self.here.value, tol)
         self.gap = self.bound = math.inf
 
+    def _system(self) -> NewtonSystem:
+        model = self._barrier.model(self._objective.layout.weights(self._inner.parameters))
+        return NewtonSystem(self._inner, model, self._caution.restraint, self._curvature)
+
+    def _note(self, proof: Proof, system: NewtonSystem) -> None:
+        self.here = self._pruned(system)
+        self.bound = max(proof.bound + (self.here.value - self._inner.value), 0.0)
+        self.gap = self.bound / max(self._inner.value, TINY)
+
     def iterate(self) -> Verdict | None:
         inner, barrier, caution = self._inner, self._barrier, self._caution
         self._trace.methods.append("Newton by conjugate gradients")
-        model = barrier.model(self._objective.layout.weights(inner.parameters))
-        system = NewtonSystem(inner, model, caution.restraint, self._curvature)
-        decrement, proof = self._solve(system)
+        system = self._system()
+        decrement, proof = self._solve(system, self._tol)
         if proof is not None:
-            self.here = self._pruned(system)
-            self.bound = max(proof.bound + (self.here.value - inner.value), 0.0)
-            self.gap = self.bound / max(inner.value, TINY)
+            self._note(proof, system)
             return proof.verdict
         damped = system.damped(self._step)
         self._trace.length = length = self._move(system)
         self.here = self._pruned(system)
         self.gap = (decrement + barrier.gap) / max(inner.value, TINY)
         barrier.gap = caution.note_step(self._inner.value, length, decrement, damped, barrier.gap)
-        return Verdict.STALLED if caution.has_stalled else None
+        if not caution.has_stalled:
+            return None
+        if self._tol < newton_cg.FALLBACK_TOL:
+            _, proof = self._solve(system := self._system(), newton_cg.FALLBACK_TOL)
+            if proof is not None and proof.verdict is Verdict.PROVED:
+                self._note(proof, system)
+        return Verdict.STALLED
 
-    def _solve(self, system: NewtonSystem) -> tuple[float, Proof | None]:
+    def _solve(self, system: NewtonSystem, tol: float) -> tuple[float, Proof | None]:
         """Find Newton's step and its decrement. If that is small, go on while that brings a proof nearer."""
         step, value, timed = self._step, self._inner.value, self._trace.timed
         bounded = self._objective.bounds(self._inner.penalty)
-        allowed = (newton_cg.PROVED if bounded else newton_cg.PROVED_UNBOUNDED) * self._tol * value
+        allowed = (newton_cg.BOUND_TOLS if bounded else newton_cg.UNBOUNDED_TOLS) * tol * value
         self._is_accurate = False
         inverse = NewtonPreconditioner(system)
         states = system.solving(system.loss_slopes, inverse.apply, step)
         for state in states:
             if newton_cg.is_step_found(state):
                 break
-        if state.energy > allowed or not self._caution.is_relaxed(self._barrier.gap, value):
+        if state.energy > allowed or not self._caution.is_relaxed(self._barrier.gap, tol * value):
             return state.energy, None
         prover, self._is_accurate = Prover(system, inverse, allowed), True
         # Separation shows in a long step, but only in an accurate one.
@@ -160,12 +172,8 @@ class NewtonCGDescent:
 
     def flat_part(self) -> Array:
         """The part of the unpenalised parameters along which the loss has no curvature left."""
-        inner, objective, step, slopes = (
-            self._inner,
-            self._objective,
-            self._objective.zeros(),
-            self._objective.zeros(),
-        )
+        inner, objective = self._inner, self._objective
+        step, slopes = objective.zeros(), objective.zeros()
         held = ~objective.unpenalised(inner.penalty) * objective.spreads / schedule.ESCAPE_FLAT
         model = PenaltyModel(np.zeros(objective.layout[:2]), held[:, None])
         system = NewtonSystem(inner, model, Restraint(schedule.ESCAPE_FLAT, 0.0), self._curvature)

@@ -31,11 +31,8 @@ class Prover:
 
     def __init__(self, system: NewtonSystem, inverse: NewtonPreconditioner, allowed: float) -> None:
         self._system, self._inverse, self._here, self._allowed = system, inverse, system.here, allowed
-        objective, layout, root = (
-            system.here.objective,
-            system.here.objective.layout,
-            math.sqrt(system.here.value),
-        )
+        objective, layout = system.here.objective, system.here.objective.layout
+        root = math.sqrt(system.here.value)
         self._block = whole_columns(inverse.columns, layout.classes).places(layout)
         self._noise = np.sqrt(system.diagonal) * (np.finfo(FLOAT64).eps * root)
         shares = schedule.slope_noise(objective, system.here.penalty) * root

@@ -16,7 +16,6 @@ from fastsoftmax.solvers.exact.line_search import line_search
 from fastsoftmax.solvers.exact.newton import newton_iteration, working_set
 from fastsoftmax.solvers.exact.point import Point, starting_point
 from fastsoftmax.solvers.exact.schedule import NewtonWatch, Phase, Verdict
-from fastsoftmax.solvers.exact.separation import flat_part
 from fastsoftmax.solvers.exact.trace import Trace
 
 
@@ -88,6 +87,3 @@ class NewtonDescent:
         step = self.here.objective.zeros()
         combine(step, 1.0, self.here.parameters, -1.0, self._there.parameters)
         return step
-
-    def flat_part(self) -> Array:
-        return flat_part(self.here)

@@ -43,9 +43,10 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
             yield (last := descent.best)
         if verdict is Verdict.PROVED:
             return
-    for most in [steps] + [schedule.RESTART_STEPS] * schedule.RESTARTS * (
-        gap < LEAST_TOL[size] and size == 8
-    ):
+    runs = [steps]
+    if gap < LEAST_TOL[size] and size == 8:
+        runs += [schedule.RESTART_STEPS] * schedule.RESTARTS
+    for most in runs:
         solver = Exact(tol=max(gap, LEAST_TOL[size]), max_iter=most)
         _, last, _ = yield from _with_last(solver._minimise(resumed()._replace(carried={"stepper": None})))
 

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from fastsoftmax.kernels.solver.algebra import TINY
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.line_search import Accepted
@@ -24,6 +26,8 @@ class Schedule:
         self._budget, self.tol, self._values = budget, tol, [value]
         self.phase = Phase.EARLY if cold else Phase.MAIN
         self.stale = True  # whether the preconditioner is unfit for the next step
+        free = 1 + np.count_nonzero(budget.objective.unpenalised(budget.penalty))  # the bias too
+        self._can_list_free = free * budget.objective.layout.classes <= schedule.MOST_LISTED
         self._sampled, self._spent_before = False, budget.spent
         self._length, self._caution = schedule.FIRST_LENGTH if cold else 1.0, 1.0
         self.fall = 1.0 if cold else schedule.WARM_FALL  # that the last step predicted, over the objective
@@ -103,9 +107,8 @@ class Schedule:
     def tries_bound(self, likely: float) -> bool:
         """Whether a bound of about this size is worth proving. After a failure it must first halve."""
         self._likely.append(likely)
-        worth = (
-            likely <= min(schedule.SETTLED * self.tol, self._tried_bound / 2)
-            and self._budget.objective.layout.classes <= schedule.MOST_LISTED
+        worth = bool(
+            likely <= min(schedule.SETTLED * self.tol, self._tried_bound / 2) and self._can_list_free
         )
         self._tried_bound = likely if worth else self._tried_bound
         return worth

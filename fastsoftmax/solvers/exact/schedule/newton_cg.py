@@ -14,54 +14,56 @@ from fastsoftmax.solvers.exact.line_search import SearchRules
 
 # -- Solves
 
-# A solve for a step ends at this relative residual. No solve takes more than so many steps.
-STEP_SOLVE, MOST_STEPS = 0.1, 1000
-# A bound may use this many tol, and pruning one more. Where there may be no optimum, it may use the second.
-PROVED, PROVED_UNBOUNDED = 4, 0.5
-# A proof is tried each time that the squared residual has fallen by the first factor, down to the second.
-ATTEMPT_FALL, EXHAUSTED = 0.03, 1e-28
-# The squared relative residual at which the directions without curvature stand out.
-FLAT_SOLVE = 1e-18
+STEP_SOLVE = 0.1  # the relative residual at which a step is taken
+MOST_STEPS = 1000  # of any solve
+BOUND_TOLS = 4  # that a bound may use; pruning takes one more
+UNBOUNDED_TOLS = 0.5  # the same, where there may be no optimum
+FALLBACK_TOL = 1e-6  # a fit that stalls short of a smaller tol proves this for its gap, if it can
+ATTEMPT_FALL = 0.03  # of the squared residual, between two attempts at a proof
+EXHAUSTED = 1e-28  # the squared relative residual at which float64 has no more to give
+FLAT_SOLVE = 1e-18  # the same, at which the directions without curvature stand out
 
 # -- The preconditioner
 
-# The exact block may cost this many passes, or this much work. So many far columns are worth more than that.
-BLOCK_PASSES, BLOCK_WORK, LEAST_FAR_COLUMNS = 10, 5e7, 8
-# An inverse among the rows has at most so many terms. Woodbury's identity loses digits where the Hessian
-# dwarfs the diagonal beside it, so that is raised to this share of the Hessian's.
-MOST_TERMS, LEAST_DIAGONAL_SHARE = 1536, 1e-9
+# The exact block may cost this many passes, or this much work.
+BLOCK_PASSES, BLOCK_WORK = 10, 5e7
+LEAST_FAR_COLUMNS = 8  # that join it whatever they cost
+MOST_TERMS = 1536  # of an inverse among the rows
+# Woodbury's identity loses digits where the Hessian dwarfs the diagonal beside it, so that is raised to this
+# share of the Hessian's.
+LEAST_DIAGONAL_SHARE = 1e-9
 
-# -- Restraints on a step
+# -- Damping, as a share of a feature's typical square times the objective
 
-# Damping is a share of a feature's typical square, times the objective. The usual share keeps rounding from
-# driving a step far along redundant columns. For float32 X with no penalty, that includes X's own rounding.
-USUAL_DAMPING, FLOAT32_DAMPING = 1e-16, 1e-11
-# Nearly equal columns need less. It falls by this factor, down to the least, while it has this share of a
-# step's curvature. It returns to the usual once a step promises under the last share of the objective.
-DAMPING_FALL, LEAST_DAMPING, HELD_SHARE, SPENT = 1e3, 1e-24, 1e-2, 1e-9
-# Rounding alone gives it some of that curvature: up to this many squared slopes at the level of rounding, and
-# so many more for each class.
+USUAL_DAMPING = 1e-16  # keeps rounding from driving a step far along redundant columns
+FLOAT32_DAMPING = 1e-11  # does the same for the rounding of float32 X, where there is no penalty
+# Nearly equal columns need less. Damping falls while it has over this share of a step's curvature.
+HELD_SHARE = 1e-2
+DAMPING_FALL, LEAST_DAMPING = 1e3, 1e-24
+SPENT = 1e-9  # it returns to the usual once a step promises under this share of the objective
+# Rounding alone gives it some curvature: this many squared slopes at the level of rounding, and so many more
+# for each class.
 ROUNDED_SLOPES, ROUNDED_SLOPES_EACH = 0.3, 0.015
-# The cushion, times the classes, starts at this share of the objective.
-FIRST_CUSHION = 0.1
-# It rises by the first factor after a short step, and falls by the second after a whole one. Within the third
-# factor, it then follows what is left to gain.
-CUSHION_RISE, CUSHION_FALL, CUSHION_LEAP = 5, 3, 100
-# A step under the first length is short, and one over the second is whole.
-SHORT, WHOLE = 0.1, 0.6
 
-# -- The barrier
+# -- The cushion
 
-# At first it adds to the gap this many times what the start is thought to have left, within a range of shares
-# of the objective. At last it adds so many tol.
-FIRST_BARRIER, BARRIER_RANGE, LAST_BARRIER = 100, (1e-5, 0.1), 0.1
-# It is lowered after a step that promised under this many times its gap, and raised after a short one that
-# promised over the second count. It moves by the first factor, or by the second after a partial step.
-CENTRED, ASTRAY, BARRIER_MOVES = 30, 1e3, (10, 2)
-# A dual's distance from the unit sphere is at least this share of the primal's, and more than rounding.
-DUAL_SLACK, LEAST_SLACK = 0.01, 1e-14
-# A weight is set to zero if that costs under this many tol.
-PRUNED = 1e-4
+SHORT, WHOLE = 0.1, 0.6  # a step's length is short under the one, and whole over the other
+FIRST_CUSHION = 0.1  # times the objective, over the classes
+CUSHION_RISE = 5  # after a short step
+CUSHION_FALL = 3  # after a whole one
+CUSHION_LEAP = 100  # the most that it moves at once, to follow what is left to gain
+
+# -- The barrier, by what it adds to the gap
+
+FIRST_BARRIER = 100  # times what the start is thought to have left
+BARRIER_RANGE = 1e-5, 0.1  # of the first barrier, in shares of the objective
+LAST_BARRIER = 0.1  # in tol
+CENTRED = 30  # it is lowered after a step that promised under this many barriers
+ASTRAY = 1e3  # it is raised after a short step that promised over this many
+BARRIER_MOVES = 10, 2  # the factor by which it moves; and after a step that is not whole
+DUAL_SLACK = 0.01  # a dual's distance from the unit sphere is at least this share of the primal's
+LEAST_SLACK = 1e-14  # and more than rounding
+PRUNED = 1e-4  # a weight is set to zero if that costs under this many tol
 
 
 def first_barrier(value: float, gap: float) -> float:
@@ -144,9 +146,9 @@ class Caution:
         self.restraint = Restraint(self._usual_damping, FIRST_CUSHION * value / self._classes)
         self._watch, self.has_stalled = schedule.NewtonWatch(value, tol), False
 
-    def is_relaxed(self, barrier: float, value: float) -> bool:
-        """Whether a step is so nearly Newton's own that it can prove a bound."""
-        return not self.restraint.cushion and barrier <= 2 * LAST_BARRIER * self._tol * value
+    def is_relaxed(self, barrier: float, allowed: float) -> bool:
+        """Whether a step is so nearly Newton's own that it can prove a bound. `allowed` is tol × f."""
+        return not self.restraint.cushion and barrier <= 2 * LAST_BARRIER * allowed
 
     def _next_damping(self, decrement: float, damped: float) -> float:
         if damped > max(HELD_SHARE * decrement, self._rounding / self.restraint.damping):
