@@ -124,6 +124,14 @@ def test_a_tol_out_of_reach_still_leaves_a_close_gap():
     assert model.gap < 1e-5
 
 
+def test_classes_too_many_to_list_are_proved_too(monkeypatch):
+    monkeypatch.setattr(schedule, "MOST_LISTED", 50)
+    X, y = problems.generate(400, 3, 70)[:2]
+    model = fs.train(X, y)
+    excess = problems.objective(X, y, model.weights, model.bias) / newton.solve(X, y).objective - 1
+    assert excess - 1e-12 <= model.gap <= 1e-5
+
+
 def test_one_fill_value_is_no_separation():
     _, durations, y = trips()
     durations[4] = 1e20

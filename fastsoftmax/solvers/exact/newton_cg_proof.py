@@ -25,8 +25,8 @@ class Proof(NamedTuple):
 class Prover:
     """For one system of Newton's equations.
 
-    A slope at the level of rounding counts as zero in the preconditioner's exact block, as in an exact Newton
-    step. If the bound needs that in other columns too, the fit is only judged to have converged.
+    A slope at the level of rounding counts as zero in the bias and the preconditioner's exact block, as in an
+    exact Newton step. If the bound needs that in other columns too, the fit is only judged to have converged.
     """
 
     def __init__(self, system: NewtonSystem, inverse: NewtonPreconditioner, allowed: float) -> None:
@@ -41,6 +41,7 @@ class Prover:
         self._doubt = score_rounding(self._here, self._here.parameters, system.diagonal)
         self._block_noise = objective.zeros()
         self._block_noise[self._block] = self._noise[self._block]
+        layout.bias(self._block_noise)[:] = layout.bias(self._noise)
 
     def _bound(self, slopes: Array, curvature: float, noise: Array) -> float:
         """From the loss's slopes after a step, and the step's curvature."""
