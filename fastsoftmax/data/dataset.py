@@ -55,13 +55,24 @@ class Dataset:
         other._arrange(layout, self.center)
         return other
 
-    def without_offsets(self) -> Self:
-        if self.targets.offsets is None:
-            return self
+    def _with_targets(self, targets: Targets) -> Self:
+        """For the same rows of weight above 0."""
         other = copy.copy(self)
-        other.targets = self.targets._replace(offsets=None)
+        other.targets = targets
         vars(other).pop("_attached", None)
         other._arrange(self.layout, self.center)
+        return other
+
+    def without_offsets(self) -> Self:
+        return (
+            self if self.targets.offsets is None else self._with_targets(self.targets._replace(offsets=None))
+        )
+
+    def evenly_weighted(self) -> Self:
+        """With a weight of 1 for each row that has any."""
+        weights = (self.targets.weights > 0).astype(np.float64)
+        other = self._with_targets(self.targets._replace(weights=weights, weight_unit=1.0))
+        other.total_weight = self.count
         return other
 
     def _arrange(self, layout: Layout, center: Array | None) -> None:

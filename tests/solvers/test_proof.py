@@ -117,6 +117,20 @@ def test_separation_by_two_unpenalised_columns_is_named():
         assert not fs.train(X, y, penalty_factor=np.arange(260) > 1).converged
 
 
+def test_separation_whose_slope_is_under_float32s_rounding_is_named():
+    y, paid = trips()[2], np.random.default_rng(1).integers(1, 30_000, 4 * LEVELS).astype(float)
+    X = beside_levels(paid, paid + 5 * (np.arange(len(y)) == 1)).astype(np.float32)
+    with pytest.warns(fs.ConvergenceWarning, match=r"separation is by column [01] .*column [01] "):
+        fs.train(X, y, C=math.inf)
+
+
+def test_separation_by_rows_of_tiny_weight_is_named():
+    y, paid = trips()[2], np.random.default_rng(1).integers(1, 1000, 4 * LEVELS).astype(float)
+    is_odd = np.arange(len(y)) == 1
+    with pytest.warns(fs.ConvergenceWarning, match=r"separation is by column [01] .*column [01] "):
+        fs.train(beside_levels(paid, paid + is_odd), y, C=math.inf, sample_weight=np.where(is_odd, 1e-12, 1))
+
+
 def test_a_tol_out_of_reach_still_leaves_a_close_gap():
     starts, durations, y = trips()
     with pytest.warns(fs.ConvergenceWarning, match="digits"):
@@ -216,7 +230,7 @@ def test_a_polished_estimator_has_its_gap():
     assert 0 <= fitted.gap_ <= 1e-3
 
 
-@pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157])
+@pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157, 100455])
 def test_a_dirty_problem_of_many_parameters_is_judged_right(seed):
     X, y = dirty_many.generate(seed)[1:3]
     assert (X.shape[1] + 1) * (y.shape[1] if y.ndim == 2 else y.max() + 1) > schedule.MOST_LISTED

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+from fastsoftmax.data.outliers import HUGE_DEVIATION
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.scaled_objective import ScaledObjective, Tamed, refine, tame
@@ -46,6 +48,8 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     # Complete separation leaves no objective for tol to be a share of.
     objective, (_, parameters, (value, *_), _) = fit.truth, fit.best
     allowed = schedule.ROUNDED * tol * (value if objective.bounds(task.penalty) or value > tol else 1.0)
+    if isinstance(fit, _Relay) and fit.escape is None and verdict in _CONVERGED:
+        fit.escape = _escape_of_light_rows(task._replace(objective=objective), max_iter)
     if isinstance(fit, _Relay) and fit.escape is not None:
         whole = objective.rounding_cost(parameters, task.penalty, 0.0, 0.0) <= allowed / schedule.ROUNDED / 2
         named = at_fault(fit.descent.here.objective, task.penalty, fit.escape)
@@ -63,6 +67,20 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     if verdict is Verdict.JUDGED or not is_measured:
         return outcome
     return outcome._replace(gap=relative_gap(value, fit.bound, rounding))
+
+
+def _escape_of_light_rows(task: Task, max_iter: int) -> Array | None:
+    """Rows of tiny weight have slopes below rounding. Separation does not depend on weights, so even them."""
+    objective = task.objective
+    assert isinstance(objective, ScaledObjective)
+    if objective.bounds(task.penalty) or not schedule.has_light_rows(objective):
+        return None
+    even = replace(objective, data=objective.data.evenly_weighted())
+    fit = _Relay(task._replace(objective=even, start=even.zeros(), carried={}), schedule.ESCAPE_TOL, Trace())
+    for _ in range(max_iter):
+        if fit.iterate() is not None or fit.escape is not None:
+            break
+    return None if fit.escape is None else objective.adopt(fit.truth, fit.escape)
 
 
 class _Relay:
@@ -136,6 +154,14 @@ class _Relay:
         few = schedule.has_few_parameters(self.truth)
         self._begin(tamed.objective.zeros(), Verdict.NEEDS_NEWTON if few else Verdict.NEEDS_NEWTON_CG)
 
+    def _taming_cost(self, value: float) -> float:
+        """About what the weights cost that saturate pulled-in rows, and that the true rows would not need."""
+        if self._tamed.objective is self.truth:
+            return 0.0
+        columns = self.truth.huge_columns
+        slopes = 4 * value + self.truth.per_feature(self._penalty.l1)[columns] / self.truth.typical[columns]
+        return float(slopes.sum()) * self.truth.layout.classes * schedule.SATURATING_MARGIN / HUGE_DEVIATION
+
     def _reached(self) -> Iterate:
         here = self.descent.here
         if self._tamed.objective is self.truth:
@@ -174,7 +200,7 @@ class _Relay:
         if self._keeps_every_step or value < self.best.figures.objective - margin:
             self._keep(reached)
         if faithful and self.descent.bound < math.inf:
-            untamed = abs(value - here.value) / schedule.TAMED_SHARE
+            untamed = abs(value - here.value) / schedule.TAMED_SHARE + self._taming_cost(value)
             self.bound = self.descent.bound + untamed + max(self.best.figures.objective - value, 0.0)
         self._trace.log(self.descent.phase.value, self.best.figures.objective, self.descent.gap)
         if has_stalled and isinstance(self.descent, NewtonDescent) and self.escape is None:

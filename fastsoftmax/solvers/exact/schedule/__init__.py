@@ -34,6 +34,8 @@ BOUND_FALL = 1e3
 PROVING_MOVE = 0.5
 # Pulled-in cells may change the objective by this share of tol. Their rows' entropy is some 20 times that.
 TAMED_SHARE = 0.05
+# Such a row is saturated by a margin of about this, so pulling it in asks more of its column's weights.
+SATURATING_MARGIN = 40
 # Sampled steps have settled once they predict a fall of under this many tol.
 SETTLED = 2
 # The bound of an unfinished fit takes at most so many steps on the bias, to bring it within reach.
@@ -90,6 +92,9 @@ WORTH_KEEPING = 0.5
 # A separating direction widens some margin by this much, and narrows none by more than this share of that.
 # It is looked for among steps, and among directions with under the last share of their curvature.
 ESCAPE_MOVE, ESCAPE_LOSS, ESCAPE_FLAT = 0.5, 1e-4, 1e-12
+# Rows with under this share of the mean weight may be too light to show it. A second fit then looks for it
+# with even weights, to this tol.
+LIGHT_ROW, ESCAPE_TOL = 1e-2, 1e-6
 # Its features are found by a lasso of this strength, and named if they move scores by this share of the most.
 NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
@@ -315,6 +320,11 @@ class NewtonWatch:
         if value < (1 - self._tol) * self._value:
             self._value, self._idle = value, 0
         return not moved or self._idle > NEWTON_PATIENCE
+
+
+def has_light_rows(objective: ScaledObjective) -> bool:
+    weights = objective.data.targets.weights
+    return weights is not None and weights[weights > 0].min() < LIGHT_ROW * weights[weights > 0].mean()
 
 
 def first_descent(objective: ScaledObjective, penalty: Penalty) -> Verdict | None:

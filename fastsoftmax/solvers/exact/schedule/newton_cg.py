@@ -22,6 +22,10 @@ FALLBACK_TOL = 1e-6  # a fit that stalls short of a smaller tol proves this for 
 ATTEMPT_FALL = 0.03  # of the squared residual, between two attempts at a proof
 EXHAUSTED = 1e-28  # the squared relative residual at which float64 has no more to give
 FLAT_SOLVE = 1e-18  # the same, at which the directions without curvature stand out
+# Such a direction nearly separates if it narrows no margin by this share of its gain. It is then followed
+# until a margin has grown by so much, and found again; at most so many times.
+NEARLY_SEPARATING, FLAT_LEAP, MOST_FLAT_RETRIES = 0.3, 10, 3
+LEAST_GAIN = 1e-6  # under this, a margin's growth may be what the solve has left
 
 # -- The preconditioner
 
@@ -86,6 +90,11 @@ def at_intervals(first: Progress, later: Iterator[Progress]) -> Iterator[Progres
             yield state
         if is_last:
             return
+
+
+def nearly_separates(gain: float, loss: float) -> bool:
+    is_clear = gain > schedule.ESCAPE_MOVE and loss <= schedule.ESCAPE_LOSS * gain
+    return not is_clear and gain > LEAST_GAIN and loss < NEARLY_SEPARATING * gain
 
 
 def cheap_block_columns(objective: ScaledObjective) -> int:
