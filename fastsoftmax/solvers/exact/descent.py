@@ -6,9 +6,12 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from fastsoftmax.data.outliers import HUGE_DEVIATION
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective, Tamed, refine, tame
 from fastsoftmax.solvers.base import Iterate, Outcome, Steps, Task
 from fastsoftmax.solvers.exact import schedule
@@ -48,8 +51,16 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     # Complete separation leaves no objective for tol to be a share of.
     objective, (_, parameters, (value, *_), _) = fit.truth, fit.best
     allowed = schedule.ROUNDED * tol * (value if objective.bounds(task.penalty) or value > tol else 1.0)
-    if isinstance(fit, _Relay) and fit.escape is None and verdict in _CONVERGED:
-        fit.escape = _escape_of_light_rows(task._replace(objective=objective), max_iter)
+    if (
+        isinstance(fit, _Relay)
+        and fit.escape is None
+        and verdict in _CONVERGED
+        and not objective.bounds(task.penalty)
+    ):
+        key = f"escape, penalised: {task.penalty.strength > 0}"  # it is the same all along a path
+        if key not in task.carried:
+            task.carried[key] = _hidden_escape(task._replace(objective=objective), max_iter)
+        fit.escape = task.carried[key]
     if isinstance(fit, _Relay) and fit.escape is not None:
         whole = objective.rounding_cost(parameters, task.penalty, 0.0, 0.0) <= allowed / schedule.ROUNDED / 2
         named = at_fault(fit.descent.here.objective, task.penalty, fit.escape)
@@ -69,14 +80,23 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     return outcome._replace(gap=relative_gap(value, fit.bound, rounding))
 
 
-def _escape_of_light_rows(task: Task, max_iter: int) -> Array | None:
-    """Rows of tiny weight have slopes below rounding. Separation does not depend on weights, so even them."""
+def _hidden_escape(task: Task, max_iter: int) -> Array | None:
+    """Separation depends on neither the rows' weights nor the penalised columns, but both can hide it.
+
+    Rows of tiny weight have slopes below rounding, and so have rows that other columns saturate. So a second
+    fit looks for it, with even weights, and with an L1 penalty that holds the other columns at zero.
+    """
     objective = task.objective
     assert isinstance(objective, ScaledObjective)
-    if objective.bounds(task.penalty) or not schedule.has_light_rows(objective):
+    penalised, has_light_rows = ~objective.unpenalised(task.penalty), schedule.has_light_rows(objective)
+    if not (has_light_rows or penalised.any()):
         return None
-    even = replace(objective, data=objective.data.evenly_weighted())
-    fit = _Relay(task._replace(objective=even, start=even.zeros(), carried={}), schedule.ESCAPE_TOL, Trace())
+    plain = replace(objective, data=objective.data.evenly_weighted()) if has_light_rows else objective
+    # No slope exceeds the root of its column's spread.
+    steepest = np.sqrt(objective.spreads[penalised]) / objective.per_feature(1.0)[penalised]
+    penalty = Penalty(task.penalty.C, 2 * float(steepest.max(initial=0.0)), 0.0)
+    task = task._replace(objective=plain, penalty=penalty, start=plain.zeros(), carried={})
+    fit = _Relay(task, schedule.ESCAPE_TOL, Trace(), Verdict.NEEDS_NEWTON)
     for _ in range(max_iter):
         if fit.iterate() is not None or fit.escape is not None:
             break
@@ -90,7 +110,7 @@ class _Relay:
     best: Iterate
     bound = math.inf  # on the best point's f - f*
 
-    def __init__(self, task: Task, tol: float, trace: Trace) -> None:
+    def __init__(self, task: Task, tol: float, trace: Trace, first: Verdict | None = None) -> None:
         self._carried, self._penalty, self._tol, self._trace = task.carried, task.penalty, tol, trace
         objective = task.objective
         assert isinstance(objective, ScaledObjective)
@@ -101,7 +121,7 @@ class _Relay:
         self.escape: Array | None = None  # a direction in which the loss falls for ever
         self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
         self._bounded = objective.bounds(task.penalty)
-        first = schedule.first_descent(objective, task.penalty)
+        first = first or schedule.first_descent(objective, task.penalty)
         if first is not None or not objective.per_feature(1.0).all():
             self._refine()
         self._begin(self.truth.adopt(task.objective, task.start), first)
