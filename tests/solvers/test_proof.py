@@ -152,6 +152,11 @@ def test_one_fill_value_is_no_separation():
     assert fs.train(beside_levels(durations), y, C=math.inf).converged
 
 
+def test_a_pulled_in_row_beside_one_hot_columns_is_no_separation():
+    _, X, y, options, *_ = dirty_many.generate(300217)
+    assert fs.train(X.astype(np.float32), y, **options).converged
+
+
 def test_a_float32_column_that_repeats_others_gets_no_huge_weights():
     _, durations, y = trips()
     first, second = np.float32(durations / 1000), np.random.default_rng(2).random(len(y), np.float32)

@@ -236,7 +236,7 @@ class _Relay:
         alone = self._penalty.strength == 0 and self.truth.data.targets.offsets is None
         if error == 0 and value < self._tol and self.truth.certain:
             direction = free_part(here, here.parameters)
-            if alone or separates(here.objective, direction):  # complete, so the infimum is 0
+            if alone or separates(here.objective, direction, self.truth):  # complete, so the infimum is 0
                 self.escape = direction
                 return Verdict.PROVED
         if self.escape is None and verdict not in _HANDOVERS:
@@ -262,6 +262,7 @@ class _Relay:
             return None
         else:
             direction = descent.last_step()
-        if separates(objective, direction := free_part(descent.here, direction)):
+        direction = free_part(descent.here, direction)
+        if separates(objective, direction, self.truth):
             return direction
         return self._empty_cells if has_ended or isinstance(descent, NewtonCGDescent) else None

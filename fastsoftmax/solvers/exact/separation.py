@@ -30,10 +30,12 @@ def free_part(here: Point, vector: Array) -> Array:
     return part
 
 
-def separates(objective: ScaledObjective, direction: Array) -> bool:
+def separates(objective: ScaledObjective, direction: Array, truth: ScaledObjective | None = None) -> bool:
     """Whether a direction widens some row's margin, and narrows none by more than rounding or a settling fit.
 
     An outlier's margin grows along any direction, so a gain counts only up to the size of typical moves.
+    Those are measured on the `truth`, if the objective has rows pulled in. Such a row has lost its one-hot
+    level, so the bias could seem to move it alone.
     """
     if objective.data.targets.smoothing:
         return False
@@ -46,7 +48,7 @@ def separates(objective: ScaledObjective, direction: Array) -> bool:
     weights = objective.layout.weights(near)
     typical = (np.ptp(weights[objective.far], axis=1) * objective.typical[objective.far]).max()
     weights[objective.far] = 0
-    return loss <= schedule.ESCAPE_LOSS * max(typical, *objective.margin_changes(near))
+    return loss <= schedule.ESCAPE_LOSS * max(typical, *(truth or objective).margin_changes(near))
 
 
 def flat_part(here: Point) -> Array:
