@@ -5,7 +5,7 @@ about as many digits as it has, and its checks require a weighted row and a repe
 """
 
 import itertools
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 from fastsoftmax.kernels.operands.layout import aligned_copy
@@ -51,6 +51,23 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
         _, last, _ = yield from _with_last(solver._minimise(resumed()._replace(carried={"stepper": None})))
 
 
+def _is_dear_to_prove(task: Task) -> bool:
+    """L1's bound is of first order, so with many parameters a tiny gap is far dearer to prove than reach."""
+    assert isinstance(task.objective, ScaledObjective)
+    return bool(task.penalty.l1) and not schedule.has_few_parameters(task.objective)
+
+
+def _while_gaining(steps: Iterator[Iterate], start: Iterate, gap: float) -> Iterator[Iterate]:
+    """Until a few steps in a row have each gained under this share of the objective."""
+    least, idle = start.figures.objective, 0
+    for step in steps:
+        yield step
+        idle = 0 if step.figures.objective < (1 - gap) * least else idle + 1
+        least = min(least, step.figures.objective)
+        if idle >= schedule.IDLE_POLISH_STEPS:
+            return
+
+
 @dataclass(frozen=True)
 class Polished(Exact):
     """Exact, and then more steps, within `max_iter`. Only the first part decides whether it has converged."""
@@ -78,7 +95,8 @@ class Polished(Exact):
         if outcome.converged and (left := self.max_iter - taken - 1) > 0:
             converged = last._replace(parameters=aligned_copy(last.parameters))
             most = left if self.tol_given else schedule.RESTART_STEPS
-            for last in itertools.islice(_polish(task, converged, gap, most), left):
+            further = itertools.islice(_polish(task, converged, gap, most), left)
+            for last in _while_gaining(further, converged, gap) if _is_dear_to_prove(task) else further:
                 yield last
             if (cost := self._cost(task, last, converged)) is None:
                 yield converged

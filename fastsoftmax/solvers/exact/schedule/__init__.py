@@ -47,6 +47,8 @@ MOST_BALANCING_STEPS = 20
 TINY_SIZE = 10_000
 # Even the least gap shows only half the digits. Each restart takes one more step, and gains about another.
 RESTARTS, RESTART_STEPS = 2, 20
+# Where a proof of the last digits is dear, polishing ends after so many steps in a row that gain nothing.
+IDLE_POLISH_STEPS = 3
 # The compiled descent's bound rests on the gradient, which has every digit. Under L1 it is of first order.
 LEAST_BOUND, LEAST_L1_BOUND = {4: LEAST_TOL[4], 8: 1e-21}, 1e-12
 
