@@ -28,8 +28,19 @@ class Point:
 
     def measure(self) -> None:
         self.figures = self.objective.measure(self.parameters, self.penalty, self.gradient)
-        if self.penalty.l1 and (sides := self.shortest_subgradient(self.gradient, self.pseudo_gradient)):
-            self.sides = sides
+        objective, x, l1 = self.objective, self.parameters, self.penalty.l1
+        if l1 and self.penalty.grouped:
+            self.sides = Sides(objective, l1, x, self.gradient, self.pseudo_gradient)
+        elif l1:
+            run_pseudo_gradient[x.dtype](
+                team_of(x),
+                objective.layout,
+                l1,
+                objective.factor_vector,
+                x,
+                self.gradient,
+                self.pseudo_gradient,
+            )
 
     def loss_slopes(self) -> Array:
         """The gradient of the loss alone."""
@@ -37,16 +48,6 @@ class Point:
         ridges = objective.per_feature(self.penalty.l2)
         objective.feature_combine(slopes, None, slopes, -ridges, self.parameters)
         return slopes
-
-    def shortest_subgradient(self, slopes: Array, out: Array) -> Sides | None:
-        """Here, if the smooth part had these slopes."""
-        objective, x, l1 = self.objective, self.parameters, self.penalty.l1
-        if self.penalty.grouped:
-            return Sides(objective, l1, x, slopes, out)
-        run_pseudo_gradient[x.dtype](
-            team_of(x), objective.layout, l1, objective.factor_vector, x, slopes, out
-        )
-        return None
 
     def advance(self, length: float, direction: Array, out: Array) -> None:
         """out = parameters + length * direction. Under L1 it stays in the orthant, as in OWL-QN."""
