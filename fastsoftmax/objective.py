@@ -151,7 +151,7 @@ class Objective:
     def _factored(self, weights: Array) -> Array:
         return weights if self.factor_vector is None else weights * self.factor_vector[: len(weights)]
 
-    def _figures(self, parameters: Array, penalty: Penalty, loss: float, error: float) -> Figures:
+    def figures(self, parameters: Array, penalty: Penalty, loss: float, error: float) -> Figures:
         weights, cost = parameters[: self.layout.bias_start], 0.0
         if penalty.l2:
             cost += penalty.l2 / 2 * dot(weights, self._factored(weights))
@@ -168,7 +168,7 @@ class Objective:
         means, penalty = self.data.sums(parameters, gradient, self.fit_bias), self.own_penalty(penalty)
         if gradient is not None and penalty.l2:
             combine(gradient, penalty.l2, self._factored(parameters[: self.layout.bias_start]), 1.0, gradient)
-        return self._figures(parameters, penalty, *means)
+        return self.figures(parameters, penalty, *means)
 
     def sample_loss(self, parameters: Array) -> float:
         """The mean loss of a few rows."""
@@ -185,14 +185,14 @@ class Objective:
             means = self.data.sums(parameters, gradient, self.fit_bias)
             step = Step(parameters, gradient, layout.size, layout.bias_start, rates[0], steps_before + 1)
             run_update[self.dtype](team_of(parameters), rule, step)
-            return self._figures(parameters, penalty, *means)
+            return self.figures(parameters, penalty, *means)
         loss, errors, done, mean_weight = 0.0, 0.0, 0, self.data.total_weight / self.rows
         for block, positions in self.data.buffers(batch_size, random):
             batches = Batches(0, 0, batch_size, rates[done:], steps_before + done, mean_weight, self.fit_bias)
             sums = block.descend(parameters, batches, rule, positions)
             loss, errors = loss + sums.loss, errors + sums.errors
             done += (block.count if positions is None else len(positions)) // batch_size
-        return self._figures(
+        return self.figures(
             parameters, penalty, loss / self.data.total_weight, errors / self.data.total_weight
         )
 
@@ -240,6 +240,10 @@ class Objective:
         """The parameters of another form of this objective, in this one's. They may be the same array."""
         if other is self:
             return parameters
+        if other.center is self.center and other.used is self.used and other.layout[:3] == self.layout[:3]:
+            return pack(
+                self.layout, other.layout.weights(parameters), other.layout.bias(parameters), self.dtype
+            )
         weights = other.layout.weights(parameters)
         weights, bias = (
             other.for_each_class(weights),

@@ -1,9 +1,10 @@
 """An objective that knows its features' scales, and the forms of it that dirty data calls for."""
 
+import copy
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,7 +20,8 @@ from fastsoftmax.hessian.operator import Hessian
 from fastsoftmax.kernels.drivers.blocks import row_costs
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy, lay_out, padded
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
+from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.objective import Figures, Objective, Penalty, UsedColumns
 
 # A class without rows gets this bias. Its optimum is minus infinity, and this is as good.
@@ -38,6 +40,7 @@ class ScaledObjective(Objective):
 
     spreads: Array  # each feature's mean square about its centre
     total_spread: float
+    densities: Array  # the share of the rows that store each feature
     reaches: Array  # how far a unit of each feature's weight moves the scores, squared
     far: Array  # columns with outliers, or far from their centre, furthest first
     typical: Array  # each feature's deviation: the root of its spread, unless it is far
@@ -90,6 +93,34 @@ class ScaledObjective(Objective):
         """Two classes with one line of weights, as a sigmoid, or with two."""
         data = self.data.relined(lines, self.dtype.itemsize)
         return replace(self, data=data, **_costs(data, self.stored_per_row))
+
+    def recast(self, dtype: np.dtype[Any], center: Array | None) -> Self:
+        return replace(
+            super().recast(dtype, center), reaches=padded(self.reaches[: len(self.spreads)], dtype)
+        )
+
+    @property
+    def fits_float32(self) -> bool:
+        """Whether steps can be taken in it. `survey` has widened float32 X only where they cannot."""
+        return self.dtype == FLOAT32 or (self.model_dtype == FLOAT64 and _fit_float32(self.spreads))
+
+    def bytes_for_any_order(self, dtype: np.dtype[Any]) -> int:
+        """What `for_any_order` copies."""
+        X = self.data.X
+        if self.layout.sparse:
+            return len(X.data) * dtype.itemsize if X.dtype != dtype else 0
+        return X.nbytes if X.strides[1] != X.itemsize else 0
+
+    def for_any_order(self, dtype: np.dtype[Any]) -> "ScaledObjective":
+        """With rows that are quick to fetch one by one: contiguous, and if sparse, already in a dtype."""
+        X = self.data.X
+        if self.bytes_for_any_order(dtype) and self.layout.sparse:
+            X = copy.copy(X)
+            with np.errstate(over="ignore"):  # a row of weight 0 may have anything
+                X.data = computable(X.data).astype(dtype)
+        elif self.bytes_for_any_order(dtype):
+            X = np.ascontiguousarray(X)
+        return replace(self, data=Dataset(X, self.data.targets, self.layout)).recast(dtype, self.center)
 
     def furthest_value(self, column: int) -> tuple[float, int]:
         """A column's value that lies furthest from the centre, and its row."""
@@ -190,6 +221,11 @@ class ScaledObjective(Objective):
         return self.data.sums(start).loss
 
 
+def _fit_float32(spreads: Array) -> bool:
+    least, most = _FLOAT32_SPREADS
+    return bool(((spreads == 0) | ((spreads > least) & (spreads < most))).all())
+
+
 def _spreads(objective: Objective) -> tuple[Array, Any]:
     return objective.data.total(scales.sum_squares, objective.dtype, 1 / objective.data.total_weight)
 
@@ -216,6 +252,7 @@ def _scaled(objective: Objective, spreads: Array, stored: Any, deviations: Array
     return ScaledObjective(
         data, objective.fit_bias, objective.dtype, objective.model_dtype, objective.center, objective.used,
         objective.penalty_factors,
+        densities=np.broadcast_to(stored / data.count, features),
         spreads=spreads, total_spread=float(spreads.sum()), reaches=padded(reaches, objective.dtype),
         typical=typical, far=far, shares=shares, absent=np.flatnonzero(shares == 0),
         stored_per_row=stored_per_row, **_costs(data, stored_per_row),
@@ -240,16 +277,12 @@ def survey(objective: Objective, *, narrow: bool = True) -> ScaledObjective:
     if objective.fit_bias and (center := scales.find_center(objective.data)).any():
         with np.errstate(over="ignore"):
             objective = objective.recast(objective.dtype, center.astype(objective.dtype).astype(np.float64))
-    (spreads, stored), block, (least, most) = (
-        _spreads(objective),
-        objective.data.first_block(),
-        _FLOAT32_SPREADS,
-    )
-    if objective.dtype == np.float32:
-        in_range = ((spreads == 0) | ((spreads > least) & (spreads < most))).all()
-        if not (in_range and (objective.fit_bias or not scales.lie_far_out(block))):
-            objective = objective.recast(FLOAT64, objective.center)
-            spreads, stored = _spreads(objective)
+    (spreads, stored), block = _spreads(objective), objective.data.first_block()
+    if objective.dtype == FLOAT32 and (
+        not _fit_float32(spreads) or (not objective.fit_bias and scales.lie_far_out(block))
+    ):
+        objective = objective.recast(FLOAT64, objective.center)
+        spreads, stored = _spreads(objective)
     deviations = outliers.filled_in(
         outliers.typical_values(block, outliers.SCREEN_ROWS, objective.fit_bias)[1]
     )
@@ -263,11 +296,7 @@ def refine(objective: ScaledObjective) -> ScaledObjective:
     """The same in float64, with far columns centred on their medians, which no outlier drags."""
     far, data = objective.far, objective.data
     if not len(far):
-        if objective.dtype == FLOAT64:
-            return objective
-        return replace(
-            objective.recast(FLOAT64, objective.center), reaches=padded(objective.reaches, FLOAT64)
-        )
+        return objective if objective.dtype == FLOAT64 else objective.recast(FLOAT64, objective.center)
     center = np.zeros(objective.layout.features) if objective.center is None else objective.center.copy()
     medians = outliers.typical_values(data.first_block(), outliers.SAMPLE_ROWS, objective.fit_bias, far)[0]
     if objective.layout.sparse and len(unstored := far[(medians != 0) & (center[far] == 0)]):

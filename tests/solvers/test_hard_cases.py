@@ -9,8 +9,8 @@ import pytest
 
 import fastsoftmax as fs
 from fastsoftmax.solvers.exact import schedule
-from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
+from fastsoftmax.solvers.exact.schedule import compiled
 
 
 def data(dtype=np.float64):
@@ -34,7 +34,7 @@ def test_a_saturated_start_still_reaches_the_optimum(l1_ratio):
 
 @pytest.mark.parametrize("max_iter", [1, 2, 100])
 def test_the_model_is_the_last_point_when_a_fit_moves_to_float64(monkeypatch, max_iter):
-    monkeypatch.setattr(CompiledDescent, "suits", lambda _: False)
+    monkeypatch.setattr(compiled, "suits", lambda *_: False)
     monkeypatch.setattr(SampledDescent, "iterate", lambda _: schedule.Verdict.NEEDS_NEWTON_CG)
     X, y = data(np.float32)
     with warnings.catch_warnings(action="ignore", category=fs.ConvergenceWarning):

@@ -24,7 +24,7 @@ from fastsoftmax.kernels.drivers.softmax import Job, Stack, run_cross_entropy, r
 from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
 from fastsoftmax.kernels.micro.tiles import FLAWS, LOSS, TALLY_SIZE, Scales
 from fastsoftmax.kernels.operands.layout import lay_out
-from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix
+from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix, no_matrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime.numba_internals import TypingError, as_dtype, to_fixed_tuple
@@ -230,7 +230,7 @@ def _accumulate_gradient(X: Any, y: Any, weights: Any, bias: Any, grad_weights: 
         order, nothing = Order(as_indices(0), count, False), as_bytes(0)
         rows = Rows(_source(X), nothing, nothing, False, order, null(pointer(parameters)), layout)
         scales, no_step = Scales(1.0, 1.0, 1.0, False, 0.0), null(pointer(gradient))
-        job = Round(0, count, pointer(parameters), scales, pointer(gradient), no_step)
+        job = Round(0, count, pointer(parameters), scales, pointer(gradient), no_step, no_matrix())
         if count:
             _run_pass(ALONE, rows, targets, job, pointer(tally))
         keep_alive((X, arrays, parameters))

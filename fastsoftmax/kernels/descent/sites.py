@@ -6,6 +6,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
 from fastsoftmax.kernels.micro.tiles import CURVATURE, ERRORS, LOSS, TALLY_SIZE, Scales
 from fastsoftmax.kernels.operands.layout import Layout
+from fastsoftmax.kernels.operands.matrices import no_matrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial, shared_entry
@@ -152,7 +153,7 @@ def run_measure(team: int, fitting: Fitting, site: Site) -> None:
         team,
         rows,
         fitting.targets,
-        Round(0, rows.order.length, site.parameters, scales, site.gradient, null(site.gradient)),
+        Round(0, rows.order.length, site.parameters, scales, site.gradient, null(site.gradient), no_matrix()),
         tally,
     )
     tasks = ceil_div(rows.layout.bias_start, TASK_SIZE)

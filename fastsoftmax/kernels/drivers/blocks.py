@@ -10,9 +10,9 @@ from fastsoftmax.kernels.drivers.gradient import Round, run_pass
 from fastsoftmax.kernels.drivers.predict import PROBABILITIES, SCORES, Prediction, run_prediction
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
 from fastsoftmax.kernels.drivers.update import Rule
-from fastsoftmax.kernels.micro.tiles import ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.micro.tiles import ENTROPY, ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
 from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros
-from fastsoftmax.kernels.operands.matrices import Order
+from fastsoftmax.kernels.operands.matrices import Order, stored_matrix
 from fastsoftmax.kernels.operands.rows import Rows, is_sparse, refuse_non_finite, rows_of
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
@@ -112,19 +112,29 @@ class Block:
         With a step, it is overwritten with their Hessian times that step instead, and the sums are zero.
         """
         scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), curvatures, cushion)
-        tally, earlier = np.zeros(TALLY_SIZE), None
+        return self._read(self._tally(Round(0, 0, parameters, scales, gradient, step)))
+
+    def dual_sums(
+        self, parameters: Array, residuals: Array, slopes: Array, scale: float
+    ) -> tuple[Sums, float]:
+        """Loss and errors, and the entropy of targets + residuals. `slopes` gets scale * Xᵀ residuals."""
+        scales = Scales(1.0, scale * self.targets.weight_unit, 1.0)
+        tally = self._tally(Round(0, 0, parameters, scales, slopes, None, stored_matrix(residuals)))
+        return self._read(tally), float(tally[ENTROPY]) * self.targets.weight_unit
+
+    def _tally(self, job: Round) -> Array:
+        """Do a job for every row."""
+        tally, gradient, earlier = np.zeros(TALLY_SIZE), job.gradient, None
         for first, end in costs.spans(self.count, self.row_work, _SPAN_ROWS):
             if gradient is not None and first:
                 earlier = (
                     gradient.astype(np.float64) if earlier is None else np.add(earlier, gradient, out=earlier)
                 )
-            job = Round(first, end, parameters, scales, gradient, step)
-            run_pass[parameters.dtype](
-                team_for((end - first) * self.row_work), self.rows, self.targets, job, tally
-            )
+            team, span = team_for((end - first) * self.row_work), job._replace(first=first, end=end)
+            run_pass[job.parameters.dtype](team, self.rows, self.targets, span, tally)
         if gradient is not None and earlier is not None:
             gradient += earlier
-        return self._read(tally)
+        return tally
 
     def sample_loss(self, parameters: Array) -> float:
         """The mean loss of a few evenly spaced rows, unweighted."""

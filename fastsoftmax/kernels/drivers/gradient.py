@@ -24,7 +24,9 @@ from fastsoftmax.kernels.micro.tiles import (
     score_tile,
     tile_at,
     turn_residuals,
+    use_stored_residuals,
 )
+from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
@@ -83,6 +85,7 @@ class Round(NamedTuple):
     scales: Scales
     gradient: Floats  # null for the loss alone
     step: Floats = None  # with one, the gradient receives the Hessian times this, and nothing is tallied
+    residuals: StoredMatrix = NO_MATRIX  # (rows, classes), for the gradient in place of p - t
 
 
 @inlined
@@ -153,6 +156,8 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
             residual_changes(rows, targets, tiling, tile, job.step, job.scales, tally)
         else:
             loss_and_residuals(rows, targets, tiling, tile, job.scales, backward, tally)
+        if present(job.residuals.data):
+            use_stored_residuals(rows, targets, tiling, tile, job.residuals, job.scales.residuals, tally)
         if backward:
             turn_residuals(rows, tiling, tile)
         if accumulates:
@@ -240,9 +245,8 @@ def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round,
         _sum_task(team, pieces, size, out, 0, nothing, nothing, out)
     while first < job.end:
         end = minimum(first + space.round_tasks * space.task_rows, job.end)
-        tasks = add_round(
-            team, rows, targets, space, Round(first, end, job.parameters, job.scales, out, job.step), tally
-        )
+        part = Round(first, end, job.parameters, job.scales, out, job.step, job.residuals)
+        tasks = add_round(team, rows, targets, space, part, tally)
         before = space.totals if first > job.first else nothing
         after = space.totals if end < job.end else nothing
         if present(out) and (space.by_rows or present(before) or present(after)):
@@ -255,7 +259,7 @@ def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round,
 def run_pass(team: int, rows: Rows, targets: Targets, job: Round, tally: Doubles) -> None:
     """One sweep, over at least one row."""
     by_rows = has_small_gradient(rows) or not present(job.gradient)
-    spare = present(targets.soft.data) or present(job.step)
+    spare = present(targets.soft.data) or present(job.step) or present(job.residuals.data)
     space = open_workspace(team, rows, spare, job.end - job.first, by_rows, present(job.gradient))
     sweep(team, rows, targets, space, job, tally)
     release(space.tallies)

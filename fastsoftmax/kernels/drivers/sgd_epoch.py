@@ -5,6 +5,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.drivers.gradient import Round, add_round, has_small_gradient, open_workspace, sweep
 from fastsoftmax.kernels.drivers.update import MOST_DECAY, Rule, Step, run_update
 from fastsoftmax.kernels.micro.tiles import Scales
+from fastsoftmax.kernels.operands.matrices import no_matrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, serial
@@ -67,7 +68,12 @@ def run_batches(
             decayed = factor * (1 - rate * rule.decay)
             scales = Scales(factor, -rate * mean / decayed, bias * decayed, False, 0.0)
             add_round(
-                team, rows, targets, space, Round(first, end, parameters, scales, parameters, no_step), tally
+                team,
+                rows,
+                targets,
+                space,
+                Round(first, end, parameters, scales, parameters, no_step, no_matrix()),
+                tally,
             )
             factor = decayed
             if factor < LEAST_FACTOR:
@@ -79,7 +85,15 @@ def run_batches(
                 rows,
                 targets,
                 space,
-                Round(first, end, parameters, Scales(1.0, mean, bias, False, 0.0), gradient, no_step),
+                Round(
+                    first,
+                    end,
+                    parameters,
+                    Scales(1.0, mean, bias, False, 0.0),
+                    gradient,
+                    no_step,
+                    no_matrix(),
+                ),
                 tally,
             )
             step = Step(

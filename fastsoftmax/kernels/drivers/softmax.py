@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastsoftmax.kernels.micro.cross_entropy import ROW_STATS, LossOptions, cross_entropy, stats_in
-from fastsoftmax.kernels.micro.packing import copy_block, gather_soft_targets, gather_targets, pack_rows
+from fastsoftmax.kernels.micro.packing import copy_block, gather_by_class, gather_targets, pack_rows
 from fastsoftmax.kernels.micro.softmax import Buffers, SoftmaxOptions, normalisers_in, softmax
 from fastsoftmax.kernels.micro.strips import Matrix, Strips, across_rows, along_rows
 from fastsoftmax.kernels.operands.matrices import Order
@@ -194,7 +194,7 @@ def _cross_entropy_tile(
     if present(soft) and along:
         pack_rows(targets.soft, every_row, first, count, null(own), soft, gap)
     elif present(soft):
-        gather_soft_targets(targets, every_row, first, count, soft + plan.buffer_size, soft, plan.tile_rows)
+        gather_by_class(targets.soft, every_row, first, count, soft + plan.buffer_size, soft, plan.tile_rows)
     _, smoothing, class_weights, scale, flush = options
     cross_entropy(
         tile.strips,

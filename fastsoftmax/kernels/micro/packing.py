@@ -158,11 +158,35 @@ def gather_targets(
 
 
 @serial
-def gather_soft_targets(
-    targets: Targets, order: Order, first: int, count: int, spare: Floats, tile: Floats, pitch: int
+def gather_by_class(
+    source: StoredMatrix, order: Order, first: int, count: int, spare: Floats, tile: Floats, pitch: int
 ) -> None:
-    """Copy rows' soft targets into a tile with one line for each class, by way of `spare`."""
-    classes = targets.soft.columns
+    """Copy rows' soft targets or residuals into a tile with one line for each class, by way of `spare`."""
+    classes = source.columns
+    if classes == 1:
+        for r in range(count):
+            tile[r] = read_element(
+                tile, source.kind, source.data + row_number(order, first + r) * source.row_step
+            )
+        return
     padded = round_up(classes, lanes(tile))
-    pack_rows(targets.soft, order, first, count, null(tile), spare, padded)
+    pack_rows(source, order, first, count, null(tile), spare, padded)
     copy_block(spare, padded, 1, tile, 1, pitch, count, classes)
+
+
+@serial
+def scatter_by_class(
+    target: StoredMatrix, order: Order, first: int, count: int, spare: Floats, tile: Floats, pitch: int
+) -> None:
+    """The way back, to a contiguous matrix in the working precision."""
+    classes, width = target.columns, lanes(tile)
+    padded = round_up(classes, width)
+    if classes > 1:
+        copy_block(tile, 1, pitch, spare, padded, 1, count, classes)
+    for r in range(count):
+        row = pointer_like(tile, target.data) + row_number(order, first + r) * classes
+        copy = spare + r * padded if classes > 1 else tile + r
+        for v in range(classes // width):
+            store(row + v * width, load(copy + v * width))
+        for c in range(classes // width * width, classes):
+            row[c] = copy[c]

@@ -27,6 +27,7 @@ from fastsoftmax.kernels.simd.vectors import (
 OWNED_RUN_BITS = 4
 # Up to this many classes are added one by one, because masked stores to neighbouring lines stall each other.
 FEW_CLASSES = 8
+LEAD_ROWS = 16
 
 
 @inlined
@@ -43,6 +44,17 @@ def entries_of(rows: Rows, position: int) -> tuple[int, int]:
     return read_index(rows.starts, rows.wide_indices, row), read_index(
         rows.starts, rows.wide_indices, row + 1
     )
+
+
+@inlined
+def prefetch_entries(rows: Rows, position: int) -> None:
+    """In a scattered order, fetch a later row's entries, and where a still later one's are."""
+    if position + 2 * LEAD_ROWS < rows.order.length:
+        size, (start, end) = 8 if rows.wide_indices else 4, entries_of(rows, position + LEAD_ROWS)
+        prefetch(rows.starts + rows.order.rows[position + 2 * LEAD_ROWS] * size)
+        for entry in (start, (start + end) // 2, end - 1):
+            prefetch(rows.columns + entry * size)
+            prefetch(rows.values.data + entry * rows.values.row_step)
 
 
 @inlined

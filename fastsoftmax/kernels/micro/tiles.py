@@ -12,9 +12,10 @@ from fastsoftmax.kernels.micro.cross_entropy import (
 )
 from fastsoftmax.kernels.micro.curvature import multiply_moves
 from fastsoftmax.kernels.micro.dense_products import Ahead, Part, dense_gradient, dense_scores
+from fastsoftmax.kernels.micro.dual_steps import DualRows, entropy
 from fastsoftmax.kernels.micro.packing import (
     copy_block,
-    gather_soft_targets,
+    gather_by_class,
     gather_targets,
     lies_packed,
     pack_rows,
@@ -30,7 +31,7 @@ from fastsoftmax.kernels.micro.sparse_products import (
 )
 from fastsoftmax.kernels.micro.strips import Matrix, across_rows
 from fastsoftmax.kernels.operands.layout import Layout
-from fastsoftmax.kernels.operands.matrices import Strided, row_number
+from fastsoftmax.kernels.operands.matrices import StoredMatrix, Strided, row_number
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import cpu
@@ -70,8 +71,8 @@ PART_CLASSES = 240
 MOST_UNPACKED_CLASSES = 16
 
 # A tally is an array of these float64 sums. FLAWS is NaN if a row's scores are not finite.
-# A sigmoid also sums weight * p (1 - p).
-LOSS, ERRORS, FLAWS, CURVATURE, TALLY_SIZE = 0, 1, 2, 3, 8
+# A sigmoid also sums weight * p (1 - p), and stored residuals their weighted entropy.
+LOSS, ERRORS, FLAWS, CURVATURE, ENTROPY, TALLY_SIZE = 0, 1, 2, 3, 4, 8
 
 
 class Tiling(NamedTuple):
@@ -193,7 +194,7 @@ def _softmax_loss(
     strips = across_rows(like, tile.rows, classes, pitch)
     soft = tile.spare if present(targets.soft.data) else null(like)
     if present(soft):
-        gather_soft_targets(targets, rows.order, tile.first, tile.rows, soft + classes * pitch, soft, pitch)
+        gather_by_class(targets.soft, rows.order, tile.first, tile.rows, soft + classes * pitch, soft, pitch)
     loss, errors = widen(splat(like, 0.0)), widen(splat(like, 0.0))
     for v in range(ceil_div(tile.rows, lanes(like))):
         r = v * lanes(like)
@@ -256,6 +257,39 @@ def residual_changes(
             gain,
             scales.cushion,
         )
+
+
+@inlined
+def dual_rows(
+    rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, residuals: Floats, r: int
+) -> DualRows:
+    """For the vector of rows from r on, in a tile whose targets have been gathered."""
+    soft = tile.spare + r if present(targets.soft.data) else null(residuals)
+    labels = stats_in(tile.stats, tiling.rows).labels + r
+    return DualRows(residuals + r, soft, labels, targets.smoothing, rows.layout.classes, tiling.class_pitch)
+
+
+@outlined
+def use_stored_residuals(
+    rows: Rows,
+    targets: Targets,
+    tiling: Tiling,
+    tile: Tile,
+    stored: StoredMatrix,
+    scale: float,
+    tally: Doubles,
+) -> None:
+    """After the loss, put dual ascent's scaled residuals in the scores' place, and tally their entropy."""
+    classes, pitch, like = rows.layout.classes, tiling.class_pitch, tile.by_class
+    gather_by_class(stored, rows.order, tile.first, tile.rows, tile.spare + classes * pitch, like, pitch)
+    for v in range(ceil_div(tile.rows, lanes(like))):
+        r = v * lanes(like)
+        weight = load(stats_in(tile.stats, tiling.rows).weights + r)
+        own = entropy(dual_rows(rows, targets, tiling, tile, like, r))
+        tally[ENTROPY] += lane_sum(widen(where(weight > 0.0, own * weight, 0.0)))
+        for c in range(classes):
+            place = like + c * pitch + r
+            store(place, where(weight > 0.0, load(place) * (weight * scale), 0.0))
 
 
 @inlined

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, Indices, inlined
-from fastsoftmax.kernels.runtime.pointers import present
+from fastsoftmax.kernels.runtime.pointers import as_bytes, present
 from fastsoftmax.kernels.simd.dtypes import KINDS
 
 
@@ -26,6 +26,12 @@ class StoredMatrix(NamedTuple):
 
 
 NO_MATRIX = StoredMatrix(None, 0, 0, 0, 0, 0, 0)
+
+
+@inlined
+def no_matrix() -> StoredMatrix:
+    """NO_MATRIX, for compiled code."""
+    return StoredMatrix(as_bytes(0), 0, 0, 0, 0, 0, 0)
 
 
 def stored_matrix(matrix: NDArray[Any]) -> StoredMatrix:

@@ -118,6 +118,14 @@ def log1p(x: Any) -> Any:
 
 
 @primitive
+def rough_log_ratio(a: Any, b: Any) -> Any:
+    """log(a / b) to within 0.06, from the bits of two positive normal numbers."""
+    form = _FORMATS[a.dtype]
+    difference = (a.view(form.integer) - b.view(form.integer)) >> (form.mantissa_bits - 16)
+    return difference.astype(types.int32).astype(a.dtype) * (math.log(2) / 2**16)
+
+
+@primitive
 def negligible(like: Any) -> Any:
     """A size below which a factor is taken as zero, because subnormal products are slow on many CPUs."""
     return splat(like, _FORMATS[like.dtype].negligible)

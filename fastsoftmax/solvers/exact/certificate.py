@@ -8,6 +8,7 @@ from fastsoftmax.hessian.exact import Listed
 from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.solver.algebra import combine, dot
+from fastsoftmax.objective import Objective, Penalty
 from fastsoftmax.solvers.exact.point import Point
 
 # A lower bound on f* under this share of the objective is lost in rounding.
@@ -18,12 +19,13 @@ def _sizes(values: Array, grouped: bool) -> Array:
     return np.sqrt(np.einsum("jc,jc->j", values, values))[:, None] if grouped else abs(values)
 
 
-def duality_gap(here: Point, weights: Array, slopes: Array, rest: float) -> float:
+def duality_gap(
+    objective: Objective, penalty: Penalty, value: float, weights: Array, slopes: Array, rest: float
+) -> float:
     """A bound on f - f*, from the loss's slopes under some probabilities q. Both are (features, classes).
 
-    `rest` bounds KL(q ‖ p), plus the terms of any parameters that are passed as zeros.
+    `value` is f. `rest` bounds KL(q ‖ p), plus the terms of any parameters that are passed as zeros.
     """
-    objective, penalty = here.objective, here.penalty
     weights, slopes = weights.astype(FLOAT64, copy=False), slopes.astype(FLOAT64, copy=False)
     l1, l2 = objective.per_feature(penalty.l1), objective.per_feature(penalty.l2)
     cost = float(np.einsum("j,jc,jc->", l2, weights, weights)) / 2
@@ -36,12 +38,12 @@ def duality_gap(here: Point, weights: Array, slopes: Array, rest: float) -> floa
 
     def gap(share: float, conjugate: float) -> float:
         """For the probabilities t + share * (q - t)."""
-        return (1 - share) * (here.value - cost) + share * (rest + tangent) + cost + conjugate
+        return (1 - share) * (value - cost) + share * (rest + tangent) + cost + conjugate
 
     best = gap(float(np.min(l1 / sizes, initial=1.0)), 0.0)
     if len(sizes) and l2.all():
         conjugate = float((np.square(sizes - l1) / l2).sum()) / 2
-        share = min(max((here.value - cost - rest - tangent) / (2 * conjugate + 1e-300), 0.0), 1.0)
+        share = min(max((value - cost - rest - tangent) / (2 * conjugate + 1e-300), 0.0), 1.0)
         # The conjugate at share × slopes is at most share² times that at the slopes.
         best = min(best, gap(share, share**2 * conjugate), gap(1.0, conjugate))
     return max(best, 0.0) if math.isfinite(best + tangent) else math.inf
@@ -61,16 +63,15 @@ def bound_beside(here: Point, listed: Listed, step: Array, decrease: float) -> f
         return decrease
     objective.hessian_product(here.parameters, step, slopes := objective.zeros())
     combine(slopes, 1.0, slopes, 1.0, here.loss_slopes())
-    return duality_gap(
-        here, _unlisted(here, here.parameters, listed), _unlisted(here, slopes, listed), decrease
-    )
+    weights, slopes = (_unlisted(here, each, listed) for each in (here.parameters, slopes))
+    return duality_gap(objective, here.penalty, here.value, weights, slopes, decrease)
 
 
 def likely_bound(here: Point, listed: Listed) -> float:
     """About what `bound_beside` would be, once the listed parameters have nothing left to give. No proof."""
     if here.penalty.l1 or here.objective.factors is not None:
         weights, slopes = (_unlisted(here, each, listed) for each in (here.parameters, here.loss_slopes()))
-        return duality_gap(here, weights, slopes, 0.0)
+        return duality_gap(here.objective, here.penalty, here.value, weights, slopes, 0.0)
     slopes = here.gradient[: here.objective.layout.bias_start]
     return dot(slopes, slopes) / (2 * here.penalty.l2) if here.penalty.l2 else math.inf
 

@@ -213,11 +213,6 @@ class CompiledDescent:
     best: Iterate
     bound = math.inf  # on its f - f*, once that is proved
 
-    @staticmethod
-    def suits(task: Task) -> bool:
-        assert isinstance(task.objective, ScaledObjective)
-        return task.carried.get("stepper", True) is not None and compiled.suits(task.objective, task.penalty)
-
     def __init__(self, task: Task, tol: float, trace: Trace) -> None:
         objective, penalty, start, _, carried, _ = task
         assert isinstance(objective, ScaledObjective)

@@ -18,30 +18,48 @@ from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.certificate import relative_gap
 from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
 from fastsoftmax.solvers.exact.curvature import Curvature
+from fastsoftmax.solvers.exact.dual_ascent import DualAscent
 from fastsoftmax.solvers.exact.newton_cg_descent import NewtonCGDescent
 from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
 from fastsoftmax.solvers.exact.outcomes import Outcomes
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
-from fastsoftmax.solvers.exact.schedule import Verdict
+from fastsoftmax.solvers.exact.schedule import Verdict, compiled, dual
 from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
 
+FALTERED = "faltered"
 _CONVERGED = Verdict.PROVED, Verdict.JUDGED
 _HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_NEWTON_CG
+
+
+def _next_fit(task: Task, tol: float, trace: Trace) -> "DualAscent | CompiledDescent | _Relay":
+    """The quickest kind that suits the problem and has not faltered on it."""
+    objective, penalty = task.objective, task.penalty
+    assert isinstance(objective, ScaledObjective)
+    ascends = dual.suits(objective, penalty, tol) and task.carried.get("DualAscent") is not FALTERED
+    if ascends and dual.goes_first(objective, penalty):
+        return DualAscent(task, tol, trace)
+    if is_compiled(task):
+        return CompiledDescent(task, tol, trace)
+    return (DualAscent if ascends else _Relay)(task, tol, trace)
+
+
+def is_compiled(task: Task) -> bool:
+    assert isinstance(task.objective, ScaledObjective)
+    return (
+        compiled.suits(task.objective, task.penalty) and task.carried.get("CompiledDescent") is not FALTERED
+    )
 
 
 def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     assert isinstance(task.objective, ScaledObjective)
     tol = max(asked_tol, schedule.LEAST_TOL[task.objective.model_dtype.itemsize])
     trace, outcomes = Trace(), Outcomes(task)
-    fit: CompiledDescent | _Relay = (CompiledDescent if CompiledDescent.suits(task) else _Relay)(
-        task, tol, trace
-    )
-    verdict = None
+    fit, verdict = _next_fit(task, tol, trace), None
     for _ in range(max_iter):
         if verdict is Verdict.NEEDS_CARE:
-            task.carried["stepper"] = None  # weaker penalties would fare no better
-            fit = _Relay(task._replace(objective=fit.truth, start=fit.best.parameters), tol, trace)
+            task.carried[type(fit).__name__] = FALTERED  # weaker penalties would fare no better
+            fit = _next_fit(task._replace(start=task.objective.adopt(*fit.best[:2])), tol, trace)
         verdict = fit.iterate()
         yield fit.best
         if verdict is not None and verdict is not Verdict.NEEDS_CARE:
@@ -122,7 +140,8 @@ class _Relay:
         self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
         self._bounded = objective.bounds(task.penalty)
         first = first or schedule.first_descent(objective, task.penalty)
-        if first is not None or not objective.per_feature(1.0).all():
+        is_lasso = task.penalty.l1 and not task.penalty.l2  # whose bound needs float64's digits
+        if first is not None or is_lasso or not objective.per_feature(1.0).all():
             self._refine()
         self._begin(self.truth.adopt(task.objective, task.start), first)
         self._keep(self._reached())

@@ -52,7 +52,11 @@ class Prover:
         forgiven = np.clip(-self._system.penalty.slopes - slopes, -noise, noise)
         # What that would cost, if the optimum were as far from these weights as zero is.
         charge = float(abs(forgiven * weights).sum())
-        return duality_gap(self._here, weights, slopes + forgiven, curvature) + charge
+        here = self._here
+        return (
+            duality_gap(here.objective, here.penalty, here.value, weights, slopes + forgiven, curvature)
+            + charge
+        )
 
     def _solved_slopes(self, step: Array) -> Array:
         """The loss's, if this step solved the equations."""

@@ -13,6 +13,7 @@ from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
 from fastsoftmax.solvers.exact import Exact, schedule
 from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
+from fastsoftmax.solvers.exact.descent import FALTERED, is_compiled
 from fastsoftmax.solvers.exact.schedule import LEAST_TOL, Verdict
 from fastsoftmax.solvers.exact.trace import Trace
 
@@ -35,7 +36,7 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
     def resumed() -> Task:
         return task._replace(start=aligned_copy(task.objective.adopt(*last[:2])))
 
-    if CompiledDescent.suits(task):
+    if is_compiled(task):
         least, verdict = schedule.LEAST_L1_BOUND if task.penalty.l1 else schedule.LEAST_BOUND[size], None
         descent = CompiledDescent(resumed(), max(gap, least), Trace())
         while verdict is None:
@@ -48,7 +49,9 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
         runs += [schedule.RESTART_STEPS] * schedule.RESTARTS
     for most in runs:
         solver = Exact(tol=max(gap, LEAST_TOL[size]), max_iter=most)
-        _, last, _ = yield from _with_last(solver._minimise(resumed()._replace(carried={"stepper": None})))
+        _, last, _ = yield from _with_last(
+            solver._minimise(resumed()._replace(carried={"CompiledDescent": FALTERED}))
+        )
 
 
 def _is_dear_to_prove(task: Task) -> bool:

@@ -285,6 +285,7 @@ def is_solved(state: Progress, looseness: float) -> bool:
 
 class Phase(enum.Enum):
     COMPILED = "compiled"  # a clean problem that is small, or has two classes
+    DUAL = "dual"  # dual coordinate ascent, on rows in memory with many parameters
     EARLY = "early"  # the objective is falling fast: L-BFGS
     MAIN = "main"  # L-BFGS, or Newton's method on the sample where that is cheap
     CAREFUL = "careful"  # a hard problem: Newton's method, solved closely, on a fresh and growing sample

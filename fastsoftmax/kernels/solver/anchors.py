@@ -1,0 +1,149 @@
+"""Between sweeps of dual ascent: how far the parameters are from their anchor, and its next place."""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.drivers.dual_sweep import Weights, settle
+from fastsoftmax.kernels.operands.layout import Layout
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Vector, entry, inlined
+from fastsoftmax.kernels.runtime.pointers import as_doubles
+from fastsoftmax.kernels.runtime.pool import parallel
+from fastsoftmax.kernels.simd.vectors import (
+    allocate,
+    ceil_div,
+    fma,
+    lane_max,
+    lane_sum,
+    lanes,
+    load,
+    magnitude,
+    maximum,
+    minimum,
+    release,
+    splat,
+    store,
+)
+
+# Elements that one task covers, if the lines are short enough.
+TASK_SIZE = 1 << 15
+
+
+class Anchors(NamedTuple):
+    """What the proximal term pulls towards, and the parameters after the sweep before the last."""
+
+    anchor: Floats
+    previous: Floats
+
+
+class Extrapolation(NamedTuple):
+    """Each has a number for each feature and the bias."""
+
+    momenta: Floats
+    carried: Floats  # the old metric over the new
+    ridges: Floats  # the L2 penalty over the new metric
+
+
+class Line(NamedTuple):
+    """A run of parameters that are of one feature, or else of each feature in turn."""
+
+    start: int
+    length: int
+    feature: int  # or -1
+
+
+@inlined
+def _is_by_feature(layout: Layout) -> bool:
+    return layout.sparse and layout.classes > 1
+
+
+@inlined
+def _task_lines(layout: Layout, task: int) -> tuple[int, int]:
+    """The last line is the bias."""
+    each = ceil_div(TASK_SIZE, layout.pitch)
+    lines = layout.features if _is_by_feature(layout) else layout.classes
+    return task * each, minimum(task * each + each, lines + 1)
+
+
+@inlined
+def _count_tasks(layout: Layout) -> int:
+    lines = layout.features if _is_by_feature(layout) else layout.classes
+    return ceil_div(lines + 1, ceil_div(TASK_SIZE, layout.pitch))
+
+
+@inlined
+def _line(layout: Layout, number: int) -> Line:
+    if number == (layout.features if _is_by_feature(layout) else layout.classes):
+        return Line(layout.bias_start, layout.classes, layout.features)
+    if _is_by_feature(layout):
+        return Line(number * layout.pitch, layout.classes, number)
+    return Line(number * layout.pitch, layout.features, -1)
+
+
+@inlined
+def _for_line(line: Line, by_feature: Floats, i: int) -> Vector:
+    return load(by_feature + i) if line.feature < 0 else splat(by_feature, by_feature[line.feature])
+
+
+@parallel
+def _compare_lines(
+    task: int, worker: int, weights: Weights, anchors: Anchors, metric: Floats, slack: Floats, sums: Doubles
+) -> None:
+    width, (first, end) = lanes(metric), _task_lines(weights.layout, task)
+    moved = onward = gap = largest = splat(metric, 0.0)
+    for number in range(first, end):
+        line = _line(weights.layout, number)
+        for v in range(ceil_div(line.length, width)):
+            i, j, left = v * width, line.start + v * width, line.length - v * width
+            now, anchor = load(weights.parameters + j, left), load(anchors.anchor + j, left)
+            pull = (now - anchor) * _for_line(line, metric, i)
+            moved = fma(pull, now - anchor, moved)
+            onward = fma(pull, now - load(anchors.previous + j, left), onward)
+            excess = (now - anchor) * _for_line(line, slack, i)
+            gap, largest = fma(excess, excess, gap), maximum(magnitude(excess), largest)
+    out = sums + 4 * task
+    out[0], out[1], out[2], out[3] = lane_sum(moved), lane_sum(onward), lane_sum(gap), lane_max(largest)
+
+
+@entry
+def run_compare(
+    team: int, weights: Weights, anchors: Anchors, metric: Floats, slack: Floats
+) -> tuple[float, float, float, float]:
+    """With d = parameters - anchor: Σ metric d², Σ metric d (parameters - previous), Σ (slack d)²,
+    and the largest |slack d|.
+    """
+    tasks, moved, onward, squares, largest = _count_tasks(weights.layout), 0.0, 0.0, 0.0, 0.0
+    sums = allocate(as_doubles(metric), 4 * tasks)
+    _compare_lines(team, tasks, weights, anchors, metric, slack, sums)
+    for task in range(tasks):
+        out = sums + 4 * task
+        moved, onward, squares, largest = (
+            moved + out[0],
+            onward + out[1],
+            squares + out[2],
+            max(largest, out[3]),
+        )
+    release(sums)
+    return moved, onward, squares, largest
+
+
+@parallel
+def _extrapolate_lines(
+    task: int, worker: int, weights: Weights, anchors: Anchors, plan: Extrapolation
+) -> None:
+    width, (first, end) = lanes(weights.sums), _task_lines(weights.layout, task)
+    for number in range(first, end):
+        line = _line(weights.layout, number)
+        for v in range(ceil_div(line.length, width)):
+            i, j, left = v * width, line.start + v * width, line.length - v * width
+            now, old = load(weights.parameters + j, left), load(anchors.anchor + j, left)
+            anchor = fma(now - load(anchors.previous + j, left), _for_line(line, plan.momenta, i), now)
+            pull = (load(weights.sums + j, left) - old) * _for_line(line, plan.carried, i)
+            store(weights.sums + j, anchor + fma(old - anchor, _for_line(line, plan.ridges, i), pull), left)
+            store(anchors.anchor + j, anchor, left)
+            store(anchors.previous + j, now, left)
+
+
+@entry
+def run_extrapolate(team: int, weights: Weights, anchors: Anchors, plan: Extrapolation) -> None:
+    """Move the anchor and change the metric. The sums follow, so that the residuals need not change."""
+    _extrapolate_lines(team, _count_tasks(weights.layout), weights, anchors, plan)
+    settle(team, weights, True)

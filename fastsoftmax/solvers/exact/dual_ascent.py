@@ -1,0 +1,164 @@
+"""Stochastic dual coordinate ascent (Shalev-Shwartz and Zhang, 2013), inside an accelerated proximal method.
+
+Each row keeps residuals. With V their gradient, M a metric and λ the L2 penalty, the weights are
+((M - λ) anchor - V) / M, shrunk by any L1 penalty. A sweep over the rows nearly minimises the objective plus
+(M - λ) ‖weights - anchor‖² / 2. The anchor is then extrapolated, as in Catalyst (Lin, Mairal and Harchaoui,
+2015). `schedule/dual.py` chooses the metric, the rows and the size of a batch.
+"""
+
+import math
+
+import numpy as np
+
+from fastsoftmax.kernels.drivers.dual_sweep import Sweep, Weights, run_settle, run_sweep
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy, padded
+from fastsoftmax.kernels.operands.matrices import Order, stored_matrix
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.solver.algebra import TINY, team_of
+from fastsoftmax.kernels.solver.anchors import Anchors, Extrapolation, run_compare, run_extrapolate
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.base import Iterate, Task
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.dual_bound import dual_bound
+from fastsoftmax.solvers.exact.schedule import Phase, Verdict, dual
+from fastsoftmax.solvers.exact.trace import Trace
+
+
+class DualAscent:
+    best: Iterate
+    bound = math.inf  # on its f - f*, once that is proved
+
+    def __init__(self, task: Task, tol: float, trace: Trace) -> None:
+        given, self._penalty, self._tol, self._trace = task.objective, task.penalty, tol, trace
+        assert isinstance(given, ScaledObjective)
+        self._dtype = dtype = dual.dtype_for(given, task.penalty, tol)
+        # Steps may be taken on a rounded copy of X, but only the truth proves anything.
+        self.truth = given.recast(FLOAT64, given.center) if dtype == FLOAT64 else given
+        self._objective = objective = trace.timed("survey", given.for_any_order, dtype)
+        self._block, self._own_penalty = objective.data.first_block(), objective.own_penalty(task.penalty)
+        self._ridges = np.append(objective.per_feature(self._own_penalty.l2), 0.0)
+        self._residuals = np.zeros((objective.data.X.shape[0], objective.layout.classes), dtype)
+        self._activity = np.zeros((objective.data.X.shape[0], 2), dtype)
+        self._visits, self._headway = dual.Visits(objective.rows), dual.Headway(tol, dual.first_batch(given))
+        trace.timed("pass", self._begin, objective.adopt(given, task.start))
+
+    def _begin(self, start: Array) -> None:
+        """A start that is worse than zero weights is saturated, and is dropped."""
+        objective, cold = self._objective, not start.any()
+        objective.prepare_start(start, self._penalty)
+        figures = objective.measure(start, self._penalty)
+        if not (cold or figures.objective <= objective.saturated_value):
+            self._begin(objective.zeros())
+            return
+        self.best = Iterate(self.truth, self._true_copy(start), figures)
+        self._anchors = Anchors(aligned_copy(start), aligned_copy(start))
+        sums, no_rates = aligned_copy(start) if self._penalty.l1 else start, self._padded(0 * self._ridges)
+        self._weights = Weights(objective.layout, sums, start, no_rates, None, self._penalty.grouped)
+        self._metric, slopes = dual.Metric(objective, self._ridges, figures.loss), objective.zeros()
+        if not cold:  # with no rates, a sweep sets each row's residuals to p - t
+            self._sweep(np.arange(objective.rows))
+            slopes = self._prove()
+        self._use_metric()
+        self._follow(slopes)
+
+    def _padded(self, by_feature: Array) -> Array:
+        return padded(by_feature, self._dtype)
+
+    def _true_copy(self, parameters: Array) -> Array:
+        adopted = self.truth.adopt(self._objective, parameters)
+        return aligned_copy(adopted) if adopted is parameters else adopted
+
+    def _use_metric(self) -> None:
+        rates, l1 = 1 / self._metric.values, self._penalty.l1
+        rates[-1] *= self.truth.fit_bias
+        thresholds = self._padded(self.truth.per_feature(l1) * rates[:-1]) if l1 else None
+        self._weights = self._weights._replace(rates=self._padded(rates), thresholds=thresholds)
+
+    def _follow(self, slopes: Array) -> None:
+        """Set the weights from the residuals' gradient. This also clears what rounding has added to them."""
+        weights, anchor, layout = self._weights, self._anchors.anchor, self._objective.layout
+        rates = weights.rates[: len(self._ridges)]
+        self._objective.feature_combine(weights.sums, 1 - self._ridges * rates, anchor, -rates, slopes)
+        layout.bias(weights.sums)[:] = layout.bias(anchor) - rates[-1] * layout.bias(slopes)
+        run_settle[self._dtype](team_of(anchor), weights, True)
+
+    def _sweep(self, positions: Array) -> None:
+        block, batch = self._block, self._headway.batch
+        rows = block.in_order(Order(block.row_numbers(positions), len(positions), True))
+        scale = block.targets.weight_unit / self.truth.data.total_weight
+        sweep = Sweep(batch, scale, stored_matrix(self._residuals), self._activity)
+        team = team_for(2 * batch * block.row_work)  # workers do not sleep between batches, so they cost less
+        for first, end in costs.spans(len(positions), block.row_work, batch):
+            run_sweep[self._dtype](team, rows, block.targets, self._weights, sweep, first, end)
+        self._trace.inner_steps += 1
+        self._trace.length += len(positions) / block.count
+
+    def _motion(self) -> tuple[dual.Motion, float]:
+        """What the last sweep has shown, and about what a proof would now give."""
+        metric, penalty, (value, loss, _) = self._metric.values, self._own_penalty, self.best.figures
+        slack = np.append((metric - self._ridges)[:-1] / np.sqrt(self.truth.per_feature(1.0)), 0.0)
+        moved, onward, squares, largest = run_compare[self._dtype](
+            team_of(self._weights.sums), self._weights, self._anchors, *map(self._padded, (metric, slack))
+        )
+        loads, divergences = self._activity[np.s_[:] if self._block.used is None else self._block.used].T
+        self._visits.note(loads, divergences)
+        divergence = float(divergences.sum(dtype=FLOAT64))
+        # The proximal term's slopes are what the residuals' gradient has too much.
+        of_l2 = squares / (2 * penalty.l2) if penalty.l2 else math.inf
+        of_l1 = (value - loss) * largest / penalty.l1 if penalty.l1 and value > loss else math.inf
+        gap = (divergence + min(of_l2, of_l1) if moved else divergence) / max(value, TINY)
+        return dual.Motion(float(loads.mean(dtype=FLOAT64)), divergence, moved / 2, onward), gap
+
+    def _extrapolate(self, motion: dual.Motion) -> None:
+        old, momenta = self._metric.values, self._metric.adapt(motion)
+        new = self._metric.values
+        self._activity[:, 0] *= old[-1] / new[-1]  # the loads of rows that the next epoch skips
+        self._use_metric()
+        plan = Extrapolation(*map(self._padded, (momenta, old / new, self._ridges / new)))
+        run_extrapolate[self._dtype](team_of(self._weights.sums), self._weights, self._anchors, plan)
+
+    def _measure(self) -> None:
+        figures = self._objective.measure(self._weights.parameters, self._penalty)
+        self._headway.note_value(figures.objective)
+        if figures.objective < self.best.figures.objective:
+            self.best = Iterate(self.truth, self._true_copy(self._weights.parameters), figures)
+
+    def _prove(self) -> Array:
+        """Keep the weights if the residuals prove them. Return the residuals' gradient."""
+        parameters, slopes = self._true_copy(self._weights.parameters), self.truth.zeros()
+        figures, bound = dual_bound(self.truth, self._penalty, parameters, self._residuals, slopes)
+        if bound <= schedule.BOUNDED * self._tol * figures.objective:
+            self.best, self.bound = Iterate(self.truth, parameters, figures), bound
+        return self._objective.adopt(self.truth, slopes)
+
+    def _run_epochs(self) -> float:
+        """Until a proof or a measure of the objective. Return about what a proof would give."""
+        timed, headway = self._trace.timed, self._headway
+        while True:
+            timed("sweep", self._sweep, self._visits.draw())
+            motion, gap = self._motion()
+            if not all(map(math.isfinite, motion)):
+                return math.nan
+            headway.note_epoch(gap)
+            if headway.wants_proof:
+                slopes = timed("proof", self._prove)
+                if self.bound < math.inf:
+                    return gap
+                headway.note_failed_proof()
+                self._follow(slopes)
+            if is_last := headway.wants_measure:
+                timed("pass", self._measure)
+            timed("extrapolate", self._extrapolate, motion)
+            if is_last:
+                return gap
+
+    @np.errstate(over="ignore", invalid="ignore")  # steps that overflow end the ascent
+    def iterate(self) -> Verdict | None:
+        self._trace.methods.append("dual ascent")
+        gap = 0.0 if self.bound < math.inf else self._run_epochs()
+        self._trace.log(Phase.DUAL.value, self.best.figures.objective, gap)
+        if self.bound < math.inf:
+            return Verdict.PROVED
+        return Verdict.NEEDS_CARE if math.isnan(gap) or self._headway.has_stalled else None

@@ -1,0 +1,123 @@
+"""The lower bound on f* that dual ascent's residuals give. docs/exact.md derives it."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastsoftmax.hessian.dense import Cholesky
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.simd.dtypes import computable
+from fastsoftmax.kernels.solver.algebra import dot
+from fastsoftmax.objective import Figures, Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.certificate import duality_gap
+
+_RUN_VALUES = 1 << 17
+# The sums over rows are each in doubt by this many roundings.
+_ROUNDINGS = 2
+
+
+def _runs_by_label(block: Block, classes: int) -> Iterator[tuple[int, Array]]:
+    rows = block.row_numbers(np.arange(block.count))
+    labels = block.targets.labels[rows]
+    rows = rows[np.argsort(labels.astype(np.min_scalar_type(classes)), kind="stable")]
+    for label, own in enumerate(np.split(rows, np.cumsum(np.bincount(labels)))):
+        for first in range(0, len(own), step := max(_RUN_VALUES // classes, 1)):
+            yield label, own[first : first + step]
+
+
+def _both_sides(block: Block, residuals: Array, rows: Array) -> Array:
+    """Some rows' residuals, with a column for each class."""
+    return residuals[rows] * np.array([-1, 1], residuals.dtype) if block.targets.sigmoid else residuals[rows]
+
+
+def _exchanges(block: Block, own: Array, label: int, rows: Array) -> Array:
+    """For the rows of one label, q of the label times q of each other class."""
+    soft, smoothing = block.targets.soft.data, block.targets.smoothing
+    q = own + smoothing / own.shape[1]
+    if soft is None:
+        q[:, label] += 1 - smoothing
+    else:
+        q += (1 - smoothing) * computable(soft[rows])
+    q *= np.maximum(q[:, label, None], 0)
+    q[:, label] = 0
+    return q
+
+
+def balance(objective: ScaledObjective, residuals: Array) -> Array:
+    """Make each class's residuals sum to zero, as a free bias demands. Return their means, which show if so.
+
+    Each row moves probability between its label and the other classes, as a small step of the bias would.
+    """
+    block, classes = objective.data.first_block(), len(objective.shares)
+    runs, flows, excess = (
+        list(_runs_by_label(block, classes)),
+        np.zeros((classes, classes)),
+        np.zeros(classes),
+    )
+    residuals[:, objective.absent] = 0
+    for label, rows in runs:
+        own, weights = (
+            _both_sides(block, residuals, rows),
+            block.weights_of(rows) / objective.data.total_weight,
+        )
+        excess += np.einsum("i,ic->c", weights, own)
+        flows[label] += np.einsum("i,ic->c", weights, _exchanges(block, own, label, rows))
+    flows += flows.T
+    totals = np.maximum(flows.sum(axis=1), 0)
+    step = Cholesky(np.diag(totals) - flows, np.sqrt(totals), schedule.JITTER[8]).solve(-excess)
+    if (
+        not np.ptp(step[totals > 0] if totals.any() else step) <= schedule.PROVING_MOVE
+    ):  # q must stay positive
+        return excess[-residuals.shape[1] :]
+    excess.fill(0)
+    for label, rows in runs:
+        own, weights = (
+            _both_sides(block, residuals, rows),
+            block.weights_of(rows) / objective.data.total_weight,
+        )
+        moves = _exchanges(block, own, label, rows) * (step - step[label]).astype(own.dtype)
+        moves[:, label] = -moves.sum(axis=1)
+        own += moves
+        residuals[rows] = own[:, -residuals.shape[1] :]
+        excess += np.einsum("i,ic->c", weights, own)
+    return excess[-residuals.shape[1] :]
+
+
+def _offset_term(objective: ScaledObjective, residuals: Array) -> float:
+    block, total = objective.data.first_block(), 0.0
+    if block.targets.offsets is not None:
+        for label, rows in _runs_by_label(block, len(objective.shares)):
+            offsets = block.targets.offsets[rows]
+            leads, weights = offsets - offsets[:, label, None], block.weights_of(rows)
+            total += float(np.einsum("i,ic,ic->", weights, _both_sides(block, residuals, rows), leads))
+    return total / objective.data.total_weight
+
+
+def dual_bound(
+    objective: ScaledObjective, penalty: Penalty, parameters: Array, residuals: Array, slopes: Array
+) -> tuple[Figures, float]:
+    """A point's figures and a bound on its f - f*. It balances the residuals, and fills in their slopes."""
+    layout, scale, penalty = objective.layout, 1 / objective.data.total_weight, objective.own_penalty(penalty)
+    excess = balance(objective, residuals) if objective.fit_bias else np.zeros(layout.classes)
+    sums, entropy = objective.data.first_block().dual_sums(parameters, residuals, slopes, scale)
+    figures = objective.figures(parameters, penalty, sums.loss * scale, sums.errors * scale)
+    layout.bias(slopes)[:] = excess
+    rounding, value = _ROUNDINGS * float(np.finfo(residuals.dtype).eps), figures.objective
+    if not abs(excess).sum() <= rounding * value + schedule.SLOPE_NOISE * len(excess) * math.sqrt(value):
+        return figures, math.inf
+    divergence = figures.loss - entropy * scale - _offset_term(objective, residuals) - dot(slopes, parameters)
+    if penalty.l1:
+        weights = layout.weights(parameters)
+        bound = duality_gap(objective, penalty, value, weights, layout.weights(slopes), divergence)
+    else:
+        ridges, gradient = objective.per_feature(penalty.l2), aligned_copy(slopes)
+        objective.feature_combine(gradient, None, gradient, ridges, parameters)
+        bound = divergence + float((objective.feature_dots(gradient, gradient) / ridges).sum()) / 2
+    # Large terms of the scores that cancel leave more doubt than the objective's own rounding.
+    terms = float((objective.spreads * objective.feature_dots(parameters, parameters)).sum(dtype=FLOAT64))
+    return figures, max(bound, 0.0) + rounding * (value + math.sqrt(value * terms / objective.rows))

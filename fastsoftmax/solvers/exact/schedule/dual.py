@@ -1,0 +1,184 @@
+"""The thresholds and choices of dual ascent."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsoftmax.data.matrices import size_in_bytes
+from fastsoftmax.kernels.drivers.dual_sweep import TILE_ROWS
+from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
+from fastsoftmax.kernels.solver.algebra import TINY
+from fastsoftmax.objective import Penalty
+from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact import schedule
+
+# -- Which fits it takes
+
+# The residuals and any copy of X may take this much memory, or as much as X.
+BUDGET_BYTES = 1 << 30
+# Steps are taken in float32 down to the first tol, and in float64 down to the second.
+FLOAT32_TOL, LEAST_TOL = 1e-6, 1e-10
+
+# -- The metric
+
+# No feature gives the rows more than this share of their stiffness, or more than so many even shares.
+MOST_SHARE, EVEN_SHARES = 1 / 32, 4
+# A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
+MOST_LOAD = 16.0
+# The load is steered so that the rows' divergence is this many times the proximal term. It follows the
+# fourth root of their ratio, by at most this factor an epoch.
+BALANCE, MOST_STEERING = 12.0, 1.25
+# Momentum piles up what sweeps leave undone. It is cut if the divergence has not fallen in so many epochs.
+LAG = 3
+
+# -- Rows and batches
+
+# Every row is visited in at least this share of the epochs.
+LEAST_VISITS = 0.2
+# Rows are drawn in runs of neighbours, which share cache lines. Neighbours may be much alike, so each run is
+# spread over a stretch of so many runs.
+RUN_ROWS, STRETCH_RUNS = 8, 256
+LEAST_BATCH, MOST_BATCH = 4, 256
+
+# -- Progress
+
+# A proof is tried once it would give about this many tol.
+PROOF_TOLS = 3
+# An iteration ends after so many epochs, or once the gap has fallen by this factor.
+ITERATION_EPOCHS, ITERATION_FALL = 8, 100
+# It gives way to Newton's method unless so many epochs shrink the gap by this factor.
+PATIENCE, PATIENT_FALL = 50, 3
+
+
+def dtype_for(objective: ScaledObjective, penalty: Penalty, tol: float) -> np.dtype[np.floating]:
+    """Of the steps. Without an L2 part the bound is of first order, and needs twice the digits."""
+    return FLOAT32 if penalty.l2 and tol >= FLOAT32_TOL and objective.fits_float32 else FLOAT64
+
+
+def suits(objective: ScaledObjective, penalty: Penalty, tol: float) -> bool:
+    """Whether the rows can be visited in any order, and an exact Hessian would cost more than dual ascent."""
+    data, (features, classes, sparse, *_) = objective.data, objective.layout
+    if not (data.in_memory and objective.bounds(penalty)) or len(objective.huge_columns) or tol < LEAST_TOL:
+        return False
+    if schedule.is_affordable(objective, schedule.hessian_work(objective, (features + 1) * classes)):
+        return False
+    if sparse and classes > 1 and not penalty.l2:  # coordinate descent visits only the few weights in use
+        return False
+    dtype = dtype_for(objective, penalty, tol)
+    size = data.X.shape[0] * (classes + 2) * dtype.itemsize + objective.bytes_for_any_order(dtype)
+    return classes <= schedule.MOST_LISTED and size <= max(BUDGET_BYTES, size_in_bytes(data.X))
+
+
+def goes_first(objective: ScaledObjective, penalty: Penalty) -> bool:
+    """Before the compiled descent, whose working sets suit L1, and whose steps cost less Python."""
+    return not penalty.l1 and objective.pass_work > schedule.SMALL_PASS_WORK
+
+
+def first_batch(objective: ScaledObjective) -> int:
+    """Rows that step side by side get in each other's way, but less so the more classes they spread over."""
+    return min(TILE_ROWS * int(math.sqrt(1 / objective.shares.max())), MOST_BATCH)
+
+
+class Motion(NamedTuple):
+    """What an epoch has shown."""
+
+    load: float  # the rows' mean
+    divergence: float  # of the rows' probabilities from those that the weights give
+    moved: float  # the proximal term
+    onward: float  # negative if the sweep has undone some of the extrapolation
+
+
+class Metric:
+    """A large metric lets one sweep solve the proximal problem, and a small one lets that solution go far.
+
+    Its shape is the size of each feature's stored values. Its scale follows the rows' curvature.
+    """
+
+    def __init__(self, objective: ScaledObjective, ridges: Array, loss: float) -> None:
+        spreads = objective.spreads
+        sizes = np.sqrt(spreads / np.maximum(objective.densities, TINY))
+        usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+        plain = shape = np.where(sizes > 0, sizes / usual, 1.0)
+        for _ in range(4):  # holding some features back lowers the total, and so the limit
+            most = float((spreads / shape).sum()) * max(MOST_SHARE, EVEN_SHARES / len(spreads)) or 1.0
+            shape = np.maximum(plain, spreads / most)
+        self._shape, self._ridges, self._least = np.append(shape, 1 / most), ridges, np.median(ridges[:-1])
+        self._load, self._steps = 1.0, 0
+        self._divergences: list[float] = []
+        curvature = -math.expm1(-loss) / (1 + objective.data.targets.sigmoid)
+        self._set(float((spreads / shape).sum()) * curvature / objective.rows)
+
+    def _set(self, scale: float) -> None:
+        self._scale = max(scale, self._least, schedule.LEAST_CURVATURE)
+        self.values = np.maximum(self._scale * self._shape, self._ridges)  # for each feature and the bias
+
+    def adapt(self, motion: Motion) -> Array:
+        """Change the metric, and return the anchor's momentum for each feature and the bias."""
+        steering = (BALANCE * motion.moved / max(motion.divergence, TINY)) ** (1 / 4)
+        self._load = min(self._load * min(max(steering, 1 / MOST_STEERING), MOST_STEERING), MOST_LOAD)
+        self._set(self._scale * motion.load / self._load)
+        self._steps = 0 if motion.onward < 0 else self._steps + 1
+        self._divergences.append(motion.divergence)
+        if len(self._divergences) > ITERATION_EPOCHS and motion.divergence > self._divergences[-1 - LAG]:
+            self._steps //= 2
+        roots = np.sqrt(self._ridges / self.values)
+        return np.minimum(max(self._steps - 1, 0) / (self._steps + 2), (1 - roots) / (1 + roots))
+
+
+class Visits:
+    """Which rows an epoch takes. Those that are well fitted have little to give, and take turns."""
+
+    def __init__(self, count: int) -> None:
+        self._random = np.random.default_rng(0)
+        self._credits = 1 + self._random.random(count, np.float32)
+
+    def note(self, loads: Array, divergences: Array) -> None:
+        """A row with the mean of either is visited in every epoch."""
+        shares = [each / max(each.mean(), schedule.LEAST_CURVATURE) for each in (loads, divergences)]
+        self._credits += np.clip(np.add(*shares), LEAST_VISITS, 1)
+
+    def draw(self) -> Array:
+        due, random, stretch = self._credits >= 1, self._random, RUN_ROWS * STRETCH_RUNS
+        self._credits -= due
+        rows = np.roll(np.flatnonzero(due), random.integers(len(due)))
+        runs, rest = np.split(rows, [len(rows) // stretch * stretch])
+        runs = runs.reshape(-1, RUN_ROWS)[random.permutation(len(runs) // RUN_ROWS)]
+        return np.append(
+            runs.reshape(-1, STRETCH_RUNS, RUN_ROWS).transpose(0, 2, 1), random.permutation(rest)
+        )
+
+
+class Headway:
+    """When to measure, to try a proof, and to give up; by about what a proof would give after each epoch."""
+
+    def __init__(self, tol: float, batch: int) -> None:
+        self._tol, self._wanted, self.batch = tol, PROOF_TOLS * tol, batch
+        self._gaps, self._measured, self._value = [math.inf], 0, math.inf
+
+    def note_epoch(self, gap: float) -> None:
+        self._gaps.append(gap)
+
+    @property
+    def wants_proof(self) -> bool:
+        return self._gaps[-1] <= self._wanted
+
+    def note_failed_proof(self) -> None:
+        self._wanted = self._gaps[-1] / PATIENT_FALL
+
+    @property
+    def wants_measure(self) -> bool:
+        since = self._gaps[self._measured :]
+        return len(since) > ITERATION_EPOCHS or since[-1] < since[0] / ITERATION_FALL
+
+    def note_value(self, value: float) -> None:
+        """If the objective has risen, the rows of a batch have been in each other's way."""
+        if not value < self._value * (1 + self._tol):
+            self.batch = max(self.batch // 2, LEAST_BATCH)
+        self._value, self._measured = value, len(self._gaps) - 1
+
+    @property
+    def has_stalled(self) -> bool:
+        recent, earlier = self._gaps[-PATIENCE:], self._gaps[:-PATIENCE]
+        return bool(earlier) and not min(recent) < min(earlier) / PATIENT_FALL

@@ -1,0 +1,199 @@
+"""Dual ascent reaches the optimum and proves it, with every kind of row, target and penalty."""
+
+import logging
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse, special
+
+import fastsoftmax as fs
+from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.schedule import dual
+
+ROWS, FEATURES = 300, 37
+
+
+class Phases(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def emit(self, record):
+        self.seen.append(record.args["phase"])
+
+
+def fit(X, y, *, ascent=True, **options):
+    """A model, and the phase of each iteration. Problems this small would otherwise get Newton's method."""
+    logger, phases = logging.getLogger("fastsoftmax.exact"), Phases()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logger, "handlers", [phases])
+        patch.setattr(logger, "isEnabledFor", lambda _: True)
+        if ascent:
+            patch.setattr(schedule, "is_affordable", lambda *_: False)
+            patch.setattr(dual, "goes_first", lambda *_: True)
+        return fs.train(X, y, progress=False, **options), phases.seen
+
+
+def problem(classes, seed=0, rows=ROWS):
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((rows, FEATURES)) * (random.random((rows, FEATURES)) < 0.4)
+    X[:, 0] = 5 + random.standard_normal(rows)
+    X = X.astype(np.float16).astype(np.float64)
+    y = (
+        X[:, 1:] @ random.standard_normal((FEATURES - 1, classes)) / 3 + random.gumbel(size=(rows, classes))
+    ).argmax(1)
+    y[:classes] = np.arange(classes)
+    return X, y
+
+
+def objective(
+    X,
+    y,
+    weights,
+    bias,
+    C,
+    l1_ratio=0,
+    grouped=False,
+    sample_weight=None,
+    label_smoothing=0,
+    offset=0,
+    penalty_factor=1,
+):
+    weights, shares = weights.astype(float), np.ones(len(y)) if sample_weight is None else sample_weight
+    targets = (np.eye(len(bias))[y] if y.ndim == 1 else y) * (1 - label_smoothing) + label_smoothing / len(
+        bias
+    )
+    loss = -shares @ (targets * special.log_softmax(X @ weights + bias + offset, axis=1)).sum(axis=1)
+    sizes = np.linalg.norm(weights, axis=1) if grouped else abs(weights).sum(axis=1)
+    costs = l1_ratio * sizes + (1 - l1_ratio) / 2 * np.square(weights).sum(axis=1)
+    return (loss + (penalty_factor * costs).sum() / C) / shares.sum()
+
+
+def assert_proved(X, y, stored=None, **options):
+    """The bound is checked against Newton's method in float64, and both are measured by NumPy."""
+    model, phases = fit(X if stored is None else stored, y, **options)
+    best, others = fit(X, y, ascent=False, solver=fs.Exact(tol=1e-11), **options)
+    options.pop("fit_bias", None)
+    value, least = (objective(X, y, each.weights, each.bias, **options) for each in (model, best))
+    assert set(phases) == {"dual"}
+    assert "dual" not in others
+    assert model.converged
+    assert value / least - 1 <= model.gap <= 1e-5
+    return model, best
+
+
+STORES = {
+    "float64": lambda X: X,
+    "float32": lambda X: X.astype(np.float32),
+    "float16": lambda X: X.astype(np.float16),
+    "column-major": np.asfortranarray,
+    "sparse": sparse.csr_array,
+    "sparse float32": lambda X: sparse.csr_array(X.astype(np.float32)),
+    "wide indices": lambda X: sparse.csr_array(
+        ((rows := sparse.csr_array(X)).data, rows.indices.astype(np.int64), rows.indptr.astype(np.int64)),
+        X.shape,
+    ),
+}
+
+
+@pytest.mark.parametrize("classes", [2, 3, 19])
+@pytest.mark.parametrize("store", STORES)
+def test_every_form_of_X_is_proved(store, classes):
+    X, y = problem(classes)
+    stored = STORES[store](X)
+    assert_proved(X, y, stored, C=1.0)
+    np.testing.assert_array_equal(stored.toarray() if sparse.issparse(stored) else stored, X)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("store", ["float32", "sparse"])
+@pytest.mark.parametrize("control", ["weights", "soft", "smoothing", "offset", "factors", "no bias"])
+def test_every_kind_of_target_is_proved(control, store, classes):
+    (X, y), random = problem(classes), np.random.default_rng(1)
+    options = {
+        "weights": {"sample_weight": random.lognormal(size=ROWS) * (np.arange(ROWS) % 7 != 6)},
+        "smoothing": {"label_smoothing": 0.1},
+        "offset": {"offset": random.standard_normal((ROWS, classes)) + 50},
+        "factors": {"penalty_factor": random.lognormal(size=FEATURES)},
+        "no bias": {"fit_bias": False},
+    }.get(control, {})
+    if control == "soft":
+        y = special.softmax(3 * np.eye(classes)[y] + random.standard_normal((ROWS, classes)), axis=1)
+    assert_proved(X, y, STORES[store](X), C=1.0, **options)
+
+
+@pytest.mark.parametrize(
+    ("store", "classes", "l1_ratio", "grouped"),
+    [
+        *[(store, classes, 0.5, False) for store in ("float32", "sparse") for classes in (2, 3, 19)],
+        *[(store, 19, 0.5, True) for store in ("float32", "sparse")],
+        ("sparse", 2, 1.0, False),
+        ("float32", 2, 1.0, False),
+        ("float64", 5, 1.0, True),
+    ],
+)
+def test_l1_gives_the_optimum_with_exact_zeros(store, classes, l1_ratio, grouped):
+    X, y = problem(classes)
+    model, best = assert_proved(
+        X, y, STORES[store](X), C=0.04 if grouped else 0.1, l1_ratio=l1_ratio, grouped=grouped
+    )
+    assert (best.weights == 0).any()
+    assert np.mean((model.weights == 0) == (best.weights == 0)) > 0.97
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 10_000), st.integers(2, 20), st.integers(40, 200), st.floats(-2, 3), st.floats(-4, -1))
+def test_the_bound_holds_at_any_tol(seed, classes, rows, log_C, log_tol):
+    (X, y), C = problem(classes, seed, rows), 10**log_C
+    model, phases = fit(X, y, C=C, solver=fs.Exact(tol=10**log_tol / 10))
+    best = fit(X, y, ascent=False, C=C, solver=fs.Exact(tol=1e-11))[0]
+    value, least = (objective(X, y, each.weights, each.bias, C=C) for each in (model, best))
+    assert phases[0] == "dual"
+    assert value / least - 1 <= model.gap + 1e-11 <= 10**log_tol * 2
+
+
+@pytest.mark.parametrize("store", ["float32", "sparse"])
+@pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
+def test_threads_change_no_bit(store, l1_ratio, monkeypatch):
+    monkeypatch.setattr("fastsoftmax.kernels.runtime.costs.THREAD_WORK", 1000)
+    X, y = problem(40, rows=2500)
+    (one, phases), (three, _) = (fit(STORES[store](X), y, l1_ratio=l1_ratio, threads=each) for each in (1, 3))
+    assert set(phases) == {"dual"}
+    np.testing.assert_array_equal(one.weights, three.weights)
+    assert one.gap == three.gap
+
+
+def test_a_class_without_rows_does_not_block_the_proof():
+    X, y = problem(4)
+    model, phases = fit(X, y, classes=range(5))
+    best = fit(X, y, ascent=False)[0]
+    assert set(phases) == {"dual"}
+    np.testing.assert_allclose(model.predict_proba(X)[:, :4], best.predict_proba(X), atol=5e-3)
+
+
+def test_a_start_at_the_optimum_is_proved_at_once():
+    X, y = problem(5)
+    model, phases = fit(X, y, start=fit(X, y, ascent=False, solver=fs.Exact(tol=1e-10))[0])
+    assert model.converged
+    assert phases == ["dual"]
+
+
+def test_nearly_equal_columns_are_handed_over_to_newton():
+    X, y = problem(3)
+    X[:, 2] = 1e6 * np.random.default_rng(0).standard_normal(ROWS)
+    X[:, 3] = X[:, 2] + y
+    model, phases = fit(X, y)
+    best = fit(X, y, ascent=False)[0]
+    assert phases[0] == "dual" != phases[-1]
+    assert objective(X, y, model.weights, model.bias, C=1) <= objective(
+        X, y, best.weights, best.bias, C=1
+    ) * (1 + 1e-5)
+
+
+@pytest.mark.parametrize(("budget", "first"), [(1 << 30, True), (0, False)])
+def test_residuals_past_the_budget_are_not_kept(budget, first, monkeypatch):
+    monkeypatch.setattr(dual, "BUDGET_BYTES", budget)
+    X, y = problem(90)
+    assert (fit(X.astype(np.float32), y)[1][0] == "dual") == first
