@@ -75,8 +75,8 @@ def train(
     the sample weights and S is their sum.
 
     Args:
-        X: (rows, features), dense or sparse, which is not copied; or a memory map, an h5py, Zarr or Dask
-            array, or a list of shards, which is read a block at a time.
+        X: (rows, features), dense or sparse, which is never changed; or a memory map, an h5py, Zarr or
+            Dask array, or a list of shards, which is read a block at a time.
         y: (rows,) labels of any type, or (rows, classes) target probabilities.
         solver: `Exact()`, `SGD(...)` or `Adam(...)`.
         C: The inverse strength of the penalty, by default 1; `math.inf` for none.

@@ -61,6 +61,7 @@ def test_eigenvectors_of_any_rank(rank):
 
 
 def test_classes_too_many_for_whole_factors_reach_the_optimum_in_an_eigenbasis(monkeypatch):
+    monkeypatch.setattr("fastsoftmax.solvers.exact.schedule.dual.suits", lambda *_: False)
     X, y, *_ = problems.generate(3000, 48, 70, decay=1.5)
     used = []
     monkeypatch.setattr(schedule, "FACTOR_BYTES", 700_000)

@@ -197,3 +197,18 @@ def test_residuals_past_the_budget_are_not_kept(budget, first, monkeypatch):
     monkeypatch.setattr(dual, "BUDGET_BYTES", budget)
     X, y = problem(90)
     assert (fit(X.astype(np.float32), y)[1][0] == "dual") == first
+
+
+@pytest.mark.parametrize("units", [167, 503])
+def test_soft_targets_whose_sum_rounds_up_leave_the_bound_true(units):
+    random = np.random.default_rng(0)
+    X = (random.standard_normal((500, 400)) * (random.random((500, 400)) < 0.1)).astype(np.float32)
+    y = (X @ random.standard_normal((400, 70)) / 3 + random.gumbel(size=(500, 70))).argmax(axis=1)
+    y[:70] = np.arange(70)
+    targets = np.eye(70)[y]
+    targets[np.arange(500), (y + 1) % 70] = units * 2.0**-24
+    model, phases = fit(X, targets, C=3000)
+    best = fit(X.astype(float), targets, C=3000, solver=fs.Exact(tol=1e-11))[0]
+    value, least = (objective(X, targets, each.weights, each.bias, C=3000) for each in (model, best))
+    assert phases[0] == "dual"
+    assert value / least - 1 <= model.gap <= 1e-5

@@ -235,6 +235,20 @@ def test_a_polished_estimator_has_its_gap():
     assert 0 <= fitted.gap_ <= 1e-3
 
 
+def test_polishing_a_large_l1_fit_ends_once_its_steps_gain_nothing(monkeypatch):
+    X, y = problems.generate_text(400, 1500, 70)[:2]
+    steps = []
+    for idle in (schedule.IDLE_POLISH_STEPS, 1000):
+        monkeypatch.setattr(schedule, "IDLE_POLISH_STEPS", idle)
+        fitted = fs.SoftmaxRegression(C=10, l1_ratio=1, tol=1e-4).fit(X, y)
+        steps.append(
+            (fitted.n_iter_[0], problems.objective(X, y, fitted.coef_.T, fitted.intercept_, C=10, l1_ratio=1))
+        )
+    (few, value), (many, least) = steps
+    assert few < many
+    assert value <= least * (1 + 1e-7)
+
+
 @pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157, 100455, 200069])
 def test_a_dirty_problem_of_many_parameters_is_judged_right(seed):
     X, y = dirty_many.generate(seed)[1:3]

@@ -62,7 +62,7 @@ from fastsoftmax.kernels.simd.vectors import (
     where,
 )
 
-# Of one task.
+# The rows that one task steps.
 TILE_ROWS = 16
 
 
@@ -84,7 +84,7 @@ class Sweep(NamedTuple):
     activity: Floats  # for each row: its stiffness times its curvature, and its weighted divergence
 
 
-class Batch(NamedTuple):
+class BatchRoom(NamedTuple):
     first: int
     end: int
     tiling: Tiling
@@ -98,7 +98,7 @@ def _tile_size(layout: Layout, tiling: Tiling) -> int:
 
 
 @inlined
-def _tile(rows: Rows, batch: Batch, number: int) -> Tile:
+def _tile(rows: Rows, batch: BatchRoom, number: int) -> Tile:
     tiling = batch.tiling
     kept = batch.memory + number * _tile_size(rows.layout, tiling)
     return tile_at(rows, tiling, batch.first + number * tiling.rows, batch.end, kept, kept + tiling.kept_size)
@@ -158,7 +158,7 @@ def _measure_rows(rows: Rows, tile: Tile, rates: Floats, lengths: Floats) -> Non
 
 @parallel
 def _step_tile(
-    number: int, worker: int, rows: Rows, targets: Targets, weights: Weights, sweep: Sweep, batch: Batch
+    number: int, worker: int, rows: Rows, targets: Targets, weights: Weights, sweep: Sweep, batch: BatchRoom
 ) -> None:
     """Step a tile's rows, and leave in it what they add to the sums, but for the rates."""
     tiling, classes, order = batch.tiling, rows.layout.classes, rows.order
@@ -230,7 +230,7 @@ def _add_sparse_row(
 
 
 @parallel
-def _add_part(part: int, worker: int, parts: int, rows: Rows, weights: Weights, batch: Batch) -> None:
+def _add_part(part: int, worker: int, parts: int, rows: Rows, weights: Weights, batch: BatchRoom) -> None:
     """Add every tile of the batch into one part of the sums."""
     layout, tiling, bias_rate = rows.layout, batch.tiling, weights.rates[rows.layout.features]
     for number in range(ceil_div(batch.end - batch.first, tiling.rows)):
@@ -287,7 +287,7 @@ def run_sweep(
     parts = 1 if is_sparse_line(rows) else count_parts(layout, team_size(team), like)
     for i in range(ceil_div(end - first, sweep.batch)):
         start = first + i * sweep.batch
-        batch = Batch(start, minimum(start + sweep.batch, end), tiling, tallies, memory)
+        batch = BatchRoom(start, minimum(start + sweep.batch, end), tiling, tallies, memory)
         _step_tile(team, ceil_div(batch.end - start, tiling.rows), rows, targets, weights, sweep, batch)
         _add_part(team, parts, parts, rows, weights, batch)
         settle(team, weights, not layout.sparse)

@@ -133,10 +133,14 @@ def entropy(rows: DualRows) -> Vector:
     if rows.classes == 1:
         q = _sigmoid_sides(rows)[1]
         return _entropy_term(q, 1.0 - q) + _entropy_term(1.0 - q, q)
-    total = mass = splat(rows.residuals, 0.0)
+    total = mass = minority = splat(rows.residuals, 0.0)
     for c in range(rows.classes):
         mass += _target(rows, c)
+    majority = mass * 0.75  # what such a class leaves to the others is summed, for subtracting would cancel
     for c in range(rows.classes):
-        residual, target = load(rows.residuals + c * rows.pitch), _target(rows, c)
-        total += _entropy_term(target + residual, (mass - target) - residual)
+        q = _target(rows, c) + load(rows.residuals + c * rows.pitch)
+        minority += where(q > majority, 0.0, q)
+    for c in range(rows.classes):
+        q = _target(rows, c) + load(rows.residuals + c * rows.pitch)
+        total += _entropy_term(q, where(q > majority, minority, mass - q))
     return total

@@ -27,6 +27,7 @@ from fastsoftmax.kernels.simd.vectors import (
 OWNED_RUN_BITS = 4
 # Up to this many classes are added one by one, because masked stores to neighbouring lines stall each other.
 FEW_CLASSES = 8
+# Rows in a scattered order are fetched this many ahead.
 LEAD_ROWS = 16
 
 

@@ -27,28 +27,30 @@ from fastsoftmax.solvers.exact.schedule import Verdict, compiled, dual
 from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
 
-FALTERED = "faltered"
 _CONVERGED = Verdict.PROVED, Verdict.JUDGED
 _HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_NEWTON_CG
+
+
+def _faltered(task: Task) -> set[type]:
+    """The kinds of fit that have given up on this path. Weaker penalties would fare no better."""
+    return task.carried.setdefault("faltered", set())
+
+
+def is_compiled(task: Task) -> bool:
+    assert isinstance(task.objective, ScaledObjective)
+    return CompiledDescent not in _faltered(task) and compiled.suits(task.objective, task.penalty)
 
 
 def _next_fit(task: Task, tol: float, trace: Trace) -> "DualAscent | CompiledDescent | _Relay":
     """The quickest kind that suits the problem and has not faltered on it."""
     objective, penalty = task.objective, task.penalty
     assert isinstance(objective, ScaledObjective)
-    ascends = dual.suits(objective, penalty, tol) and task.carried.get("DualAscent") is not FALTERED
+    ascends = DualAscent not in _faltered(task) and dual.suits(objective, penalty, tol)
     if ascends and dual.goes_first(objective, penalty):
         return DualAscent(task, tol, trace)
     if is_compiled(task):
         return CompiledDescent(task, tol, trace)
     return (DualAscent if ascends else _Relay)(task, tol, trace)
-
-
-def is_compiled(task: Task) -> bool:
-    assert isinstance(task.objective, ScaledObjective)
-    return (
-        compiled.suits(task.objective, task.penalty) and task.carried.get("CompiledDescent") is not FALTERED
-    )
 
 
 def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
@@ -58,7 +60,7 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     fit, verdict = _next_fit(task, tol, trace), None
     for _ in range(max_iter):
         if verdict is Verdict.NEEDS_CARE:
-            task.carried[type(fit).__name__] = FALTERED  # weaker penalties would fare no better
+            _faltered(task).add(type(fit))
             fit = _next_fit(task._replace(start=task.objective.adopt(*fit.best[:2])), tol, trace)
         verdict = fit.iterate()
         yield fit.best

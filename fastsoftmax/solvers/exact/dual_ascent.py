@@ -105,7 +105,7 @@ class DualAscent:
         loads, divergences = self._activity[np.s_[:] if self._block.used is None else self._block.used].T
         self._visits.note(loads, divergences)
         divergence = float(divergences.sum(dtype=FLOAT64))
-        # The proximal term's slopes are what the residuals' gradient has too much.
+        # The residuals' gradient misses the penalty's by the proximal term's, which a proof charges for.
         of_l2 = squares / (2 * penalty.l2) if penalty.l2 else math.inf
         of_l1 = (value - loss) * largest / penalty.l1 if penalty.l1 and value > loss else math.inf
         gap = (divergence + min(of_l2, of_l1) if moved else divergence) / max(value, TINY)

@@ -21,13 +21,16 @@ _RUN_VALUES = 1 << 17
 _ROUNDINGS = 2
 
 
-def _runs_by_label(block: Block, classes: int) -> Iterator[tuple[int, Array]]:
+def _runs_by_label(objective: ScaledObjective) -> Iterator[tuple[int, Array, Array]]:
+    """A label, some of its rows, and their shares of the total weight."""
+    block, classes = objective.data.first_block(), len(objective.shares)
     rows = block.row_numbers(np.arange(block.count))
     labels = block.targets.labels[rows]
     rows = rows[np.argsort(labels.astype(np.min_scalar_type(classes)), kind="stable")]
     for label, own in enumerate(np.split(rows, np.cumsum(np.bincount(labels)))):
         for first in range(0, len(own), step := max(_RUN_VALUES // classes, 1)):
-            yield label, own[first : first + step]
+            run = own[first : first + step]
+            yield label, run, block.weights_of(run) / objective.data.total_weight
 
 
 def _both_sides(block: Block, residuals: Array, rows: Array) -> Array:
@@ -54,48 +57,37 @@ def balance(objective: ScaledObjective, residuals: Array) -> Array:
     Each row moves probability between its label and the other classes, as a small step of the bias would.
     """
     block, classes = objective.data.first_block(), len(objective.shares)
-    runs, flows, excess = (
-        list(_runs_by_label(block, classes)),
-        np.zeros((classes, classes)),
-        np.zeros(classes),
-    )
     residuals[:, objective.absent] = 0
-    for label, rows in runs:
-        own, weights = (
-            _both_sides(block, residuals, rows),
-            block.weights_of(rows) / objective.data.total_weight,
-        )
-        excess += np.einsum("i,ic->c", weights, own)
-        flows[label] += np.einsum("i,ic->c", weights, _exchanges(block, own, label, rows))
+    lines, flows, excess = residuals.shape[1], np.zeros((classes, classes)), np.zeros(classes)
+    for label, rows, shares in (runs := list(_runs_by_label(objective))):
+        own = _both_sides(block, residuals, rows)
+        excess += np.einsum("i,ic->c", shares, own)
+        flows[label] += np.einsum("i,ic->c", shares, _exchanges(block, own, label, rows))
     flows += flows.T
     totals = np.maximum(flows.sum(axis=1), 0)
     step = Cholesky(np.diag(totals) - flows, np.sqrt(totals), schedule.JITTER[8]).solve(-excess)
-    if (
-        not np.ptp(step[totals > 0] if totals.any() else step) <= schedule.PROVING_MOVE
-    ):  # q must stay positive
-        return excess[-residuals.shape[1] :]
+    stays_positive = np.ptp(step) <= schedule.PROVING_MOVE
+    if not stays_positive:
+        return excess[-lines:]
     excess.fill(0)
-    for label, rows in runs:
-        own, weights = (
-            _both_sides(block, residuals, rows),
-            block.weights_of(rows) / objective.data.total_weight,
-        )
+    for label, rows, shares in runs:
+        own = _both_sides(block, residuals, rows)
         moves = _exchanges(block, own, label, rows) * (step - step[label]).astype(own.dtype)
         moves[:, label] = -moves.sum(axis=1)
         own += moves
-        residuals[rows] = own[:, -residuals.shape[1] :]
-        excess += np.einsum("i,ic->c", weights, own)
-    return excess[-residuals.shape[1] :]
+        residuals[rows] = own[:, -lines:]
+        excess += np.einsum("i,ic->c", shares, own)
+    return excess[-lines:]
 
 
 def _offset_term(objective: ScaledObjective, residuals: Array) -> float:
     block, total = objective.data.first_block(), 0.0
     if block.targets.offsets is not None:
-        for label, rows in _runs_by_label(block, len(objective.shares)):
+        for label, rows, shares in _runs_by_label(objective):
             offsets = block.targets.offsets[rows]
-            leads, weights = offsets - offsets[:, label, None], block.weights_of(rows)
-            total += float(np.einsum("i,ic,ic->", weights, _both_sides(block, residuals, rows), leads))
-    return total / objective.data.total_weight
+            leads = offsets - offsets[:, label, None]
+            total += float(np.einsum("i,ic,ic->", shares, _both_sides(block, residuals, rows), leads))
+    return total
 
 
 def dual_bound(

@@ -13,7 +13,7 @@ from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
 from fastsoftmax.solvers.exact import Exact, schedule
 from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
-from fastsoftmax.solvers.exact.descent import FALTERED, is_compiled
+from fastsoftmax.solvers.exact.descent import is_compiled
 from fastsoftmax.solvers.exact.schedule import LEAST_TOL, Verdict
 from fastsoftmax.solvers.exact.trace import Trace
 
@@ -50,7 +50,7 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
     for most in runs:
         solver = Exact(tol=max(gap, LEAST_TOL[size]), max_iter=most)
         _, last, _ = yield from _with_last(
-            solver._minimise(resumed()._replace(carried={"CompiledDescent": FALTERED}))
+            solver._minimise(resumed()._replace(carried={"faltered": {CompiledDescent}}))
         )
 
 

@@ -44,8 +44,8 @@ LEAST_BATCH, MOST_BATCH = 4, 256
 
 # -- Progress
 
-# A proof is tried once it would give about this many tol.
-PROOF_TOLS = 3
+# A proof is tried once it would give about this many tol. After a failure, the gap must fall by this factor.
+PROOF_TOLS, RETRY_FALL = 3, 3
 # An iteration ends after so many epochs, or once the gap has fallen by this factor.
 ITERATION_EPOCHS, ITERATION_FALL = 8, 100
 # It gives way to Newton's method unless so many epochs shrink the gap by this factor.
@@ -104,7 +104,8 @@ class Metric:
         for _ in range(4):  # holding some features back lowers the total, and so the limit
             most = float((spreads / shape).sum()) * max(MOST_SHARE, EVEN_SHARES / len(spreads)) or 1.0
             shape = np.maximum(plain, spreads / most)
-        self._shape, self._ridges, self._least = np.append(shape, 1 / most), ridges, np.median(ridges[:-1])
+        self._shape = np.append(shape, 1 / most)  # the bias is a column of ones that is held at the limit
+        self._ridges, self._least = ridges, np.median(ridges[:-1])
         self._load, self._steps = 1.0, 0
         self._divergences: list[float] = []
         curvature = -math.expm1(-loss) / (1 + objective.data.targets.sigmoid)
@@ -165,7 +166,7 @@ class Headway:
         return self._gaps[-1] <= self._wanted
 
     def note_failed_proof(self) -> None:
-        self._wanted = self._gaps[-1] / PATIENT_FALL
+        self._wanted = self._gaps[-1] / RETRY_FALL
 
     @property
     def wants_measure(self) -> bool:
