@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-windows wheel soak bench bench-solvers bench-everyday bench-sweeps bench-hard bench-loading bench-large bench-page lint
+.PHONY: run test test-arm test-windows wheel soak bench bench-arena bench-solvers bench-everyday bench-sweeps bench-hard bench-loading bench-large bench-page lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -29,6 +29,9 @@ FAIR_BLAS := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE OPENBLAS_THREAD_TIMEOU
 
 bench: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/pytest bench --benchmark-quiet $(ARGS)
+
+bench-arena: .venv/has-bench
+	$(FAIR_BLAS) $(BIN)/python -m bench.arena $(ARGS)
 
 bench-solvers: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.solvers $(ARGS)

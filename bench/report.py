@@ -10,6 +10,7 @@ from . import machine
 RESULTS = Path(__file__).parent / "results"
 # In the page's order. A report opens with its section's title.
 SECTIONS = {
+    "arena": "The arena",
     "kernels": "Kernels",
     "solvers": "Time to the optimum",
     "everyday": "Everyday fits",

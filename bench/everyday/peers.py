@@ -29,6 +29,9 @@ def _sklearn(
     return fit.coef_, fit.intercept_
 
 
+saga = partial(_sklearn, solver="saga")
+
+
 def _intelex(*problem: Any, solver: str) -> Lines:
     from sklearnex.linear_model import LogisticRegression as Accelerated
 

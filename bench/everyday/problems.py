@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,12 +23,16 @@ class Case(NamedTuple):
     l1_ratio: float = 0.0
 
 
-def stored(name: str) -> Data:
-    with np.load(data_path(f"everyday/{name}.npz")) as file:
+def read(path: Path) -> Data:
+    with np.load(path) as file:
         y = np.unique(file["y"], return_inverse=True)[1]
         if "X" in file:
             return file["X"], y
         return sparse.csr_matrix((file["data"], file["indices"], file["indptr"]), file["shape"]), y
+
+
+def stored(name: str) -> Data:
+    return read(data_path(f"everyday/{name}.npz"))
 
 
 adult, sms, letter, khan = (partial(stored, name) for name in ("adult", "sms", "letter", "khan"))

@@ -1,0 +1,1 @@
+"""Default fits of many kinds of problem, against peers and against a released commit."""
