@@ -16,6 +16,8 @@ from ..everyday.problems import Case, Data
 TOLERANCES = np.logspace(-1, -10, 19)
 # Calls that are this short are timed again.
 SHORT_SECONDS = 0.5
+# A new process has pages to fault in and threads to start, which must not end its first call.
+GRACE_SECONDS = 0.2
 
 
 def _climb(peer: Peer, data: Data, case: Case, least: float, limit: float, pipe: Connection) -> None:
@@ -25,7 +27,7 @@ def _climb(peer: Peer, data: Data, case: Case, least: float, limit: float, pipe:
     peer(X[np.tile(corner, 2)][:, :8], y[np.tile(corner, 2)], *penalty, 0.1)  # imports, or compiles
 
     def timed(tol: float) -> tuple[float, float]:
-        signal.setitimer(signal.ITIMER_REAL, limit)
+        signal.setitimer(signal.ITIMER_REAL, limit + GRACE_SECONDS)
         began = time.perf_counter()
         lines = peer(X, y, *penalty, tol)
         seconds = time.perf_counter() - began
@@ -57,5 +59,6 @@ def fastest_peer(data: Data, case: Case, least: float, limit: float) -> tuple[st
         if child.exitcode not in (0, -signal.SIGALRM):
             raise RuntimeError(f"{name} failed")
         while ours.poll():
-            winner, limit = name, min(ours.recv(), limit)
+            if (seconds := ours.recv()) < limit:
+                winner, limit = name, seconds
     return winner, limit

@@ -114,7 +114,7 @@ HELD_OUT = {
     "embeddings, strong penalty": Case(partial(_embeddings, 20_000, 512, 20), 1e-3),
     "embeddings, weak penalty": Case(partial(_embeddings, 8000, 128, 30, separation=4), 1e4),
     "embeddings, long tail": Case(partial(_embeddings, 100_000, 192, 200, skew=0.7, dtype=np.float64), 0.1),
-    "embeddings, steep spectrum": Case(partial(_embeddings, 10_000, 300, 12, decay=1), 10),
+    "embeddings, steep spectrum": Case(partial(_embeddings, 10_000, 300, 12, decay=1.0), 10),
     "embeddings, two classes": Case(partial(_embeddings, 20_000, 1024, 2, separation=1.5), 0.1),
     "embeddings, wide": Case(partial(_embeddings, 600, 2048, 6, dtype=np.float64)),
     "embeddings, elastic net": Case(partial(_embeddings, 5000, 256, 20), 0.1, 0.5),
