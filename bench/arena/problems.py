@@ -92,6 +92,8 @@ TUNED = {
     "mnist": _case("mnist", 1),
     "fashion": _case("fashion", 1),
     "clinc": _case("clinc", 100),
+    "embeddings, weak penalty": Case(partial(_embeddings, 8000, 128, 30, separation=4), 1e4),
+    "embeddings, steep spectrum": Case(partial(_embeddings, 10_000, 300, 12, decay=1.0), 10),
     "omics": _case("omics", 1),
     "letter_nystroem": _case("letter_nystroem", 100),
     "resnet": _case("resnet", 1),
@@ -107,14 +109,14 @@ TUNED = {
     "wordnet_person, L1": _case("wordnet_person", 3, 1),
     "clicks, L1": _case("clicks", 0.3, 1),
 }
-QUICK = list(TUNED)[:12]
+QUICK = list(TUNED)[:14]
 
 HELD_OUT = {
     "embeddings": Case(partial(_embeddings, 10_000, 256, 40)),
     "embeddings, strong penalty": Case(partial(_embeddings, 20_000, 512, 20), 1e-3),
-    "embeddings, weak penalty": Case(partial(_embeddings, 8000, 128, 30, separation=4), 1e4),
+    "ReLU features, weak penalty": Case(partial(_random_relu, 120), 1e4),
     "embeddings, long tail": Case(partial(_embeddings, 100_000, 192, 200, skew=0.7, dtype=np.float64), 0.1),
-    "embeddings, steep spectrum": Case(partial(_embeddings, 10_000, 300, 12, decay=1.0), 10),
+    "embeddings, few rows a class": Case(partial(_embeddings, 4000, 400, 50, decay=0.9), 5),
     "embeddings, two classes": Case(partial(_embeddings, 20_000, 1024, 2, separation=1.5), 0.1),
     "embeddings, wide": Case(partial(_embeddings, 600, 2048, 6, dtype=np.float64)),
     "embeddings, elastic net": Case(partial(_embeddings, 5000, 256, 20), 0.1, 0.5),

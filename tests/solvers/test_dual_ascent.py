@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from problems import generate
 from scipy import sparse, special
 
 import fastsoftmax as fs
@@ -33,6 +34,7 @@ def fit(X, y, *, ascent=True, **options):
         if ascent:
             patch.setattr(schedule, "is_affordable", lambda *_: False)
             patch.setattr(dual, "goes_first", lambda *_: True)
+            patch.setattr(dual.Metric, "favours_factors", lambda *_: False)
         return fs.train(X, y, progress=False, **options), phases.seen
 
 
@@ -212,3 +214,12 @@ def test_soft_targets_whose_sum_rounds_up_leave_the_bound_true(units):
     value, least = (objective(X, targets, each.weights, each.bias, C=3000) for each in (model, best))
     assert phases[0] == "dual"
     assert value / least - 1 <= model.gap <= 1e-5
+
+
+@pytest.mark.parametrize(("C", "stays"), [(1e-3, True), (10, False)])
+def test_many_ill_fitted_rows_go_to_newton_unless_the_penalty_is_strong(C, stays):
+    X, y = generate(10_000, 300, 12, decay=1.0)[:2]
+    model, phases = fit(X, y, ascent=False, C=C)
+    assert model.converged
+    assert phases[0] == "dual"
+    assert ("dual" in phases[1:]) == stays

@@ -161,4 +161,5 @@ class DualAscent:
         self._trace.log(Phase.DUAL.value, self.best.figures.objective, gap)
         if self.bound < math.inf:
             return Verdict.PROVED
-        return Verdict.NEEDS_CARE if math.isnan(gap) or self._headway.has_stalled else None
+        is_slow = not self._penalty.l1 and self._metric.favours_factors(self.truth, self.best.figures.loss)
+        return Verdict.NEEDS_CARE if is_slow or math.isnan(gap) or self._headway.has_stalled else None

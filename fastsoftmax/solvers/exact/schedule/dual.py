@@ -50,6 +50,10 @@ PROOF_TOLS, RETRY_FALL = 3, 3
 ITERATION_EPOCHS, ITERATION_FALL = 8, 100
 # It gives way to Newton's method unless so many epochs shrink the gap by this factor.
 PATIENCE, PATIENT_FALL = 50, 3
+# Epochs grow with the root of the metric over the L2 penalty, while factors of a dense Hessian do not care.
+# So it also gives way once that ratio has settled above the first number; or is above the second, with so
+# much summed loss for each parameter that the Hessian changes little and one factor lasts.
+WEAK_PENALTY, MILD_PENALTY, LASTING_LOSS = 200, 10, 3
 
 
 def dtype_for(objective: ScaledObjective, penalty: Penalty, tol: float) -> np.dtype[np.floating]:
@@ -108,18 +112,30 @@ class Metric:
         self._ridges, self._least = ridges, np.median(ridges[:-1])
         self._load, self._steps = 1.0, 0
         self._divergences: list[float] = []
+        self._scales: list[float] = []
         curvature = -math.expm1(-loss) / (1 + objective.data.targets.sigmoid)
         self._set(float((spreads / shape).sum()) * curvature / objective.rows)
 
     def _set(self, scale: float) -> None:
-        self._scale = max(scale, self._least, schedule.LEAST_CURVATURE)
-        self.values = np.maximum(self._scale * self._shape, self._ridges)  # for each feature and the bias
+        self._scales.append(scale := max(scale, self._least, schedule.LEAST_CURVATURE))
+        self.values = np.maximum(scale * self._shape, self._ridges)  # for each feature and the bias
+
+    def favours_factors(self, objective: ScaledObjective, loss: float) -> bool:
+        features, classes, sparse, *_ = objective.layout
+        if sparse:
+            return False
+        ratio = self._scales[-1] / self._least
+        if objective.rows * loss > LASTING_LOSS * features * classes and not len(objective.far):
+            return bool(ratio > MILD_PENALTY)
+        # The metric of rows that can be separated starts high too, but keeps falling.
+        has_settled = len(self._scales) > ITERATION_EPOCHS and self._scales[-1] > self._scales[-1 - LAG] / 2
+        return has_settled and bool(ratio > WEAK_PENALTY)
 
     def adapt(self, motion: Motion) -> Array:
         """Change the metric, and return the anchor's momentum for each feature and the bias."""
         steering = (BALANCE * motion.moved / max(motion.divergence, TINY)) ** (1 / 4)
         self._load = min(self._load * min(max(steering, 1 / MOST_STEERING), MOST_STEERING), MOST_LOAD)
-        self._set(self._scale * motion.load / self._load)
+        self._set(self._scales[-1] * motion.load / self._load)
         self._steps = 0 if motion.onward < 0 else self._steps + 1
         self._divergences.append(motion.divergence)
         if len(self._divergences) > ITERATION_EPOCHS and motion.divergence > self._divergences[-1 - LAG]:
