@@ -19,7 +19,8 @@ ROOT = Path(__file__).parents[1]
 PAGE, IMAGES = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "images"
 METHOD = """\
 `make bench-page` runs everything here and writes this page; `ARGS=threads` reruns one section, and
-`ARGS=--assemble` none. Set `FASTSOFTMAX_DATA` to the folder of reference data.
+`ARGS=--assemble` none. Set `FASTSOFTMAX_DATA` and `FASTSOFTMAX_ARENA` to the folders of
+[reference data](data.md). `make bench-arena ARGS=--quick` times only our own shorter fits.
 
 Every library gets the same input and may use the same number of threads, but NumPy's and SciPy's softmax and
 scikit-learn's saga use only one. OpenBLAS's idle threads sleep rather than spin. Peers allocate their output
