@@ -157,6 +157,12 @@ def test_a_pulled_in_row_beside_one_hot_columns_is_no_separation():
     assert fs.train(X.astype(np.float32), y, **options).converged
 
 
+def test_a_separated_row_is_found_though_its_slope_is_under_float32s_rounding():
+    _, X, y, options, *_ = dirty_many.generate(800887)
+    with pytest.warns(fs.ConvergenceWarning, match="separation is by column 9538"):
+        assert not fs.train(X.astype(np.float32), y, **options).converged
+
+
 def test_a_float32_column_that_repeats_others_gets_no_huge_weights():
     _, durations, y = trips()
     first, second = np.float32(durations / 1000), np.random.default_rng(2).random(len(y), np.float32)

@@ -64,6 +64,11 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
             fit = _next_fit(task._replace(start=task.objective.adopt(*fit.best[:2])), tol, trace)
         verdict = fit.iterate()
         yield fit.best
+        if isinstance(fit, _Relay) and fit.may_hide_escape(verdict):
+            key = f"escape, penalised: {task.penalty.strength > 0}"  # it is the same all along a path
+            if key not in task.carried:
+                task.carried[key] = _hidden_escape(task._replace(objective=fit.truth), max_iter)
+            fit.escape = task.carried[key]
         if verdict is not None and verdict is not Verdict.NEEDS_CARE:
             break
     else:
@@ -71,16 +76,6 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     # Complete separation leaves no objective for tol to be a share of.
     objective, (_, parameters, (value, *_), _) = fit.truth, fit.best
     allowed = schedule.ROUNDED * tol * (value if objective.bounds(task.penalty) or value > tol else 1.0)
-    if (
-        isinstance(fit, _Relay)
-        and fit.escape is None
-        and verdict in _CONVERGED
-        and not objective.bounds(task.penalty)
-    ):
-        key = f"escape, penalised: {task.penalty.strength > 0}"  # it is the same all along a path
-        if key not in task.carried:
-            task.carried[key] = _hidden_escape(task._replace(objective=objective), max_iter)
-        fit.escape = task.carried[key]
     if isinstance(fit, _Relay) and fit.escape is not None:
         whole = objective.rounding_cost(parameters, task.penalty, 0.0, 0.0) <= allowed / schedule.ROUNDED / 2
         named = at_fault(fit.descent.here.objective, task.penalty, fit.escape)
@@ -265,6 +260,11 @@ class _Relay:
         if self.escape is not None and isinstance(descent, NewtonCGDescent) and descent.has_little_left:
             return Verdict.JUDGED
         return verdict
+
+    def may_hide_escape(self, verdict: Verdict | None) -> bool:
+        """Whether little is left to gain, and no separation has shown."""
+        is_near = verdict in _CONVERGED or self.descent.gap < schedule.BOUNDED * self._tol
+        return is_near and not self._bounded and self.escape is None
 
     @cached_property
     def _empty_cells(self) -> Array | None:

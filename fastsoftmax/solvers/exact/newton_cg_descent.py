@@ -173,28 +173,33 @@ class NewtonCGDescent:
     def flat_part(self) -> Array:
         """The part of the unpenalised parameters along which the loss has no curvature left.
 
-        What curvature separated rows still have bends that direction a little. So one that nearly separates
-        is found again from further along it.
+        The first look takes in all that a separated row can have while its slope counts as rounding. That
+        bends the direction a little, so it is found again: from further along it, if it nearly separates.
         """
         objective, point = self._objective, self._inner
-        part = self._without_curvature(point, free_part(point, point.parameters))
-        for _ in range(newton_cg.MOST_FLAT_RETRIES):
+        flat = newton_cg.forgiven_curvature(objective, point.penalty)
+        part = self._without_curvature(point, free_part(point, point.parameters), flat)
+        for retries in range(newton_cg.MOST_FLAT_RETRIES):
             gain, loss = objective.margin_changes(part)
-            if not newton_cg.nearly_separates(gain, loss):
+            if schedule.is_escape(gain, loss):
                 break
-            combine(part, newton_cg.FLAT_LEAP / gain, part)
-            further = Point(objective, point.penalty, objective.zeros())
-            combine(further.parameters, 1.0, point.parameters, 1.0, part)
-            further.measure()
-            point, part = further, self._without_curvature(further, part)
+            if newton_cg.nearly_separates(gain, loss):
+                combine(part, newton_cg.FLAT_LEAP / gain, part)
+                further = Point(objective, point.penalty, objective.zeros())
+                combine(further.parameters, 1.0, point.parameters, 1.0, part)
+                further.measure()
+                point = further
+            elif retries or gain < schedule.ESCAPE_MOVE:
+                break
+            part = self._without_curvature(point, part, schedule.ESCAPE_FLAT)
         return part
 
-    def _without_curvature(self, point: Point, vector: Array) -> Array:
+    def _without_curvature(self, point: Point, vector: Array, flat: float) -> Array:
         """A vector less the solution of (Hessian + a little damping) x = Hessian vector."""
         objective, step, slopes = self._objective, self._objective.zeros(), self._objective.zeros()
         held = ~objective.unpenalised(point.penalty) * objective.spreads / schedule.ESCAPE_FLAT
         model = PenaltyModel(np.zeros(objective.layout[:2]), held[:, None])
-        system = NewtonSystem(point, model, Restraint(schedule.ESCAPE_FLAT, 0.0), self._curvature)
+        system = NewtonSystem(point, model, Restraint(flat, 0.0), self._curvature)
         objective.hessian_product(point.parameters, vector, slopes)
         for state in system.solving(slopes, NewtonPreconditioner(system).apply, step):
             if state.size < newton_cg.FLAT_SOLVE * state.first_size or state.steps >= newton_cg.MOST_STEPS:

@@ -40,7 +40,7 @@ def separates(objective: ScaledObjective, direction: Array, truth: ScaledObjecti
     if objective.data.targets.smoothing:
         return False
     gain, loss = objective.margin_changes(direction)
-    if not (gain > schedule.ESCAPE_MOVE and loss <= schedule.ESCAPE_LOSS * gain):
+    if not schedule.is_escape(gain, loss):
         return False
     if not len(objective.far):
         return True

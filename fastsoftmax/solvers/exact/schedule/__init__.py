@@ -107,8 +107,8 @@ PRODUCT_PASSES, NEWTON_CG_PASSES = 1.5, 300
 # It takes over from sampled steps that have done as much work, if a pass is under this work; otherwise after
 # so many steps. But they go on while their bound halves within the last count of steps.
 SMALL_PASS_WORK, MOST_SAMPLED_STEPS, BOUND_STEPS = 1e8, 110, 3
-# Its preconditioner's factors are worth this many passes.
-SOLVE_FACTOR_PASSES = 50
+# Its preconditioner's factors are worth this many passes, and a solve with them this many.
+SOLVE_FACTOR_PASSES, FACTOR_SOLVE_PASSES = 50, 3
 # Where the scores' terms add up to this, they cancel, and the exact Hessian's matrix has too few digits.
 MOST_CANCELLING = 1e6
 # With separation found, a fit ends once a step promises under this many tol.
@@ -323,6 +323,11 @@ class NewtonWatch:
         if value < (1 - self._tol) * self._value:
             self._value, self._idle = value, 0
         return not moved or self._idle > NEWTON_PATIENCE
+
+
+def is_escape(gain: float, loss: float) -> bool:
+    """Of a direction, by how much it widens some margin and narrows any."""
+    return gain > ESCAPE_MOVE and loss <= ESCAPE_LOSS * gain
 
 
 def has_light_rows(objective: ScaledObjective) -> bool:

@@ -207,8 +207,10 @@ class Budget:
         One for all classes needs a `uniform` penalty.
         """
         classes = self.objective.layout.classes
-        allowed = schedule.SOLVE_FACTOR_PASSES * (self.objective.pass_work + schedule.ITERATION_WORK / 10)
-        allowed = max(allowed, self._since_factors)
+        pass_work = self.objective.pass_work + schedule.ITERATION_WORK / 10
+        if SOLVE_WORK * classes * self.width**2 > schedule.FACTOR_SOLVE_PASSES * pass_work:
+            return 0
+        allowed = max(schedule.SOLVE_FACTOR_PASSES * pass_work, self._since_factors)
         if classes <= self._most_blocks and classes * self._factor_work(entries / classes) < allowed:
             return classes
         shared = uniform and self._most_blocks >= 1 and not (self.rotates or self.blocks > 1)

@@ -1,5 +1,6 @@
 """The thresholds and choices of Newton's method by conjugate gradients."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -92,9 +93,17 @@ def at_intervals(first: Progress, later: Iterator[Progress]) -> Iterator[Progres
             return
 
 
+def forgiven_curvature(objective: ScaledObjective, penalty: Penalty) -> float:
+    """The most that one separated row can have, as a share of its columns' scale, while its slope is noise.
+
+    On an exponential tail the curvature equals the slope, and one row has 1 / √rows of the scale.
+    """
+    noise = float(schedule.slope_noise(objective, penalty).max())
+    return max(noise * math.sqrt(objective.rows), schedule.ESCAPE_FLAT)
+
+
 def nearly_separates(gain: float, loss: float) -> bool:
-    is_clear = gain > schedule.ESCAPE_MOVE and loss <= schedule.ESCAPE_LOSS * gain
-    return not is_clear and gain > LEAST_GAIN and loss < NEARLY_SEPARATING * gain
+    return gain > LEAST_GAIN and loss < NEARLY_SEPARATING * gain
 
 
 def cheap_block_columns(objective: ScaledObjective) -> int:
