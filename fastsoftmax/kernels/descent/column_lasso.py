@@ -1,154 +1,185 @@
 """The minimum of a sigmoid's quadratic model plus L1, by coordinate descent on sparse columns.
 
-It is the inner loop of newGLMNET (Yuan, Ho and Lin, 2012), with the bias always at its own minimum.
+It is the inner loop of newGLMNET (Yuan, Ho and Lin, 2012), with the commonest columns as one block. Between
+sweeps comes Nesterov's momentum, which restarts when the model's value rises (O'Donoghue and Candès, 2015).
 """
 
+import math
 from typing import NamedTuple
 
-from fastsoftmax.kernels.descent.matrix_lasso import Lasso, SolveRules, enough, relaxation
-from fastsoftmax.kernels.descent.pair_hessian import Support
-from fastsoftmax.kernels.descent.pairs import Roots
-from fastsoftmax.kernels.descent.sites import Fitting
-from fastsoftmax.kernels.micro.sparse_products import entries_of, is_usual, stored_at
-from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, inlined, outlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_labels, present
+from fastsoftmax.kernels.descent.column_model import (
+    ColumnModel,
+    Transposed,
+    add_column,
+    bias_move,
+    column_model,
+    model_value,
+    slope_of,
+)
+from fastsoftmax.kernels.descent.matrix_lasso import Lasso, Matrices, SolveRules, enough, solve_face, sweep_matrix
+from fastsoftmax.kernels.descent.pair_hessian import Support, pair_hessian
+from fastsoftmax.kernels.descent.pairs import Candidates, find_roots
+from fastsoftmax.kernels.descent.sites import OBJECTIVE, SLOPE_SQUARES, Fitting, Site
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
+from fastsoftmax.kernels.runtime.pointers import null
+from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.elementary import soft_threshold
-from fastsoftmax.kernels.simd.vectors import allocate, clear, fma, magnitude, maximum, rarely, release, sqrt
-from fastsoftmax.kernels.solver.algebra import TINY
+from fastsoftmax.kernels.simd.vectors import allocate, clear, lanes, magnitude, maximum, release, round_up, sqrt
+from fastsoftmax.kernels.solver.algebra import TINY, run_combine
+
+_combine = run_combine.function
 
 
-class Transposed(NamedTuple):
-    """The listed weights' columns, with each row times the root of its curvature."""
+class Common(NamedTuple):
+    """The columns that most rows store. They overlap most, so a matrix solves for them together."""
 
-    starts: Indices
-    ends: Indices
-    positions: Labels
-    values: Floats
-
-
-@outlined
-def _list_values(rows: Rows, numbers: Labels, counts: Indices, found: Labels, values: Floats) -> int:
-    """Copy the stored values of listed columns, each with its number and position, and count them."""
-    total, usual = 0, is_usual(rows) and not present(rows.center)
-    for i in range(rows.order.length):
-        first, end = entries_of(rows, i)
-        for stored in range(first, end):
-            column, values[total] = stored_at(rows, usual, False, stored)
-            found[2 * total], found[2 * total + 1] = numbers[column], i
-            total += numbers[column] > 0
-    for e in range(total):
-        counts[found[2 * e]] += 1
-    return total
+    members: Indices  # their places among the listed weights
+    lasso: Lasso
+    matrices: Matrices
+    slopes: Floats  # before a solve
 
 
-@outlined
-def _transpose(rows: Rows, support: Support, count: int) -> Transposed:
-    """Release its `starts` and `values` when done."""
-    size, stored = 2 * count + 2 + rows.layout.features // 2 + 1, rows.values.rows + 1
-    starts, unsorted = allocate(support.starts, size), allocate(rows.center, 2 * stored)
-    ends, numbers, found = starts + count + 1, as_labels(starts + 2 * count + 2), as_labels(unsorted + stored)
-    clear(starts, size)
-    for a in range(count):
-        numbers[support.columns[a]] = a + 1
-    total = _list_values(rows, numbers, ends, found, unsorted)
-    for a in range(count):
-        starts[a + 1], ends[a] = starts[a] + ends[a + 1], starts[a]
-    values = allocate(unsorted, 2 * total)
-    positions = as_labels(values + total)
-    for e in range(total):
-        a, i = found[2 * e] - 1, found[2 * e + 1]
-        last = ends[a] - 1
-        if (
-            rarely(positions[maximum(last, 0)] == i) and last >= starts[a]
-        ):  # a column that the row stores twice
-            values[last] += unsorted[e]
-        else:
-            values[last + 1], positions[last + 1], ends[a] = unsorted[e], i, last + 2
-    release(unsorted)
-    return Transposed(starts, ends, positions, values)
-
-
-@outlined
-def _add_column(
-    values: Floats, positions: Labels, first: int, end: int, factor: float, by_row: Floats
-) -> None:
-    for e in range(first, end):
-        by_row[positions[e]] = fma(values[e], factor, by_row[positions[e]])
-
-
-@outlined
-def _dot_column(values: Floats, positions: Labels, first: int, end: int, by_row: Floats) -> float:
-    even = odd = 0.0
-    for pair in range((end - first) >> 1):
-        e = first + 2 * pair
-        even = fma(values[e], by_row[positions[e]], even)
-        odd = fma(values[e + 1], by_row[positions[e + 1]], odd)
-    return even + odd + (values[end - 1] * by_row[positions[end - 1]] if (end - first) & 1 else 0.0)
+class Swept(NamedTuple):
+    energy: float  # Σ curvature * move²
+    slack: float  # Σ |weight * its pseudo-gradient|
+    steepest: float
 
 
 @inlined
-def _dot(columns: Transposed, a: int, by_row: Floats) -> float:
-    return _dot_column(columns.values, columns.positions, columns.starts[a], columns.ends[a], by_row)
+def _slack(value: float, slope: float, l1: float) -> float:
+    return magnitude(value * slope + magnitude(value) * l1)
+
+
+@serial
+def _sweep(model: ColumnModel, moves: Floats, l1: float, everything: bool, outward: float) -> Swept:
+    """Unless `outward` is 0, only slopes above the penalty's are mended, and so many times over."""
+    values, bias, energy, slack, steepest = model.lasso.values, bias_move(model), 0.0, 0.0, 0.0
+    for a in range(model.count):
+        value, curvature = values[a], model.curvatures[a]
+        if not (curvature > TINY and (value or everything)):
+            continue
+        slope = slope_of(model, a, bias, moves)
+        slack, steepest = slack + _slack(value, slope, l1), maximum(magnitude(slope), steepest)
+        if outward and magnitude(slope) <= l1:
+            continue
+        stiffness = curvature / (outward or 1.0)
+        values[a] = soft_threshold(value * stiffness - slope, l1) / stiffness
+        move = values[a] - value
+        if move:
+            add_column(model.X, a, move, moves)
+            bias -= move * model.couplings[a] * model.compliance
+            energy += move * move * curvature
+    return Swept(energy, slack, steepest)
+
+
+@serial
+def _gather_common(
+    team: int, fitting: Fitting, candidates: Candidates, here: Site, support: Support, model: ColumnModel,
+    most: int,
+) -> Common:  # fmt: skip
+    """Take at most so many columns out of the sweeps. Release the members and the Hessian when done."""
+    members, size, bar = allocate(support.columns, model.count + 2 * most + 4), most + 1, 0
+    while size > most:
+        size, bar = 0, bar + bar // 4 + 1
+        for a in range(model.count):
+            members[size] = a
+            size += model.X.starts[a + 1] - model.X.starts[a] > bar
+    columns, pitch = members + size, round_up(size, lanes(model.origins))
+    starts, free = columns + size, columns + size + 3
+    starts[0], starts[1], starts[2], free[0] = 0, size, size, 0
+    for i in range(size):
+        columns[i] = support.columns[members[i]]
+    hessian, chosen = allocate(model.origins, (2 * size + 8) * pitch), Support(size, pitch, starts, columns, columns)
+    pair_hessian(team, fitting, candidates, here.parameters, chosen, math.inf, hessian)
+    lines = hessian + (2 * size + 4) * pitch
+    clear(lines, 4 * pitch)
+    block = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
+    for i in range(size):
+        a = members[i]
+        for j in range(size):
+            hessian[i * pitch + j] -= model.couplings[a] * model.couplings[members[j]] * model.compliance
+        hessian[i * pitch + i], model.curvatures[a], block.kinks[i] = model.curvatures[a], 0.0, fitting.l1
+    return Common(members, block, Matrices(hessian, hessian + size * pitch, free), lines + 3 * pitch)
+
+
+@serial
+def _solve_common(
+    team: int, model: ColumnModel, common: Common, moves: Floats, rules: SolveRules, swept: Swept
+) -> Swept:
+    """Finish a sweep."""
+    values, block, bias = model.lasso.values, common.lasso, bias_move(model)
+    energy, slack, steepest = swept
+    for i in range(block.length):
+        block.values[i] = values[common.members[i]]
+        block.slopes[i] = common.slopes[i] = slope_of(model, common.members[i], bias, moves)
+    sweep_matrix(block, common.matrices.hessian, 1.0)
+    solve_face(team, block, common.matrices, rules)
+    for i in range(block.length):
+        a, rise = common.members[i], block.slopes[i] - common.slopes[i]
+        move, values[a] = block.values[i] - values[a], block.values[i]
+        if move:
+            add_column(model.X, a, move, moves)
+        energy += move * rise
+        slack += _slack(values[a], block.slopes[i], block.kinks[i])
+        steepest = maximum(magnitude(block.slopes[i]), steepest)
+    return Swept(energy, slack, steepest)
+
+
+@serial
+def _extrapolate(model: ColumnModel, momentum: float, moves: Floats) -> None:
+    """The moves have already gone ahead. A weight stops at zero, and takes back its part of them."""
+    values = model.lasso.values
+    for a in range(model.count):
+        ahead, model.previous[a] = values[a] + momentum * (values[a] - model.previous[a]), values[a]
+        if ahead and ahead * values[a] <= 0:
+            add_column(model.X, a, -ahead, moves)
+            ahead = 0.0
+        values[a] = ahead
 
 
 @serial
 def solve_on_columns(
-    fitting: Fitting,
-    roots: Roots,
-    support: Support,
-    lasso: Lasso,
-    rules: SolveRules,
-    objective: float,
-    excess: float,
-) -> int:
-    """`roots` are those of every row. Return the number of sweeps.
+    team: int, fitting: Fitting, candidates: Candidates, X: Transposed, support: Support, lasso: Lasso,
+    rules: SolveRules, here: Site, allowed: float,
+) -> int:  # fmt: skip
+    """Return the number of sweeps. The candidates are all the rows. The slopes are left as they were.
 
-    `excess` is a typical pseudo-gradient, by which steps are damped. The slopes are left as they were.
+    Under L1 alone the gap is the slack, plus the steepest slope's excess times all the weights' norm. So once
+    the slack is well within the `allowed` gap, only that excess is worked on, which takes far fewer sweeps.
     """
-    count, rows, total = support.length - fitting.fit_bias, fitting.rows, 0.0
-    depths, moves = roots.lines, roots.lines + roots.pitch  # the second follows the scores, times the first
-    for i in range(rows.order.length):
+    roots, total, objective = find_roots(team, fitting, candidates, here.parameters), 0.0, here.figures[OBJECTIVE]
+    depths, moves = roots.lines, roots.lines + roots.pitch
+    for i in range(fitting.rows.order.length):
         total += depths[i] * moves[i]
-        depths[i], moves[i] = sqrt(depths[i] * moves[i]), 0.0
-    columns, steps = _transpose(rows, support, count), allocate(depths, 4 * count)
-    couplings, curvatures, ridges = steps + count, steps + 2 * count, steps + 3 * count
-    inverse = 1 / maximum(total, TINY) if fitting.fit_bias else 0.0
-    for a in range(count):
-        squares, reach = 0.0, 0.0
-        for e in range(columns.starts[a], columns.ends[a]):
-            reach, value = (
-                maximum(magnitude(columns.values[e]), reach),
-                columns.values[e] * depths[columns.positions[e]],
-            )
-            columns.values[e], squares = value, squares + value * value
-        ridges[a] = fitting.l2 + rules.damping * reach * excess
-        steps[a], couplings[a] = 0.0, _dot(columns, a, depths)
-        curvatures[a] = squares * (1 + rules.jitter) - couplings[a] * couplings[a] * inverse + ridges[a]
-    bias, last, everything = -lasso.slopes[count] * inverse if fitting.fit_bias else 0.0, 0.0, True
-    sweeps = 0
-    for sweeps in range(rules.most_sweeps):
-        energy, over = 0.0, relaxation(rules, sweeps)
-        for a in range(count):
-            value = lasso.values[a]
-            if curvatures[a] > TINY and (value or everything):
-                slope = lasso.slopes[a] + _dot(columns, a, moves) + couplings[a] * bias + ridges[a] * steps[a]
-                stiffness = curvatures[a] / over
-                lasso.values[a] = soft_threshold(value * stiffness - slope, fitting.l1) / stiffness
-                move = lasso.values[a] - value
-                steps[a] += move
-                bias, energy = bias - move * couplings[a] * inverse, energy + move * move * curvatures[a]
-                if move:
-                    _add_column(
-                        columns.values, columns.positions, columns.starts[a], columns.ends[a], move, moves
-                    )
-        last = last if sweeps else enough(rules, energy, objective)
-        if everything and not energy > last:
+        depths[i] = sqrt(depths[i] * moves[i])
+    compliance = 1 / maximum(total, TINY) if fitting.fit_bias else 0.0
+    damping = rules.damping * sqrt(here.figures[SLOPE_SQUARES] / support.length)
+    model = column_model(team, fitting, X, support.columns, lasso, depths, compliance, damping, rules.jitter)
+    common = _gather_common(team, fitting, candidates, here, support, model, rules.most_common)
+    clear(roots.lines, 2 * roots.pitch)
+    before, last, everything, outward, run, sweeps, value = depths, 0.0, True, 0.0, 0, 0, 0.0
+    for sweeps in range(1, rules.most_sweeps + 1):
+        swept = _sweep(model, moves, fitting.l1, everything, outward)
+        swept = _solve_common(team, model, common, moves, rules, swept)
+        last = enough(rules, swept.energy, objective) if sweeps == 1 else last
+        if outward or (not fitting.l2 and swept.energy + swept.slack < allowed * objective / 3):
+            if outward and swept.steepest < fitting.l1 * (1 + allowed / 2):
+                break
+            everything, outward = True, rules.outward
+            continue
+        if (everything and not swept.energy > last) or sweeps == rules.most_sweeps:
             break
-        everything = not energy > last or sweeps % rules.least_sweeps == 0
+        everything = not swept.energy > last or sweeps % rules.least_sweeps == 1
+        value, last_value = model_value(model, moves, roots.pitch, fitting.l1), value
+        run = run if value < last_value else 0
+        momentum, run = run / (run + 3), run + 1
+        _combine(ALONE, roots.pitch, before, 1 + momentum, moves, -momentum, before, null(moves))
+        moves, before = before, moves
+        _extrapolate(model, momentum, moves)
     if fitting.fit_bias:
-        lasso.values[count] += bias
-    release(steps)
-    release(columns.values)
-    release(columns.starts)
-    return sweeps + 1
+        lasso.values[model.count] += bias_move(model)
+    release(common.matrices.hessian)
+    release(common.members)
+    release(model.origins)
+    release(roots.lines)
+    return sweeps

@@ -7,19 +7,18 @@ import math
 from typing import NamedTuple
 
 from fastsoftmax.kernels.descent.column_lasso import solve_on_columns
+from fastsoftmax.kernels.descent.column_model import Transposed
 from fastsoftmax.kernels.descent.gap import duality_gap, prove
 from fastsoftmax.kernels.descent.group_lasso import group_length, solve_on_groups
 from fastsoftmax.kernels.descent.matrix_lasso import Lasso, Matrices, SolveRules, solve_on_matrix
 from fastsoftmax.kernels.descent.pair_hessian import Support, pair_hessian
-from fastsoftmax.kernels.descent.pairs import Candidates, find_roots
+from fastsoftmax.kernels.descent.pairs import Candidates
 from fastsoftmax.kernels.descent.sites import (
     BIAS_GAP,
     FIGURES,
     LENGTH,
     OBJECTIVE,
     PROMISED,
-    SLOPE_SQUARES,
-    STEEPEST,
     SWEEPS,
     Fitting,
     Site,
@@ -43,7 +42,6 @@ from fastsoftmax.kernels.simd.vectors import (
     minimum,
     release,
     round_up,
-    sqrt,
 )
 
 # Narrow lines and vectors are a multiple of this many elements, which is a whole vector on any CPU.
@@ -65,8 +63,6 @@ class LassoRules(NamedTuple):
     most_screened_steps: int
     screened_gap: float  # they end at this share of the allowed gap
     most_matrix: int  # parameters. A sigmoid on sparse rows goes on by columns, and any other fit gives up
-    most_early_matrix: int  # for such a sigmoid, while some slope is over this many times the penalty:
-    settled: float
     least_entries: float  # of a sampled Hessian, and for each parameter so many more as this work allows:
     least_each: float
     most_each: float
@@ -75,13 +71,6 @@ class LassoRules(NamedTuple):
     chord_gain: float
     chord_fall: float
     solving: SolveRules
-
-
-@inlined
-def _uses_matrix(fitting: Fitting, lassos: LassoRules, size: int, here: Site) -> bool:
-    has_columns = fitting.rows.layout.sparse and fitting.targets.sigmoid
-    early = has_columns and here.figures[STEEPEST] > lassos.settled * fitting.l1
-    return size <= (lassos.most_early_matrix if early else lassos.most_matrix)
 
 
 @inlined
@@ -96,7 +85,7 @@ def _entries(layout: Layout, lassos: LassoRules, size: int) -> float:
 @serial
 def _model_step(
     team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
-    support: Support, matrices: Matrices, here: Site, there: Site,
+    transposed: Transposed, support: Support, matrices: Matrices, here: Site, there: Site,
 ) -> None:  # fmt: skip
     """Towards the minimum of a quadratic model. Its Hessian is the given one or, if that is null, X's own."""
     layout, size, pitch = fitting.rows.layout, support.length, support.pitch
@@ -118,13 +107,10 @@ def _model_step(
         sweeps = solve_on_groups(team, lasso, width, matrices, lassos.solving, value)
     elif present(matrices.hessian):
         sweeps = solve_on_matrix(team, lasso, matrices, lassos.solving, value)
-    elif layout.sparse and fitting.targets.sigmoid:
-        roots, excess = (
-            find_roots(team, fitting, candidates, here.parameters),
-            sqrt(here.figures[SLOPE_SQUARES] / size),
+    elif present(transposed.starts):
+        sweeps = solve_on_columns(
+            team, fitting, candidates, transposed, support, lasso, lassos.solving, here, rules.allowed
         )
-        sweeps = solve_on_columns(fitting, roots, support, lasso, lassos.solving, value, excess)
-        release(roots.lines)
     for a in range(size):
         place = support.places[a]
         direction[place] = lasso.values[a] - here.parameters[place]
@@ -138,19 +124,19 @@ def _model_step(
 
 @serial
 def _newton_step(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, here: Site,
-    there: Site,
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
+    transposed: Transposed, here: Site, there: Site,
 ) -> None:  # fmt: skip
     """A step, and more on the same matrix while those serve: the chord method. `here` may be overwritten."""
     layout, (bar, least, growth), nothing = fitting.rows.layout, lassos.stepping, null(here.gradient)
     support = find_support(fitting, fitting.fit_bias, here, bar * fitting.l1, least, growth)
     size, free = support.length, allocate(support.starts, support.length + 1)
     matrices = Matrices(nothing, nothing, free)
-    if _uses_matrix(fitting, lassos, size, here):
+    if size <= lassos.most_matrix:
         hessian, entries = allocate(nothing, (2 * size + 4) * support.pitch), _entries(layout, lassos, size)
         pair_hessian(team, fitting, candidates, here.parameters, support, entries, hessian)
         matrices, free[0] = Matrices(hessian, hessian + size * support.pitch, free), 0
-    _model_step(team, fitting, candidates, rules, lassos, support, matrices, here, there)
+    _model_step(team, fitting, candidates, rules, lassos, transposed, support, matrices, here, there)
     for _ in range(lassos.most_chords if present(matrices.hessian) and there.figures[LENGTH] == 1 else 0):
         gap, value = duality_gap(fitting, there.figures, 0.0), there.figures[OBJECTIVE]
         falling = gap < lassos.chord_gain * duality_gap(fitting, here.figures, 0.0)
@@ -159,7 +145,7 @@ def _newton_step(
         ):
             break
         copy_site(layout, there, here)
-        _model_step(team, fitting, candidates, rules, lassos, support, matrices, here, there)
+        _model_step(team, fitting, candidates, rules, lassos, transposed, support, matrices, here, there)
         if not there.figures[LENGTH]:
             copy_site(layout, here, there)
             break
@@ -198,7 +184,7 @@ def _exchange(
 @serial
 def _solve_screened(
     team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
-    columns: Indices, count: int, here: Site, there: Site,
+    transposed: Transposed, columns: Indices, count: int, here: Site, there: Site,
 ) -> float:  # fmt: skip
     """Take `there` to the optimum over some columns, and return its gap over all."""
     layout, pitch = fitting.rows.layout, round_up(count + (count == 0), PADDING)
@@ -217,7 +203,7 @@ def _solve_screened(
     for _ in range(lassos.most_screened_steps):
         if prove(team, narrow, candidates, rules, allowed, now) <= allowed:
             break
-        _newton_step(team, narrow, candidates, rules, lassos, now, trial)
+        _newton_step(team, narrow, candidates, rules, lassos, transposed, now, trial)
         if not trial.figures[LENGTH]:
             break
         now, trial = trial, now
@@ -238,8 +224,8 @@ def _solve_screened(
 
 @float64_entry
 def run_lasso_step(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules, measured: bool,
-    here: Site, there: Site,
+    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
+    transposed: Transposed, measured: bool, here: Site, there: Site,
 ) -> float:  # fmt: skip
     """Step to `there`, in float64. Return what `prove` gives there; or here, if the step's length is 0.
 
@@ -253,12 +239,14 @@ def run_lasso_step(
         columns = numbers + layout.features
         count, gap = number_columns(support, layout.features, numbers, columns), 0.0
         if count <= lassos.most_screened:
-            gap = _solve_screened(team, fitting, candidates, rules, lassos, columns, count, here, there)
+            gap = _solve_screened(
+                team, fitting, candidates, rules, lassos, transposed, columns, count, here, there
+            )
         release(numbers)
         release(support.starts)
         if count <= lassos.most_screened:
             return gap
     if not measured:
         measure(team, fitting, here)
-    _newton_step(team, fitting, candidates, rules, lassos, here, there)
+    _newton_step(team, fitting, candidates, rules, lassos, transposed, here, there)
     return prove(team, fitting, candidates, rules, rules.allowed, there if there.figures[LENGTH] else here)

@@ -51,6 +51,8 @@ class SolveRules(NamedTuple):
     cut: float  # of a refused step along the factor's direction
     jitter: float
     damping: float  # of sparse columns, by their largest value and the typical pseudo-gradient
+    most_common: int  # such columns that are solved for together
+    outward: float  # the over-relaxation of their last sweeps
     relaxation: float  # which steps approach, having gone half way after so many sweeps:
     relaxing_sweeps: float
 
@@ -69,7 +71,7 @@ def enough(rules: SolveRules, first: float, objective: float) -> float:
 
 
 @serial
-def _sweep(lasso: Lasso, hessian: Floats, over: float) -> float:
+def sweep_matrix(lasso: Lasso, hessian: Floats, over: float) -> float:
     energy = 0.0
     for a in range(lasso.length):
         line, value = hessian + a * lasso.pitch, lasso.values[a]
@@ -120,7 +122,7 @@ def _factorise_face(team: int, lasso: Lasso, matrices: Matrices, jitter: float) 
 
 
 @serial
-def _solve_face(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules) -> None:
+def solve_face(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules) -> None:
     """Newton's step on the parameters that are not at a kink."""
     _factorise_face(team, lasso, matrices, rules.jitter)
     hessian, factor, free, size = matrices.hessian, matrices.factor, matrices.free + 1, matrices.free[0]
@@ -148,7 +150,7 @@ def _solve_face(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules) 
 @serial
 def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules, objective: float) -> int:
     """Return the number of sweeps."""
-    energy = _sweep(lasso, matrices.hessian, 1.0)
+    energy = sweep_matrix(lasso, matrices.hessian, 1.0)
     last, period = (
         enough(rules, energy, objective),
         rules.least_sweeps + lasso.length // rules.parameters_per_sweep,
@@ -158,7 +160,7 @@ def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRul
         if not energy > last:
             return sweeps
         if since >= period:
-            _solve_face(team, lasso, matrices, rules)
+            solve_face(team, lasso, matrices, rules)
             since = 0
-        energy, since = _sweep(lasso, matrices.hessian, relaxation(rules, since)), since + 1
+        energy, since = sweep_matrix(lasso, matrices.hessian, relaxation(rules, since)), since + 1
     return rules.most_sweeps

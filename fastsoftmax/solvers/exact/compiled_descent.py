@@ -12,14 +12,17 @@ from fastsoftmax.data import scales
 from fastsoftmax.hessian.exact import whole_columns
 from fastsoftmax.hessian.preconditioner import Preconditioner
 from fastsoftmax.kernels.descent import sites
+from fastsoftmax.kernels.descent.column_model import Transposed
 from fastsoftmax.kernels.descent.lasso import run_lasso_step
 from fastsoftmax.kernels.descent.pair_hessian import Support
 from fastsoftmax.kernels.descent.pairs import Candidates, run_roots
 from fastsoftmax.kernels.descent.sites import Code, Fitting, Site, run_measure
 from fastsoftmax.kernels.descent.smooth import Inverse, run_factor, run_smooth_step
+from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.kernels.solver.algebra import TINY
 from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
 from fastsoftmax.objective import Figures, Penalty
@@ -184,12 +187,25 @@ class SmoothStepper(Stepper):
         return self._gap
 
 
+def _transposed(block: Block) -> Transposed:
+    """Sparse rows that count, centred."""
+    X = computable(block.X if block.used is None else block.X[block.used]).tocsc()
+    values = X.data = X.data.astype(np.float64, copy=False)
+    if block.center is not None:
+        values -= np.repeat(block.center[: X.shape[1]], np.diff(X.indptr))
+    X.sum_duplicates()
+    return Transposed(X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False), X.data)
+
+
 class LassoStepper(Stepper):
     method = "proximal Newton"
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
         super().__init__(objective, penalty, math.inf)
         self._lassos, self._has_gradient = compiled.lasso_rules(objective, penalty.grouped), False
+        self._transposed = Transposed(None, None, None)
+        if compiled.goes_by_columns(objective) and objective.layout.features >= self._lassos.most_matrix:
+            self._transposed = _transposed(self._block)
 
     def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
         """Later fits of a path screen by the last one's gradient, and need not measure their start."""
@@ -201,11 +217,14 @@ class LassoStepper(Stepper):
 
     def step(self, here: Site, there: Site, trace: Trace) -> float:
         gap = run_lasso_step[here.parameters.dtype](
-            self._team, self._fitting, self._ranked, self.rules, self._lassos, self._measured, here, there
-        )
+            self._team, self._fitting, self._ranked, self.rules, self._lassos, self._transposed,
+            self._measured, here, there,
+        )  # fmt: skip
         self._measured = self._has_gradient = True
         if there.figures[sites.LENGTH]:
             self._gradients = there.gradient, here.gradient
+            if self._transposed.starts is not None:
+                self._lassos = compiled.after_step(self._lassos, there.figures.item(sites.LENGTH))
         return gap
 
 
@@ -221,7 +240,7 @@ class CompiledDescent:
                 LassoStepper(refine(objective), penalty) if penalty.l1 else SmoothStepper(objective, penalty)
             )
         self._stepper: Stepper = carried["stepper"]
-        self.truth, self._trace, self._watch = self._stepper.objective, trace, Watch(tol, bool(penalty.l1))
+        self.truth, self._trace, self._watch = self._stepper.objective, trace, Watch(tol)
         start = self.truth.adopt(objective, start)
         self._here, self._there = trace.timed("pass", self._stepper.begin, penalty, tol, start)
 

@@ -27,8 +27,6 @@ LASSO_LARGER = 8
 
 # After so many iterations; or after so many in which the objective is settled, but the bound has not halved.
 MOST_ITERATIONS, PATIENCE = 66, 8
-# Under L1 every step is Newton's, and counts as this many.
-NEWTON_COUNTS = 3
 
 # -- Curvature without L1
 
@@ -69,14 +67,12 @@ MOST_DENSE_SIGMOID = 1024
 MOST_GROUPED = 1024
 # A nearly exact Hessian saves steps, so its terms may take this work, or so many passes.
 LEAST_LASSO_WORK, LASSO_PASSES = 2e9, 8
-# On large data a solve has fewer sweeps, for Ctrl-C's sake, but at least these.
-LEAST_SWEEPS = 20
-# A sigmoid on sparse rows goes by columns once a matrix would have this share of the stored values. But near
-# the optimum a factor beats hundreds of sweeps, until its size cubed is so many times those values.
-MATRIX_SHARE, CUBE_PER_VALUE = 0.1, 4000
+# A sigmoid on sparse rows goes by columns once a matrix would be this large, and have this share of the
+# stored values. A sweep takes this work for each. Ctrl-C leaves time for only so many, but at least these.
+LEAST_MATRIX, MATRIX_SHARE, VALUE_WORK, LEAST_SWEEPS = 128, 0.1, 32, 20
 SOLVING = SolveRules(
     closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25,
-    jitter=HESSIAN_JITTER[8], damping=0.1, relaxation=1.9, relaxing_sweeps=8.0,
+    jitter=HESSIAN_JITTER[8], damping=0.1, most_common=0, outward=1.5, relaxation=1.9, relaxing_sweeps=8.0,
 )  # fmt: skip
 
 
@@ -107,23 +103,35 @@ def step_rules(tol: float, itemsize: int) -> StepRules:
     )  # fmt: skip
 
 
+def goes_by_columns(objective: ScaledObjective) -> bool:
+    return objective.data.targets.sigmoid and objective.layout.sparse
+
+
 def lasso_rules(objective: ScaledObjective, grouped: bool) -> LassoRules:
     layout, rows = objective.layout, objective.data.X.shape[0]
     screened = 0 if layout.sparse else min(SCREENED_SHARE * layout.features, MOST_COPIED / rows)
-    most_matrix, stored = MOST_GROUPED if grouped else MOST_MATRIX, objective.rows * objective.stored_per_row
-    sweeps = SOLVING.most_sweeps
-    if objective.data.targets.sigmoid and layout.sparse:
-        most_matrix = min(most_matrix, int(math.cbrt(CUBE_PER_VALUE * stored)))
-        sweeps = int(min(max(costs.CALL_WORK / objective.pass_work, LEAST_SWEEPS), sweeps))
+    most_matrix, stepping, solving = MOST_GROUPED if grouped else MOST_MATRIX, STEPPING, SOLVING
+    if goes_by_columns(objective):
+        stored = objective.rows * objective.stored_per_row + 1
+        most_matrix = min(max(int(math.sqrt(MATRIX_SHARE * stored)), LEAST_MATRIX), most_matrix)
+        stepping = STEPPING._replace(least=max(int(math.sqrt(stored)), STEPPING.least))
+        sweeps = min(max(int(costs.CALL_WORK / (VALUE_WORK * stored)), LEAST_SWEEPS), SOLVING.most_sweeps)
+        solving = SOLVING._replace(most_sweeps=sweeps, most_common=most_matrix // 2)
     elif objective.data.targets.sigmoid:
         most_matrix = MOST_DENSE_SIGMOID
     return LassoRules(
-        STEPPING, SCREENING, int(screened), most_screened_steps=8, screened_gap=0.5, most_matrix=most_matrix,
-        most_early_matrix=min(most_matrix, int(math.sqrt(MATRIX_SHARE * stored))), settled=1.02,
+        stepping, SCREENING, int(screened), most_screened_steps=8, screened_gap=0.5, most_matrix=most_matrix,
         least_entries=8000.0, least_each=float(ENTRIES_EACH), most_each=100.0,
         entry_work=max(LEAST_LASSO_WORK, LASSO_PASSES * objective.pass_work), most_chords=8,
-        chord_gain=0.6, chord_fall=0.01, solving=SOLVING._replace(most_sweeps=sweeps),
+        chord_gain=0.6, chord_fall=0.01, solving=solving,
     )  # fmt: skip
+
+
+def after_step(rules: LassoRules, length: float) -> LassoRules:
+    """Columns are damped more after a step that was cut short, and then return to the usual."""
+    damping = rules.solving.damping
+    damping = damping / length if length < 1 else max(damping / 2, SOLVING.damping)
+    return rules._replace(solving=rules.solving._replace(damping=damping))
 
 
 def lbfgs_pairs(objective: ScaledObjective) -> int:
@@ -203,15 +211,14 @@ class Pacing:
 class Watch:
     """Whether steps still lead towards a proof."""
 
-    def __init__(self, tol: float, newton: bool) -> None:
-        self._tol, self._counts = tol, NEWTON_COUNTS if newton else 1
-        self._steps, self._idle, self._gap = 0, 0, math.inf
+    def __init__(self, tol: float) -> None:
+        self._tol, self._steps, self._idle, self._gap = tol, 0, 0, math.inf
 
     def has_stalled(self, gap: float, fall: float) -> bool:
         """Both are shares of the objective."""
-        self._steps += self._counts
+        self._steps += 1
         if gap < self._gap / 2 or fall > self._tol:
             self._gap, self._idle = gap, 0
         else:
-            self._idle += self._counts
+            self._idle += 1
         return self._steps >= MOST_ITERATIONS or self._idle >= PATIENCE

@@ -68,7 +68,7 @@ def suits(objective: ScaledObjective, penalty: Penalty, tol: float) -> bool:
         return False
     if schedule.is_affordable(objective, schedule.hessian_work(objective, (features + 1) * classes)):
         return False
-    if sparse and classes > 1 and not penalty.l2:  # coordinate descent visits only the few weights in use
+    if sparse and not penalty.l2:  # coordinate descent visits only the few weights in use
         return False
     dtype = dtype_for(objective, penalty, tol)
     size = data.X.shape[0] * (classes + 2) * dtype.itemsize + objective.bytes_for_any_order(dtype)
