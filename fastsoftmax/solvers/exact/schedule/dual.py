@@ -24,9 +24,9 @@ FLOAT32_TOL, LEAST_TOL = 1e-6, 1e-10
 # -- The metric
 
 # No feature gives the rows more than this share of their stiffness, or more than so many even shares.
-MOST_SHARE, EVEN_SHARES = 1 / 32, 4
+MOST_SHARE, EVEN_SHARES = 1 / 20, 4
 # A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
-MOST_LOAD = 16.0
+MOST_LOAD = 6.0
 # The load is steered so that the rows' divergence is this many times the proximal term. It follows the
 # fourth root of their ratio, by at most this factor an epoch.
 BALANCE, MOST_STEERING = 12.0, 1.25
