@@ -39,7 +39,7 @@ class NewtonCGDescent:
         self._inner, _ = trace.timed("pass", starting_point, objective, penalty, start)
         self.here, self._step = self._inner, objective.zeros()
         self._barrier = Barrier(self.here, newton_cg.first_barrier(self.here.value, gap))
-        self._caution = Caution(objective, penalty, self.here.value, tol)
+        self._caution = Caution(objective, penalty, self.here.value, tol, gap)
         self.gap = self.bound = math.inf
 
     def _system(self) -> NewtonSystem:

@@ -201,16 +201,21 @@ class Budget:
     def _factor_work(self, rows: float) -> float:
         return self.width**2 * (min(schedule.factor_rows(self.width), rows) / 2 + self.width / 3)
 
+    @property
+    def _has_cheap_solves(self) -> bool:
+        work = SOLVE_WORK * self.objective.layout.classes * self.width**2
+        return work < schedule.FACTOR_SOLVE_PASSES * (self.objective.pass_work + schedule.ITERATION_WORK / 10)
+
     def smooth_blocks(self, entries: int, uniform: bool) -> int:
         """Correlation matrices to build for a solve on every row, which costs many passes.
 
         One for all classes needs a `uniform` penalty.
         """
         classes = self.objective.layout.classes
-        pass_work = self.objective.pass_work + schedule.ITERATION_WORK / 10
-        if SOLVE_WORK * classes * self.width**2 > schedule.FACTOR_SOLVE_PASSES * pass_work:
+        if not self._has_cheap_solves:
             return 0
-        allowed = max(schedule.SOLVE_FACTOR_PASSES * pass_work, self._since_factors)
+        allowed = schedule.SOLVE_FACTOR_PASSES * (self.objective.pass_work + schedule.ITERATION_WORK / 10)
+        allowed = max(allowed, self._since_factors)
         if classes <= self._most_blocks and classes * self._factor_work(entries / classes) < allowed:
             return classes
         shared = uniform and self._most_blocks >= 1 and not (self.rotates or self.blocks > 1)
@@ -219,9 +224,11 @@ class Budget:
     def blocks_due(self, entries: int) -> int:
         """Correlation matrices to build now: one for each class once as much work has been done without."""
         objective, classes, work = self.objective, self.objective.layout.classes, self._factor_work
-        if not (self.blocks or self._is_ill_conditioned()):
+        is_needed = self.blocks or self._is_ill_conditioned()
+        if not (is_needed or self._has_cheap_solves):
             return 0
-        each, allowed = classes * work(entries / classes), objective.pass_work + schedule.ITERATION_WORK
+        each = classes * work(entries / classes)
+        allowed = objective.pass_work + schedule.ITERATION_WORK if is_needed else 0
         fits = classes <= self._most_blocks
         if self.penalty.grouped:  # its own curvature outweighs the correlations in most directions
             return 0

@@ -91,6 +91,11 @@ def suits(objective: ScaledObjective, penalty: Penalty) -> bool:
     return fits and (small or _size(objective) <= FEW_PARAMETERS)
 
 
+def is_well_conditioned(objective: ScaledObjective, l2: float) -> bool:
+    shares = objective.shares
+    return float((shares * (1 - shares)).mean()) * objective.total_spread <= WELL_CONDITIONED * l2
+
+
 def _size(objective: ScaledObjective) -> int:
     return (objective.layout.features + objective.fit_bias) * objective.layout.classes
 
@@ -168,9 +173,7 @@ class Pacing:
         return scoring + terms + size**3 / 4 + 64 * size**2
 
     def begin_fit(self, l2: float) -> None:
-        shares = self._objective.shares
-        trace = float((shares * (1 - shares)).mean()) * self._objective.total_spread
-        self._may_factor = self._size <= MOST_FACTORED and trace > WELL_CONDITIONED * l2
+        self._may_factor = self._size <= MOST_FACTORED and not is_well_conditioned(self._objective, l2)
         self._steps, self._value, self._promised = 0, math.inf, math.inf
 
     @property

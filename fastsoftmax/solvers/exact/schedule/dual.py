@@ -13,6 +13,7 @@ from fastsoftmax.kernels.solver.algebra import TINY
 from fastsoftmax.objective import Penalty
 from fastsoftmax.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.schedule import compiled
 
 # -- Which fits it takes
 
@@ -77,7 +78,8 @@ def suits(objective: ScaledObjective, penalty: Penalty, tol: float) -> bool:
 
 def goes_first(objective: ScaledObjective, penalty: Penalty) -> bool:
     """Before the compiled descent, whose working sets suit L1, and whose steps cost less Python."""
-    return not penalty.l1 and objective.pass_work > schedule.SMALL_PASS_WORK
+    is_easy = compiled.is_well_conditioned(objective, penalty.l2)
+    return not (penalty.l1 or is_easy) and objective.pass_work > schedule.SMALL_PASS_WORK
 
 
 def first_batch(objective: ScaledObjective) -> int:
@@ -122,10 +124,10 @@ class Metric:
 
     def favours_factors(self, objective: ScaledObjective, loss: float) -> bool:
         features, classes, sparse, *_ = objective.layout
-        if sparse:
+        if sparse or len(objective.far):  # which would take a whole Hessian
             return False
         ratio = self._scales[-1] / self._least
-        if objective.rows * loss > LASTING_LOSS * features * classes and not len(objective.far):
+        if objective.rows * loss > LASTING_LOSS * features * classes:
             return bool(ratio > MILD_PENALTY)
         # The metric of rows that can be separated starts high too, but keeps falling.
         has_settled = len(self._scales) > ITERATION_EPOCHS and self._scales[-1] > self._scales[-1 - LAG] / 2

@@ -156,12 +156,15 @@ class Restraint(NamedTuple):
 class Caution:
     """The restraints and the barrier of one descent. They ease as its steps succeed."""
 
-    def __init__(self, objective: ScaledObjective, penalty: Penalty, value: float, tol: float) -> None:
+    def __init__(self, objective: ScaledObjective, penalty: Penalty, value: float, tol: float, gap: float) -> None:
+        """`gap` is about how far the start is above the optimum, as a share of the objective."""
         self._classes, self._tol = objective.layout.classes, tol
         noise = float(schedule.slope_noise(objective, penalty).max())
         self._usual_damping = FLOAT32_DAMPING if noise > schedule.SLOPE_NOISE else USUAL_DAMPING
         self._rounding = (ROUNDED_SLOPES + ROUNDED_SLOPES_EACH * self._classes) * noise**2
-        self.restraint = Restraint(self._usual_damping, FIRST_CUSHION * value / self._classes)
+        is_smooth_and_near = gap < tol and objective.bounds(penalty) and not penalty.l1
+        cushion = 0.0 if is_smooth_and_near else FIRST_CUSHION * value / self._classes
+        self.restraint = Restraint(self._usual_damping, cushion)
         self._watch, self.has_stalled = schedule.NewtonWatch(value, tol), False
 
     def is_relaxed(self, barrier: float, allowed: float) -> bool:
