@@ -1,7 +1,7 @@
-"""The minimum of a sigmoid's quadratic model plus L1, by coordinate descent on sparse columns.
+"""The minimum of a quadratic model plus L1, by coordinate descent on sparse columns.
 
-It is the inner loop of newGLMNET (Yuan, Ho and Lin, 2012), with the commonest columns as one block. Between
-sweeps comes Nesterov's momentum, which restarts when the model's value rises (O'Donoghue and Candès, 2015).
+It is the inner loop of newGLMNET (Yuan, Ho and Lin, 2012), with a sigmoid's commonest columns as one block.
+Between sweeps comes Nesterov's momentum, which restarts when the model's value rises (O'Donoghue and Candès, 2015).
 """
 
 import math
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from fastsoftmax.kernels.descent.column_model import (
     ColumnModel,
+    ColumnRules,
     Transposed,
     add_column,
     bias_move,
@@ -16,7 +17,14 @@ from fastsoftmax.kernels.descent.column_model import (
     model_value,
     slope_of,
 )
-from fastsoftmax.kernels.descent.matrix_lasso import Lasso, Matrices, SolveRules, enough, solve_face, sweep_matrix
+from fastsoftmax.kernels.descent.matrix_lasso import (
+    Lasso,
+    Matrices,
+    SolveRules,
+    enough,
+    solve_face,
+    sweep_matrix,
+)
 from fastsoftmax.kernels.descent.pair_hessian import Support, pair_hessian
 from fastsoftmax.kernels.descent.pairs import Candidates, find_roots
 from fastsoftmax.kernels.descent.sites import OBJECTIVE, SLOPE_SQUARES, Fitting, Site
@@ -24,7 +32,16 @@ from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, seria
 from fastsoftmax.kernels.runtime.pointers import null
 from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.elementary import soft_threshold
-from fastsoftmax.kernels.simd.vectors import allocate, clear, lanes, magnitude, maximum, release, round_up, sqrt
+from fastsoftmax.kernels.simd.vectors import (
+    allocate,
+    clear,
+    lanes,
+    magnitude,
+    maximum,
+    release,
+    round_up,
+    sqrt,
+)
 from fastsoftmax.kernels.solver.algebra import TINY, run_combine
 
 _combine = run_combine.function
@@ -42,7 +59,7 @@ class Common(NamedTuple):
 class Swept(NamedTuple):
     energy: float  # Σ curvature * move²
     slack: float  # Σ |weight * its pseudo-gradient|
-    steepest: float
+    excess: float  # the most that a slope has over the penalty's
 
 
 @inlined
@@ -51,15 +68,15 @@ def _slack(value: float, slope: float, l1: float) -> float:
 
 
 @serial
-def _sweep(model: ColumnModel, moves: Floats, l1: float, everything: bool, outward: float) -> Swept:
+def _sweep(model: ColumnModel, moves: Floats, everything: bool, outward: float) -> Swept:
     """Unless `outward` is 0, only slopes above the penalty's are mended, and so many times over."""
-    values, bias, energy, slack, steepest = model.lasso.values, bias_move(model), 0.0, 0.0, 0.0
+    values, bias, energy, slack, excess = model.lasso.values, bias_move(model), 0.0, 0.0, 0.0
     for a in range(model.count):
-        value, curvature = values[a], model.curvatures[a]
+        value, curvature, l1 = values[a], model.curvatures[a], model.lasso.kinks[a]
         if not (curvature > TINY and (value or everything)):
             continue
         slope = slope_of(model, a, bias, moves)
-        slack, steepest = slack + _slack(value, slope, l1), maximum(magnitude(slope), steepest)
+        slack, excess = slack + _slack(value, slope, l1), maximum(magnitude(slope) - l1, excess)
         if outward and magnitude(slope) <= l1:
             continue
         stiffness = curvature / (outward or 1.0)
@@ -69,7 +86,7 @@ def _sweep(model: ColumnModel, moves: Floats, l1: float, everything: bool, outwa
             add_column(model.X, a, move, moves)
             bias -= move * model.couplings[a] * model.compliance
             energy += move * move * curvature
-    return Swept(energy, slack, steepest)
+    return Swept(energy, slack, excess)
 
 
 @serial
@@ -89,8 +106,12 @@ def _gather_common(
     starts[0], starts[1], starts[2], free[0] = 0, size, size, 0
     for i in range(size):
         columns[i] = support.columns[members[i]]
-    hessian, chosen = allocate(model.origins, (2 * size + 8) * pitch), Support(size, pitch, starts, columns, columns)
-    pair_hessian(team, fitting, candidates, here.parameters, chosen, math.inf, hessian)
+    hessian, chosen = (
+        allocate(model.origins, (2 * size + 8) * pitch),
+        Support(size, pitch, starts, columns, columns),
+    )
+    if size:
+        pair_hessian(team, fitting, candidates, here.parameters, chosen, math.inf, hessian)
     lines = hessian + (2 * size + 4) * pitch
     clear(lines, 4 * pitch)
     block = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
@@ -108,7 +129,7 @@ def _solve_common(
 ) -> Swept:
     """Finish a sweep."""
     values, block, bias = model.lasso.values, common.lasso, bias_move(model)
-    energy, slack, steepest = swept
+    energy, slack, excess = swept
     for i in range(block.length):
         block.values[i] = values[common.members[i]]
         block.slopes[i] = common.slopes[i] = slope_of(model, common.members[i], bias, moves)
@@ -121,8 +142,8 @@ def _solve_common(
             add_column(model.X, a, move, moves)
         energy += move * rise
         slack += _slack(values[a], block.slopes[i], block.kinks[i])
-        steepest = maximum(magnitude(block.slopes[i]), steepest)
-    return Swept(energy, slack, steepest)
+        excess = maximum(magnitude(block.slopes[i]) - block.kinks[i], excess)
+    return Swept(energy, slack, excess)
 
 
 @serial
@@ -147,39 +168,39 @@ def solve_on_columns(
     Under L1 alone the gap is the slack, plus the steepest slope's excess times all the weights' norm. So once
     the slack is well within the `allowed` gap, only that excess is worked on, which takes far fewer sweeps.
     """
-    roots, total, objective = find_roots(team, fitting, candidates, here.parameters), 0.0, here.figures[OBJECTIVE]
-    depths, moves = roots.lines, roots.lines + roots.pitch
-    for i in range(fitting.rows.order.length):
-        total += depths[i] * moves[i]
-        depths[i] = sqrt(depths[i] * moves[i])
-    compliance = 1 / maximum(total, TINY) if fitting.fit_bias else 0.0
+    roots, objective = find_roots(team, fitting, candidates, here.parameters), here.figures[OBJECTIVE]
     damping = rules.damping * sqrt(here.figures[SLOPE_SQUARES] / support.length)
-    model = column_model(team, fitting, X, support.columns, lasso, depths, compliance, damping, rules.jitter)
+    listing = ColumnRules(damping, rules.jitter, rules.dropped * fitting.l1)
+    model = column_model(team, fitting, X, support, lasso, roots, listing)
+    release(roots.lines)
     common = _gather_common(team, fitting, candidates, here, support, model, rules.most_common)
-    clear(roots.lines, 2 * roots.pitch)
-    before, last, everything, outward, run, sweeps, value = depths, 0.0, True, 0.0, 0, 0, 0.0
+    size = (model.classes + 1) * model.pitch
+    room = allocate(model.origins, 2 * size)
+    clear(room, 2 * size)
+    moves, before = room, room + size
+    last, everything, outward, run, sweeps, value = 0.0, True, 0.0, 0, 0, 0.0
     for sweeps in range(1, rules.most_sweeps + 1):
-        swept = _sweep(model, moves, fitting.l1, everything, outward)
-        swept = _solve_common(team, model, common, moves, rules, swept)
+        swept = _solve_common(team, model, common, moves, rules, _sweep(model, moves, everything, outward))
         last = enough(rules, swept.energy, objective) if sweeps == 1 else last
         if outward or (not fitting.l2 and swept.energy + swept.slack < allowed * objective / 3):
-            if outward and swept.steepest < fitting.l1 * (1 + allowed / 2):
+            if outward and swept.excess < fitting.l1 * allowed / 2:
                 break
             everything, outward = True, rules.outward
             continue
         if (everything and not swept.energy > last) or sweeps == rules.most_sweeps:
             break
         everything = not swept.energy > last or sweeps % rules.least_sweeps == 1
-        value, last_value = model_value(model, moves, roots.pitch, fitting.l1), value
+        value, last_value = model_value(model, moves), value
         run = run if value < last_value else 0
         momentum, run = run / (run + 3), run + 1
-        _combine(ALONE, roots.pitch, before, 1 + momentum, moves, -momentum, before, null(moves))
+        _combine(ALONE, size, before, 1 + momentum, moves, -momentum, before, null(moves))
         moves, before = before, moves
         _extrapolate(model, momentum, moves)
-    if fitting.fit_bias:
+    if model.compliance:
         lasso.values[model.count] += bias_move(model)
     release(common.matrices.hessian)
     release(common.members)
+    release(model.X.values)
     release(model.origins)
-    release(roots.lines)
+    release(room)
     return sweeps

@@ -1,44 +1,65 @@
-"""A sigmoid's quadratic model on some sparse columns, with the bias always at its own minimum.
+"""The loss's quadratic model in some weights of sparse X, for coordinate descent.
 
-Its state is the weights, and `moves`: how far they have moved each row's score, times the row's depth, which is
-the root of its curvature.
+With p a row's probabilities and d the moves of its scores, its curvature is Σ p d² - (Σ p d)². So the state,
+`moves`, has a line of √p d for each class and a last one of Σ p d, all times the root of the row's weight.
+A sigmoid needs only the last line, with √(p (1 - p)) d, and its bias is always at its own minimum.
 """
 
 from typing import NamedTuple
 
 from fastsoftmax.kernels.descent.matrix_lasso import Lasso
+from fastsoftmax.kernels.descent.pair_hessian import Support
+from fastsoftmax.kernels.descent.pairs import Roots
 from fastsoftmax.kernels.descent.sites import Fitting
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, inlined, outlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, null
+from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, null, present
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel
-from fastsoftmax.kernels.simd.vectors import allocate, ceil_div, fma, magnitude, maximum, minimum
-from fastsoftmax.kernels.solver.algebra import run_combine
+from fastsoftmax.kernels.simd.vectors import (
+    allocate,
+    ceil_div,
+    clear,
+    fma,
+    magnitude,
+    maximum,
+    minimum,
+    release,
+    sqrt,
+)
+from fastsoftmax.kernels.solver.algebra import TINY, add_multiple, run_combine
 
-TASK_COLUMNS = 16
+TASK_WEIGHTS = 16
 
 _combine = run_combine.function
 
 
 class Transposed(NamedTuple):
-    """A sparse matrix by columns, with no row twice in one."""
+    """A sparse matrix by columns, with no row twice in one. A softmax's X has a last column of ones."""
 
     starts: Indices
     positions: Labels
     values: Floats
 
 
+class ColumnRules(NamedTuple):
+    damping: float  # of each weight, by its column's largest value
+    jitter: float
+    dropped: float  # the curvature that a softmax's weight may lose with its thinnest rows, by their values
+
+
 class ColumnModel(NamedTuple):
     """Each line has a number for each listed weight."""
 
     count: int
-    X: Transposed  # of the listed columns, times the rows' depths
+    X: Transposed  # what each weight adds to the moves. A softmax's second half goes to the last line
+    classes: int  # lines of moves before that one
+    pitch: int  # of those lines
     lasso: Lasso  # whose slopes stay those at the origins
     origins: Floats
     previous: Floats  # the weights after the sweep before
-    couplings: Floats  # with the bias
+    couplings: Floats  # with a sigmoid's bias
     curvatures: Floats
     ridges: Floats
-    compliance: float  # the inverse of the bias's curvature, or 0 if there is no bias
+    compliance: float  # the inverse of that bias's curvature, or 0
 
 
 @outlined
@@ -49,8 +70,8 @@ def add_column(X: Transposed, a: int, factor: float, moves: Floats) -> None:
 
 
 @outlined
-def _dot_column(X: Transposed, a: int, moves: Floats) -> float:
-    first, end, even, odd = X.starts[a], X.starts[a + 1], 0.0, 0.0
+def _dot(X: Transposed, first: int, end: int, moves: Floats) -> float:
+    even = odd = 0.0
     for pair in range((end - first) >> 1):
         e = first + 2 * pair
         even = fma(X.values[e], moves[X.positions[e]], even)
@@ -67,57 +88,138 @@ def bias_move(model: ColumnModel) -> float:
 
 
 @serial
-def model_value(model: ColumnModel, moves: Floats, pitch: int, l1: float) -> float:
-    """But for a constant. `pitch` is the moves' padded length."""
-    value = _combine(ALONE, pitch, null(moves), 0.5, moves, 0.0, null(moves), moves)
+def model_value(model: ColumnModel, moves: Floats) -> float:
+    """But for a constant."""
+    last, nothing = moves + model.classes * model.pitch, null(moves)
+    value = _combine(ALONE, model.classes * model.pitch, nothing, 0.5, moves, 0.0, nothing, moves)
+    value += _combine(ALONE, model.pitch, nothing, -0.5 if model.classes else 0.5, last, 0.0, nothing, last)
     for a in range(model.count):
         step = model.lasso.values[a] - model.origins[a]
         value += step * (model.lasso.slopes[a] + step * model.ridges[a] / 2)
-        value += l1 * (magnitude(model.lasso.values[a]) - magnitude(model.origins[a]))
+        value += model.lasso.kinks[a] * (magnitude(model.lasso.values[a]) - magnitude(model.origins[a]))
     return value - bias_move(model) ** 2 / (2 * model.compliance) if model.compliance else value
 
 
 @inlined
 def slope_of(model: ColumnModel, a: int, bias: float, moves: Floats) -> float:
-    slope = model.lasso.slopes[a] + _dot_column(model.X, a, moves) + model.couplings[a] * bias
-    return slope + model.ridges[a] * (model.lasso.values[a] - model.origins[a])
+    first, end = model.X.starts[a], model.X.starts[a + 1]
+    middle = (first + end) >> 1 if model.classes else end
+    slope = model.lasso.slopes[a] + _dot(model.X, first, middle, moves) - _dot(model.X, middle, end, moves)
+    return slope + model.couplings[a] * bias + model.ridges[a] * (model.lasso.values[a] - model.origins[a])
+
+
+@outlined
+def _list_sigmoid(model: ColumnModel, a: int, X: Transposed, column: int, depths: Floats) -> None:
+    squares, coupling, shift = 0.0, 0.0, X.starts[column] - model.X.starts[a]
+    for e in range(model.X.starts[a], model.X.starts[a + 1]):
+        row = X.positions[e + shift]
+        value = X.values[e + shift] * depths[row]
+        model.X.positions[e], model.X.values[e] = row, value
+        squares, coupling = fma(value, value, squares), fma(value, depths[row], coupling)
+    model.couplings[a], model.curvatures[a] = coupling, squares
+
+
+@outlined
+def _list_softmax(
+    model: ColumnModel, a: int, X: Transposed, column: int, c: int, roots: Roots, totals: Floats, least: float
+) -> int:
+    """Count the rows that are not too thin, and list them if there is room."""
+    own, kept, squares, listed = roots.lines + c * roots.pitch, 0, 0.0, model.X
+    for e in range(X.starts[column], X.starts[column + 1]):
+        row, value = X.positions[e], X.values[e]
+        curvature = own[row] * (totals[row] - own[row])
+        if curvature * magnitude(value) > least:
+            if present(listed.values):
+                first, second = (
+                    listed.starts[a] + kept,
+                    ((listed.starts[a] + listed.starts[a + 1]) >> 1) + kept,
+                )
+                listed.positions[first], listed.positions[second] = (
+                    c * roots.pitch + row,
+                    roots.classes * roots.pitch + row,
+                )
+                listed.values[first], listed.values[second] = (
+                    value * sqrt(own[row] * totals[row]),
+                    value * own[row],
+                )
+            kept, squares = kept + 1, fma(value * value, curvature, squares)
+    model.couplings[a], model.curvatures[a] = 0.0, squares
+    return kept
 
 
 @parallel
-def _copy_columns(
-    task: int, worker: int, model: ColumnModel, X: Transposed, columns: Indices, depths: Floats, l2: float,
-    damping: float, jitter: float,
+def _list_weights(
+    task: int, worker: int, fitting: Fitting, model: ColumnModel, X: Transposed, support: Support, roots: Roots,
+    depths: Floats, rules: ColumnRules,
 ) -> None:  # fmt: skip
-    for a in range(task * TASK_COLUMNS, minimum(task * TASK_COLUMNS + TASK_COLUMNS, model.count)):
-        squares, coupling, reach, shift = 0.0, 0.0, 0.0, X.starts[columns[a]] - model.X.starts[a]
-        for e in range(model.X.starts[a], model.X.starts[a + 1]):
-            position, value = X.positions[e + shift], X.values[e + shift]
-            reach, value = maximum(magnitude(value), reach), value * depths[position]
-            model.X.positions[e], model.X.values[e] = position, value
-            squares, coupling = fma(value, value, squares), fma(value, depths[position], coupling)
-        model.couplings[a], model.ridges[a] = coupling, l2 + damping * reach
-        model.curvatures[a] = squares * (1 + jitter) - coupling**2 * model.compliance + model.ridges[a]
+    """If the model has no room for its values yet, only leave each weight's count of them after its start."""
+    c = 0
+    for a in range(task * TASK_WEIGHTS, minimum(task * TASK_WEIGHTS + TASK_WEIGHTS, model.count)):
+        while support.starts[c + 1] <= a:
+            c += 1
+        column, reach = support.columns[a], 0.0
+        length = X.starts[column + 1] - X.starts[column]
+        if model.classes:
+            least = rules.dropped / maximum(length, 1)
+            length = 2 * _list_softmax(model, a, X, column, c, roots, depths, least)
+        if not present(model.X.values):
+            model.X.starts[a + 1] = length
+            continue
+        if not model.classes:
+            _list_sigmoid(model, a, X, column, depths)
+        for e in range(X.starts[column], X.starts[column + 1]):
+            reach = maximum(magnitude(X.values[e]), reach)
+        model.ridges[a] = rules.damping * reach + (fitting.l2 if model.lasso.kinks[a] else 0.0)
+        model.curvatures[a] *= 1 + rules.jitter
+        model.curvatures[a] += model.ridges[a] - model.couplings[a] ** 2 * model.compliance
         model.origins[a] = model.previous[a] = model.lasso.values[a]
+
+
+@inlined
+def _model_in(
+    lines: Floats, count: int, X: Transposed, classes: int, pitch: int, lasso: Lasso, compliance: float
+) -> ColumnModel:
+    return ColumnModel(
+        count, X, classes, pitch, lasso, lines, lines + count, lines + 2 * count, lines + 3 * count,
+        lines + 4 * count, compliance,
+    )  # fmt: skip
 
 
 @serial
 def column_model(
-    team: int, fitting: Fitting, X: Transposed, columns: Indices, lasso: Lasso, depths: Floats, compliance: float,
-    damping: float, jitter: float,
-) -> ColumnModel:  # fmt: skip
-    """Each weight is damped in proportion to its column's largest value. Release `origins` when done."""
-    count, stored = lasso.length - fitting.fit_bias, 0
+    team: int,
+    fitting: Fitting,
+    X: Transposed,
+    support: Support,
+    lasso: Lasso,
+    roots: Roots,
+    rules: ColumnRules,
+) -> ColumnModel:
+    """`roots` are those of every row. Release `origins` and `X.values` when done."""
+    classes, pitch, compliance = 0 if fitting.targets.sigmoid else roots.classes, roots.pitch, 0.0
+    depths = allocate(roots.lines, pitch)  # for a softmax, the roots of the rows' weights
+    clear(depths, pitch)
+    for c in range(classes):
+        add_multiple(depths, 1.0, roots.lines + c * pitch, 0, pitch)
+    for i in range(0 if classes else fitting.rows.order.length):
+        depths[i] = sqrt(roots.lines[i] * roots.lines[pitch + i])
+    if fitting.fit_bias and not classes:
+        compliance = 1 / maximum(
+            _combine(ALONE, pitch, null(depths), 1.0, depths, 0.0, null(depths), depths), TINY
+        )
+    count = lasso.length - (compliance > 0)
+    lines, tasks = allocate(depths, 6 * count + 1), ceil_div(count, TASK_WEIGHTS)
+    starts = as_indices(lines + 5 * count)
+    empty = _model_in(
+        lines, count, Transposed(starts, as_labels(0), null(lines)), classes, pitch, lasso, compliance
+    )
+    _list_weights(team, tasks, fitting, empty, X, support, roots, depths, rules)
+    starts[0] = 0
     for a in range(count):
-        stored += X.starts[columns[a] + 1] - X.starts[columns[a]]
-    lines = allocate(depths, 6 * count + 1 + stored + ceil_div(stored, 2))
-    values = lines + 6 * count + 1
-    listed = Transposed(as_indices(lines + 5 * count), as_labels(values + stored), values)
-    listed.starts[0] = 0
-    for a in range(count):
-        listed.starts[a + 1] = listed.starts[a] + X.starts[columns[a] + 1] - X.starts[columns[a]]
-    model = ColumnModel(
-        count, listed, lasso, lines, lines + count, lines + 2 * count, lines + 3 * count, lines + 4 * count,
-        compliance,
-    )  # fmt: skip
-    _copy_columns(team, ceil_div(count, TASK_COLUMNS), model, X, columns, depths, fitting.l2, damping, jitter)
+        starts[a + 1] += starts[a]
+    values = allocate(depths, starts[count] + ceil_div(starts[count], 2))
+    listed = Transposed(starts, as_labels(values + starts[count]), values)
+    model = _model_in(lines, count, listed, classes, pitch, lasso, compliance)
+    _list_weights(team, tasks, fitting, model, X, support, roots, depths, rules)
+    release(depths)
     return model

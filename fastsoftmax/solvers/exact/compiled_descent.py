@@ -194,7 +194,15 @@ def _transposed(block: Block) -> Transposed:
     if block.center is not None:
         values -= np.repeat(block.center[: X.shape[1]], np.diff(X.indptr))
     X.sum_duplicates()
-    return Transposed(X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False), X.data)
+    starts, positions, values = X.indptr.astype(np.int64), X.indices.astype(np.int32, copy=False), X.data
+    if block.targets.sigmoid:
+        return Transposed(starts, positions, values)
+    rows = np.arange(block.count, dtype=np.int32)
+    return Transposed(
+        np.append(starts, X.nnz + len(rows)),
+        np.append(positions, rows),
+        np.append(values, np.ones(len(rows))),
+    )
 
 
 class LassoStepper(Stepper):
@@ -204,7 +212,8 @@ class LassoStepper(Stepper):
         super().__init__(objective, penalty, math.inf)
         self._lassos, self._has_gradient = compiled.lasso_rules(objective, penalty.grouped), False
         self._transposed = Transposed(None, None, None)
-        if compiled.goes_by_columns(objective) and objective.layout.features >= self._lassos.most_matrix:
+        may_outgrow = (objective.layout.features + 1) * objective.layout.classes > self._lassos.most_matrix
+        if may_outgrow and compiled.goes_by_columns(objective, penalty.grouped):
             self._transposed = _transposed(self._block)
 
     def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:

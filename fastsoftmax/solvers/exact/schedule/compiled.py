@@ -18,6 +18,8 @@ from fastsoftmax.solvers.exact import schedule
 MOST_PASS_WORK = costs.CALL_WORK / 2
 # With more classes than two: the most of those, and of the probabilities that are kept at once.
 MOST_CLASSES, MOST_PROBABILITIES = 64, 1 << 21
+# The same for a lasso on sparse rows, which needs no matrix.
+MOST_COLUMN_CLASSES, MOST_COLUMN_PROBABILITIES = 1024, 1 << 25
 # Beyond this work for a pass, a sampled Hessian repays its calls from Python, unless parameters are so few.
 SMALL_PASS_WORK, FEW_PARAMETERS = 4e7, 512
 # Under L1, it is this many times more, for only the working set needs a Hessian.
@@ -72,7 +74,7 @@ LEAST_LASSO_WORK, LASSO_PASSES = 2e9, 8
 LEAST_MATRIX, MATRIX_SHARE, VALUE_WORK, LEAST_SWEEPS = 128, 0.1, 32, 20
 SOLVING = SolveRules(
     closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25,
-    jitter=HESSIAN_JITTER[8], damping=0.1, most_common=0, outward=1.5, relaxation=1.9, relaxing_sweeps=8.0,
+    jitter=HESSIAN_JITTER[8], damping=0.1, dropped=0.003, most_common=0, outward=1.5, relaxation=1.9, relaxing_sweeps=8.0,
 )  # fmt: skip
 
 
@@ -85,6 +87,8 @@ def suits(objective: ScaledObjective, penalty: Penalty) -> bool:
         return False
     if data.targets.sigmoid:
         return True
+    if goes_by_columns(objective, penalty.grouped) and not penalty.l2:
+        return classes <= MOST_COLUMN_CLASSES and data.count * classes <= MOST_COLUMN_PROBABILITIES
     small = objective.pass_work < SMALL_PASS_WORK * (LASSO_LARGER if penalty.l1 else 1)
     kept = data.count if penalty.l1 else min(data.count, MOST_CANDIDATES)
     fits = classes <= MOST_CLASSES and kept * classes <= MOST_PROBABILITIES
@@ -108,20 +112,23 @@ def step_rules(tol: float, itemsize: int) -> StepRules:
     )  # fmt: skip
 
 
-def goes_by_columns(objective: ScaledObjective) -> bool:
-    return objective.data.targets.sigmoid and objective.layout.sparse
+def goes_by_columns(objective: ScaledObjective, grouped: bool) -> bool:
+    return objective.layout.sparse and not grouped
 
 
 def lasso_rules(objective: ScaledObjective, grouped: bool) -> LassoRules:
     layout, rows = objective.layout, objective.data.X.shape[0]
     screened = 0 if layout.sparse else min(SCREENED_SHARE * layout.features, MOST_COPIED / rows)
     most_matrix, stepping, solving = MOST_GROUPED if grouped else MOST_MATRIX, STEPPING, SOLVING
-    if goes_by_columns(objective):
+    if goes_by_columns(objective, grouped):
         stored = objective.rows * objective.stored_per_row + 1
-        most_matrix = min(max(int(math.sqrt(MATRIX_SHARE * stored)), LEAST_MATRIX), most_matrix)
+        most_matrix = min(
+            max(int(math.sqrt(MATRIX_SHARE * stored * layout.classes)), LEAST_MATRIX), most_matrix
+        )
+        most_matrix *= layout.classes <= MOST_CLASSES
         stepping = STEPPING._replace(least=max(int(math.sqrt(stored)), STEPPING.least))
         sweeps = min(max(int(costs.CALL_WORK / (VALUE_WORK * stored)), LEAST_SWEEPS), SOLVING.most_sweeps)
-        solving = SOLVING._replace(most_sweeps=sweeps, most_common=most_matrix // 2)
+        solving = SOLVING._replace(most_sweeps=sweeps, most_common=most_matrix // 2 * (layout.classes == 1))
     elif objective.data.targets.sigmoid:
         most_matrix = MOST_DENSE_SIGMOID
     return LassoRules(

@@ -156,7 +156,9 @@ class Restraint(NamedTuple):
 class Caution:
     """The restraints and the barrier of one descent. They ease as its steps succeed."""
 
-    def __init__(self, objective: ScaledObjective, penalty: Penalty, value: float, tol: float, gap: float) -> None:
+    def __init__(
+        self, objective: ScaledObjective, penalty: Penalty, value: float, tol: float, gap: float
+    ) -> None:
         """`gap` is about how far the start is above the optimum, as a share of the objective."""
         self._classes, self._tol = objective.layout.classes, tol
         noise = float(schedule.slope_noise(objective, penalty).max())
