@@ -18,7 +18,7 @@ class Cholesky:
     """A factor in which a variable is `flat` if the earlier ones leave under `least` of its scale squared."""
 
     def __init__(self, matrix: Array, scales: Array, least: float) -> None:
-        size = len(matrix)
+        size, self._scales = len(matrix), scales
         self._pitch = pitch = lay_out(size, 1, False, 8).pitch
         self._factor = aligned_zeros((size + 1) * pitch, FLOAT64).reshape(size + 1, pitch)
         self._inverse_scales = inverse = np.divide(1, scales, out=np.zeros(size), where=scales > 0)
@@ -27,6 +27,13 @@ class Cholesky:
             run_factorise[FLOAT64](team_for(size**3 / 6), self._factor, size, pitch, first, end, least)
         self._inverse_pivots, self._least = self._factor[size, :size], least
         self.flat = self._inverse_pivots == 0
+
+    def lower(self) -> Array:
+        """L, with L Lᵀ the matrix. A flat variable's column is zero."""
+        size = len(self.flat)
+        upper = np.triu(self._factor[:size, :size], 1)
+        np.fill_diagonal(upper, ~self.flat / (self._inverse_pivots + self.flat))
+        return upper.T * self._scales[:, None]
 
     def release(self, variables: Array) -> None:
         """Let some flat variables move, as if they had the least curvature."""

@@ -57,14 +57,10 @@ def sample_hessian(data: Dataset, parameters: Array, quota: Quota) -> Hessian:
     if quota.on_cluster and isinstance(data, StreamedDataset):
         return ClusterHessian(data.keeping(_draw_afar, sampling), parameters.dtype, most_rows)
     if data.in_memory:
-        return SampledHessian(
-            data.first_block(), *_draw_block(data.first_block(), sampling), parameters.dtype
-        )
+        return SampledHessian(data.first_block(), *_draw_block(data.first_block(), sampling))
     matrices, parts, rates = zip(*data.each(_draw_copies, sampling), strict=True)
     block = Block(stack(list(matrices)), data.layout, None, data.center)
-    return SampledHessian(
-        block, _join(parts)._replace(rows=np.arange(block.count)), rates[0], parameters.dtype
-    )
+    return SampledHessian(block, _join(parts)._replace(rows=np.arange(block.count)), rates[0])
 
 
 def _join(parts: Sequence[Drawn]) -> Drawn:

@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.hessian.eigenbasis import Eigenbasis
 from fastsoftmax.hessian.operator import Hessian, Picking
-from fastsoftmax.hessian.sampled import SampledHessian, factorise_picked
-from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros, padded
+from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros
 from fastsoftmax.kernels.solver.algebra import team_of
 from fastsoftmax.kernels.solver.correlations import Factors, decorrelate
 from fastsoftmax.kernels.solver.l1 import run_mask
@@ -35,7 +33,7 @@ class Preconditioner:
         self.whole = self._scaling = Scaling(
             aligned_zeros(layout.size, dtype), aligned_zeros(layout.size, dtype)
         )
-        self._factors, self._factored = Factors(), layout  # and the features that they cover
+        self._factors = Factors()
 
     def assume(self, spreads: Array, by_class: Array, ridge: Ridge) -> None:
         """Scale for centred features with these mean squares, where every row has the same curvature."""
@@ -92,53 +90,5 @@ class Preconditioner:
         scale = functools.partial(run_scale[out.dtype], team_of(out), self.layout, self._scaling)
         if self._factors.blocks:
             scale(FIRST_HALF, level, vector, out)
-            decorrelate(self._factored, self._factors, out)
+            decorrelate(self.layout, self._factors, out)
         scale(SECOND_HALF if self._factors.blocks else WHOLE, level, vector, out)
-
-
-class RotatedPreconditioner(Preconditioner):
-    """For classes too many to have a whole factor each. Each is scaled along the features' principal axes.
-
-    That is EKFAC (George et al., 2018), with each class's mean. Its factor covers the `width` longest axes.
-    """
-
-    def __init__(
-        self, layout: Layout, dtype: np.dtype[Any], fit_bias: bool, basis: Eigenbasis, width: int
-    ) -> None:
-        super().__init__(layout, dtype, fit_bias)
-        self._basis, self._reaches, self._factored = (
-            basis,
-            padded(basis.spreads, dtype),
-            layout._replace(features=width),
-        )
-        self._turned, self._scaled = aligned_zeros(layout.size, dtype), aligned_zeros(layout.size, dtype)
-
-    def assume(self, spreads: Array, by_class: Array, ridge: Ridge) -> None:
-        super().assume(self._basis.spreads, by_class, ridge._replace(spreads=self._reaches))
-
-    def rescale(self, hessian: Hessian, ridge: Ridge) -> None:
-        assert isinstance(hessian, SampledHessian)
-        for sums in self.whole:
-            sums.fill(0)
-        hessian.add_rotated_moments(self._basis, self.whole)
-        self._scale_by_moments(ridge._replace(spreads=self._reaches), centred=False)
-
-    def factorise(self, hessian: Hessian, picking: Picking, jitter: float) -> None:
-        assert isinstance(hessian, SampledHessian)
-        self._factors = Factors()
-        if not picking.blocks:
-            return
-        picked = hessian.pick(picking)
-        numbers, places = np.unique(picked.rows, return_inverse=True)
-        block = self._basis.rotated(hessian.block, numbers, self._factored)
-        self._factors = factorise_picked(
-            block, picked._replace(rows=places), self._scaling, self._ridge, jitter
-        )
-
-    def independence(self) -> float:
-        return self._basis.independence
-
-    def apply(self, vector: Array, out: Array, level: bool) -> None:
-        self._basis.turn(self.layout, vector, self._turned, back=False)
-        super().apply(self._turned, self._scaled, level)
-        self._basis.turn(self.layout, self._scaled, out, back=True)

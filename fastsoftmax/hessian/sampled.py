@@ -1,22 +1,18 @@
 """A sample of the terms of the loss's Hessian, small enough to multiply by many times for one pass."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.hessian.eigenbasis import Eigenbasis, run_rows
 from fastsoftmax.hessian.operator import Picking
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.kernels.solver.coordinate_descent import Incidence, Quadratic, run_incidence, run_sweep
 from fastsoftmax.kernels.solver.correlations import Factors, Terms, factorise_blocks
 from fastsoftmax.kernels.solver.hessian_products import Entries, run_gather, run_scatter
 from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
@@ -64,12 +60,11 @@ class SampledHessian:
     is exact.
     """
 
-    def __init__(self, block: Block, drawn: Drawn, rate: float, dtype: np.dtype[Any]) -> None:
+    def __init__(self, block: Block, drawn: Drawn, rate: float) -> None:
         self.block, self.row_numbers, self.rate = block, drawn.rows, rate
         self.entries = Entries(starts_of(drawn.sizes), drawn.classes, drawn.probabilities, drawn.weights)
         self.curvatures = drawn.curvatures  # each entry's place on the diagonal of its row's Hessian
-        self.size, self._dtype, self._importance = len(drawn.curvatures), dtype, drawn.importance
-        self._rows = block.in_order(Order(drawn.rows, len(drawn.rows), True))
+        self.size, self._importance = len(drawn.curvatures), drawn.importance
         self._factors = np.empty(self.size)
         self.work = product_work(block.row_size, self.size, len(drawn.rows))
 
@@ -91,15 +86,6 @@ class SampledHessian:
     def add_moments(self, squared: bool, out: Array) -> None:
         for rows, entries in self._spans:
             run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self.curvatures, squared, out)
-
-    def add_rotated_moments(self, basis: Eigenbasis, sums: Scaling) -> None:
-        """Both of `add_moments`' sums, for rotated features."""
-        step = run_rows(self.block.layout.features)
-        for first in range(0, len(self.row_numbers), step):
-            block = basis.rotated(self.block, self.row_numbers[first : first + step], self.block.layout)
-            entries, team = self.entries._replace(starts=self.entries.starts[first:]), team_for(self.work / 2)
-            for squared, out in enumerate(sums):
-                run_scatter[out.dtype](team, block.rows, entries, self.curvatures, bool(squared), out)
 
     @property
     def by_class(self) -> Array:
@@ -125,20 +111,6 @@ class SampledHessian:
 
     def factorise(self, scaling: Scaling, picking: Picking, ridge: Ridge, jitter: float) -> Factors:
         return factorise_picked(self.block, self.pick(picking), scaling, ridge, jitter)
-
-    def sweeps(self, listed: Array, model: Quadratic, step: Array, per_round: int) -> Iterator[float]:
-        """Coordinate descent on the listed parameters of sparse rows. Yield the model's fall each round."""
-        dtype, numbers = self._dtype, np.full(self.block.layout.size, -1, np.int32)
-        numbers[listed] = np.arange(len(listed))
-        counts = np.zeros(len(listed), np.int64)
-        run_incidence[dtype](self._rows, self.entries, numbers, Incidence(counts))
-        starts, total = starts_of(counts), counts.sum()
-        columns = Incidence(starts, np.empty(total, np.int32), np.empty(total, np.int32), np.empty(total))
-        run_incidence[dtype](self._rows, self.entries, numbers, columns._replace(starts=starts.copy()))
-        state = step, np.zeros(self.size), np.zeros(len(self.row_numbers))
-        while True:
-            sweep = functools.partial(run_sweep[FLOAT64], self.entries, self.curvatures, columns, model)
-            yield sum(sweep(number == 0, *state) for number in range(per_round))
 
 
 def _chances(owners: Array, sizes: Array, blocks: int, each: int) -> Array:

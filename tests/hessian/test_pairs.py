@@ -1,18 +1,13 @@
-"""The compiled descent's Hessian, the eigenbasis, and the survey's kernels, against NumPy."""
+"""The compiled descent's Hessian and the survey's kernels, against NumPy."""
 
-import newton
 import numpy as np
-import problems
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 
 import fastsoftmax as fs
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.outliers import typical_values
-from fastsoftmax.hessian.eigenbasis import eigenvectors
 from fastsoftmax.objective import objective_of
-from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.compiled_descent import SmoothStepper
 
 
@@ -48,32 +43,6 @@ def test_the_factor_is_that_of_the_hessian(store, classes, entries, error):
     hessian = np.einsum("i,ick,ij,il->cjkl", shares, by_row, rows, rows, optimize=True).reshape(size, size)
     hessian += np.diag(np.resize([1] * 9 + [0], size) * penalty.l2 / (2 if classes == 2 else 1))
     assert np.linalg.norm(factor.T @ factor - hessian) < error * np.linalg.norm(hessian)
-
-
-@pytest.mark.parametrize("rank", [0, 1, 20, 60])
-def test_eigenvectors_of_any_rank(rank):
-    rows = np.random.default_rng(0).standard_normal((rank, 60)) * np.geomspace(1e3, 1e-3, 60)
-    matrix = rows.T @ rows
-    values, lines = eigenvectors(matrix)
-    assert_allclose(lines @ lines.T, np.eye(60), atol=1e-11)
-    assert_allclose(values, np.linalg.eigvalsh(matrix)[::-1], atol=1e-12 * matrix.trace())
-    assert_allclose(lines.T * values @ lines, matrix, atol=1e-11 * matrix.trace())
-
-
-def test_classes_too_many_for_whole_factors_reach_the_optimum_in_an_eigenbasis(monkeypatch):
-    monkeypatch.setattr("fastsoftmax.solvers.exact.schedule.dual.suits", lambda *_: False)
-    X, y, *_ = problems.generate(3000, 48, 70, decay=1.5)
-    used = []
-    monkeypatch.setattr(schedule, "FACTOR_BYTES", 700_000)
-    monkeypatch.setattr(
-        "fastsoftmax.hessian.eigenbasis.eigenvectors", lambda matrix: used.append(1) or eigenvectors(matrix)
-    )
-    one, two = (fs.train(X, y, C=100, threads=threads) for threads in (1, 3))
-    assert one.converged
-    assert len(used) == 2
-    assert_array_equal(one.weights, two.weights)
-    least = newton.solve(X, y, C=100, start=one).objective
-    assert problems.objective(X, y, one.weights, one.bias, C=100) < least * (1 + 1e-5)
 
 
 @pytest.mark.parametrize("rows", [2, 3, 17, 31, 200])

@@ -1,7 +1,7 @@
 """The minimum of a quadratic model plus L1, by coordinate descent on sparse columns.
 
 It is the inner loop of newGLMNET (Yuan, Ho and Lin, 2012), with a sigmoid's commonest columns as one block.
-Between sweeps comes Nesterov's momentum, which restarts when the model's value rises (O'Donoghue and Candès, 2015).
+Between sweeps comes Nesterov's momentum, which restarts when the model rises (O'Donoghue and Candès, 2015).
 """
 
 import math
@@ -38,6 +38,7 @@ from fastsoftmax.kernels.simd.vectors import (
     lanes,
     magnitude,
     maximum,
+    minimum,
     release,
     round_up,
     sqrt,
@@ -179,7 +180,9 @@ def solve_on_columns(
     clear(room, 2 * size)
     moves, before = room, room + size
     last, everything, outward, run, sweeps, value = 0.0, True, 0.0, 0, 0, 0.0
-    for sweeps in range(1, rules.most_sweeps + 1):
+    affordable = int(rules.most_values / (model.X.starts[model.count] + size))
+    most_sweeps = maximum(minimum(affordable, rules.most_sweeps), rules.least_sweeps)
+    for sweeps in range(1, most_sweeps + 1):
         swept = _solve_common(team, model, common, moves, rules, _sweep(model, moves, everything, outward))
         last = enough(rules, swept.energy, objective) if sweeps == 1 else last
         if outward or (not fitting.l2 and swept.energy + swept.slack < allowed * objective / 3):
@@ -187,7 +190,7 @@ def solve_on_columns(
                 break
             everything, outward = True, rules.outward
             continue
-        if (everything and not swept.energy > last) or sweeps == rules.most_sweeps:
+        if (everything and not swept.energy > last) or sweeps == most_sweeps:
             break
         everything = not swept.energy > last or sweeps % rules.least_sweeps == 1
         value, last_value = model_value(model, moves), value

@@ -149,8 +149,8 @@ def _list_softmax(
 
 @parallel
 def _list_weights(
-    task: int, worker: int, fitting: Fitting, model: ColumnModel, X: Transposed, support: Support, roots: Roots,
-    depths: Floats, rules: ColumnRules,
+    task: int, worker: int, fitting: Fitting, model: ColumnModel, X: Transposed, support: Support,
+    roots: Roots, depths: Floats, rules: ColumnRules,
 ) -> None:  # fmt: skip
     """If the model has no room for its values yet, only leave each weight's count of them after its start."""
     c = 0

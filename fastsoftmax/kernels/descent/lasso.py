@@ -62,7 +62,7 @@ class LassoRules(NamedTuple):
     most_screened: int  # columns; with more, steps are taken on X itself
     most_screened_steps: int
     screened_gap: float  # they end at this share of the allowed gap
-    most_matrix: int  # parameters. A sigmoid on sparse rows goes on by columns, and any other fit gives up
+    most_matrix: int  # parameters. With more, a fit goes on by columns if it has them, and else gives up
     least_entries: float  # of a sampled Hessian, and for each parameter so many more as this work allows:
     least_each: float
     most_each: float

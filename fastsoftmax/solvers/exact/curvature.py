@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from fastsoftmax.hessian.eigenbasis import Eigenbasis
 from fastsoftmax.hessian.operator import Hessian
-from fastsoftmax.hessian.preconditioner import Preconditioner, RotatedPreconditioner
+from fastsoftmax.hessian.preconditioner import Preconditioner
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.solver.algebra import team_of
 from fastsoftmax.kernels.solver.scaling import Ridge, run_ridge
@@ -28,15 +27,7 @@ class Curvature:
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
         self.objective, self.budget, self.trace = objective, Budget(objective, penalty), Trace()
-        form = objective.layout, objective.dtype, objective.fit_bias
-        if self.budget.rotates:
-            basis = Eigenbasis(
-                objective.data.first_block(), schedule.factor_rows(objective.layout.features), objective.dtype
-            )
-            self._preconditioner: Preconditioner = RotatedPreconditioner(*form, basis, self.budget.width)
-            self.budget.note_factors(0, basis.independence)
-        else:
-            self._preconditioner = Preconditioner(*form)
+        self._preconditioner = Preconditioner(objective.layout, objective.dtype, objective.fit_bias)
         self._room = [objective.zeros() for _ in range(4)]
         self._bend: Bend | None = None
 

@@ -41,7 +41,8 @@ class DualAscent:
         self._ridges = np.append(objective.per_feature(self._own_penalty.l2), 0.0)
         self._residuals = np.zeros((objective.data.X.shape[0], objective.layout.classes), dtype)
         self._activity = np.zeros((objective.data.X.shape[0], 2), dtype)
-        self._visits, self._headway = dual.Visits(objective.rows), dual.Headway(tol, dual.first_batch(given))
+        self._visits = dual.Visits(objective.rows)
+        self._headway = dual.Headway(tol, dual.first_batch(given), not task.penalty.l2)
         trace.timed("pass", self._begin, objective.adopt(given, task.start))
 
     def _begin(self, start: Array) -> None:

@@ -56,6 +56,8 @@ LEAST_BOUND, LEAST_L1_BOUND = {4: LEAST_TOL[4], 8: 1e-21}, 1e-12
 
 # The most parameters that it lists. Their matrix takes 50 MiB, and a solve needs about six such.
 MOST_LISTED = 2560
+# Under L1 it lists the weights at zero whose slope is at least this share of the penalty's.
+NEARLY_FREE = 0.9
 # Among many parameters, far and unpenalised columns get an exact Hessian up to this size.
 MOST_FAR_PARAMETERS = 1024
 # A Hessian is affordable at this many passes, or at this much work, which takes some 20 ms.
@@ -114,6 +116,11 @@ MOST_CANCELLING = 1e6
 # With separation found, a fit ends once a step promises under this many tol.
 SEPARATED_FALL = 0.3
 
+# -- Among the rows
+
+# A fit starts there if it has this many features for each row, and their products cost under so many passes.
+WIDE, ROW_SPACE_PASSES = 4, 60
+
 # -- Phases and steps
 
 # First-order steps go on while each takes this share off the objective. Newton's would be wild so early.
@@ -149,16 +156,10 @@ LOOSE_SOLVE, CLOSE_SOLVE = 0.25, 0.02
 SOLVED = 1e-8
 # A solve may cost this many passes, or else take so many steps: if cheap or close, under L1, otherwise.
 SOLVE_PASSES, CHEAP_SOLVE_STEPS, L1_SOLVE_STEPS, SOLVE_STEPS = 3, 80, 20, 3
-# Under L1: rounds of pinning weights at zero or of coordinate descent, dear and cheap; and lengths to try.
+# Under L1: rounds of pinning weights at zero, dear and cheap; and lengths to try.
 MOST_ROUNDS, MOST_CHEAP_ROUNDS, ORTHANT_LENGTHS = 4, 30, (1.0, 1 / 4, 1 / 16, 1 / 64)
 # A step goes this much past a weight's zero, so that rounding cannot miss it.
 PAST_ZERO = 1 + 1e-5
-# Coordinate descent lists the weights at zero whose slope is at least this share of the penalty's.
-NEARLY_FREE = 0.9
-# Its lists take 16 bytes for each of at most so many values. One sweep in this many visits them all.
-MOST_LISTED_VALUES, SWEEPS_PER_ROUND = 1 << 26, 4
-# It stops when as many rounds again, each like the last, would add under this share.
-DIMINISHED = 0.1
 
 # -- The sampled Hessian
 
@@ -166,8 +167,6 @@ DIMINISHED = 0.1
 ENTRIES_PER_PARAMETER = 8
 SHARE_OF_SCORES, SHARE_OF_ROWS = 0.03, 0.7
 LEAST_ENTRIES, MOST_ENTRIES = 4096, 4_000_000
-# Sparse L1 gets this many times more: no ridge stands in for what is missed, and its columns cost little.
-SPARSE_L1_ENTRIES = 4
 # A sample points into X if that is in memory, and otherwise copies rows, up to this much.
 COPIED_BYTES = 192 << 20
 # With fewer copied rows than this for each parameter, a sample misleads Newton and factors for each class.
@@ -203,14 +202,6 @@ CLASS_FACTOR_PASSES, SHARED_FACTOR_PASSES = 3, 10
 ITERATION_WORK = 1000 * costs.PYTHON_WORK
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}
-# Classes that are too many for a whole factor each share an eigenbasis, if they and the features are at least
-# this many. Its work is so many times the cube of the features.
-LEAST_ROTATED, EIGENBASIS_WORK = 32, 50
-# Each factor then covers half the axes, or this many if that is more, within this much memory.
-LEAST_WIDTH, ROTATED_BYTES = 256, 448 << 20
-# Such a fit draws this share of the scores, waits this many times longer for new curvature, and damps each
-# axis by this share of the Hessian's damping. It keeps to L-BFGS until a step predicts under the last share.
-ROTATED_SHARE, ROTATED_WAIT, ROTATED_DAMPING, ROTATED_FALL = 0.05, 2, 0.03, 5e-5
 # With no penalty, factors get this share of the curvature, or weights that a sample misses would run away.
 UNPENALISED_RIDGE = 1e-3
 # A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
@@ -328,6 +319,14 @@ class NewtonWatch:
 def is_escape(gain: float, loss: float) -> bool:
     """Of a direction, by how much it widens some margin and narrows any."""
     return gain > ESCAPE_MOVE and loss <= ESCAPE_LOSS * gain
+
+
+def starts_among_rows(objective: ScaledObjective, penalty: Penalty) -> bool:
+    rows, (features, _, sparse, *_) = objective.rows, objective.layout
+    is_l2 = penalty.l2 > 0 and not penalty.l1 and objective.factors is None
+    is_clean = objective.data.in_memory and objective.fits_float32 and not (sparse or len(objective.far))
+    is_wide = rows <= min(features / WIDE, MOST_LISTED)
+    return is_l2 and is_clean and is_wide and rows**2 * features < ROW_SPACE_PASSES * objective.pass_work
 
 
 def has_light_rows(objective: ScaledObjective) -> bool:

@@ -24,8 +24,6 @@ class Budget:
         self.objective, self.penalty, layout = objective, penalty, objective.layout
         useful = schedule.ENTRIES_PER_PARAMETER * (layout.features + 1) * layout.classes
         cheap = objective.rows * max(schedule.SHARE_OF_SCORES * layout.classes, schedule.SHARE_OF_ROWS)
-        if penalty.l1 and layout.sparse:
-            cheap *= schedule.SPARSE_L1_ENTRIES
         self._entries = min(max(min(useful, cheap), schedule.LEAST_ENTRIES), schedule.MOST_ENTRIES)
         self._balance, self._rate = (
             1 / np.maximum(objective.shares * layout.classes, schedule.LEAST_BALANCE),
@@ -41,42 +39,14 @@ class Budget:
         thin = min(objective.rows, self._entries) > self._most_rows < schedule.THIN_ROWS * layout.size
         fitting = schedule.FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
         self._most_blocks = min(fitting, 1) if thin else fitting
-        # A cluster's workers can keep a full sample, but coordinate descent needs it all in one place.
-        self._on_cluster = (
-            thin and objective.data.on_cluster and not (penalty.l1 and layout.sparse and not penalty.grouped)
-        )
+        self._on_cluster = thin and objective.data.on_cluster  # whose workers can keep a full sample
         self._thin = thin and not self._on_cluster
         self._mean = float(objective.first_curvatures.mean())  # of one class's bias
-        self.rotates, self.width = self._needs_eigenbasis(), layout.features  # the latter of a factor
-        if self.rotates:
-            side = math.sqrt(schedule.ROTATED_BYTES / (layout.classes * objective.dtype.itemsize)) - 16
-            self.width = (
-                max(int(min(side, layout.features, max(layout.features / 2, schedule.LEAST_WIDTH))) // 16, 1)
-                * 16
-            )
-            self._most_blocks = layout.classes
-            self._entries = max(
-                self._entries,
-                min(schedule.ROTATED_SHARE * objective.rows * layout.classes, useful, schedule.MOST_ENTRIES),
-            )
+        self._solve_work = SOLVE_WORK * layout.classes * layout.features**2  # with factors
+        self._whole_pass_work = objective.pass_work + schedule.ITERATION_WORK / 10
+        self._has_cheap_solves = self._solve_work < schedule.FACTOR_SOLVE_PASSES * self._whole_pass_work
         self._factors = None if objective.factors is None else padded(objective.factors, objective.dtype)
         self._cost_steps(0.0)
-
-    def _needs_eigenbasis(self) -> bool:
-        objective, (features, classes, sparse, *_) = self.objective, self.objective.layout
-        if sparse or self.penalty.l1 or not self.penalty.l2 or self._on_cluster or len(objective.far):
-            return False
-        if objective.factors is not None:  # a rotation would mix them
-            return False
-        affordable = (
-            schedule.EIGENBASIS_WORK * features**3 < schedule.SHARED_FACTOR_PASSES * objective.pass_work
-        )
-        many = (
-            classes > self._most_blocks
-            and min(classes, features) >= schedule.LEAST_ROTATED
-            and not self._thin
-        )
-        return many and affordable and self._is_ill_conditioned()
 
     # -- Costs
 
@@ -90,13 +60,11 @@ class Budget:
         objective, layout = self.objective, self.objective.layout
         self._product_work = product_work
         self.product_work = product_work + 5 * objective.vector_work  # with the vector operations of a step
-        solves = SOLVE_WORK * layout.classes * self.width**2 if self.blocks else 0
-        turns = 2 * layout.classes * layout.features**2 * self.rotates
-        self.preconditioner_work = 3 * objective.vector_work + solves + turns
+        self.preconditioner_work = 3 * objective.vector_work + (self._solve_work if self.blocks else 0)
         self._step_work = self.product_work + self.preconditioner_work
         self.is_cheap = self._step_work < schedule.CHEAP_WORK
         # Whether steps on the sample are cheap enough to be worth more than steps on the objective.
-        self.repays_solving = not (self._thin or self.rotates) and (
+        self.repays_solving = not self._thin and (
             self._step_work < schedule.NEWTON_SHARE * objective.pass_work
             or (self.is_cheap and (self.blocks > 0 or layout.size < schedule.FEW_PARAMETERS))
         )
@@ -128,9 +96,7 @@ class Budget:
         """Whether as much work has been done on the old sample as a new one costs."""
         objective = self.objective
         cost = objective.pass_work + 2 * self._product_work + 12 * objective.vector_work + schedule.CHEAP_WORK
-        cost += self.rotates * objective.rows * objective.layout.features**2
         if not self.repays_solving:
-            cost *= schedule.ROTATED_WAIT if self.rotates else 1
             cost *= schedule.PRECONDITIONER_WAIT
         return self._since_sample >= cost * (
             1 if value < schedule.UNCHANGED * self._sampled_value else schedule.UNCHANGED_WAIT
@@ -157,7 +123,7 @@ class Budget:
         # With fewer rows than weights, most of this curvature fades as the rows are fitted.
         lasting = min(1.0, objective.rows / (classes * features + 1))
         fits = features**2 * objective.dtype.itemsize < schedule.FACTOR_BYTES
-        if self._is_ill_conditioned(lasting) and fits and not self.rotates:
+        if self._is_ill_conditioned(lasting) and fits:
             return False
         rows = min(objective.rows, self._entries)
         entries = min(rows + self._entries, objective.rows * classes)
@@ -173,18 +139,10 @@ class Budget:
         return Ridge(self.penalty.l2, share, self.objective.reaches, self._factors)
 
     def first_ridge(self) -> Ridge:
-        if self.rotates:
-            return Ridge(self.penalty.l2, self._mean, None)
         return self.ridge(1.0 if self.objective.layout.sparse else schedule.EXTRA_DAMPING)
 
     def scaling_ridge(self, damping: float, blocks: int) -> Ridge:
         """For a preconditioner with so many blocks. Costly factors are used long after the damping fades."""
-        if self.rotates:
-            return Ridge(
-                self.penalty.l2,
-                damping * self._mean * schedule.ROTATED_DAMPING + schedule.LEAST_CURVATURE,
-                None,
-            )
         if blocks:
             ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
             least = 0 if self.objective.bounds(self.penalty) else schedule.UNPENALISED_RIDGE * self._mean
@@ -196,15 +154,15 @@ class Budget:
 
     def picking(self, blocks: int) -> Picking:
         few = self.objective.layout.features <= schedule.FEW_FEATURES
-        return Picking(blocks, schedule.factor_rows(self.width), schedule.SPARE_ROWS * blocks if few else 1.0)
+        return Picking(
+            blocks,
+            schedule.factor_rows(self.objective.layout.features),
+            schedule.SPARE_ROWS * blocks if few else 1.0,
+        )
 
     def _factor_work(self, rows: float) -> float:
-        return self.width**2 * (min(schedule.factor_rows(self.width), rows) / 2 + self.width / 3)
-
-    @property
-    def _has_cheap_solves(self) -> bool:
-        work = SOLVE_WORK * self.objective.layout.classes * self.width**2
-        return work < schedule.FACTOR_SOLVE_PASSES * (self.objective.pass_work + schedule.ITERATION_WORK / 10)
+        features = self.objective.layout.features
+        return features**2 * (min(schedule.factor_rows(features), rows) / 2 + features / 3)
 
     def smooth_blocks(self, entries: int, uniform: bool) -> int:
         """Correlation matrices to build for a solve on every row, which costs many passes.
@@ -214,11 +172,10 @@ class Budget:
         classes = self.objective.layout.classes
         if not self._has_cheap_solves:
             return 0
-        allowed = schedule.SOLVE_FACTOR_PASSES * (self.objective.pass_work + schedule.ITERATION_WORK / 10)
-        allowed = max(allowed, self._since_factors)
+        allowed = max(schedule.SOLVE_FACTOR_PASSES * self._whole_pass_work, self._since_factors)
         if classes <= self._most_blocks and classes * self._factor_work(entries / classes) < allowed:
             return classes
-        shared = uniform and self._most_blocks >= 1 and not (self.rotates or self.blocks > 1)
+        shared = uniform and self._most_blocks >= 1 and self.blocks <= 1
         return int(shared and self._factor_work(entries) < allowed)
 
     def blocks_due(self, entries: int) -> int:
@@ -234,12 +191,8 @@ class Budget:
             return 0
         if self.penalty.l1:  # they are built anew whenever a weight reaches or leaves zero
             return classes if fits and each < allowed else 0
-        if fits and each * (schedule.ROTATED_WAIT if self.rotates else 1) < max(
-            self._since_factors, schedule.CLASS_FACTOR_PASSES * allowed
-        ):
+        if fits and each < max(self._since_factors, schedule.CLASS_FACTOR_PASSES * allowed):
             return classes
-        if self.rotates:
-            return 0
         worth = max(self._since_factors, 0 if self.blocks else schedule.SHARED_FACTOR_PASSES * allowed)
         return int(self._most_blocks >= 1 and work(entries) < worth and not (self.blocks and fits))
 
@@ -250,13 +203,6 @@ class Budget:
             self._since_factors = 0.0
 
     # -- Inner solves
-
-    @property
-    def suits_coordinates(self) -> bool:
-        """Sparse data has thousands of weights on the edge of zero, and each touches few rows."""
-        few = self._entries * self.objective.stored_per_row < schedule.MOST_LISTED_VALUES
-        kinked = bool(self.penalty.l1) and not self.penalty.grouped
-        return kinked and self.objective.layout.sparse and not self.blocks and few
 
     def most_solve_steps(self, closely: bool) -> float:
         least = (

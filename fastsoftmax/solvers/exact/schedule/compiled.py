@@ -69,12 +69,13 @@ MOST_DENSE_SIGMOID = 1024
 MOST_GROUPED = 1024
 # A nearly exact Hessian saves steps, so its terms may take this work, or so many passes.
 LEAST_LASSO_WORK, LASSO_PASSES = 2e9, 8
-# A sigmoid on sparse rows goes by columns once a matrix would be this large, and have this share of the
-# stored values. A sweep takes this work for each. Ctrl-C leaves time for only so many, but at least these.
-LEAST_MATRIX, MATRIX_SHARE, VALUE_WORK, LEAST_SWEEPS = 128, 0.1, 32, 20
+# A lasso on sparse rows goes by columns once a matrix would be this large, and have this share of the stored
+# values. A sweep takes this work for each value that it visits, and Ctrl-C limits a solve to one call's work.
+LEAST_MATRIX, MATRIX_SHARE, VALUE_WORK = 128, 0.1, 32
 SOLVING = SolveRules(
     closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25,
-    jitter=HESSIAN_JITTER[8], damping=0.1, dropped=0.003, most_common=0, outward=1.5, relaxation=1.9, relaxing_sweeps=8.0,
+    jitter=HESSIAN_JITTER[8], damping=0.1, dropped=0.003, most_values=costs.CALL_WORK / VALUE_WORK,
+    most_common=0, outward=1.5, relaxation=1.9, relaxing_sweeps=8.0,
 )  # fmt: skip
 
 
@@ -89,10 +90,14 @@ def suits(objective: ScaledObjective, penalty: Penalty) -> bool:
         return True
     if goes_by_columns(objective, penalty.grouped) and not penalty.l2:
         return classes <= MOST_COLUMN_CLASSES and data.count * classes <= MOST_COLUMN_PROBABILITIES
-    small = objective.pass_work < SMALL_PASS_WORK * (LASSO_LARGER if penalty.l1 else 1)
     kept = data.count if penalty.l1 else min(data.count, MOST_CANDIDATES)
     fits = classes <= MOST_CLASSES and kept * classes <= MOST_PROBABILITIES
-    return fits and (small or _size(objective) <= FEW_PARAMETERS)
+    return fits and is_small(objective, penalty)
+
+
+def is_small(objective: ScaledObjective, penalty: Penalty) -> bool:
+    most = SMALL_PASS_WORK * (LASSO_LARGER if penalty.l1 else 1)
+    return objective.pass_work < most or _size(objective) <= FEW_PARAMETERS
 
 
 def is_well_conditioned(objective: ScaledObjective, l2: float) -> bool:
@@ -127,8 +132,7 @@ def lasso_rules(objective: ScaledObjective, grouped: bool) -> LassoRules:
         )
         most_matrix *= layout.classes <= MOST_CLASSES
         stepping = STEPPING._replace(least=max(int(math.sqrt(stored)), STEPPING.least))
-        sweeps = min(max(int(costs.CALL_WORK / (VALUE_WORK * stored)), LEAST_SWEEPS), SOLVING.most_sweeps)
-        solving = SOLVING._replace(most_sweeps=sweeps, most_common=most_matrix // 2 * (layout.classes == 1))
+        solving = SOLVING._replace(most_common=most_matrix // 2 * (layout.classes == 1))
     elif objective.data.targets.sigmoid:
         most_matrix = MOST_DENSE_SIGMOID
     return LassoRules(

@@ -48,7 +48,7 @@ class Schedule:
         # Under L1, a step through correlations is of no use unless it keeps the signs.
         if self.careful or (budget.penalty.l1 and (budget.blocks or len(self._values) > schedule.PATIENCE)):
             return True
-        return self.phase is Phase.MAIN and (budget.repays_solving or budget.suits_coordinates)
+        return self.phase is Phase.MAIN and budget.repays_solving
 
     def begin_step(self) -> bool:
         """Move on to the next phase if it is time, and say whether the step needs a new sample."""
@@ -59,10 +59,7 @@ class Schedule:
             and not values[-3] - values[-1] > 2 * schedule.EARLY_FALL * values[-1]
         ):
             self.phase = Phase.MAIN
-        patience: float = schedule.PATIENCE if budget.is_cheap else schedule.LONG_PATIENCE
-        if budget.rotates:
-            patience = schedule.PATIENCE if self.fall < schedule.ROTATED_FALL else math.inf
-        if len(values) > patience:
+        if len(values) > (schedule.PATIENCE if budget.is_cheap else schedule.LONG_PATIENCE):
             self.phase = Phase.CAREFUL
         due = budget.is_sample_due(values[-1])
         if self._wants_newton():

@@ -64,12 +64,10 @@ def dtype_for(objective: ScaledObjective, penalty: Penalty, tol: float) -> np.dt
 
 def suits(objective: ScaledObjective, penalty: Penalty, tol: float) -> bool:
     """Whether the rows can be visited in any order, and an exact Hessian would cost more than dual ascent."""
-    data, (features, classes, sparse, *_) = objective.data, objective.layout
+    data, (features, classes, *_) = objective.data, objective.layout
     if not (data.in_memory and objective.bounds(penalty)) or len(objective.huge_columns) or tol < LEAST_TOL:
         return False
     if schedule.is_affordable(objective, schedule.hessian_work(objective, (features + 1) * classes)):
-        return False
-    if sparse and not penalty.l2:  # coordinate descent visits only the few weights in use
         return False
     dtype = dtype_for(objective, penalty, tol)
     size = data.X.shape[0] * (classes + 2) * dtype.itemsize + objective.bytes_for_any_order(dtype)
@@ -77,9 +75,11 @@ def suits(objective: ScaledObjective, penalty: Penalty, tol: float) -> bool:
 
 
 def goes_first(objective: ScaledObjective, penalty: Penalty) -> bool:
-    """Before the compiled descent, whose working sets suit L1, and whose steps cost less Python."""
+    """Before the compiled descent, whose steps cost less Python, and whose working sets suit L1."""
+    if penalty.l1:
+        return not (objective.data.targets.sigmoid or compiled.is_small(objective, penalty))
     is_easy = compiled.is_well_conditioned(objective, penalty.l2)
-    return not (penalty.l1 or is_easy) and objective.pass_work > schedule.SMALL_PASS_WORK
+    return not is_easy and objective.pass_work > schedule.SMALL_PASS_WORK
 
 
 def first_batch(objective: ScaledObjective) -> int:
@@ -172,7 +172,9 @@ class Visits:
 class Headway:
     """When to measure, to try a proof, and to give up; by about what a proof would give after each epoch."""
 
-    def __init__(self, tol: float, batch: int) -> None:
+    def __init__(self, tol: float, batch: int, first_order: bool) -> None:
+        """A bound of first order falls as the root of the true gap does."""
+        self._fall = math.sqrt(PATIENT_FALL) if first_order else PATIENT_FALL
         self._tol, self._wanted, self.batch = tol, PROOF_TOLS * tol, batch
         self._gaps, self._measured, self._value = [math.inf], 0, math.inf
 
@@ -200,4 +202,4 @@ class Headway:
     @property
     def has_stalled(self) -> bool:
         recent, earlier = self._gaps[-PATIENCE:], self._gaps[:-PATIENCE]
-        return bool(earlier) and not min(recent) < min(earlier) / PATIENT_FALL
+        return bool(earlier) and not min(recent) < min(earlier) / self._fall
