@@ -124,7 +124,8 @@ class Metric:
 
     def favours_factors(self, objective: ScaledObjective, loss: float) -> bool:
         features, classes, sparse, *_ = objective.layout
-        if sparse or len(objective.far):  # which would take a whole Hessian
+        fit = classes * features**2 * objective.dtype.itemsize < schedule.FACTOR_BYTES
+        if sparse or not fit or len(objective.far):  # far columns would take a whole Hessian
             return False
         ratio = self._scales[-1] / self._least
         if objective.rows * loss > LASTING_LOSS * features * classes:
