@@ -72,7 +72,7 @@ def _slack(value: float, slope: float, l1: float) -> float:
 def _sweep(model: ColumnModel, moves: Floats, everything: bool, outward: float) -> Swept:
     """Unless `outward` is 0, only slopes above the penalty's are mended, and so many times over."""
     values, bias, energy, slack, excess = model.lasso.values, bias_move(model), 0.0, 0.0, 0.0
-    for a in range(model.count):
+    for a in range(model.length):
         value, curvature, l1 = values[a], model.curvatures[a], model.lasso.kinks[a]
         if not (curvature > TINY and (value or everything)):
             continue
@@ -96,10 +96,10 @@ def _gather_common(
     most: int,
 ) -> Common:  # fmt: skip
     """Take at most so many columns out of the sweeps. Release the members and the Hessian when done."""
-    members, size, bar = allocate(support.columns, model.count + 2 * most + 4), most + 1, 0
+    members, size, bar = allocate(support.columns, model.length + 2 * most + 4), most + 1, 0
     while size > most:
         size, bar = 0, bar + bar // 4 + 1
-        for a in range(model.count):
+        for a in range(model.length):
             members[size] = a
             size += model.X.starts[a + 1] - model.X.starts[a] > bar
     columns, pitch = members + size, round_up(size, lanes(model.origins))
@@ -151,7 +151,7 @@ def _solve_common(
 def _extrapolate(model: ColumnModel, momentum: float, moves: Floats) -> None:
     """The moves have already gone ahead. A weight stops at zero, and takes back its part of them."""
     values = model.lasso.values
-    for a in range(model.count):
+    for a in range(model.length):
         ahead, model.previous[a] = values[a] + momentum * (values[a] - model.previous[a]), values[a]
         if ahead and ahead * values[a] <= 0:
             add_column(model.X, a, -ahead, moves)
@@ -180,7 +180,7 @@ def solve_on_columns(
     clear(room, 2 * size)
     moves, before = room, room + size
     last, everything, outward, run, sweeps, value = 0.0, True, 0.0, 0, 0, 0.0
-    affordable = int(rules.most_values / (model.X.starts[model.count] + size))
+    affordable = int(rules.most_values / (model.X.starts[model.length] + size))
     most_sweeps = maximum(minimum(affordable, rules.most_sweeps), rules.least_sweeps)
     for sweeps in range(1, most_sweeps + 1):
         swept = _solve_common(team, model, common, moves, rules, _sweep(model, moves, everything, outward))
@@ -200,7 +200,7 @@ def solve_on_columns(
         moves, before = before, moves
         _extrapolate(model, momentum, moves)
     if model.compliance:
-        lasso.values[model.count] += bias_move(model)
+        lasso.values[model.length] += bias_move(model)
     release(common.matrices.hessian)
     release(common.members)
     release(model.X.values)

@@ -49,7 +49,7 @@ class ColumnRules(NamedTuple):
 class ColumnModel(NamedTuple):
     """Each line has a number for each listed weight."""
 
-    count: int
+    length: int
     X: Transposed  # what each weight adds to the moves. A softmax's second half goes to the last line
     classes: int  # lines of moves before that one
     pitch: int  # of those lines
@@ -81,8 +81,8 @@ def _dot(X: Transposed, first: int, end: int, moves: Floats) -> float:
 
 @inlined
 def bias_move(model: ColumnModel) -> float:
-    slope = model.lasso.slopes[model.count] if model.compliance else 0.0
-    for a in range(model.count):
+    slope = model.lasso.slopes[model.length] if model.compliance else 0.0
+    for a in range(model.length):
         slope = fma(model.couplings[a], model.lasso.values[a] - model.origins[a], slope)
     return -slope * model.compliance
 
@@ -93,7 +93,7 @@ def model_value(model: ColumnModel, moves: Floats) -> float:
     last, nothing = moves + model.classes * model.pitch, null(moves)
     value = _combine(ALONE, model.classes * model.pitch, nothing, 0.5, moves, 0.0, nothing, moves)
     value += _combine(ALONE, model.pitch, nothing, -0.5 if model.classes else 0.5, last, 0.0, nothing, last)
-    for a in range(model.count):
+    for a in range(model.length):
         step = model.lasso.values[a] - model.origins[a]
         value += step * (model.lasso.slopes[a] + step * model.ridges[a] / 2)
         value += model.lasso.kinks[a] * (magnitude(model.lasso.values[a]) - magnitude(model.origins[a]))
@@ -154,7 +154,7 @@ def _list_weights(
 ) -> None:  # fmt: skip
     """If the model has no room for its values yet, only leave each weight's count of them after its start."""
     c = 0
-    for a in range(task * TASK_WEIGHTS, minimum(task * TASK_WEIGHTS + TASK_WEIGHTS, model.count)):
+    for a in range(task * TASK_WEIGHTS, minimum(task * TASK_WEIGHTS + TASK_WEIGHTS, model.length)):
         while support.starts[c + 1] <= a:
             c += 1
         column, reach = support.columns[a], 0.0

@@ -19,7 +19,7 @@ MOST_PASS_WORK = costs.CALL_WORK / 2
 # With more classes than two: the most of those, and of the probabilities that are kept at once.
 MOST_CLASSES, MOST_PROBABILITIES = 64, 1 << 21
 # The same for a lasso on sparse rows, which needs no matrix.
-MOST_COLUMN_CLASSES, MOST_COLUMN_PROBABILITIES = 1024, 1 << 25
+MOST_COLUMN_CLASSES, MOST_COLUMN_PROBABILITIES = 1024, 1 << 23
 # Beyond this work for a pass, a sampled Hessian repays its calls from Python, unless parameters are so few.
 SMALL_PASS_WORK, FEW_PARAMETERS = 4e7, 512
 # Under L1, it is this many times more, for only the working set needs a Hessian.
