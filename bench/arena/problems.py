@@ -10,7 +10,7 @@ from sklearn.preprocessing import scale
 
 from tests.problems import REFERENCE, generate, generate_text
 
-from ..everyday.problems import Case, Data, letter, read, stored
+from ..everyday.problems import Case, Data, letter, odd_against_even, read, stored
 
 
 def _file(name: str) -> Data:
@@ -106,6 +106,8 @@ TUNED = {
     "cells_scaled": _case("cells_scaled", 1),
     "next_token_small": Case(partial(stored, "next_token_small")),
     "next_token_small, standardised": Case(partial(_standardised, "next_token_small")),
+    "banking, L1": _case("banking", 10, 1),
+    "banking, odd against even, L1": Case(partial(odd_against_even, "banking"), 3, 1),
     "wordnet_person, L1": _case("wordnet_person", 3, 1),
     "clicks, L1": _case("clicks", 0.3, 1),
 }

@@ -57,7 +57,7 @@ def _dense_adult() -> Data:
     return X.toarray(), y
 
 
-def _odd_against_even(name: str) -> Data:
+def odd_against_even(name: str) -> Data:
     X, y = REFERENCE[name]()[:2]
     return X, y % 2
 
@@ -107,7 +107,7 @@ FITS = {
     "cancer": Case(cancer),
     "tall": Case(partial(_tall, 2_000_000, 28)),
     "adult, dense": Case(_dense_adult),
-    "clinc, odd against even": Case(partial(_odd_against_even, "clinc"), 10),
+    "clinc, odd against even": Case(partial(odd_against_even, "clinc"), 10),
     "few-shot": Case(partial(_few_shot, "clinc", 8, 20), 100),
     "khan": Case(khan),
     "digits": Case(digits),
@@ -119,11 +119,17 @@ PATHS = {
     "4,000 MNIST images": partial(_test_images, "mnist", 4000),
     "letter": letter,
 }
-SEARCHES = {"cancer": cancer, "digits": digits, "sms": sms, "adult": adult, "clinc": clinc}
+SEARCHES = {
+    "cancer": cancer,
+    "digits": digits,
+    "sms": sms,
+    "adult": adult,
+    "clinc": clinc,
+    "banking, odd against even": partial(odd_against_even, "banking"),
+}
 
 HELD_OUT_FITS = {
-    "banking, odd against even": Case(partial(_odd_against_even, "banking"), 3),
-    "banking, odd against even, L1": Case(partial(_odd_against_even, "banking"), 3, 1),
+    "banking, odd against even": Case(partial(odd_against_even, "banking"), 3),
     "generated text": Case(lambda: generate_text(50_000, 200_000, 2, words=60)[:2]),
     "T-shirts against shirts": Case(_shirts, 0.1),
     "T-shirts against shirts, L1": Case(_shirts, 0.1, 1),
@@ -136,4 +142,9 @@ HELD_OUT_PATHS = {
     "generated, wide": partial(_generated, 200, 2000, 2),
     "sms": sms,
 }
-HELD_OUT_SEARCHES = {"wine": _wine, "banking, odd against even": partial(_odd_against_even, "banking")}
+HELD_OUT_SEARCHES = {
+    "wine": _wine,
+    "generated text": lambda: generate_text(6000, 15_000, 5, words=15)[:2],
+    "generated embeddings": lambda: generate(4000, 200, 12)[:2],
+    "few-shot Fashion-MNIST": partial(_few_shot, "fashion", 20, 10),
+}

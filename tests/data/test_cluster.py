@@ -70,7 +70,7 @@ def test_a_sample_too_large_to_copy_stays_on_the_workers(client, form, l1_ratio,
     monkeypatch.setattr(ClusterHessian, "add_product", lambda *given: products.append(add_product(*given)))
     options = {"C": 0.1, "l1_ratio": l1_ratio, "sample_weight": ref.sample_weights(ROWS)}
     assert_as_good(fs.train(form(X), y, **options), fs.train(X, y, **options), X, y, **options)
-    assert bool(products) != (form is stores.dask_sparse and l1_ratio > 0)
+    assert products
 
 
 def test_an_l1_path_reaches_each_optimum(client):

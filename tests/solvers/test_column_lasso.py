@@ -53,6 +53,16 @@ def test_it_reaches_the_optimum(classes, l1_ratio, controls, seed):
     assert worst_violation(X, y, model, **options) < 1e-2
 
 
+def test_other_steps_finish_a_fit_whose_columns_would_take_too_much_memory(monkeypatch):
+    X, y = clicks(900, 7, 0)
+    monkeypatch.setattr(compiled, "MOST_LISTED_VALUES", 0)
+    with pytest.raises(TypeError):
+        by_columns(sparse.csr_array(X), y, C=2.0, l1_ratio=1.0)
+    model = fs.train(sparse.csr_array(X), y, C=2.0, l1_ratio=1.0)
+    assert model.converged
+    assert worst_violation(X, y, model, 2.0) < 0.05
+
+
 @pytest.mark.parametrize("classes", [2, 70])
 @pytest.mark.parametrize("fit_bias", [False, True])
 def test_threads_and_the_storage_of_values_change_nothing(classes, fit_bias):

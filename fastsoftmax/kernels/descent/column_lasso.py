@@ -29,7 +29,7 @@ from fastsoftmax.kernels.descent.pair_hessian import Support, pair_hessian
 from fastsoftmax.kernels.descent.pairs import Candidates, find_roots
 from fastsoftmax.kernels.descent.sites import OBJECTIVE, SLOPE_SQUARES, Fitting, Site
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
-from fastsoftmax.kernels.runtime.pointers import null
+from fastsoftmax.kernels.runtime.pointers import null, present
 from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.elementary import soft_threshold
 from fastsoftmax.kernels.simd.vectors import (
@@ -164,16 +164,19 @@ def solve_on_columns(
     team: int, fitting: Fitting, candidates: Candidates, X: Transposed, support: Support, lasso: Lasso,
     rules: SolveRules, here: Site, allowed: float,
 ) -> int:  # fmt: skip
-    """Return the number of sweeps. The candidates are all the rows. The slopes are left as they were.
+    """Return the number of sweeps, or 0 if the columns are too large. The candidates are all the rows.
 
     Under L1 alone the gap is the slack, plus the steepest slope's excess times all the weights' norm. So once
     the slack is well within the `allowed` gap, only that excess is worked on, which takes far fewer sweeps.
     """
     roots, objective = find_roots(team, fitting, candidates, here.parameters), here.figures[OBJECTIVE]
     damping = rules.damping * sqrt(here.figures[SLOPE_SQUARES] / support.length)
-    listing = ColumnRules(damping, rules.jitter, rules.dropped * fitting.l1)
+    listing = ColumnRules(damping, rules.jitter, rules.dropped * fitting.l1, rules.most_listed)
     model = column_model(team, fitting, X, support, lasso, roots, listing)
     release(roots.lines)
+    if not present(model.X.values):
+        release(model.origins)
+        return 0
     common = _gather_common(team, fitting, candidates, here, support, model, rules.most_common)
     size = (model.classes + 1) * model.pitch
     room = allocate(model.origins, 2 * size)

@@ -44,6 +44,7 @@ class ColumnRules(NamedTuple):
     damping: float  # of each weight, by its column's largest value
     jitter: float
     dropped: float  # the curvature that a softmax's weight may lose with its thinnest rows, by their values
+    most_listed: int  # values
 
 
 class ColumnModel(NamedTuple):
@@ -89,7 +90,7 @@ def bias_move(model: ColumnModel) -> float:
 
 @serial
 def model_value(model: ColumnModel, moves: Floats) -> float:
-    """But for a constant."""
+    """The model and the L1 penalty at the present weights, up to a constant."""
     last, nothing = moves + model.classes * model.pitch, null(moves)
     value = _combine(ALONE, model.classes * model.pitch, nothing, 0.5, moves, 0.0, nothing, moves)
     value += _combine(ALONE, model.pitch, nothing, -0.5 if model.classes else 0.5, last, 0.0, nothing, last)
@@ -185,41 +186,44 @@ def _model_in(
     )  # fmt: skip
 
 
+@inlined
+def _find_depths(fitting: Fitting, roots: Roots) -> Floats:
+    """For each row, the root of a sigmoid's curvature, or of a softmax's weight. Release it when done."""
+    depths = allocate(roots.lines, roots.pitch)
+    clear(depths, roots.pitch)
+    if fitting.targets.sigmoid:
+        for i in range(fitting.rows.order.length):
+            depths[i] = sqrt(roots.lines[i] * roots.lines[roots.pitch + i])
+    else:
+        for c in range(roots.classes):
+            add_multiple(depths, 1.0, roots.lines + c * roots.pitch, 0, roots.pitch)
+    return depths
+
+
 @serial
 def column_model(
-    team: int,
-    fitting: Fitting,
-    X: Transposed,
-    support: Support,
-    lasso: Lasso,
-    roots: Roots,
+    team: int, fitting: Fitting, X: Transposed, support: Support, lasso: Lasso, roots: Roots,
     rules: ColumnRules,
-) -> ColumnModel:
-    """`roots` are those of every row. Release `origins` and `X.values` when done."""
+) -> ColumnModel:  # fmt: skip
+    """`roots` are those of every row. Release `origins` and `X.values`, which is null if too many."""
     classes, pitch, compliance = 0 if fitting.targets.sigmoid else roots.classes, roots.pitch, 0.0
-    depths = allocate(roots.lines, pitch)  # for a softmax, the roots of the rows' weights
-    clear(depths, pitch)
-    for c in range(classes):
-        add_multiple(depths, 1.0, roots.lines + c * pitch, 0, pitch)
-    for i in range(0 if classes else fitting.rows.order.length):
-        depths[i] = sqrt(roots.lines[i] * roots.lines[pitch + i])
-    if fitting.fit_bias and not classes:
-        compliance = 1 / maximum(
-            _combine(ALONE, pitch, null(depths), 1.0, depths, 0.0, null(depths), depths), TINY
-        )
-    count = lasso.length - (compliance > 0)
+    depths, nothing, count = _find_depths(fitting, roots), null(roots.lines), lasso.length
+    if fitting.fit_bias and fitting.targets.sigmoid:
+        curvature = _combine(ALONE, pitch, nothing, 1.0, depths, 0.0, nothing, depths)
+        compliance, count = 1 / maximum(curvature, TINY), count - 1
     lines, tasks = allocate(depths, 6 * count + 1), ceil_div(count, TASK_WEIGHTS)
     starts = as_indices(lines + 5 * count)
-    empty = _model_in(
-        lines, count, Transposed(starts, as_labels(0), null(lines)), classes, pitch, lasso, compliance
+    model = _model_in(
+        lines, count, Transposed(starts, as_labels(0), nothing), classes, pitch, lasso, compliance
     )
-    _list_weights(team, tasks, fitting, empty, X, support, roots, depths, rules)
+    _list_weights(team, tasks, fitting, model, X, support, roots, depths, rules)
     starts[0] = 0
     for a in range(count):
         starts[a + 1] += starts[a]
-    values = allocate(depths, starts[count] + ceil_div(starts[count], 2))
-    listed = Transposed(starts, as_labels(values + starts[count]), values)
-    model = _model_in(lines, count, listed, classes, pitch, lasso, compliance)
-    _list_weights(team, tasks, fitting, model, X, support, roots, depths, rules)
+    if starts[count] <= rules.most_listed:
+        values = allocate(depths, starts[count] + ceil_div(starts[count], 2))
+        listed = Transposed(starts, as_labels(values + starts[count]), values)
+        model = _model_in(lines, count, listed, classes, pitch, lasso, compliance)
+        _list_weights(team, tasks, fitting, model, X, support, roots, depths, rules)
     release(depths)
     return model

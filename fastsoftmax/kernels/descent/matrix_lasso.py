@@ -52,7 +52,8 @@ class SolveRules(NamedTuple):
     jitter: float
     damping: float  # of sparse columns, by their largest value and the typical pseudo-gradient
     dropped: float  # their curvature that may be left out, as a share of the L1 penalty
-    most_values: float  # of theirs, that the sweeps of one solve visit
+    most_listed: int  # of their values, in memory at once
+    most_values: float  # that the sweeps of one solve visit
     most_common: int  # such columns that are solved for together
     outward: float  # the over-relaxation of their last sweeps
     relaxation: float  # which steps approach, having gone half way after so many sweeps:

@@ -188,7 +188,7 @@ class SmoothStepper(Stepper):
 
 
 def _transposed(block: Block) -> Transposed:
-    """Sparse rows that count, centred."""
+    """A sparse block by columns: centred, and without its rows of weight 0."""
     X = computable(block.X if block.used is None else block.X[block.used]).tocsc()
     values = X.data = X.data.astype(np.float64, copy=False)
     if block.center is not None:

@@ -25,7 +25,7 @@ from fastsoftmax.solvers.exact.newton_descent import NewtonDescent
 from fastsoftmax.solvers.exact.outcomes import Outcomes
 from fastsoftmax.solvers.exact.row_space import RowSpace
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
-from fastsoftmax.solvers.exact.schedule import Verdict, compiled, dual
+from fastsoftmax.solvers.exact.schedule import Verdict, compiled, dual, wide
 from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
 
@@ -55,17 +55,6 @@ def _next_fit(task: Task, tol: float, trace: Trace) -> "DualAscent | CompiledDes
     return (DualAscent if ascends else _Relay)(task, tol, trace)
 
 
-def _goes_among_rows(task: Task) -> bool:
-    """A given start is kept, and other steps are quick enough where a pass is cheap or the penalty strong."""
-    objective = task.objective
-    assert isinstance(objective, ScaledObjective)
-    is_cold = "row space" in task.carried or not task.start.any()
-    if not (is_cold and objective.pass_work > compiled.SMALL_PASS_WORK):
-        return False
-    is_easy = compiled.is_well_conditioned(objective, task.penalty.l2)
-    return not is_easy and schedule.starts_among_rows(objective, task.penalty)
-
-
 def _start_among_rows(task: Task, tol: float, max_iter: int) -> Array:
     assert isinstance(task.objective, ScaledObjective)
     if "row space" not in task.carried:
@@ -78,7 +67,8 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     assert isinstance(task.objective, ScaledObjective)
     tol = max(asked_tol, schedule.LEAST_TOL[task.objective.model_dtype.itemsize])
     trace, outcomes = Trace(), Outcomes(task)
-    if _goes_among_rows(task):
+    has_own_start = task.start.any() and "row space" not in task.carried
+    if not has_own_start and wide.suits(task.objective, task.penalty):
         task = task._replace(start=trace.timed("among rows", _start_among_rows, task, tol, max_iter))
     fit, verdict = _next_fit(task, tol, trace), None
     for _ in range(max_iter):

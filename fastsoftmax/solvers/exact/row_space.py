@@ -20,7 +20,7 @@ _RUN_VALUES = 1 << 19
 
 
 class RowSpace:
-    """Of dense rows in memory. A path keeps it, with the last fit."""
+    """The small form of an objective whose rows are dense and in memory. A path keeps it and its last fit."""
 
     def __init__(self, objective: ScaledObjective) -> None:
         self._whole, block = objective, objective.data.first_block()

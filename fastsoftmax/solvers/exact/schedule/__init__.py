@@ -116,11 +116,6 @@ MOST_CANCELLING = 1e6
 # With separation found, a fit ends once a step promises under this many tol.
 SEPARATED_FALL = 0.3
 
-# -- Among the rows
-
-# A fit starts there if it has this many features for each row, and their products cost under so many passes.
-WIDE, ROW_SPACE_PASSES = 4, 60
-
 # -- Phases and steps
 
 # First-order steps go on while each takes this share off the objective. Newton's would be wild so early.
@@ -319,14 +314,6 @@ class NewtonWatch:
 def is_escape(gain: float, loss: float) -> bool:
     """Of a direction, by how much it widens some margin and narrows any."""
     return gain > ESCAPE_MOVE and loss <= ESCAPE_LOSS * gain
-
-
-def starts_among_rows(objective: ScaledObjective, penalty: Penalty) -> bool:
-    rows, (features, _, sparse, *_) = objective.rows, objective.layout
-    is_l2 = penalty.l2 > 0 and not penalty.l1 and objective.factors is None
-    is_clean = objective.data.in_memory and objective.fits_float32 and not (sparse or len(objective.far))
-    is_wide = rows <= min(features / WIDE, MOST_LISTED)
-    return is_l2 and is_clean and is_wide and rows**2 * features < ROW_SPACE_PASSES * objective.pass_work
 
 
 def has_light_rows(objective: ScaledObjective) -> bool:

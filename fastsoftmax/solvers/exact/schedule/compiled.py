@@ -72,10 +72,12 @@ LEAST_LASSO_WORK, LASSO_PASSES = 2e9, 8
 # A lasso on sparse rows goes by columns once a matrix would be this large, and have this share of the stored
 # values. A sweep takes this work for each value that it visits, and Ctrl-C limits a solve to one call's work.
 LEAST_MATRIX, MATRIX_SHARE, VALUE_WORK = 128, 0.1, 32
+# The listed columns take 12 bytes for each of at most so many values, or as many as X stores.
+MOST_LISTED_VALUES = 1 << 25
 SOLVING = SolveRules(
     closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25,
     jitter=HESSIAN_JITTER[8], damping=0.1, dropped=0.003, most_values=costs.CALL_WORK / VALUE_WORK,
-    most_common=0, outward=1.5, relaxation=1.9, relaxing_sweeps=8.0,
+    most_listed=0, most_common=0, outward=1.5, relaxation=1.9, relaxing_sweeps=8.0,
 )  # fmt: skip
 
 
@@ -127,12 +129,13 @@ def lasso_rules(objective: ScaledObjective, grouped: bool) -> LassoRules:
     most_matrix, stepping, solving = MOST_GROUPED if grouped else MOST_MATRIX, STEPPING, SOLVING
     if goes_by_columns(objective, grouped):
         stored = objective.rows * objective.stored_per_row + 1
-        most_matrix = min(
-            max(int(math.sqrt(MATRIX_SHARE * stored * layout.classes)), LEAST_MATRIX), most_matrix
-        )
-        most_matrix *= layout.classes <= MOST_CLASSES
+        side = max(int(math.sqrt(MATRIX_SHARE * stored * layout.classes)), LEAST_MATRIX)
+        most_matrix = min(side, most_matrix) if layout.classes <= MOST_CLASSES else 0
         stepping = STEPPING._replace(least=max(int(math.sqrt(stored)), STEPPING.least))
-        solving = SOLVING._replace(most_common=most_matrix // 2 * (layout.classes == 1))
+        solving = SOLVING._replace(
+            most_listed=max(MOST_LISTED_VALUES, int(stored)),
+            most_common=most_matrix // 2 if objective.data.targets.sigmoid else 0,
+        )
     elif objective.data.targets.sigmoid:
         most_matrix = MOST_DENSE_SIGMOID
     return LassoRules(
@@ -146,7 +149,9 @@ def lasso_rules(objective: ScaledObjective, grouped: bool) -> LassoRules:
 def after_step(rules: LassoRules, length: float) -> LassoRules:
     """Columns are damped more after a step that was cut short, and then return to the usual."""
     damping = rules.solving.damping
-    damping = damping / length if length < 1 else max(damping / 2, SOLVING.damping)
+    damping = (
+        min(damping / length, schedule.MOST_CAUTION) if length < 1 else max(damping / 2, SOLVING.damping)
+    )
     return rules._replace(solving=rules.solving._replace(damping=damping))
 
 
