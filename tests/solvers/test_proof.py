@@ -157,9 +157,10 @@ def test_a_pulled_in_row_beside_one_hot_columns_is_no_separation():
     assert fs.train(X.astype(np.float32), y, **options).converged
 
 
-def test_a_separated_row_is_found_though_its_slope_is_under_float32s_rounding():
-    _, X, y, options, *_ = dirty_many.generate(800887)
-    with pytest.warns(fs.ConvergenceWarning, match="separation is by column 9538"):
+@pytest.mark.parametrize(("seed", "level"), [(800887, 9538), (901043, 659)])
+def test_separation_is_found_though_its_slope_is_under_float32s_rounding(seed, level):
+    _, X, y, options, *_ = dirty_many.generate(seed)
+    with pytest.warns(fs.ConvergenceWarning, match=f"separation is by .*column {level}"):
         assert not fs.train(X.astype(np.float32), y, **options).converged
 
 

@@ -175,6 +175,7 @@ class NewtonCGDescent:
 
         The first look takes in all that a separated row can have while its slope counts as rounding. That
         bends the direction a little, so it is found again: from further along it, if it nearly separates.
+        Each look allows less curvature, for the difference of nearly equal columns has very little too.
         """
         objective, point = self._objective, self._inner
         flat = newton_cg.forgiven_curvature(objective, point.penalty)
@@ -191,7 +192,7 @@ class NewtonCGDescent:
                 point = further
             elif retries or gain < schedule.ESCAPE_MOVE:
                 break
-            part = self._without_curvature(point, part, schedule.ESCAPE_FLAT)
+            part = self._without_curvature(point, part, schedule.ESCAPE_FLAT / newton_cg.FLAT_FALL**retries)
         return part
 
     def _without_curvature(self, point: Point, vector: Array, flat: float) -> Array:

@@ -24,8 +24,8 @@ ATTEMPT_FALL = 0.03  # of the squared residual, between two attempts at a proof
 EXHAUSTED = 1e-28  # the squared relative residual at which float64 has no more to give
 FLAT_SOLVE = 1e-18  # the same, at which the directions without curvature stand out
 # Such a direction nearly separates if it narrows no margin by this share of its gain. It is then followed
-# until a margin has grown by so much, and found again; at most so many times.
-NEARLY_SEPARATING, FLAT_LEAP, MOST_FLAT_RETRIES = 0.3, 10, 3
+# until a margin has grown by so much, and found again, with so many times less curvature; at most so often.
+NEARLY_SEPARATING, FLAT_LEAP, FLAT_FALL, MOST_FLAT_RETRIES = 0.3, 10, 100, 4
 LEAST_GAIN = 1e-6  # under this, a margin's growth may be what the solve has left
 
 # -- The preconditioner
