@@ -164,6 +164,10 @@ def test_separation_is_found_though_its_slope_is_under_float32s_rounding(seed, l
         assert not fs.train(X.astype(np.float32), y, **options).converged
 
 
+def test_a_separated_fit_with_unpenalised_columns_claims_no_gap():
+    assert soak.FALSE not in {each.result for each in soak.examine(501080, controls=True)}
+
+
 def test_a_float32_column_that_repeats_others_gets_no_huge_weights():
     _, durations, y = trips()
     first, second = np.float32(durations / 1000), np.random.default_rng(2).random(len(y), np.float32)
@@ -256,7 +260,7 @@ def test_polishing_a_large_l1_fit_ends_once_its_steps_gain_nothing(monkeypatch):
     assert value <= least * (1 + 1e-7)
 
 
-@pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157, 100455, 200069])
+@pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157, 100455, 200069, 901094])
 def test_a_dirty_problem_of_many_parameters_is_judged_right(seed):
     X, y = dirty_many.generate(seed)[1:3]
     assert (X.shape[1] + 1) * (y.shape[1] if y.ndim == 2 else y.max() + 1) > schedule.MOST_LISTED

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastsoftmax.hessian.dense import multiply
 from fastsoftmax.hessian.exact import Listed, whole_columns
 from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
@@ -137,6 +138,16 @@ def _probe(
     return Probe(there.value - here.value, -length * solution.decrease, length * slope)
 
 
+def _forgiven_cost(model: QuadraticModel, step: Array) -> float:
+    """What the slopes that count as rounding hide, if each weight may move as far as its column's largest."""
+    x, columns = model.x + step, model.listed.columns
+    slopes = model.gradient + multiply(model.hessian, step) + model.l2 * x
+    left = np.where(x != 0, abs(slopes + model.l1 * np.sign(x)), abs(slopes) - model.l1)
+    reaches = np.zeros(columns.max(initial=0) + 1)
+    np.maximum.at(reaches, columns, abs(x))
+    return float((np.clip(left, 0, model.noise) * reaches[columns]).sum())
+
+
 def newton_iteration(here: Point, there: Point, listed: Listed, allowed: float, trace: Trace) -> NewtonReport:
     """Move `there`. A short step that promises no more than is allowed gives a bound too."""
     objective = here.objective
@@ -162,7 +173,8 @@ def newton_iteration(here: Point, there: Point, listed: Listed, allowed: float, 
                 return NewtonReport(False, solution)
             moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
             bound = trace.timed("proof", bound_beside, here, listed, step, max(solution.decrease, 0.0))
-            return NewtonReport(moved, solution, bound, doubt)
+            forgiven = 0.0 if here.penalty.grouped else _forgiven_cost(model, solution.step)
+            return NewtonReport(moved, solution, bound + forgiven, doubt)
     if solution.exact and abs(solution.decrease) < schedule.UNMEASURABLE * here.value:
         moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
         return NewtonReport(moved, solution)

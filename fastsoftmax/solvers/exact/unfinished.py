@@ -16,7 +16,10 @@ def gap_at(last: Iterate, penalty: Penalty) -> float | None:
     """A copy takes Newton steps on what the penalty does not bound, until one proves a lower bound on f*."""
     objective = last.objective
     assert isinstance(objective, ScaledObjective)
-    if not penalty.strength or len(objective.huge_columns) or len(objective.shares) > schedule.MOST_LISTED:
+    # Along unpenalised columns that may run away, a slope at the level of rounding can hide any fall.
+    if not objective.bounds(penalty):
+        return None
+    if len(objective.huge_columns) or len(objective.shares) > schedule.MOST_LISTED:
         return None
     if objective.data.targets.sigmoid:
         objective = objective.relined(2)
