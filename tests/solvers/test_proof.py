@@ -168,6 +168,11 @@ def test_a_separated_fit_with_unpenalised_columns_claims_no_gap():
     assert soak.FALSE not in {each.result for each in soak.examine(501080, controls=True)}
 
 
+def test_rows_of_one_class_converge_though_the_loss_is_next_to_nothing():
+    X, y = np.random.default_rng(0).random((10, 10)), np.arange(10) % 2
+    assert fs.train(X, y, sample_weight=y, classes=[0, 1]).converged
+
+
 def test_a_float32_column_that_repeats_others_gets_no_huge_weights():
     _, durations, y = trips()
     first, second = np.float32(durations / 1000), np.random.default_rng(2).random(len(y), np.float32)

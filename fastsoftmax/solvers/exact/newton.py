@@ -138,14 +138,15 @@ def _probe(
     return Probe(there.value - here.value, -length * solution.decrease, length * slope)
 
 
-def _forgiven_cost(model: QuadraticModel, step: Array) -> float:
+def _forgiven_cost(model: QuadraticModel, step: Array, features: int) -> float:
     """What the slopes that count as rounding hide, if each weight may move as far as its column's largest."""
     x, columns = model.x + step, model.listed.columns
     slopes = model.gradient + multiply(model.hessian, step) + model.l2 * x
     left = np.where(x != 0, abs(slopes + model.l1 * np.sign(x)), abs(slopes) - model.l1)
     reaches = np.zeros(columns.max(initial=0) + 1)
     np.maximum.at(reaches, columns, abs(x))
-    return float((np.clip(left, 0, model.noise) * reaches[columns]).sum())
+    costs = np.clip(left, 0, model.noise) * reaches[columns]
+    return float(costs[columns < features].sum())  # the bias of a class without rows only stands for infinity
 
 
 def newton_iteration(here: Point, there: Point, listed: Listed, allowed: float, trace: Trace) -> NewtonReport:
@@ -173,7 +174,11 @@ def newton_iteration(here: Point, there: Point, listed: Listed, allowed: float, 
                 return NewtonReport(False, solution)
             moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
             bound = trace.timed("proof", bound_beside, here, listed, step, max(solution.decrease, 0.0))
-            forgiven = 0.0 if here.penalty.grouped else _forgiven_cost(model, solution.step)
+            forgiven = (
+                0.0
+                if here.penalty.grouped
+                else _forgiven_cost(model, solution.step, objective.layout.features)
+            )
             return NewtonReport(moved, solution, bound + forgiven, doubt)
     if solution.exact and abs(solution.decrease) < schedule.UNMEASURABLE * here.value:
         moved, trace.length = trace.timed("pass", probe, 1.0).rise <= rules.noise, 1.0
