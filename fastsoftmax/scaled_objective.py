@@ -292,6 +292,12 @@ def survey(objective: Objective, *, narrow: bool = True) -> ScaledObjective:
     return _scaled(objective, spreads, stored, deviations)
 
 
+def prepare(objective: Objective) -> ScaledObjective:
+    """The form that Exact fits: surveyed, and with one line of weights for two plain classes."""
+    scaled = survey(objective)
+    return scaled.relined(1) if scaled.layout.classes == 2 and scaled.is_plain else scaled
+
+
 def refine(objective: ScaledObjective) -> ScaledObjective:
     """The same in float64, with far columns centred on their medians, which no outlier drags."""
     far, data = objective.far, objective.data

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.objective import Objective, Penalty
-from fastsoftmax.scaled_objective import ScaledObjective, survey
+from fastsoftmax.scaled_objective import ScaledObjective, prepare
 from fastsoftmax.solvers.base import Iterate, Solver, Steps, Task
 from fastsoftmax.solvers.exact.descent import descend
 from fastsoftmax.solvers.exact.unfinished import gap_at
@@ -25,8 +25,7 @@ class Exact(Solver):
         checks.whole_number("max_iter", self.max_iter, 1)
 
     def _prepare(self, objective: Objective) -> ScaledObjective:
-        scaled = survey(objective)
-        return scaled.relined(1) if scaled.layout.classes == 2 and scaled.is_plain else scaled
+        return prepare(objective)
 
     def _minimise(self, task: Task) -> Steps:
         return descend(task, self.tol, self.max_iter)

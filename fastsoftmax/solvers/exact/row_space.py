@@ -12,7 +12,7 @@ from fastsoftmax.kernels.operands.layout import Array, aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT32
 from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.objective import objective_of
-from fastsoftmax.scaled_objective import ScaledObjective, survey
+from fastsoftmax.scaled_objective import ScaledObjective, prepare
 from fastsoftmax.solvers.base import Iterate, Task
 from fastsoftmax.solvers.exact import schedule
 
@@ -34,9 +34,7 @@ class RowSpace:
         X = np.zeros((block.X.shape[0], block.count))
         X[self._rows] = self._lower
         targets, classes = block.targets._replace(sigmoid=False), len(objective.shares)
-        self._small = survey(objective_of(X, targets, classes, objective.fit_bias))
-        if block.targets.sigmoid and self._small.is_plain:
-            self._small = self._small.relined(1)
+        self._small = prepare(objective_of(X, targets, classes, objective.fit_bias))
         self._start, self._carried = self._small.zeros(), dict[str, object]()
 
     def _runs(self) -> list[slice]:
