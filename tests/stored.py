@@ -4,10 +4,13 @@
 """
 
 import pickle
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import fastsoftmax as fs
 
@@ -16,6 +19,14 @@ _MIXED = np.arange(120 * 16).reshape(120, 16) ** 2 % 8191
 X = _MIXED % 37 / 8 + np.arange(16) * 10.0 * (np.arange(16) % 5 == 0)
 y = np.array(["ash", "elm", "oak"])[(X[:, 1:4] + _MIXED[:, 4:7] % 23 / 8).argmax(axis=1)]
 X_SMALL = X - X.min(axis=0)
+
+TABLE = pd.DataFrame(
+    {
+        "height": np.where(_MIXED[:, 5] % 9 == 0, np.nan, X[:, 1]),
+        "soil": np.array(["clay", "loam", "sand"])[(X[:, 2] > 2) + _MIXED[:, 6] % 2],
+        "note": np.array(["grey bark", "rough bark", "lobed leaf"])[(X[:, 3] > 2) + _MIXED[:, 7] % 2],
+    }
+)
 
 SOLVERS = [fs.Exact(tol=1e-8, max_iter=50), fs.SGD(0.05, momentum=0.5, epochs=3), fs.Adam(0.01, seed=4)]
 # Each is stopped after its second step.
@@ -33,7 +44,25 @@ def streamed(calls):
     return estimator
 
 
+def table_model():
+    """One that encodes gaps, a category and free text."""
+    with tempfile.TemporaryDirectory() as folder:
+        TABLE.assign(tree=y).to_csv(f"{folder}/trees.csv", index=False)
+        arguments = ["train", f"{folder}/trees.csv", "--text", "note", "-o", f"{folder}/model.npz"]
+        subprocess.run([sys.executable, "-m", "fastsoftmax", *arguments], check=True)
+        return fs.load(f"{folder}/model.npz")
+
+
+def write_table(folder):
+    model, summary = table_model(), fs.train(X[:, 1:3], y, C=np.inf).summary(X[:, 1:3], y)
+    (folder / "table.pickle").write_bytes(pickle.dumps(model))
+    (folder / "summary.pickle").write_bytes(pickle.dumps(summary))
+    answers = {"table": model.predict_proba(TABLE), "summary": summary.standard_errors}
+    np.savez_compressed(folder / "table-answers.npz", **answers)
+
+
 def write(folder):
+    write_table(folder)
     fitted = {
         "model": fs.train(X, y),
         "estimator": fs.SoftmaxRegression(C=0.5, solver=fs.Exact(tol=1e-9)).fit(X, y),
