@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax.files import read_data
+from fastsoftmax.tables.readers import read_data
 
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9

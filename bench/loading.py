@@ -19,7 +19,7 @@ import click
 import numpy as np
 from pyarrow import csv, table
 
-from fastsoftmax.files import read_data
+from fastsoftmax.tables.readers import read_data
 
 from . import report
 

@@ -13,11 +13,11 @@ from fastsoftmax.kernels import (
     sgd_update,
     softmax,
 )
-from fastsoftmax.model import Model, load
+from fastsoftmax.model.model import Model, load
 from fastsoftmax.solvers.base import ConvergenceWarning
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import SGD, Adam
-from fastsoftmax.training import train, train_path
+from fastsoftmax.training.trainer import train, train_path
 
 if TYPE_CHECKING:
     from fastsoftmax.estimator import LogisticRegression as LogisticRegression

@@ -117,7 +117,7 @@ def _table(name: str) -> np.ndarray:
 
 def _images(name: str, optimum: float) -> Problem:
     # The benchmark's peers import this module, and must not share a process with Numba.
-    from fastsoftmax.files import read_data, read_test_split
+    from fastsoftmax.tables.readers import read_data, read_test_split
 
     train, test = read_data(data_path(name)), read_test_split(data_path(name))
     return Problem(train.X, train.y.astype(int), 1.0, optimum, test and (test.X, test.y))

@@ -25,7 +25,7 @@ from sklearn.preprocessing import scale
 import fastsoftmax as fs
 from fastsoftmax import LogisticRegression, LogisticRegressionCV
 from fastsoftmax.estimator.release import RELEASE
-from fastsoftmax.training import Trainer
+from fastsoftmax.training.trainer import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 X, y = learnable()

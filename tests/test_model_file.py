@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import fastsoftmax
 from fastsoftmax import SGD, Model, load
-from fastsoftmax.model import Record
+from fastsoftmax.model.model import Record
 
 X, Y = np.random.default_rng(0).standard_normal((30, 2)), np.arange(30) % 3
 

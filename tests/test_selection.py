@@ -11,7 +11,7 @@ from scipy import sparse
 
 import fastsoftmax as fs
 from fastsoftmax.data.labels import encode_targets
-from fastsoftmax.selection import Fold, Path, choose_C, cross_validate, held_out_losses
+from fastsoftmax.training.selection import Fold, Path, choose_C, cross_validate, held_out_losses
 
 CS = [1e3, 1e-3, 1.0]
 

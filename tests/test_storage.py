@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from fastsoftmax.storage import load_arrays, replacing, save_arrays
+from fastsoftmax.support.storage import load_arrays, replacing, save_arrays
 
 
 def test_arrays_come_back_from_exactly_the_path_given(tmp_path):

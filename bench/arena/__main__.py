@@ -19,7 +19,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import fastsoftmax as fs
-from fastsoftmax.conversion import softmax_penalty
+from fastsoftmax.model.conversion import softmax_penalty
 from tests.problems import objective
 
 from .. import machine, report

@@ -1,11 +1,8 @@
 """Mini-batch descent in vectorized NumPy: what the demo and the benchmarks time the trainer against."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from fastsoftmax.support.types import Array
 
 
 def numpy_sgd(

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax import Model, files
+from fastsoftmax import Model
 from fastsoftmax.cli import tables
-from fastsoftmax.cli.label_checks import doubt_classes, refuse_measurements, too_varied
 from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch, texts
 from fastsoftmax.cli.notes import expectations
 from fastsoftmax.data.matrices import open_rows
-from fastsoftmax.encoding.encoder import Encoder, Irregularities
-from fastsoftmax.files.columns import check_feature_count
-from fastsoftmax.files.faults import listing
-from fastsoftmax.files.records import Request
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.support.types import Array
+from fastsoftmax.tables import readers
+from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities
+from fastsoftmax.tables.label_checks import doubt_classes, refuse_measurements, too_varied
+from fastsoftmax.tables.readers.columns import check_feature_count
+from fastsoftmax.tables.readers.faults import listing
+from fastsoftmax.tables.readers.records import Request
 
 
 class Split(NamedTuple):
@@ -39,7 +40,7 @@ class Splits(NamedTuple):
     train: Split
     test: Split | None
     classes: Array
-    source: files.Data
+    source: readers.Data
     width: int
     encoder: Encoder | None
     remarks: list[str]
@@ -86,25 +87,25 @@ def read_dataset(
     return splits._replace(test=_read_test(path, test, test_labels, splits, missing, columns))
 
 
-def _shape(data: files.Data) -> tuple[int, int]:
+def _shape(data: readers.Data) -> tuple[int, int]:
     if data.table is not None:
         return len(data.X), data.table.width
     return (open_rows(data.X) if isinstance(data.X, list) else data.X).shape
 
 
-def _read(path: Path, labels: Path | None, **reading: Any) -> files.Data:
-    data = files.read_data(path, labelled=labels is None, **reading)
+def _read(path: Path, labels: Path | None, **reading: Any) -> readers.Data:
+    data = readers.read_data(path, labelled=labels is None, **reading)
     rows, width = _shape(data)
     check_feature_count(path, width, Request(features=reading.get("features")))
     if labels is not None:
-        y = files.read_labels(labels, reading["encoding"])
+        y = readers.read_labels(labels, reading["encoding"])
         refuse_mismatch(labels, len(y), path, rows)
         data = data._replace(y=y)
     return data
 
 
 def _labels_and_classes(
-    data: files.Data, source: Path, start: Model | None, fractional: bool
+    data: readers.Data, source: Path, start: Model | None, fractional: bool
 ) -> tuple[Array, Array]:
     y = labels_of(data.y, source)
     if start is not None:
@@ -136,7 +137,7 @@ def _read_test(
         data, dropped = tables.without_gaps(test, data) if missing == "drop" else (data, [])
         data = tables.encoded(data, encoder, seen := Irregularities())
         trained.remarks.extend([*dropped, *(f"In {test}: {each}" for each in seen.sentences())])
-    elif (split := files.read_test_split(path, **columns)) is not None:
+    elif (split := readers.read_test_split(path, **columns)) is not None:
         check_feature_count(source, (data := split).X.shape[1], Request(features=trained.width))
     else:
         return None

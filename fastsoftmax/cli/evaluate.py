@@ -7,7 +7,6 @@ import click
 import numpy as np
 
 import fastsoftmax
-from fastsoftmax import files
 from fastsoftmax.cli import options, plots, terminal
 from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch, texts
 from fastsoftmax.cli.metrics import Tally
@@ -16,6 +15,7 @@ from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.tables import readers
 
 
 @click.command(epilog=options.example("evaluate model.npz test.csv --plot confusions.png"))
@@ -59,7 +59,7 @@ def _tally(
 ) -> tuple[Tally, list[str] | None]:
     """The sums, and the names of classes that are only numbers."""
     tally, names = Tally(model.classes), None
-    given = None if labels is None else files.read_labels(labels, reading["encoding"])
+    given = None if labels is None else readers.read_labels(labels, reading["encoding"])
     for first, scores, y, weights, _, its_names in score_file(
         model, path, labelled=labels is None, **reading
     ):

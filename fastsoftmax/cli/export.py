@@ -11,11 +11,11 @@ import fastsoftmax
 from fastsoftmax.cli import options, terminal
 from fastsoftmax.cli.labels import texts
 from fastsoftmax.cli.outputs import check_outputs
-from fastsoftmax.extras import require
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.routes import refuse_nan_model
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.storage import replacing
+from fastsoftmax.support.extras import require
+from fastsoftmax.support.storage import replacing
+from fastsoftmax.support.types import Array
 
 # Old enough for any runtime in use.
 _OPSET, _IR_VERSION = 13, 7

@@ -11,8 +11,8 @@ import numpy as np
 from fastsoftmax import SGD, Adam, Exact
 from fastsoftmax.cli.labels import class_indices
 from fastsoftmax.data.labels import ClassWeight
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.solvers.base import Solver
+from fastsoftmax.support.types import Array
 
 SOLVERS: dict[str, Any] = {"exact": Exact, "sgd": SGD, "adam": Adam}
 

@@ -11,7 +11,7 @@ import fastsoftmax
 from fastsoftmax.cli import options, plots, terminal
 from fastsoftmax.cli.notes import noted, shown_classes
 from fastsoftmax.cli.outputs import check_outputs
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.support.types import Array
 
 
 @click.command(epilog=options.example("inspect model.npz --top 3 --plot weights.png"))

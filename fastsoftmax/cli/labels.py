@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax import files
 from fastsoftmax.cli.terminal import as_text
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.support.types import Array
+from fastsoftmax.tables import readers
 
 _TRUTH = {"true": "1", "false": "0"}
 
@@ -63,8 +63,8 @@ def labels_of(y: Array | None, source: object, flag: str = "--labels") -> Array:
 def label_if_present(path: Path, name: str | None, reading: dict[str, Any]) -> str | None:
     """The name of training's label column, if this file has one of that name."""
     if name is not None:
-        with contextlib.suppress(files.NoSuchColumnError):
-            next(files.stream_data(path, **reading | {"label": name}), None)
+        with contextlib.suppress(readers.NoSuchColumnError):
+            next(readers.stream_data(path, **reading | {"label": name}), None)
             return name
     return None
 

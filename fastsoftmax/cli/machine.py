@@ -14,7 +14,7 @@ from fastsoftmax.cli import options, terminal
 from fastsoftmax.kernels import catalogue
 from fastsoftmax.kernels.runtime import cache, cpu
 from fastsoftmax.kernels.runtime.threads import thread_count
-from fastsoftmax.progress import ProgressBar
+from fastsoftmax.training.progress import ProgressBar
 
 
 @click.command(epilog=options.example("info --json"))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.support.types import Array
 
 TOP = 5
 COMMONEST = 10

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fastsoftmax.files.shards import files_of, is_glob
+from fastsoftmax.tables.readers.shards import files_of, is_glob
 
 
 class PathOrGlob(click.Path):

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.cli.terminal import plain, say
-from fastsoftmax.extras import require
-from fastsoftmax.inference.report import mark
-from fastsoftmax.inference.summary import Summary
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.model import Record
-from fastsoftmax.storage import replacing
+from fastsoftmax.model.inference.report import mark
+from fastsoftmax.model.inference.summary import Summary
+from fastsoftmax.model.model import Record
+from fastsoftmax.support.extras import require
+from fastsoftmax.support.storage import replacing
+from fastsoftmax.support.types import Array
 
 FORMATS = (".png", ".svg", ".pdf")
 # Beyond these, a picture cannot be read.

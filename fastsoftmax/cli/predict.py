@@ -20,9 +20,9 @@ from fastsoftmax.cli.labels import texts
 from fastsoftmax.cli.notes import class_names, shown_classes
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime.threads import using_threads
-from fastsoftmax.storage import replacing
+from fastsoftmax.support.storage import replacing
+from fastsoftmax.support.types import Array
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")

@@ -8,9 +8,9 @@ import numpy as np
 from fastsoftmax import Model
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.data.sources import Sliced, Source
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.simd.dtypes import computable
+from fastsoftmax.support.types import Array
 
 _RUN_BYTES, _SAMPLE_RUNS = 1 << 20, 32
 

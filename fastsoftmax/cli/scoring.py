@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax import Model, files
+from fastsoftmax import Model
 from fastsoftmax.cli import tables, terminal
 from fastsoftmax.cli.notes import expectations
-from fastsoftmax.encoding.encoder import Irregularities
-from fastsoftmax.files.records import Request
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.simd.dtypes import computable
+from fastsoftmax.support.types import Array
+from fastsoftmax.tables import readers
+from fastsoftmax.tables.encoding.encoder import Irregularities
+from fastsoftmax.tables.readers.records import Request
 
 _BATCH_SCORES = 1 << 18
 
@@ -30,12 +31,12 @@ def score_file(model: Model, path: Path, *, test_split: bool, **columns: Any) ->
     """`columns` are the readers' options. At the end it says which cells were unlike training's."""
     encoder, bare, seen = model._encoder, model._bare(), Irregularities()
     if not test_split:
-        parts = files.stream_data(path, **expectations(model), **columns)
-        if files.has_test_split(path, **columns):
+        parts = readers.stream_data(path, **expectations(model), **columns)
+        if readers.has_test_split(path, **columns):
             terminal.say(f"These are the training rows of {path}. Add --test-split for its test rows.")
     elif flags := Request(**columns).column_options:
         raise ValueError(f"A test split is not a table, so {' and '.join(flags)} cannot apply to it.")
-    elif (split := files.read_test_split(path, **columns)) is not None:
+    elif (split := readers.read_test_split(path, **columns)) is not None:
         parts, bare = iter([split]), model
     else:
         raise ValueError(f"{path} has no test split. Leave out --test-split.")

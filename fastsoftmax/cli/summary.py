@@ -12,9 +12,9 @@ from fastsoftmax.cli.datasets import read_dataset
 from fastsoftmax.cli.labels import class_indices, label_if_present, texts
 from fastsoftmax.cli.notes import expectations, noted
 from fastsoftmax.cli.outputs import check_outputs
-from fastsoftmax.inference.fitting import refuse_settings
-from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.model.inference.fitting import refuse_settings
+from fastsoftmax.model.inference.summary import Summary
 
 _FIELDS = (
     *(

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from fastsoftmax import files
-from fastsoftmax.cli.label_checks import doubt_copies, doubt_last_column, twins_among
-from fastsoftmax.cli.survey import Survey, survey_of
-from fastsoftmax.encoding.encoder import Encoder, Irregularities, tallied
-from fastsoftmax.encoding.texts import Category, FreeText
-from fastsoftmax.files.faults import all_of, listing, quote
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.wording import counted, first_few
+from fastsoftmax.support.types import Array
+from fastsoftmax.support.wording import counted, first_few
+from fastsoftmax.tables import readers
+from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities, tallied
+from fastsoftmax.tables.encoding.texts import Category, FreeText
+from fastsoftmax.tables.label_checks import doubt_copies, doubt_last_column, twins_among
+from fastsoftmax.tables.readers.faults import all_of, listing, quote
+from fastsoftmax.tables.survey import Survey, survey_of
 
 
 def surveyed(
-    path: Path, data: files.Data, *, allows_gaps: bool, label_is_last: bool
-) -> tuple[files.Data, Survey]:
+    path: Path, data: readers.Data, *, allows_gaps: bool, label_is_last: bool
+) -> tuple[readers.Data, Survey]:
     """The columns that are to be used. Every fault is refused at once."""
     survey = survey_of(path, data, allows_gaps=allows_gaps)
     refusal = None
@@ -33,7 +33,7 @@ def surveyed(
     return data.with_table(survey.table.select(survey.kept))._replace(feature_names=names), survey
 
 
-def without_gaps(path: Path, data: files.Data) -> tuple[files.Data, list[str]]:
+def without_gaps(path: Path, data: readers.Data) -> tuple[readers.Data, list[str]]:
     """The rows that have every number, and a sentence if that is not all of them."""
     if data.table is None or (whole := ~np.isnan(data.X).any(axis=1)).all():
         return data, []
@@ -44,7 +44,7 @@ def without_gaps(path: Path, data: files.Data) -> tuple[files.Data, list[str]]:
     return data.with_table(data.table.take(whole))._replace(y=y, weights=weights), [said]
 
 
-def learn(data: files.Data, survey: Survey, weights: Array | None, fills_gaps: bool) -> Encoder:
+def learn(data: readers.Data, survey: Survey, weights: Array | None, fills_gaps: bool) -> Encoder:
     assert data.table is not None
     free_text = [at for at, place in enumerate(survey.kept) if place in survey.free_text]
     encoder = Encoder.learn(
@@ -63,7 +63,7 @@ def learn(data: files.Data, survey: Survey, weights: Array | None, fills_gaps: b
     return encoder
 
 
-def check_options(data: files.Data, encoder: Encoder | None) -> None:
+def check_options(data: readers.Data, encoder: Encoder | None) -> None:
     """A start brings its own encoding, which the options may only repeat."""
     for place, option in data.origin.asked.items() if data.origin else ():
         kind = {"--category": Category, "--text": FreeText}.get(option)
@@ -71,7 +71,7 @@ def check_options(data: files.Data, encoder: Encoder | None) -> None:
             raise ValueError(f"{option} names a column that the model of --start reads in another way.")
 
 
-def encoded(data: files.Data, encoder: Encoder | None, seen: Irregularities) -> files.Data:
+def encoded(data: readers.Data, encoder: Encoder | None, seen: Irregularities) -> readers.Data:
     if encoder is None or data.table is None:
         return data
     return data._replace(X=encoder.encode(data.table, seen), texts=None, feature_names=encoder.feature_names)

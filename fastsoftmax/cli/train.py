@@ -16,11 +16,11 @@ from fastsoftmax.cli.scaling import Standardizer, spreads_of
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.kernels.runtime.waiting import clock
-from fastsoftmax.model import Model, Record
-from fastsoftmax.selection import choose_C
-from fastsoftmax.starts import penalty_options
-from fastsoftmax.training import Trainer
-from fastsoftmax.wording import counted
+from fastsoftmax.model.model import Model, Record
+from fastsoftmax.support.wording import counted
+from fastsoftmax.training.selection import choose_C
+from fastsoftmax.training.starts import penalty_options
+from fastsoftmax.training.trainer import Trainer
 
 POSITIVE = click.FloatRange(min=0, min_open=True)
 SOLVER_FLAGS = ("tol", "max_iter", "learning_rate", "batch_size", "epochs", "shuffle")

@@ -11,7 +11,7 @@ from fastsoftmax.data.sources import Batched
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.foreign import as_array, is_tensor
 from fastsoftmax.kernels.api.maps import refuse_short_file
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.support.types import Array
 
 
 def _is_tensor_list(value: Any) -> bool:

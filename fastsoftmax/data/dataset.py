@@ -12,8 +12,9 @@ from fastsoftmax.data import sources
 from fastsoftmax.data.matrices import size_in_bytes, stack
 from fastsoftmax.data.sources import Item, Source, ahead
 from fastsoftmax.kernels.drivers.blocks import Block, Sums
-from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_copy, aligned_zeros, lay_out
+from fastsoftmax.kernels.operands.layout import Layout, aligned_copy, aligned_zeros, lay_out
 from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.support.types import Array
 
 _CHECKSUM_BYTES = 1 << 22
 

@@ -12,10 +12,10 @@ from fastsoftmax.data.batches import has_string_dtype, joined
 from fastsoftmax.data.frames import by_class
 from fastsoftmax.data.lazy import computed
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets, targets_of
 from fastsoftmax.kernels.simd.dtypes import computable
+from fastsoftmax.support.types import Array
 
 ClassWeight = Mapping[Any, float] | str | None
 # Soft targets are read this many at a time, which bounds any copy of them.

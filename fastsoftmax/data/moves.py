@@ -5,8 +5,9 @@ import numpy as np
 from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.drivers.predict import SCORES
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
-from fastsoftmax.kernels.solver.gram import run_largest_move
+from fastsoftmax.kernels.fitting.gram import run_largest_move
+from fastsoftmax.kernels.operands.layout import aligned_copy
+from fastsoftmax.support.types import Array
 
 
 def _block_move(block: Block, parameters: Array, step: Array) -> float:

@@ -7,12 +7,12 @@ import numpy as np
 
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.fitting.features import run_typical
 from fastsoftmax.kernels.operands.matrices import stored_matrix
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.kernels.solver.features import run_typical
+from fastsoftmax.support.types import Array
 
 # A column is far if its mean square is this many times the square of its typical deviation.
 _FAR_SPREAD = 1e4

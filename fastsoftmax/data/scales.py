@@ -7,13 +7,14 @@ import numpy as np
 
 from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out, padded
+from fastsoftmax.kernels.fitting.features import run_lengths, run_squares, run_streaks
+from fastsoftmax.kernels.operands.layout import aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.kernels.solver.features import run_lengths, run_squares, run_streaks
+from fastsoftmax.support.types import Array
 
 # Any point among the rows will do as a centre, so a sample's mean serves.
 _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22

@@ -13,13 +13,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastsoftmax.background import in_background
 from fastsoftmax.data import safetensors
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.foreign import stored_dtype
 from fastsoftmax.kernels.api.maps import refuse_short_file
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.simd.dtypes import dtype_name
+from fastsoftmax.support.background import in_background
 
 BLOCK_BYTES = 64 << 20
 # Mini-batch solvers shuffle this much at a time, made of about this many runs from all over the data.

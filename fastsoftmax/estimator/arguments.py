@@ -16,7 +16,7 @@ from fastsoftmax.solvers import base
 from fastsoftmax.solvers.base import Solver, with_options
 from fastsoftmax.solvers.exact.polish import Polished
 from fastsoftmax.solvers.minibatch import SGD, Adam
-from fastsoftmax.warning import warn_caller
+from fastsoftmax.support.warning import warn_caller
 
 _EXACT_NAMES = (
     "exact",

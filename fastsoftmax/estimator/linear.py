@@ -15,7 +15,6 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from fastsoftmax import conversion
 from fastsoftmax.data import frames
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded, encode_targets
@@ -30,12 +29,13 @@ from fastsoftmax.estimator.inputs import (
     weights_for,
 )
 from fastsoftmax.estimator.prediction import as_lines, predict
-from fastsoftmax.inference.summary import Summary
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
-from fastsoftmax.model import NO_OFFSET, Model, with_offset
+from fastsoftmax.model import conversion
+from fastsoftmax.model.inference.summary import Summary
+from fastsoftmax.model.model import NO_OFFSET, Model, with_offset
+from fastsoftmax.support.types import Array
 
 _GATHERED_VALUES = 1 << 18
 # Arrays of these kinds can only be classes.

@@ -7,17 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastsoftmax.conversion import softmax_penalty
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.labels import ClassWeight, Encoded
 from fastsoftmax.estimator import arguments
 from fastsoftmax.estimator.linear import LinearClassifier, model_of
-from fastsoftmax.estimator.stream import NextEpoch, Stream
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.model import Model
+from fastsoftmax.estimator.partial_fit import NextEpoch, Stream
+from fastsoftmax.model.conversion import softmax_penalty
+from fastsoftmax.model.model import Model
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.minibatch import Adam
-from fastsoftmax.training import Trainer
+from fastsoftmax.support.types import Array
+from fastsoftmax.training.trainer import Trainer
 
 # For `partial_fit` when the solver is exact. Adam's steps stay bounded whatever the features' scale.
 _STREAM_SOLVER = Adam(0.01)

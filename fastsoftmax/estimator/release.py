@@ -2,7 +2,7 @@
 
 import re
 
-from fastsoftmax.extras import require
+from fastsoftmax.support.extras import require
 
 _VERSION = require("sklearn", "sklearn").__version__
 RELEASE = tuple(map(int, re.findall(r"\d+", _VERSION)[:2]))

@@ -18,10 +18,10 @@ from fastsoftmax.data.sources import Source
 from fastsoftmax.estimator.linear import SomeRows, coefficients
 from fastsoftmax.estimator.regression import SoftmaxRegression
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.model import Model
-from fastsoftmax.selection import evaluator, weights_of
+from fastsoftmax.model.model import Model
+from fastsoftmax.support.types import Array
+from fastsoftmax.training.selection import evaluator, weights_of
 
 _MetricScorer: Any = type(get_scorer("accuracy"))
 

@@ -12,7 +12,6 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
-from fastsoftmax.conversion import softmax_penalty
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.frames import naming_columns
 from fastsoftmax.data.labels import ClassWeight, Encoded
@@ -24,11 +23,12 @@ from fastsoftmax.estimator.linear import LinearClassifier, coefficients, model_o
 from fastsoftmax.estimator.release import RELEASE
 from fastsoftmax.estimator.scoring import Shifted, held_out_scorer, is_metric, scorer_for, takes_weights
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.model import Model
-from fastsoftmax.selection import Fold, Path, cross_validate, grid
+from fastsoftmax.model.conversion import softmax_penalty
+from fastsoftmax.model.model import Model
 from fastsoftmax.solvers.base import Solver
-from fastsoftmax.training import Trainer
+from fastsoftmax.support.types import Array
+from fastsoftmax.training.selection import Fold, Path, cross_validate, grid
+from fastsoftmax.training.trainer import Trainer
 
 Metadata = dict[str, Any]
 _OWN_COUNT = 20

@@ -4,8 +4,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.objective import Figures, Objective, Penalty
+from fastsoftmax.problem.objective import Figures, Objective, Penalty
+from fastsoftmax.support.types import Array
 
 
 class ConvergenceWarning(UserWarning):

@@ -8,9 +8,9 @@ import numpy as np
 
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.update import ADAM_MOMENTUM, Rule
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.objective import Objective, Penalty
+from fastsoftmax.problem.objective import Objective, Penalty
 from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
+from fastsoftmax.support.types import Array
 
 SCHEDULES = ("constant", "cosine", "step")
 # A loss this many times the start's is divergence: at a run's end, and earlier, when it may recover.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fastsoftmax import Model
-from fastsoftmax.training import Trainer
+from fastsoftmax.training.trainer import Trainer
 
 
 def test_settings_convergence_and_strongest_features(run, report, model):

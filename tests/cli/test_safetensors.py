@@ -11,7 +11,7 @@ from reference import learnable
 from safetensors.numpy import save, save_file
 
 import fastsoftmax as fs
-from fastsoftmax import files
+from fastsoftmax.tables import readers
 
 X, y = learnable()
 X = X.astype(bfloat16)
@@ -57,7 +57,7 @@ def test_no_header_reads_outside_the_file(tmp_path, dtype, shape, offsets):
     header = json.dumps({"X": {"dtype": dtype, "shape": shape, "data_offsets": offsets}}).encode()
     (path := tmp_path / "any.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(24))
     try:
-        size = files.read_data(path).X.nbytes
+        size = readers.read_data(path).X.nbytes
     except ValueError as error:
         size = 0 if path.name in str(error) else None
     assert size <= 24

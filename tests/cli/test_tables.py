@@ -20,10 +20,10 @@ from sklearn.preprocessing import StandardScaler
 import fastsoftmax
 from fastsoftmax.cli import main
 from fastsoftmax.cli.datasets import _hold_out
-from fastsoftmax.encoding import stored
-from fastsoftmax.encoding.encoder import Encoder, Irregularities
-from fastsoftmax.encoding.layout import Role
-from fastsoftmax.encoding.table import Coded, Table
+from fastsoftmax.tables.encoding import stored
+from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities
+from fastsoftmax.tables.encoding.layout import Role
+from fastsoftmax.tables.encoding.table import Coded, Table
 
 
 def make(rows=240, seed=0):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastsoftmax
 from fastsoftmax import SGD, Adam
 from fastsoftmax.cli import datasets
-from fastsoftmax.files import read_data, read_test_split
+from fastsoftmax.tables.readers import read_data, read_test_split
 
 # CMU 10-714, homework 0: train loss, train error, test loss and test error after each epoch.
 COURSE_TABLE = np.array(
@@ -281,7 +281,7 @@ def test_ctrl_c_saves_the_model_so_far(run, table, monkeypatch, solver):
     def interrupt(bar, note):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fastsoftmax.progress.ProgressBar.advance", interrupt)
+    monkeypatch.setattr("fastsoftmax.training.progress.ProgressBar.advance", interrupt)
     result = run("train", "table.csv", "--solver", solver, "-o", "model.npz")
     saved = fastsoftmax.load("model.npz")
     assert (result.exit_code, saved.converged, saved.feature_names) == (130, False, ("a", "b", "c"))

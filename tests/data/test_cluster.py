@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose
 from stores import CLASSES, FEATURES, ROWS, assert_as_good, assert_optimal, assert_same_bits
 
 import fastsoftmax as fs
-from fastsoftmax.hessian.cluster import ClusterHessian
+from fastsoftmax.problem.hessian.cluster import ClusterHessian
 from fastsoftmax.solvers.exact import schedule
 
 X, y = stores.problem()

@@ -7,7 +7,7 @@ from idx_files import MNIST_NAMES, write_idx_files
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from fastsoftmax.files import read_data, read_labels, read_test_split, records, stream_data
+from fastsoftmax.tables.readers import read_data, read_labels, read_test_split, records, stream_data
 
 IMAGES = np.arange(48, dtype=np.uint8).reshape(4, 3, 4)
 X = IMAGES.reshape(4, 12)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastsoftmax.files import delimited, read_data, read_labels, stream_data
+from fastsoftmax.tables.readers import delimited, read_data, read_labels, stream_data
 
 CLEAN = "a,b,kind\n1200,2.5,007\n-3,0.25,NA\n45,1e-3,café au lait\n"
 X = [[1200, 2.5], [-3, 0.25], [45, 0.001]]

@@ -19,9 +19,9 @@ import pyarrow.parquet as pq
 import pytest
 from scipy import sparse
 
-from fastsoftmax.files import read_data, read_labels, read_test_split, stream_data
-from fastsoftmax.files.delimited import TextTable
-from fastsoftmax.files.records import Request, join
+from fastsoftmax.tables.readers import read_data, read_labels, read_test_split, stream_data
+from fastsoftmax.tables.readers.delimited import TextTable
+from fastsoftmax.tables.readers.records import Request, join
 
 MEMORY_CAP = 2 << 30
 SPLICES = [bytes([byte]) for byte in b"\0\xff\"',;\t\r\n .-+e:#09"] + [b"\xff" * 8, b"9" * 12, b"nan"]

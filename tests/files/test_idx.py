@@ -6,8 +6,8 @@ import pytest
 from idx_files import MNIST_NAMES, TYPE_CODES, idx_bytes, idx_header, write_idx_files
 from numpy.testing import assert_array_equal
 
-from fastsoftmax.files import read_data, read_test_split
-from fastsoftmax.files.idx import read_idx
+from fastsoftmax.tables.readers import read_data, read_test_split
+from fastsoftmax.tables.readers.idx import read_idx
 
 IMAGES = np.arange(256, dtype=np.uint8).reshape(8, 4, 8)
 LABELS = np.arange(8, dtype=np.uint8) % 3

@@ -1,6 +1,6 @@
 import pytest
 
-from fastsoftmax.files import libsvm, read_data, stream_data
+from fastsoftmax.tables.readers import libsvm, read_data, stream_data
 
 TEXT = "# comment\n+1 1:0.5 3:2\r\n\n1.0 qid:4 2:-1e1 # note\n-1\n007 4:1 1:3\n"
 X = [[0.5, 0, 2, 0], [0, -10, 0, 0], [0, 0, 0, 0], [3, 0, 0, 1]]

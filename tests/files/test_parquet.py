@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastsoftmax.files import parquet, read_data, read_labels, stream_data
+from fastsoftmax.tables.readers import parquet, read_data, read_labels, stream_data
 
 VECTORS = [[1, 2], [3, 4], [5, 6]]
 LABELS = ["007", "NA", "007"]

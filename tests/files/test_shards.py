@@ -3,7 +3,7 @@ import pytest
 from idx_files import write_idx_files
 from scipy import sparse
 
-from fastsoftmax.files import read_data, read_labels, read_test_split, stream_data
+from fastsoftmax.tables.readers import read_data, read_labels, read_test_split, stream_data
 
 
 @pytest.fixture(autouse=True)

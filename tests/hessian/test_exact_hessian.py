@@ -12,12 +12,12 @@ from scipy import sparse, special
 
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.matrices import open_rows
-from fastsoftmax.hessian.dense import Cholesky
-from fastsoftmax.hessian.exact import Listed, exact_hessian, whole_columns
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.threads import using_threads
-from fastsoftmax.objective import objective_of
-from fastsoftmax.scaled_objective import survey
+from fastsoftmax.problem.hessian.dense import Cholesky
+from fastsoftmax.problem.hessian.exact import Listed, exact_hessian, whole_columns
+from fastsoftmax.problem.objective import objective_of
+from fastsoftmax.problem.scaled_objective import survey
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, minimise
 from fastsoftmax.solvers.exact.newton import all_parameters, newton_iteration, unbounded_block

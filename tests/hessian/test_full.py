@@ -7,11 +7,11 @@ from scipy import sparse
 
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.matrices import open_rows
-from fastsoftmax.hessian.among_rows import RowsInverse, rank_terms
-from fastsoftmax.hessian.exact import whole_columns
-from fastsoftmax.hessian.full import hessian_diagonal
-from fastsoftmax.objective import objective_of
-from fastsoftmax.scaled_objective import survey
+from fastsoftmax.problem.hessian.among_rows import RowsInverse, rank_terms
+from fastsoftmax.problem.hessian.exact import whole_columns
+from fastsoftmax.problem.hessian.full import hessian_diagonal
+from fastsoftmax.problem.objective import objective_of
+from fastsoftmax.problem.scaled_objective import survey
 
 STORES = {"dense": np.asarray, "sparse": sparse.csr_array, "shards": lambda X: [X[:20], X[20:]]}
 

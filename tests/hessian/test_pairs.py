@@ -7,7 +7,7 @@ from scipy import sparse, special
 import fastsoftmax as fs
 from fastsoftmax.data.labels import encode_targets
 from fastsoftmax.data.outliers import typical_values
-from fastsoftmax.objective import objective_of
+from fastsoftmax.problem.objective import objective_of
 from fastsoftmax.solvers.exact.compiled_descent import SmoothStepper
 
 

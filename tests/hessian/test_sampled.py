@@ -7,13 +7,13 @@ from numpy.testing import assert_allclose
 from scipy import sparse, special
 
 from fastsoftmax.data.labels import encode_targets
-from fastsoftmax.hessian.drawing import Quota, sample_hessian
-from fastsoftmax.hessian.operator import Picking
-from fastsoftmax.hessian.preconditioner import Preconditioner
 from fastsoftmax.kernels.drivers.parameters import pack, unpack
+from fastsoftmax.kernels.fitting.scaling import Ridge
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.solver.scaling import Ridge
-from fastsoftmax.objective import objective_of
+from fastsoftmax.problem.hessian.drawing import Quota, sample_hessian
+from fastsoftmax.problem.hessian.operator import Picking
+from fastsoftmax.problem.hessian.preconditioner import Preconditioner
+from fastsoftmax.problem.objective import objective_of
 
 ROWS, CLASSES, L2 = 400, 5, 0.01
 

@@ -15,8 +15,8 @@ from scipy import sparse
 
 import fastsoftmax as fs
 from fastsoftmax.data.labels import encode_targets
-from fastsoftmax.objective import objective_of
-from fastsoftmax.scaled_objective import survey
+from fastsoftmax.problem.objective import objective_of
+from fastsoftmax.problem.scaled_objective import survey
 
 X, y = learnable()
 C = 0.05

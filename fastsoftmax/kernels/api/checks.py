@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels.api.foreign import as_array, is_tensor
 from fastsoftmax.kernels.api.maps import refuse_short_file
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets, targets_of
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.simd.dtypes import BFLOAT16, KINDS, computable
+from fastsoftmax.support.types import Array
 
 # Wide enough for targets that were rounded to float16 or to a few decimals.
 TARGET_SUM_TOLERANCE = 1e-2

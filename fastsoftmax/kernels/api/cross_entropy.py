@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.stacks import output_for, run_along
 from fastsoftmax.kernels.drivers.softmax import run_cross_entropy
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.targets import Targets, targets_of, unit_of
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.support.types import Array
 
 _REDUCTIONS = ("mean", "sum", "none")
 

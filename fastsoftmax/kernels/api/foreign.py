@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.simd.dtypes import BFLOAT16
+from fastsoftmax.support.types import Array
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.support.types import Array
 
 _NO_STACK = (None, 0, 0, 0)
 # With fewer strided rows than this, a tile would be mostly padding, so they are copied instead.

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.support.types import Array
 
 
 def sgd_update(

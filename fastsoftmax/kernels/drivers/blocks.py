@@ -11,13 +11,14 @@ from fastsoftmax.kernels.drivers.predict import PROBABILITIES, SCORES, Predictio
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
 from fastsoftmax.kernels.drivers.update import Rule
 from fastsoftmax.kernels.micro.tiles import ENTROPY, ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
-from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros
+from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros
 from fastsoftmax.kernels.operands.matrices import Order, stored_matrix
 from fastsoftmax.kernels.operands.rows import Rows, is_sparse, refuse_non_finite, rows_of
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.simd.dtypes import computable
+from fastsoftmax.support.types import Array
 
 # A sparse multiply-add waits on memory, and costs about this many dense ones.
 _SPARSE_WORK = 8

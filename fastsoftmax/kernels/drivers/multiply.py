@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.micro.packing import FAR_LEAD, copy_block
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.matrices import Strided
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, entry, inlined, serial
@@ -37,6 +36,7 @@ from fastsoftmax.kernels.simd.vectors import (
     splat,
     store,
 )
+from fastsoftmax.support.types import Array
 
 # The most of the result that one task has, which stays in the second-level cache.
 PIECE_ROWS, PIECE_COLUMNS = 96, 1024

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.kernels.micro.packing import copy_block
-from fastsoftmax.kernels.operands.layout import Array, Layout, aligned_zeros
+from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros
 from fastsoftmax.kernels.operands.matrices import Strided
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import entry
 from fastsoftmax.kernels.runtime.pool import parallel, team_for
 from fastsoftmax.kernels.simd.vectors import ceil_div, minimum
+from fastsoftmax.support.types import Array
 
 # A matrix is copied in squares of this side.
 _PIECE = 128

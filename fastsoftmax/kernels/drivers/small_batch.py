@@ -11,12 +11,12 @@ import numpy as np
 from fastsoftmax.kernels.drivers.multiply import run_product, run_sparse_product
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, SCORES
 from fastsoftmax.kernels.drivers.softmax import run_cross_entropy, run_softmax
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.simd.dtypes import computable
+from fastsoftmax.support.types import Array
 
 # The work of moving an element that is probably in the cache.
 _ELEMENT_WORK = costs.MEMORY_WORK // 4

@@ -1,15 +1,15 @@
 """How weights and bias lie in one flat, padded vector of parameters, as kernels and solvers hold them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba.extending import register_jitable
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
+from fastsoftmax.support.types import Array
 
-Array = NDArray[Any]
 _lanes_of = register_jitable(cpu.lanes_of)
 
 

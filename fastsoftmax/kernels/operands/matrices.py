@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, Indices, inlined
 from fastsoftmax.kernels.runtime.pointers import as_bytes, present
 from fastsoftmax.kernels.simd.dtypes import KINDS
+from fastsoftmax.support.types import Array
 
 
 class StoredMatrix(NamedTuple):
@@ -34,7 +33,7 @@ def no_matrix() -> StoredMatrix:
     return StoredMatrix(as_bytes(0), 0, 0, 0, 0, 0, 0)
 
 
-def stored_matrix(matrix: NDArray[Any]) -> StoredMatrix:
+def stored_matrix(matrix: Array) -> StoredMatrix:
     rows, columns = matrix.shape
     row_step, column_step = matrix.strides
     size = matrix.itemsize

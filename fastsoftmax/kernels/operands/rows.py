@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fastsoftmax.kernels.operands.layout import Array, Layout
+from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix, stored_matrix
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats
 from fastsoftmax.kernels.simd.dtypes import computable
+from fastsoftmax.support.types import Array
 
 _SCAN_ELEMENTS = 1 << 20
 
@@ -25,7 +25,7 @@ class Rows(NamedTuple):
     layout: Layout
 
 
-def rows_of(X: Any, layout: Layout, order: Order, center: NDArray[Any] | None = None) -> Rows:
+def rows_of(X: Any, layout: Layout, order: Order, center: Array | None = None) -> Rows:
     """Describe a checked dense or CSR matrix. Nothing is copied."""
     if layout.sparse:
         wide = X.indices.dtype == np.int64

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix, stored_matrix
 from fastsoftmax.kernels.runtime.compiler import Doubles, Labels
+from fastsoftmax.support.types import Array
 
 
 class Targets(NamedTuple):

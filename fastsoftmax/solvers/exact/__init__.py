@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.objective import Objective, Penalty
-from fastsoftmax.scaled_objective import ScaledObjective, prepare
+from fastsoftmax.problem.objective import Objective, Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective, prepare
 from fastsoftmax.solvers.base import Iterate, Solver, Steps, Task
 from fastsoftmax.solvers.exact.descent import descend
 from fastsoftmax.solvers.exact.unfinished import gap_at

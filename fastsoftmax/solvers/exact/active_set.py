@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.hessian.dense import Cholesky, multiply
-from fastsoftmax.hessian.exact import Listed
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.problem.hessian.dense import Cholesky, multiply
+from fastsoftmax.problem.hessian.exact import Listed
+from fastsoftmax.support.types import Array
 
 
 class QuadraticModel(NamedTuple):

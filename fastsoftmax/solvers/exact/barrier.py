@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule.newton_cg import DUAL_SLACK, LEAST_SLACK
+from fastsoftmax.support.types import Array
 
 
 class PenaltyModel(NamedTuple):

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from fastsoftmax.hessian.exact import Listed
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.fitting.algebra import combine, dot
+from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.kernels.solver.algebra import combine, dot
-from fastsoftmax.objective import Objective, Penalty
+from fastsoftmax.problem.hessian.exact import Listed
+from fastsoftmax.problem.objective import Objective, Penalty
 from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.support.types import Array
 
 # A lower bound on f* under this share of the objective is lost in rounding.
 _LEAST_SHARE = 1e-12

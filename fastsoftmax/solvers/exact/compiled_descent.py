@@ -9,30 +9,31 @@ import math
 import numpy as np
 
 from fastsoftmax.data import scales
-from fastsoftmax.hessian.exact import whole_columns
-from fastsoftmax.hessian.preconditioner import Preconditioner
-from fastsoftmax.kernels.descent import sites
-from fastsoftmax.kernels.descent.column_model import Transposed
-from fastsoftmax.kernels.descent.lasso import run_lasso_step
-from fastsoftmax.kernels.descent.pair_hessian import Support
-from fastsoftmax.kernels.descent.pairs import Candidates, run_roots
-from fastsoftmax.kernels.descent.sites import Code, Fitting, Site, run_measure
-from fastsoftmax.kernels.descent.smooth import Inverse, run_factor, run_smooth_step
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.operands.layout import Array, aligned_zeros, lay_out, padded
+from fastsoftmax.kernels.fitting import sites
+from fastsoftmax.kernels.fitting.algebra import TINY
+from fastsoftmax.kernels.fitting.column_model import Transposed
+from fastsoftmax.kernels.fitting.lasso import run_lasso_step
+from fastsoftmax.kernels.fitting.pair_hessian import Support
+from fastsoftmax.kernels.fitting.pairs import Candidates, run_roots
+from fastsoftmax.kernels.fitting.scaling import Ridge, Scaling
+from fastsoftmax.kernels.fitting.sites import Code, Fitting, Site, run_measure
+from fastsoftmax.kernels.fitting.smooth import Inverse, run_factor, run_smooth_step
+from fastsoftmax.kernels.operands.layout import aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.kernels.solver.scaling import Ridge, Scaling
-from fastsoftmax.objective import Figures, Penalty
-from fastsoftmax.scaled_objective import ScaledObjective, refine
+from fastsoftmax.problem.hessian.exact import whole_columns
+from fastsoftmax.problem.hessian.preconditioner import Preconditioner
+from fastsoftmax.problem.objective import Figures, Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective, refine
 from fastsoftmax.solvers.base import Iterate, Task
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.lbfgs import LBFGS
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict, compiled
 from fastsoftmax.solvers.exact.schedule.compiled import Pacing, Renewal, Watch
 from fastsoftmax.solvers.exact.trace import Trace
+from fastsoftmax.support.types import Array
 
 _NO_SUPPORT = Support(0, 0, None, None, None)
 

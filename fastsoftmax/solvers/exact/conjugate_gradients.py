@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.kernels.solver.algebra import combine, dot
+from fastsoftmax.kernels.fitting.algebra import combine, dot
+from fastsoftmax.support.types import Array
 
 # out = matrix @ vector, called as (vector, out).
 Operator = Callable[[Array, Array], None]

@@ -5,19 +5,19 @@ from functools import partial
 
 import numpy as np
 
-from fastsoftmax.hessian.operator import Hessian
-from fastsoftmax.hessian.preconditioner import Preconditioner
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.kernels.solver.algebra import team_of
-from fastsoftmax.kernels.solver.scaling import Ridge, run_ridge
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.kernels.fitting.algebra import team_of
+from fastsoftmax.kernels.fitting.scaling import Ridge, run_ridge
+from fastsoftmax.problem.hessian.operator import Hessian
+from fastsoftmax.problem.hessian.preconditioner import Preconditioner
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.conjugate_gradients import Operator, Progress, conjugate_gradients
 from fastsoftmax.solvers.exact.groups import Bend
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule.budget import Budget
 from fastsoftmax.solvers.exact.trace import Trace
+from fastsoftmax.support.types import Array
 
 
 class Curvature:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.data.outliers import HUGE_DEVIATION
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective, Tamed, refine, tame
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective, Tamed, refine, tame
 from fastsoftmax.solvers.base import Iterate, Outcome, Steps, Task
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.certificate import relative_gap
@@ -28,6 +28,7 @@ from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
 from fastsoftmax.solvers.exact.schedule import Verdict, compiled, dual, wide
 from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
+from fastsoftmax.support.types import Array
 
 _CONVERGED = Verdict.PROVED, Verdict.JUDGED
 _HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_NEWTON_CG

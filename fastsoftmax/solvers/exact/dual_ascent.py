@@ -11,19 +11,20 @@ import math
 import numpy as np
 
 from fastsoftmax.kernels.drivers.dual_sweep import Sweep, Weights, run_settle, run_sweep
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy, padded
+from fastsoftmax.kernels.fitting.algebra import TINY, team_of
+from fastsoftmax.kernels.fitting.anchors import Anchors, Extrapolation, run_compare, run_extrapolate
+from fastsoftmax.kernels.operands.layout import aligned_copy, padded
 from fastsoftmax.kernels.operands.matrices import Order, stored_matrix
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.kernels.solver.algebra import TINY, team_of
-from fastsoftmax.kernels.solver.anchors import Anchors, Extrapolation, run_compare, run_extrapolate
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Iterate, Task
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.dual_bound import dual_bound
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict, dual
 from fastsoftmax.solvers.exact.trace import Trace
+from fastsoftmax.support.types import Array
 
 
 class DualAscent:

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastsoftmax.hessian.dense import Cholesky
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.fitting.algebra import dot
+from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.kernels.solver.algebra import dot
-from fastsoftmax.objective import Figures, Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.hessian.dense import Cholesky
+from fastsoftmax.problem.objective import Figures, Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.certificate import duality_gap
+from fastsoftmax.support.types import Array
 
 _RUN_VALUES = 1 << 17
 # The sums over rows are each in doubt by this many roundings.

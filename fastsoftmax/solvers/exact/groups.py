@@ -10,15 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.hessian.dense import multiply
-from fastsoftmax.hessian.exact import Listed
-from fastsoftmax.kernels.descent.group_lasso import run_group_sweep
-from fastsoftmax.kernels.descent.matrix_lasso import Lasso
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy, aligned_zeros, lay_out
+from fastsoftmax.kernels.fitting.algebra import TINY, combine
+from fastsoftmax.kernels.fitting.group_lasso import run_group_sweep
+from fastsoftmax.kernels.fitting.matrix_lasso import Lasso
+from fastsoftmax.kernels.operands.layout import aligned_copy, aligned_zeros, lay_out
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.kernels.solver.algebra import TINY, combine
-from fastsoftmax.objective import Objective
+from fastsoftmax.problem.hessian.dense import multiply
+from fastsoftmax.problem.hessian.exact import Listed
+from fastsoftmax.problem.objective import Objective
 from fastsoftmax.solvers.exact.active_set import ActiveSetRules, QuadraticModel, Solution, minimise
+from fastsoftmax.support.types import Array
 
 
 def _over(top: Array | float, bottom: Array) -> Array:

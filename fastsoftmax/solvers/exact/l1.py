@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.kernels.solver.algebra import combine, dot
+from fastsoftmax.kernels.fitting.algebra import combine, dot
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.support.types import Array
 
 
 def newton_step(curvature: Curvature, here: Point, damping: float, direction: Array) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array, aligned_zeros
-from fastsoftmax.kernels.solver.algebra import TINY, Ring, dot, run_first_loop, run_second_loop, team_of
+from fastsoftmax.kernels.fitting.algebra import TINY, Ring, dot, run_first_loop, run_second_loop, team_of
+from fastsoftmax.kernels.operands.layout import aligned_zeros
+from fastsoftmax.support.types import Array
 
 
 class LBFGS:

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.hessian.dense import multiply
-from fastsoftmax.hessian.exact import Listed, whole_columns
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.fitting.algebra import TINY
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.hessian.dense import multiply
+from fastsoftmax.problem.hessian.exact import Listed, whole_columns
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, Solution, minimise
 from fastsoftmax.solvers.exact.certificate import bound_beside, score_rounding
@@ -24,6 +23,7 @@ from fastsoftmax.solvers.exact.line_search import Probe, line_search
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule import newton_cg
 from fastsoftmax.solvers.exact.trace import Trace
+from fastsoftmax.support.types import Array
 
 
 class NewtonReport(NamedTuple):

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
-from fastsoftmax.kernels.solver.algebra import TINY, combine, dot
-from fastsoftmax.objective import Penalty
+from fastsoftmax.kernels.fitting.algebra import TINY, combine, dot
+from fastsoftmax.kernels.operands.layout import aligned_copy
+from fastsoftmax.problem.objective import Penalty
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.barrier import Barrier, PenaltyModel
 from fastsoftmax.solvers.exact.certificate import score_rounding
@@ -20,6 +20,7 @@ from fastsoftmax.solvers.exact.schedule import Phase, Verdict, newton_cg
 from fastsoftmax.solvers.exact.schedule.newton_cg import Caution, Restraint
 from fastsoftmax.solvers.exact.separation import free_part
 from fastsoftmax.solvers.exact.trace import Trace
+from fastsoftmax.support.types import Array
 
 
 class NewtonCGDescent:

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.hessian.exact import whole_columns
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.fitting.algebra import combine, dot
+from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.kernels.solver.algebra import combine, dot
+from fastsoftmax.problem.hessian.exact import whole_columns
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.certificate import duality_gap, score_rounding
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
 from fastsoftmax.solvers.exact.newton_preconditioner import NewtonPreconditioner
 from fastsoftmax.solvers.exact.newton_system import NewtonSystem
 from fastsoftmax.solvers.exact.schedule import Verdict
+from fastsoftmax.support.types import Array
 
 
 class Proof(NamedTuple):

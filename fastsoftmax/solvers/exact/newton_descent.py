@@ -4,11 +4,10 @@ import math
 from collections.abc import Iterable
 from functools import partial
 
-from fastsoftmax.hessian.exact import Listed
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.kernels.solver.algebra import TINY, combine
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.kernels.fitting.algebra import TINY, combine
+from fastsoftmax.problem.hessian.exact import Listed
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import Face
 from fastsoftmax.solvers.exact.lbfgs import LBFGS
@@ -17,6 +16,7 @@ from fastsoftmax.solvers.exact.newton import newton_iteration, working_set
 from fastsoftmax.solvers.exact.point import Point, starting_point
 from fastsoftmax.solvers.exact.schedule import NewtonWatch, Phase, Verdict
 from fastsoftmax.solvers.exact.trace import Trace
+from fastsoftmax.support.types import Array
 
 
 class NewtonDescent:

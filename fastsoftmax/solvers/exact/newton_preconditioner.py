@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from fastsoftmax.hessian.among_rows import RowsInverse, rank_terms
-from fastsoftmax.hessian.dense import Cholesky
-from fastsoftmax.hessian.exact import whole_columns
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.problem.hessian.among_rows import RowsInverse, rank_terms
+from fastsoftmax.problem.hessian.dense import Cholesky
+from fastsoftmax.problem.hessian.exact import whole_columns
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.conjugate_gradients import Operator
 from fastsoftmax.solvers.exact.newton import stiff_columns
 from fastsoftmax.solvers.exact.newton_system import NewtonSystem
 from fastsoftmax.solvers.exact.schedule import newton_cg
+from fastsoftmax.support.types import Array
 
 
 def _factorise_block(system: NewtonSystem, columns: Array) -> tuple[Array, Cholesky]:

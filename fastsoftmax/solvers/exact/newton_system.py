@@ -10,10 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from fastsoftmax.hessian.exact import Listed
-from fastsoftmax.hessian.full import hessian_diagonal
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
-from fastsoftmax.kernels.solver.algebra import combine
+from fastsoftmax.kernels.fitting.algebra import combine
+from fastsoftmax.kernels.operands.layout import aligned_copy
+from fastsoftmax.problem.hessian.exact import Listed
+from fastsoftmax.problem.hessian.full import hessian_diagonal
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.barrier import PenaltyModel
 from fastsoftmax.solvers.exact.conjugate_gradients import Operator, Progress, conjugate_gradients
@@ -21,6 +21,7 @@ from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule import newton_cg
 from fastsoftmax.solvers.exact.schedule.newton_cg import Restraint
+from fastsoftmax.support.types import Array
 
 
 class NewtonSystem:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Outcome, Task
-from fastsoftmax.wording import first_few
+from fastsoftmax.support.types import Array
+from fastsoftmax.support.wording import first_few
 
 # A message names at most this many features, and classes of each.
 _MOST_NAMED = 8

@@ -2,13 +2,14 @@
 
 import math
 
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
-from fastsoftmax.kernels.solver.algebra import combine, team_of
-from fastsoftmax.kernels.solver.l1 import run_advance, run_pseudo_gradient
-from fastsoftmax.objective import Figures, Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.kernels.fitting.algebra import combine, team_of
+from fastsoftmax.kernels.fitting.l1 import run_advance, run_pseudo_gradient
+from fastsoftmax.kernels.operands.layout import aligned_copy
+from fastsoftmax.problem.objective import Figures, Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.groups import Sides
 from fastsoftmax.solvers.exact.line_search import Probe
+from fastsoftmax.support.types import Array
 
 
 class Point:

@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 
 from fastsoftmax.kernels.operands.layout import aligned_copy
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
 from fastsoftmax.solvers.exact import Exact, schedule
 from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent

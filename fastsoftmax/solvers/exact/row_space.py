@@ -6,15 +6,16 @@ The product is rounded, so this only finds a start.
 
 import numpy as np
 
-from fastsoftmax.hessian.dense import Cholesky
 from fastsoftmax.kernels.drivers.multiply import product
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT32
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.objective import objective_of
-from fastsoftmax.scaled_objective import ScaledObjective, prepare
+from fastsoftmax.problem.hessian.dense import Cholesky
+from fastsoftmax.problem.objective import objective_of
+from fastsoftmax.problem.scaled_objective import ScaledObjective, prepare
 from fastsoftmax.solvers.base import Iterate, Task
 from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.support.types import Array
 
 _RUN_VALUES = 1 << 19
 

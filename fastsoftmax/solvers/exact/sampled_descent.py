@@ -3,9 +3,8 @@
 import math
 from functools import partial
 
-from fastsoftmax.kernels.operands.layout import Array
-from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.objective import Penalty
+from fastsoftmax.kernels.fitting.algebra import TINY
+from fastsoftmax.problem.objective import Penalty
 from fastsoftmax.solvers.exact import l1, schedule
 from fastsoftmax.solvers.exact.certificate import likely_bound
 from fastsoftmax.solvers.exact.curvature import Curvature
@@ -16,6 +15,7 @@ from fastsoftmax.solvers.exact.point import Point, starting_point
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict
 from fastsoftmax.solvers.exact.schedule.course import Schedule
 from fastsoftmax.solvers.exact.trace import Trace
+from fastsoftmax.support.types import Array
 
 
 class SampledDescent:

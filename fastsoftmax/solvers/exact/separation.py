@@ -5,16 +5,17 @@ import math
 import numpy as np
 
 from fastsoftmax.data.moves import count_signs
-from fastsoftmax.hessian.dense import multiply
-from fastsoftmax.hessian.exact import Listed
-from fastsoftmax.kernels.operands.layout import Array, aligned_copy
+from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.hessian.dense import multiply
+from fastsoftmax.problem.hessian.exact import Listed
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, minimise
 from fastsoftmax.solvers.exact.newton import free_parameters, quadratic_model
 from fastsoftmax.solvers.exact.point import Point
+from fastsoftmax.support.types import Array
 
 
 def _vector(objective: ScaledObjective, listed: Listed, values: Array) -> Array:

@@ -2,8 +2,8 @@
 
 import math
 
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Iterate
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.certificate import relative_gap

@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.hessian.exact import row_work
-from fastsoftmax.kernels.operands.layout import Array
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.hessian.exact import row_work
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.active_set import ActiveSetRules
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
 from fastsoftmax.solvers.exact.groups import GroupRules
 from fastsoftmax.solvers.exact.line_search import SearchRules
+from fastsoftmax.support.types import Array
 
 # -- Accuracy
 

@@ -4,17 +4,18 @@ import math
 
 import numpy as np
 
-from fastsoftmax.hessian.drawing import Quota
-from fastsoftmax.hessian.operator import Hessian, Picking
-from fastsoftmax.hessian.sampled import product_work
-from fastsoftmax.kernels.operands.layout import Array, padded
+from fastsoftmax.kernels.fitting.algebra import TINY
+from fastsoftmax.kernels.fitting.correlations import SOLVE_WORK
+from fastsoftmax.kernels.fitting.scaling import Ridge
+from fastsoftmax.kernels.operands.layout import padded
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.kernels.solver.correlations import SOLVE_WORK
-from fastsoftmax.kernels.solver.scaling import Ridge
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.hessian.drawing import Quota
+from fastsoftmax.problem.hessian.operator import Hessian, Picking
+from fastsoftmax.problem.hessian.sampled import product_work
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.support.types import Array
 
 
 class Budget:

@@ -4,12 +4,12 @@ import enum
 import functools
 import math
 
-from fastsoftmax.kernels.descent.lasso import Admission, LassoRules
-from fastsoftmax.kernels.descent.matrix_lasso import SolveRules
-from fastsoftmax.kernels.descent.sites import StepRules
+from fastsoftmax.kernels.fitting.lasso import Admission, LassoRules
+from fastsoftmax.kernels.fitting.matrix_lasso import SolveRules
+from fastsoftmax.kernels.fitting.sites import StepRules
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 
 # -- Which fits it takes

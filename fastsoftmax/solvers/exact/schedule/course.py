@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.solver.algebra import TINY
+from fastsoftmax.kernels.fitting.algebra import TINY
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.line_search import Accepted
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict

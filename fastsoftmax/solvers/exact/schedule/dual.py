@@ -7,13 +7,13 @@ import numpy as np
 
 from fastsoftmax.data.matrices import size_in_bytes
 from fastsoftmax.kernels.drivers.dual_sweep import TILE_ROWS
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.fitting.algebra import TINY
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
-from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.schedule import compiled
+from fastsoftmax.support.types import Array
 
 # -- Which fits it takes
 

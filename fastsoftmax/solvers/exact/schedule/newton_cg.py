@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fastsoftmax.kernels.operands.layout import Array
+from fastsoftmax.kernels.fitting.algebra import TINY
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.kernels.solver.algebra import TINY
-from fastsoftmax.objective import Penalty
-from fastsoftmax.scaled_objective import ScaledObjective
+from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
 from fastsoftmax.solvers.exact.line_search import SearchRules
+from fastsoftmax.support.types import Array
 
 # -- Solves
 

@@ -1,1 +1,0 @@
-"""Whole iterations of Exact in one call each, for clean rows in memory."""

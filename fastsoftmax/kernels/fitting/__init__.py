@@ -1,0 +1,1 @@
+"""The arithmetic of the exact solver, from sums of vectors to whole iterations."""

@@ -1,0 +1,229 @@
+"""The loss's quadratic model in some weights of sparse X, for coordinate descent.
+
+With p a row's probabilities and d the moves of its scores, its curvature is Σ p d² - (Σ p d)². So the state,
+`moves`, has a line of √p d for each class and a last one of Σ p d, all times the root of the row's weight.
+A sigmoid needs only the last line, with √(p (1 - p)) d, and its bias is always at its own minimum.
+"""
+
+from typing import NamedTuple
+
+from fastsoftmax.kernels.fitting.algebra import TINY, add_multiple, run_combine
+from fastsoftmax.kernels.fitting.matrix_lasso import Lasso
+from fastsoftmax.kernels.fitting.pair_hessian import Support
+from fastsoftmax.kernels.fitting.pairs import Roots
+from fastsoftmax.kernels.fitting.sites import Fitting
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, inlined, outlined, serial
+from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, null, present
+from fastsoftmax.kernels.runtime.pool import ALONE, parallel
+from fastsoftmax.kernels.simd.vectors import (
+    allocate,
+    ceil_div,
+    clear,
+    fma,
+    magnitude,
+    maximum,
+    minimum,
+    release,
+    sqrt,
+)
+
+TASK_WEIGHTS = 16
+
+_combine = run_combine.function
+
+
+class Transposed(NamedTuple):
+    """A sparse matrix by columns, with no row twice in one. A softmax's X has a last column of ones."""
+
+    starts: Indices
+    positions: Labels
+    values: Floats
+
+
+class ColumnRules(NamedTuple):
+    damping: float  # of each weight, by its column's largest value
+    jitter: float
+    dropped: float  # the curvature that a softmax's weight may lose with its thinnest rows, by their values
+    most_listed: int  # values
+
+
+class ColumnModel(NamedTuple):
+    """Each line has a number for each listed weight."""
+
+    length: int
+    X: Transposed  # what each weight adds to the moves. A softmax's second half goes to the last line
+    classes: int  # lines of moves before that one
+    pitch: int  # of those lines
+    lasso: Lasso  # whose slopes stay those at the origins
+    origins: Floats
+    previous: Floats  # the weights after the sweep before
+    couplings: Floats  # with a sigmoid's bias
+    curvatures: Floats
+    ridges: Floats
+    compliance: float  # the inverse of that bias's curvature, or 0
+
+
+@outlined
+def add_column(X: Transposed, a: int, factor: float, moves: Floats) -> None:
+    for e in range(X.starts[a], X.starts[a + 1]):
+        place = moves + X.positions[e]
+        place[0] = fma(X.values[e], factor, place[0])
+
+
+@outlined
+def _dot(X: Transposed, first: int, end: int, moves: Floats) -> float:
+    even = odd = 0.0
+    for pair in range((end - first) >> 1):
+        e = first + 2 * pair
+        even = fma(X.values[e], moves[X.positions[e]], even)
+        odd = fma(X.values[e + 1], moves[X.positions[e + 1]], odd)
+    return even + odd + (X.values[end - 1] * moves[X.positions[end - 1]] if (end - first) & 1 else 0.0)
+
+
+@inlined
+def bias_move(model: ColumnModel) -> float:
+    slope = model.lasso.slopes[model.length] if model.compliance else 0.0
+    for a in range(model.length):
+        slope = fma(model.couplings[a], model.lasso.values[a] - model.origins[a], slope)
+    return -slope * model.compliance
+
+
+@serial
+def model_value(model: ColumnModel, moves: Floats) -> float:
+    """The model and the L1 penalty at the present weights, up to a constant."""
+    last, nothing = moves + model.classes * model.pitch, null(moves)
+    value = _combine(ALONE, model.classes * model.pitch, nothing, 0.5, moves, 0.0, nothing, moves)
+    value += _combine(ALONE, model.pitch, nothing, -0.5 if model.classes else 0.5, last, 0.0, nothing, last)
+    for a in range(model.length):
+        step = model.lasso.values[a] - model.origins[a]
+        value += step * (model.lasso.slopes[a] + step * model.ridges[a] / 2)
+        value += model.lasso.kinks[a] * (magnitude(model.lasso.values[a]) - magnitude(model.origins[a]))
+    return value - bias_move(model) ** 2 / (2 * model.compliance) if model.compliance else value
+
+
+@inlined
+def slope_of(model: ColumnModel, a: int, bias: float, moves: Floats) -> float:
+    first, end = model.X.starts[a], model.X.starts[a + 1]
+    middle = (first + end) >> 1 if model.classes else end
+    slope = model.lasso.slopes[a] + _dot(model.X, first, middle, moves) - _dot(model.X, middle, end, moves)
+    return slope + model.couplings[a] * bias + model.ridges[a] * (model.lasso.values[a] - model.origins[a])
+
+
+@outlined
+def _list_sigmoid(model: ColumnModel, a: int, X: Transposed, column: int, depths: Floats) -> None:
+    squares, coupling, shift = 0.0, 0.0, X.starts[column] - model.X.starts[a]
+    for e in range(model.X.starts[a], model.X.starts[a + 1]):
+        row = X.positions[e + shift]
+        value = X.values[e + shift] * depths[row]
+        model.X.positions[e], model.X.values[e] = row, value
+        squares, coupling = fma(value, value, squares), fma(value, depths[row], coupling)
+    model.couplings[a], model.curvatures[a] = coupling, squares
+
+
+@outlined
+def _list_softmax(
+    model: ColumnModel, a: int, X: Transposed, column: int, c: int, roots: Roots, totals: Floats, least: float
+) -> int:
+    """Count the rows that are not too thin, and list them if there is room."""
+    own, kept, squares, listed = roots.lines + c * roots.pitch, 0, 0.0, model.X
+    for e in range(X.starts[column], X.starts[column + 1]):
+        row, value = X.positions[e], X.values[e]
+        curvature = own[row] * (totals[row] - own[row])
+        if curvature * magnitude(value) > least:
+            if present(listed.values):
+                first, second = (
+                    listed.starts[a] + kept,
+                    ((listed.starts[a] + listed.starts[a + 1]) >> 1) + kept,
+                )
+                listed.positions[first], listed.positions[second] = (
+                    c * roots.pitch + row,
+                    roots.classes * roots.pitch + row,
+                )
+                listed.values[first], listed.values[second] = (
+                    value * sqrt(own[row] * totals[row]),
+                    value * own[row],
+                )
+            kept, squares = kept + 1, fma(value * value, curvature, squares)
+    model.couplings[a], model.curvatures[a] = 0.0, squares
+    return kept
+
+
+@parallel
+def _list_weights(
+    task: int, worker: int, fitting: Fitting, model: ColumnModel, X: Transposed, support: Support,
+    roots: Roots, depths: Floats, rules: ColumnRules,
+) -> None:  # fmt: skip
+    """If the model has no room for its values yet, only leave each weight's count of them after its start."""
+    c = 0
+    for a in range(task * TASK_WEIGHTS, minimum(task * TASK_WEIGHTS + TASK_WEIGHTS, model.length)):
+        while support.starts[c + 1] <= a:
+            c += 1
+        column, reach = support.columns[a], 0.0
+        length = X.starts[column + 1] - X.starts[column]
+        if model.classes:
+            least = rules.dropped / maximum(length, 1)
+            length = 2 * _list_softmax(model, a, X, column, c, roots, depths, least)
+        if not present(model.X.values):
+            model.X.starts[a + 1] = length
+            continue
+        if not model.classes:
+            _list_sigmoid(model, a, X, column, depths)
+        for e in range(X.starts[column], X.starts[column + 1]):
+            reach = maximum(magnitude(X.values[e]), reach)
+        model.ridges[a] = rules.damping * reach + (fitting.l2 if model.lasso.kinks[a] else 0.0)
+        model.curvatures[a] *= 1 + rules.jitter
+        model.curvatures[a] += model.ridges[a] - model.couplings[a] ** 2 * model.compliance
+        model.origins[a] = model.previous[a] = model.lasso.values[a]
+
+
+@inlined
+def _model_in(
+    lines: Floats, count: int, X: Transposed, classes: int, pitch: int, lasso: Lasso, compliance: float
+) -> ColumnModel:
+    return ColumnModel(
+        count, X, classes, pitch, lasso, lines, lines + count, lines + 2 * count, lines + 3 * count,
+        lines + 4 * count, compliance,
+    )  # fmt: skip
+
+
+@inlined
+def _find_depths(fitting: Fitting, roots: Roots) -> Floats:
+    """For each row, the root of a sigmoid's curvature, or of a softmax's weight. Release it when done."""
+    depths = allocate(roots.lines, roots.pitch)
+    clear(depths, roots.pitch)
+    if fitting.targets.sigmoid:
+        for i in range(fitting.rows.order.length):
+            depths[i] = sqrt(roots.lines[i] * roots.lines[roots.pitch + i])
+    else:
+        for c in range(roots.classes):
+            add_multiple(depths, 1.0, roots.lines + c * roots.pitch, 0, roots.pitch)
+    return depths
+
+
+@serial
+def column_model(
+    team: int, fitting: Fitting, X: Transposed, support: Support, lasso: Lasso, roots: Roots,
+    rules: ColumnRules,
+) -> ColumnModel:  # fmt: skip
+    """`roots` are those of every row. Release `origins` and `X.values`, which is null if too many."""
+    classes, pitch, compliance = 0 if fitting.targets.sigmoid else roots.classes, roots.pitch, 0.0
+    depths, nothing, count = _find_depths(fitting, roots), null(roots.lines), lasso.length
+    if fitting.fit_bias and fitting.targets.sigmoid:
+        curvature = _combine(ALONE, pitch, nothing, 1.0, depths, 0.0, nothing, depths)
+        compliance, count = 1 / maximum(curvature, TINY), count - 1
+    lines, tasks = allocate(depths, 6 * count + 1), ceil_div(count, TASK_WEIGHTS)
+    starts = as_indices(lines + 5 * count)
+    model = _model_in(
+        lines, count, Transposed(starts, as_labels(0), nothing), classes, pitch, lasso, compliance
+    )
+    _list_weights(team, tasks, fitting, model, X, support, roots, depths, rules)
+    starts[0] = 0
+    for a in range(count):
+        starts[a + 1] += starts[a]
+    if starts[count] <= rules.most_listed:
+        values = allocate(depths, starts[count] + ceil_div(starts[count], 2))
+        listed = Transposed(starts, as_labels(values + starts[count]), values)
+        model = _model_in(lines, count, listed, classes, pitch, lasso, compliance)
+        _list_weights(team, tasks, fitting, model, X, support, roots, depths, rules)
+    release(depths)
+    return model

@@ -1,1 +1,0 @@
-"""The Exact solver's arithmetic: vectors, Hessian products, factors and coordinate descent."""

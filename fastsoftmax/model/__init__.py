@@ -1,0 +1,1 @@
+"""A trained model: its predictions, its file, its exports and its summary."""

@@ -1,0 +1,130 @@
+"""A sample of the terms of the loss's Hessian, small enough to multiply by many times for one pass."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.fitting.algebra import TINY
+from fastsoftmax.kernels.fitting.correlations import Factors, Terms, factorise_blocks
+from fastsoftmax.kernels.fitting.hessian_products import Entries, run_gather, run_scatter
+from fastsoftmax.kernels.fitting.scaling import Ridge, Scaling
+from fastsoftmax.kernels.operands.matrices import Order
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.pool import team_for
+from fastsoftmax.problem.hessian.operator import Picking
+from fastsoftmax.support.types import Array
+
+# One entry's multiply-add waits on the cache, and costs about this many of a pass's.
+_ENTRY_WORK = 4
+
+
+class Drawn(NamedTuple):
+    """Kept rows, and their entries."""
+
+    rows: Array
+    importance: Array  # for each unit of the row's weight
+    sizes: Array
+    weights: Array
+    classes: Array
+    probabilities: Array
+    curvatures: Array
+
+
+class Picked(NamedTuple):
+    """The entries that correlations are built from. Block b has those from starts[b] up to starts[b + 1]."""
+
+    starts: Array
+    rows: Array
+    classes: Array
+    curvatures: Array
+
+
+def factorise_picked(block: Block, picked: Picked, scaling: Scaling, ridge: Ridge, jitter: float) -> Factors:
+    terms = Terms(picked.starts, picked.classes, np.sqrt(picked.curvatures), scaling, ridge, jitter)
+    return factorise_blocks(block.in_order(Order(picked.rows, len(picked.rows), True)), terms)
+
+
+def product_work(row_size: float, entries: float, rows: float) -> float:
+    per_entry = row_size * _ENTRY_WORK + 8 * costs.EXP_WORK
+    per_row = row_size * costs.MEMORY_WORK + 16 * costs.EXP_WORK
+    return 2 * (entries * per_entry + rows * per_row)
+
+
+class SampledHessian:
+    """A `Hessian` that keeps some rows, and some classes of each.
+
+    They are scaled up by their chances of being kept (Horvitz and Thompson, 1952). With everything kept, it
+    is exact.
+    """
+
+    def __init__(self, block: Block, drawn: Drawn, rate: float) -> None:
+        self.block, self.row_numbers, self.rate = block, drawn.rows, rate
+        self.entries = Entries(starts_of(drawn.sizes), drawn.classes, drawn.probabilities, drawn.weights)
+        self.curvatures = drawn.curvatures  # each entry's place on the diagonal of its row's Hessian
+        self.size, self._importance = len(drawn.curvatures), drawn.importance
+        self._factors = np.empty(self.size)
+        self.work = product_work(block.row_size, self.size, len(drawn.rows))
+
+    @functools.cached_property
+    def _spans(self) -> list[tuple[Rows, Entries]]:
+        """The rows in runs that are short enough for Ctrl-C to be noticed soon."""
+        count, spans = len(self.row_numbers), []
+        for first, end in costs.spans(count, self.work / 2 / max(count, 1)):
+            rows = self.block.in_order(Order(self.row_numbers[first:end], end - first, True))
+            starts, weights = self.entries.starts[first:], self.entries.weights[first:]
+            spans.append((rows, self.entries._replace(starts=starts, weights=weights)))
+        return spans
+
+    def add_product(self, vector: Array, out: Array) -> None:
+        for rows, entries in self._spans:
+            run_gather[out.dtype](team_for(self.work / 2), rows, entries, vector, False, self._factors)
+            run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self._factors, False, out)
+
+    def add_moments(self, squared: bool, out: Array) -> None:
+        for rows, entries in self._spans:
+            run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self.curvatures, squared, out)
+
+    @property
+    def by_class(self) -> Array:
+        return np.bincount(self.entries.classes, self.curvatures, self.block.layout.classes)
+
+    def pick(self, picking: Picking) -> Picked:
+        """For each block, entries drawn by their curvature."""
+        blocks, rows_each, slack = picking
+        layout, classes, curvatures = self.block.layout, self.entries.classes, self.curvatures
+        places = np.repeat(np.arange(len(self.row_numbers)), np.diff(self.entries.starts))
+        if blocks > 1:
+            order = np.argsort(classes.astype(np.min_scalar_type(blocks)), kind="stable")
+            classes, places, curvatures = classes[order], places[order], curvatures[order]
+        owners, curvatures = classes % blocks, curvatures * (blocks / layout.classes)
+        if self.size > slack * rows_each:
+            chances = _chances(owners, curvatures * self._importance[places], blocks, rows_each)
+            kept = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0.0))
+            owners, classes, places = owners[kept], classes[kept], places[kept]
+            curvatures = curvatures[kept] / chances[kept]
+        return Picked(
+            np.searchsorted(owners, np.arange(blocks + 1)), self.row_numbers[places], classes, curvatures
+        )
+
+    def factorise(self, scaling: Scaling, picking: Picking, ridge: Ridge, jitter: float) -> Factors:
+        return factorise_picked(self.block, self.pick(picking), scaling, ridge, jitter)
+
+
+def _chances(owners: Array, sizes: Array, blocks: int, each: int) -> Array:
+    """Chances in proportion to size, but at most 1, that add up to about `each` for every owner."""
+    chances, counts = np.zeros(len(sizes)), np.bincount(owners, minlength=blocks)
+    for _ in range(3):
+        sure = chances >= 1
+        left = each - np.bincount(owners, sure, blocks)
+        rates = left / np.maximum(np.bincount(owners, np.where(sure, 0, sizes), blocks), TINY)
+        chances = np.where(sure, 1, np.minimum(sizes * rates[owners], 1))
+    return np.where(counts[owners] > each, chances, 1)
+
+
+def starts_of(sizes: Array) -> Array:
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts

@@ -1,0 +1,1 @@
+"""Types, atomic files, optional imports and messages, for every layer."""

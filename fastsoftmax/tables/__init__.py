@@ -1,0 +1,1 @@
+"""From files to features: readers, the survey of a table, and encodings."""

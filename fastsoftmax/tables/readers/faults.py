@@ -1,0 +1,69 @@
+"""The wording that the readers share for what is wrong with a file."""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from fastsoftmax.support.wording import first_few
+from fastsoftmax.tables.readers.limits import MAX_LABEL_LENGTH
+
+
+class NoRowsError(ValueError):
+    """A table has no rows, which is no fault in one of several parts."""
+
+
+class NotNumbersError(ValueError):
+    """Features that were to be read as numbers hold text. `places` are theirs among the features."""
+
+    def __init__(self, faults: Mapping[int, str]) -> None:
+        super().__init__(all_of(list(faults.values())))
+        self.places = set(faults)
+
+
+def all_of(faults: Sequence[str]) -> str:
+    """Return a line for each fault, unless there are too many to read."""
+    return "\n".join([*faults[:50], *[f"And {len(faults) - 50:,} more columns."] * (len(faults) > 50)])
+
+
+def quote(text: str) -> str:
+    """Return a file's text for a message: short, and with no control characters."""
+    return repr(text if len(text) <= 40 else text[:40] + "…")
+
+
+def listing(names: Sequence[str]) -> str:
+    """Return the first few names, for a message."""
+    return first_few(map(quote, names))
+
+
+def label_fault(label: str) -> str | None:
+    """Return why this text cannot be a label, or None if it can."""
+    if not label:
+        return "the label is empty. Fill it in, delete the row, or choose another column with --label."
+    if len(label) > MAX_LABEL_LENGTH or "\n" in label or "\r" in label:
+        return (
+            f"{quote(label)} is not a label: one line of at most {MAX_LABEL_LENGTH} characters. Look for a "
+            "stray quote, or choose another column with --label."
+        )
+    return None
+
+
+@contextmanager
+def decoding(path: Path, kind: str) -> Iterator[None]:
+    """Wrap a library's decoder, which has no fixed set of exceptions for a damaged file."""
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(
+            f"{path} is truncated, damaged or not {kind} ({str(error).strip()[:200]!r}). Save it again."
+        ) from error
+
+
+@contextmanager
+def unzipping(path: Path) -> Iterator[None]:
+    """Report a damaged gzip stream, and let a reader's own errors pass."""
+    try:
+        yield
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path} is truncated or damaged ({error}). Download it again.") from error

@@ -1,0 +1,1 @@
+"""`train`, paths, searches over C, checkpoints and progress."""
