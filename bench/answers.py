@@ -8,7 +8,8 @@ TOLERANCE = {"float32": 1e-3, "float64": 1e-9}
 
 def arrays(answer: object) -> list[np.ndarray]:
     """Copy a call's answer, whose memory the next call reuses."""
-    return [np.asarray(part).copy() for part in (answer if isinstance(answer, tuple) else [answer])]
+    parts = answer if isinstance(answer, tuple) else [answer]
+    return [np.asarray(part).copy() for part in parts]
 
 
 def check(answer: object, reference: list[np.ndarray], dtype: str) -> None:

@@ -106,7 +106,7 @@ def _rows(work: str, sweep: Sweep) -> list[list[str]]:
         return [work, solver, f"{run.seconds:.3g} s", f"{run.objectives.mean():.7g}", *against]
 
     capped = np.max(getattr(peer.fit, "n_iter_", 0)) >= getattr(peer.fit, "max_iter", np.inf)
-    rows = [row(sweep.peer_name + ", stopped by max_iter" * bool(capped), peer)]
+    rows = [row(f"{sweep.peer_name}, stopped by max_iter" if capped else sweep.peer_name, peer)]
     for tol in TOLERANCES:
         ours = _run(sweep, sweep.ours, tol)
         if (ours.objectives <= peer.objectives).all():

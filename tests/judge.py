@@ -30,10 +30,8 @@ class Objective:
         strength = np.append(np.ones(features or X.shape[1]) * penalty_factor / (C * weights.sum()), 0)[
             :, None
         ]
-        self.grouped, self.offsets = (
-            grouped,
-            0 if offset is None else offset - offset[np.arange(len(y)), y, None],
-        )
+        self.grouped = grouped
+        self.offsets = 0 if offset is None else offset - offset[np.arange(len(y)), y, None]
         self.l1, self.l2 = l1_ratio * strength, (1 - l1_ratio) * strength
 
     def sizes(self, point):

@@ -98,9 +98,20 @@ SCHEDULES = {
 
 
 def descend(
-    X, y, learning_rate, *, batch_size, epochs, momentum=0.0, schedule="constant", adam=False,
-    C=1.0, fit_bias=True, sample_weight=None, label_smoothing=0.0,
-):  # fmt: skip
+    X,
+    y,
+    learning_rate,
+    *,
+    batch_size,
+    epochs,
+    momentum=0.0,
+    schedule="constant",
+    adam=False,
+    C=1.0,
+    fit_bias=True,
+    sample_weight=None,
+    label_smoothing=0.0,
+):
     """Run unshuffled mini-batch descent from zero, with PyTorch's update rules."""
     targets = y if y.ndim == 2 else np.eye(y.max() + 1)[y]
     share = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight, float)

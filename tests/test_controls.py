@@ -157,10 +157,8 @@ def test_gradient_descent_honours_factors_and_offsets(store, batch_size):
         residuals = (
             special.softmax(X[rows] @ weights + bias + offset[rows], axis=1) - np.eye(3)[y[rows]]
         ) / len(rows)
-        weights, bias = (
-            weights - 0.2 * (X[rows].T @ residuals + strength * weights),
-            bias - 0.2 * residuals.sum(axis=0),
-        )
+        weights = weights - 0.2 * (X[rows].T @ residuals + strength * weights)
+        bias = bias - 0.2 * residuals.sum(axis=0)
         weights = np.sign(weights) * np.maximum(abs(weights) - 0.2 * strength, 0)
     solver = fs.SGD(0.2, batch_size=batch_size, epochs=3, shuffle=False)
     model = fs.train(store(X), y, solver=solver, C=0.1, l1_ratio=0.5, penalty_factor=factors, offset=offset)
@@ -203,12 +201,13 @@ def test_predictions_need_and_use_the_offset(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"offset": np.zeros((299, 3))}, "offset has shape"), ({"offset": np.zeros(300)}, "offset has shape"),
+        ({"offset": np.zeros((299, 3))}, "offset has shape"),
+        ({"offset": np.zeros(300)}, "offset has shape"),
         ({"offset": np.full((300, 3), np.nan)}, "offset has nan in row 0"),
         ({"penalty_factor": np.ones(7)}, "penalty_factor has shape"),
         ({"penalty_factor": -np.ones(8)}, "penalty_factor has -1 for feature 0"),
     ],
-)  # fmt: skip
+)
 def test_a_bad_control_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         fs.train(*problem()[:2], **options)

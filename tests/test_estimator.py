@@ -62,12 +62,21 @@ def test_the_model_is_scikit_learns(classes, options):
 @pytest.mark.parametrize(
     "options",
     [
-        {"dual": True}, {"multi_class": "ovr"}, {"intercept_scaling": 5}, {"solver": "newton"}, {"C": -1},
-        {"penalty": "l3"}, {"l1_ratio": 2}, {"max_iter": 0}, {"tol": 1e-3, "solver": "sgd"},
-        {"l1_ratio": None, "penalty": "elasticnet"}, {"fit_intercept": "no"}, {"n_jobs": 0},
+        {"dual": True},
+        {"multi_class": "ovr"},
+        {"intercept_scaling": 5},
+        {"solver": "newton"},
+        {"C": -1},
+        {"penalty": "l3"},
+        {"l1_ratio": 2},
+        {"max_iter": 0},
+        {"tol": 1e-3, "solver": "sgd"},
+        {"l1_ratio": None, "penalty": "elasticnet"},
+        {"fit_intercept": "no"},
+        {"n_jobs": 0},
     ],
     ids=str,
-)  # fmt: skip
+)
 def test_what_cannot_be_honoured_is_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         SoftmaxRegression(**options).fit(X, y)

@@ -226,11 +226,9 @@ def test_sparse_rows_meet_any_form_of_coefficients(seed, lines, density, sparsif
 @pytest.mark.parametrize("lines", [1, 3])
 def test_one_sparse_row_rebuilds_no_weights(lines, sparsified):
     model, row = LogisticRegression(), sparse.csr_array(([1.0, 2.0], [5, 70_000], [0, 2]), (1, 1 << 20))
-    model.coef_, model.intercept_, model.classes_ = (
-        np.ones((lines, 1 << 20), "f4"),
-        0.0,
-        np.arange(max(lines, 2)),
-    )
+    model.coef_ = np.ones((lines, 1 << 20), "f4")
+    model.intercept_ = 0.0
+    model.classes_ = np.arange(max(lines, 2))
     (model.sparsify() if sparsified else model).predict_proba(row)
     with peak_memory() as peak:
         model.predict_proba(row)

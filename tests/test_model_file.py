@@ -17,10 +17,14 @@ X, Y = np.random.default_rng(0).standard_normal((30, 2)), np.arange(30) % 3
 
 def model_of(classes=("007", "NA", "é")):
     return Model(
-        np.arange(6, dtype=np.float32).reshape(2, 3), np.float32([1, -1, 0]), np.asarray(classes),
-        feature_names=("a", "=b"), converged=True, settings={"C": math.inf},
+        np.arange(6, dtype=np.float32).reshape(2, 3),
+        np.float32([1, -1, 0]),
+        np.asarray(classes),
+        feature_names=("a", "=b"),
+        converged=True,
+        settings={"C": math.inf},
         history=[Record(1, 0.5, 3.0, 2.0, 0.5), Record(2, 1.0, 2.0, 1.0, 0.25, 1.5, 0.75)],
-    )  # fmt: skip
+    )
 
 
 def assert_same(model, other):

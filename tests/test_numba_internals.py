@@ -51,14 +51,19 @@ def test_no_other_module_names_numba_s_insides():
 @pytest.mark.parametrize(
     ("part", "method"),
     [
-        ("entry_library", "_optimize_functions"), ("entry_library", "_optimize_final_module"),
-        ("link_only_library", "_optimize_final_module"), ("link_only_library", "_finalize_final_module"),
-        ("link_only_library", "add_linking_library"), ("lean_compiler", "define_pipelines"),
-        ("link_only_library", "add_ir_module"), ("entry_compiler", "compile_extra"),
-        ("typing", "resolve_function_type"), ("lower", "lower_binop"),
+        ("entry_library", "_optimize_functions"),
+        ("entry_library", "_optimize_final_module"),
+        ("link_only_library", "_optimize_final_module"),
+        ("link_only_library", "_finalize_final_module"),
+        ("link_only_library", "add_linking_library"),
+        ("lean_compiler", "define_pipelines"),
+        ("link_only_library", "add_ir_module"),
+        ("entry_compiler", "compile_extra"),
+        ("typing", "resolve_function_type"),
+        ("lower", "lower_binop"),
         ("lower", "_find_singly_assigned_variable"),
     ],
-)  # fmt: skip
+)
 def test_each_hook_fires(part, method, monkeypatch):
     kind, calls = getattr(numba_internals.hooks(), part), []
     hook = vars(kind)[method]

@@ -91,9 +91,11 @@ def test_the_command_line(tmp_path, monkeypatch):
     )
     (tmp_path / "table.csv").write_text("\n".join(["x,z,kind,label", *rows]))
     for line in (
-        "train table.csv -o model.npz", "train table.csv --drop kind --missing drop -o plain.npz",
-        "export plain.npz -o model.onnx", "evaluate model.npz table.csv --plot confusions.png",
-    ):  # fmt: skip
+        "train table.csv -o model.npz",
+        "train table.csv --drop kind --missing drop -o plain.npz",
+        "export plain.npz -o model.onnx",
+        "evaluate model.npz table.csv --plot confusions.png",
+    ):
         result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
         assert result.exit_code == 0, result.stderr
     assert "100.00%" in result.stdout

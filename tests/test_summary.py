@@ -44,32 +44,35 @@ def assert_same(found, expected, rows=slice(None), rtol=1e-5):
 @pytest.mark.parametrize(("features", "classes"), [(3, 2), (3, 3), (2, 6), (12, 4)])
 def test_everything_is_statsmodels_own(robust, features, classes):
     X, y = problem(features=features, classes=classes)
-    found, expected = (
-        summary(X, y, robust=robust, level=0.9),
-        peer(X, y, cov_type="HC0" if robust else "nonrobust"),
-    )
+    found = summary(X, y, robust=robust, level=0.9)
+    expected = peer(X, y, cov_type="HC0" if robust else "nonrobust")
     assert_same(found, expected)
     effects = expected.get_margeff()
     pairs = [
-        (found.z, expected.tvalues), (found.p_values, expected.pvalues),
+        (found.z, expected.tvalues),
+        (found.p_values, expected.pvalues),
         (found.odds_ratios, np.exp(expected.params)),
-        (found.intervals, expected.conf_int(0.1).swapaxes(0, 1)), (found.covariance, expected.cov_params()),
-        (found.log_likelihood, expected.llf), (found.null_log_likelihood, expected.llnull),
-        (found.lr_statistic, expected.llr), (found.lr_df, expected.df_model),
+        (found.intervals, expected.conf_int(0.1).swapaxes(0, 1)),
+        (found.covariance, expected.cov_params()),
+        (found.log_likelihood, expected.llf),
+        (found.null_log_likelihood, expected.llnull),
+        (found.lr_statistic, expected.llr),
+        (found.lr_df, expected.df_model),
         (found.lr_p_value, expected.llr_pvalue),
-        (found.mcfadden_r2, expected.prsquared), (found.aic, expected.aic), (found.bic, expected.bic),
-        (found.marginal_effects, effects.margeff), (found.marginal_standard_errors, effects.margeff_se),
-    ]  # fmt: skip
+        (found.mcfadden_r2, expected.prsquared),
+        (found.aic, expected.aic),
+        (found.bic, expected.bic),
+        (found.marginal_effects, effects.margeff),
+        (found.marginal_standard_errors, effects.margeff_se),
+    ]
     for ours, theirs in pairs:
         assert_allclose(ours, theirs, rtol=1e-4, atol=1e-10)
 
 
 def test_statsmodels_differs_as_the_manual_says():
     X, y = problem(features=5, classes=4)
-    found, expected = (
-        fs.train(X, y, C=math.inf, fit_bias=False).summary(X, y),
-        sm.MNLogit(y, X).fit(disp=False),
-    )
+    found = fs.train(X, y, C=math.inf, fit_bias=False).summary(X, y)
+    expected = sm.MNLogit(y, X).fit(disp=False)
     assert found.lr_df == 5 * 3 == expected.df_model + 3
     assert found.null_log_likelihood == pytest.approx(len(y) * math.log(1 / 4))
     assert expected.llnull == pytest.approx(summary(X, y).null_log_likelihood)
@@ -103,10 +106,8 @@ def test_weights_are_frequencies_against_any_reference(seed, reference, robust):
 def test_counts_get_a_message_whose_advice_works():
     X, _ = problem(40)
     counts = np.random.default_rng(0).integers(1, 6, size=(40, 3))
-    model, n = (
-        fs.train(X, counts / counts.sum(axis=1)[:, None], sample_weight=counts.sum(axis=1), C=math.inf),
-        counts.sum(axis=1),
-    )
+    model = fs.train(X, counts / counts.sum(axis=1)[:, None], sample_weight=counts.sum(axis=1), C=math.inf)
+    n = counts.sum(axis=1)
     with pytest.raises(ValueError, match=r"pass y / n\[:, None\] and sample_weight=n"):
         model.summary(X, counts)
     expected = peer(X.repeat(n, axis=0), np.tile(np.arange(3), 40).repeat(counts.ravel()), cov_type="HC0")
@@ -129,10 +130,8 @@ def test_an_offset_is_a_glm_s():
 def test_without_a_bias(constant):
     X, y = problem()
     X = sm.add_constant(X) if constant else X
-    found, expected = (
-        fs.train(X, y, C=math.inf, fit_bias=False).summary(X, y),
-        sm.MNLogit(y, X).fit(disp=False),
-    )
+    found = fs.train(X, y, C=math.inf, fit_bias=False).summary(X, y)
+    expected = sm.MNLogit(y, X).fit(disp=False)
     assert_same(found, expected, np.s_[:-1])
     assert (found.lr_df, "bias" in str(found)) == (6, False)
     assert found.null_log_likelihood == pytest.approx(expected.llnull if constant else -600 * math.log(3))
@@ -145,10 +144,12 @@ def test_every_form_of_X(form, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "BLOCK_BYTES", 1 << 12)
     np.save(tmp_path / "X.npy", X)
     given = {
-        "sparse": lambda: sparse.csr_array(X), "float32": lambda: X.astype(np.float32),
-        "shards": lambda: [tmp_path / "X.npy"], "frame": lambda: pd.DataFrame(X, columns=[*"abc"]),
+        "sparse": lambda: sparse.csr_array(X),
+        "float32": lambda: X.astype(np.float32),
+        "shards": lambda: [tmp_path / "X.npy"],
+        "frame": lambda: pd.DataFrame(X, columns=[*"abc"]),
         "dask": lambda: pytest.importorskip("dask.array").from_array(X, (200, 3)),
-    }[form]()  # fmt: skip
+    }[form]()
     found, expected = summary(given, y, robust=True), peer(X, y, cov_type="HC0")
     assert_same(found, expected)
     assert_allclose(found.marginal_standard_errors, expected.get_margeff().margeff_se, rtol=1e-4)

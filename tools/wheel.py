@@ -37,7 +37,9 @@ def build() -> None:
         folder = Path(scratch, "fastsoftmax", "kernels", cache.PACKAGED.name)
         folder.mkdir()
         targets = [{"NUMBA_CPU_FEATURES": cpu.spelled(features)} for features in cpu.LEVELS.values()]
-        for target in [{}] if cpu.ARM else targets:
+        if cpu.ARM:
+            targets = [{}]
+        for target in targets:
             subprocess.run([sys.executable, __file__, folder], env=os.environ | target, check=True)
         pip = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", ROOT / "dist"]
         subprocess.run([*pip, scratch], check=True)

@@ -87,7 +87,8 @@ def _line(name: str, case: Case, released: Timer | None, cap: float) -> Line:
         began = time.perf_counter()
         model = fs.train(X, y, **options)
         ours.append(time.perf_counter() - began)
-        theirs += [released(X, y, options)] if released else []
+        if released:
+            theirs.append(released(X, y, options))
     seconds = min(ours)
     (one_pass,) = fastest([partial(fs.loss_and_gradient, X, y, model.weights, model.bias)], 2, 0)
     gain, peer, lead = min(theirs) / seconds if theirs else None, None, None

@@ -55,11 +55,17 @@ def _races(race: Callable[[str, Any], Result], *tables: Mapping[str, Any]) -> st
             except FileNotFoundError as error:
                 rows.append([kind + name, "", "", "", f"skipped: {error}", "", ""])
                 continue
-            rows.append([
-                kind + name, report.dimensions(result.shape), report.duration(result.seconds),
-                f"{max(result.gap, 0):.0e}", result.peer, report.duration(result.peer_seconds),
-                f"{result.lead:.2f}×",
-            ])  # fmt: skip
+            rows.append(
+                [
+                    kind + name,
+                    report.dimensions(result.shape),
+                    report.duration(result.seconds),
+                    f"{max(result.gap, 0):.0e}",
+                    result.peer,
+                    report.duration(result.peer_seconds),
+                    f"{result.lead:.2f}×",
+                ]
+            )
             print(*rows[-1], sep=" | ", flush=True)
         if leads := [each.lead for each in results]:
             mean = f"{statistics.geometric_mean(leads):.2f}×"
@@ -89,7 +95,7 @@ PARTS = {
     "searches": ("Searches", lambda: _races(searches.race, problems.SEARCHES, problems.HELD_OUT_SEARCHES)),
     "large": ("Probes and hashed columns", _large),
     "cores": ("Many cores", lambda: _table(SCALING, scaling.HEADINGS, scaling.rows)),
-}  # fmt: skip
+}
 
 
 def main() -> None:

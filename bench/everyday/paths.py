@@ -95,5 +95,7 @@ def race(name: str, load: Callable[[], Data], grouped: bool = False) -> Result:
         ):
             break
     after = fastest([ours], 1, 0.5, PAUSE_SECONDS)
-    peer = f"glmnet, thresh={threshold:.0e}" + ", still above 1e-4" * (not arrived)
+    peer = f"glmnet, thresh={threshold:.0e}"
+    if not arrived:
+        peer += ", still above 1e-4"
     return Result(name, shape_of(X, y), min(before + after), gap, peer, seconds)

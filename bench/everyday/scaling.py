@@ -38,9 +38,15 @@ FITS = {
     "L1 path, letter": partial(_path, "letter"),
 }
 HEADINGS = [
-    "fit", "1 thread", f"speed-up on {machine.THREADS}", "outside regions", "regions", "tasks",
-    "work of 16 threads", "projected on 16",
-]  # fmt: skip
+    "fit",
+    "1 thread",
+    f"speed-up on {machine.THREADS}",
+    "outside regions",
+    "regions",
+    "tasks",
+    "work of 16 threads",
+    "projected on 16",
+]
 
 
 def _on(threads: int, fit: Callable[[], object]) -> None:
@@ -56,9 +62,16 @@ def rows() -> list[list[str]]:
     for name, log in logs.items():
         fit = FITS[name]()
         one, every = fastest([partial(_on, threads, fit) for threads in (1, machine.THREADS)], 3, 0.2)
-        lines.append([
-            name, report.duration(one), f"{one / every:.2f}×", f"{log['outside'] / log['work']:.1%}",
-            f"{log['regions']:,}", str(log["tasks"]), f"{log['work'] / one:.2f}×",
-            f"{min(one, log['work']) / log['span']:.1f}×",
-        ])  # fmt: skip
+        lines.append(
+            [
+                name,
+                report.duration(one),
+                f"{one / every:.2f}×",
+                f"{log['outside'] / log['work']:.1%}",
+                f"{log['regions']:,}",
+                str(log["tasks"]),
+                f"{log['work'] / one:.2f}×",
+                f"{min(one, log['work']) / log['span']:.1f}×",
+            ]
+        )
     return lines

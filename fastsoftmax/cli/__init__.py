@@ -18,6 +18,7 @@ from fastsoftmax.cli.machine import info, warmup
 from fastsoftmax.cli.predict import predict
 from fastsoftmax.cli.summary import summary
 from fastsoftmax.cli.train import train
+from fastsoftmax.support.spelling import spelling_options
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 
@@ -33,7 +34,10 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with warnings.catch_warnings(action="always", category=ConvergenceWarning):
+            with (
+                warnings.catch_warnings(action="always", category=ConvergenceWarning),
+                spelling_options(options.as_flag),
+            ):
                 warnings.showwarning = terminal.show_warning
                 return super().invoke(ctx)
         except BrokenPipeError:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def numpy_sgd(

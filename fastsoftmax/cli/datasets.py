@@ -9,11 +9,12 @@ import numpy as np
 
 from fastsoftmax import Model
 from fastsoftmax.cli import tables
-from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch, texts
+from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch
 from fastsoftmax.cli.notes import expectations
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
+from fastsoftmax.support.wording import texts
 from fastsoftmax.tables import readers
 from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities
 from fastsoftmax.tables.label_checks import doubt_classes, refuse_measurements, too_varied
@@ -47,10 +48,18 @@ class Splits(NamedTuple):
 
 
 def read_dataset(
-    path: Path, *, labels: Path | None, start: Model | None, missing: str, test: Path | None = None,
-    test_labels: Path | None = None, holdout: float | None = None, seed: int = 0,
-    fractional_labels: bool = False, **columns: Any,
-) -> Splits:  # fmt: skip
+    path: Path,
+    *,
+    labels: Path | None,
+    start: Model | None,
+    missing: str,
+    test: Path | None = None,
+    test_labels: Path | None = None,
+    holdout: float | None = None,
+    seed: int = 0,
+    fractional_labels: bool = False,
+    **columns: Any,
+) -> Splits:
     """`columns` are the readers' options. The test rows are `test`, a holdout, or those that `path` has."""
     expected: dict[str, Any] = {"survey": True} if start is None else expectations(start)
     survey, encoder, fills_gaps, remarks = None, expected.get("encoder"), missing != "error", list[str]()

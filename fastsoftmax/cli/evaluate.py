@@ -8,13 +8,14 @@ import numpy as np
 
 import fastsoftmax
 from fastsoftmax.cli import options, plots, terminal
-from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch, texts
+from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch
 from fastsoftmax.cli.metrics import Tally
 from fastsoftmax.cli.notes import class_names, expectations, noted
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.support.wording import texts
 from fastsoftmax.tables import readers
 
 
@@ -31,9 +32,15 @@ from fastsoftmax.tables import readers
 @click.option("--plot", type=options.OUTPUT, help="Draw the confusion matrix.")
 @options.as_json
 def evaluate(
-    model_path: Path, path: Path, labels: Path | None, threads: int | None, plot: Path | None, as_json: bool,
-    test_split: bool, **reading: Any,
-) -> None:  # fmt: skip
+    model_path: Path,
+    path: Path,
+    labels: Path | None,
+    threads: int | None,
+    plot: Path | None,
+    as_json: bool,
+    test_split: bool,
+    **reading: Any,
+) -> None:
     """Measure a model's loss, error, precision, recall and F1 on DATA."""
     options.refuse_together({"--label": reading["label"], "--labels": labels})
     check_outputs([plot], inputs=[model_path, path, labels])
@@ -82,11 +89,17 @@ def _percent(share: float | None) -> str | None:
 
 
 def _print(report: dict[str, Any], names: dict[Any, str]) -> None:
-    terminal.print_facts({
-        "rows": f"{report['rows']:,}", "loss": f"{report['loss']:.5f}", "error": _percent(report["error"]),
-        "accuracy": _percent(report["accuracy"]), "top-5 accuracy": _percent(report["top_5_accuracy"]),
-        "macro F1": _percent(report["macro_f1"]), "weighted F1": _percent(report["weighted_f1"]),
-    })  # fmt: skip
+    terminal.print_facts(
+        {
+            "rows": f"{report['rows']:,}",
+            "loss": f"{report['loss']:.5f}",
+            "error": _percent(report["error"]),
+            "accuracy": _percent(report["accuracy"]),
+            "top-5 accuracy": _percent(report["top_5_accuracy"]),
+            "macro F1": _percent(report["macro_f1"]),
+            "weighted F1": _percent(report["weighted_f1"]),
+        }
+    )
     classes = [
         (
             names[each["label"]],

@@ -9,13 +9,13 @@ import numpy as np
 
 import fastsoftmax
 from fastsoftmax.cli import options, terminal
-from fastsoftmax.cli.labels import texts
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.routes import refuse_nan_model
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
 from fastsoftmax.support.storage import replacing
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.wording import texts
 
 # Old enough for any runtime in use.
 _OPSET, _IR_VERSION = 13, 7
@@ -81,9 +81,11 @@ def _graph(model: fastsoftmax.Model, dtype: np.dtype[Any]) -> Any:
     ]
     graph = helper.make_model(
         helper.make_graph(nodes, "softmax_regression", inputs, outputs, constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)], ir_version=_IR_VERSION,
-        producer_name="fastsoftmax", producer_version=fastsoftmax.__version__,
-    )  # fmt: skip
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="fastsoftmax",
+        producer_version=fastsoftmax.__version__,
+    )
     notes = {"classes": texts(model.classes), "feature_names": model.feature_names}
     helper.set_model_props(graph, {name: json.dumps(value) for name, value in notes.items() if value})
     return graph

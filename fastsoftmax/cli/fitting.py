@@ -10,9 +10,10 @@ import numpy as np
 
 from fastsoftmax import SGD, Adam, Exact
 from fastsoftmax.cli.labels import class_indices
+from fastsoftmax.cli.options import as_flag
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.solvers.base import Solver
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 SOLVERS: dict[str, Any] = {"exact": Exact, "sgd": SGD, "adam": Adam}
 
@@ -20,11 +21,12 @@ SOLVERS: dict[str, Any] = {"exact": Exact, "sgd": SGD, "adam": Adam}
 def choose_solver(name: str | None, seed: int, **flags: Any) -> Solver:
     """The named solver; without a name, the first that takes every flag given."""
     given = {flag: value for flag, value in flags.items() if value is not None}
-    for candidate in [name] if name else SOLVERS:
+    candidates = [name] if name else list(SOLVERS)
+    for candidate in candidates:
         known = {field.name for field in dataclasses.fields(SOLVERS[candidate])}
         if given.keys() <= known:
             return SOLVERS[candidate](**given, **{"seed": seed} if "seed" in known else {})
-    spelled = {flag: f"--{'no-' * (value is False)}{flag.replace('_', '-')}" for flag, value in given.items()}
+    spelled = {flag: as_flag(flag, value is not False) for flag, value in given.items()}
     if name:
         foreign = ", ".join(spelled[flag] for flag in given if flag not in known)
         raise click.UsageError(f"--solver {name} takes no {foreign}.")

@@ -11,7 +11,7 @@ import fastsoftmax
 from fastsoftmax.cli import options, plots, terminal
 from fastsoftmax.cli.notes import noted, shown_classes
 from fastsoftmax.cli.outputs import check_outputs
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 @click.command(epilog=options.example("inspect model.npz --top 3 --plot weights.png"))
@@ -68,7 +68,8 @@ def _strongest(weights: Array, effects: Array, names: Sequence[object], top: int
 
 def _setting(value: Any) -> Any:
     if isinstance(value, list):
-        return ", ".join(map(str, value[:10])) + ", ..." * (len(value) > 10)
+        shown = ", ".join(map(str, value[:10]))
+        return f"{shown}, ..." if len(value) > 10 else shown
     if isinstance(value, dict):
         return (
             ", ".join(
@@ -83,15 +84,18 @@ def _print(report: dict[str, Any], classes: list[str]) -> None:
     last = report["history"][-1] if report["history"] else {}
     solver = report["settings"].get("solver")
     by_epoch = isinstance(solver, dict) and "epochs" in solver
-    terminal.print_facts({
-        "features": f"{report['features']:,}", "classes": f"{len(report['classes']):,}",
-        "weights": f"{report['dtype']}, {report['nonzero_weights']:,} not zero",
-        **{name: _setting(value) for name, value in report["settings"].items()},
-        "converged": "not checked by this solver" if by_epoch else report["converged"],
-        "gap": terminal.gap_text(report["gap"]),
-        "steps": last.get("step"),
-        **{name: f"{value:.6g}" for name, value in last.items() if name != "step" and value is not None},
-    })  # fmt: skip
+    terminal.print_facts(
+        {
+            "features": f"{report['features']:,}",
+            "classes": f"{len(report['classes']):,}",
+            "weights": f"{report['dtype']}, {report['nonzero_weights']:,} not zero",
+            **{name: _setting(value) for name, value in report["settings"].items()},
+            "converged": "not checked by this solver" if by_epoch else report["converged"],
+            "gap": terminal.gap_text(report["gap"]),
+            "steps": last.get("step"),
+            **{name: f"{value:.6g}" for name, value in last.items() if name != "step" and value is not None},
+        }
+    )
     rows = [
         (
             name,

@@ -7,15 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.cli.terminal import as_text
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
+from fastsoftmax.support.wording import texts
 from fastsoftmax.tables import readers
 
 _TRUTH = {"true": "1", "false": "0"}
-
-
-def texts(labels: Array) -> list[str]:
-    return list(map(as_text, labels))
 
 
 def _number(text: str) -> Decimal | None:
@@ -44,8 +40,11 @@ def class_indices(labels: Array, classes: Array, source: object, *, first_row: i
             by_value[number] = -1 if number is None or number in by_value else index
     found = [by_text.get(text, by_value.get(_number(text), -1)) for text in texts(distinct)]
     indices = np.array(found, np.intp)[places]
-    for row in np.flatnonzero(indices < 0)[:1]:
-        listed = ", ".join(map(repr, names[:8])) + ", ..." * (len(names) > 8)
+    row = first_true(indices < 0)
+    if row is not None:
+        listed = ", ".join(map(repr, names[:8]))
+        if len(names) > 8:
+            listed += ", ..."
         where = f" in row {first_row + row + 1:,}" if len(labels) > 1 else ""
         raise ValueError(
             f"{source} has label {texts(labels[row : row + 1])[0]!r}{where}, "

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastsoftmax import Model
-from fastsoftmax.cli.labels import texts
+from fastsoftmax.support.wording import texts
 
 
 def noted(model: Model | None, name: str) -> Any:

@@ -36,6 +36,13 @@ drop = click.option("--drop", multiple=True, metavar="COLUMN", help="A column to
 weight = click.option("--weight", metavar="COLUMN", help="The column of sample weights.")
 
 
+def as_flag(name: str, value: object) -> str:
+    flag = name.replace("_", "-")
+    if value is False:
+        return f"--no-{flag}"
+    return f"--{flag}" if value is None or value is True else f"--{flag} {value}"
+
+
 def _separator(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
     text = {"tab": "\t", "\\t": "\t", "space": " "}.get(text or "", text)
     if text is not None and (len(text) != 1 or text in '"\n\r\0' or text.isalnum()):

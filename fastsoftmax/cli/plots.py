@@ -12,9 +12,9 @@ from fastsoftmax.cli.terminal import plain, say
 from fastsoftmax.model.inference.report import mark
 from fastsoftmax.model.inference.summary import Summary
 from fastsoftmax.model.model import Record
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
 from fastsoftmax.support.storage import replacing
-from fastsoftmax.support.types import Array
 
 FORMATS = (".png", ".svg", ".pdf")
 # Beyond these, a picture cannot be read.
@@ -96,10 +96,11 @@ def confusion_matrix(path: Path, confusions: Any, classes: Sequence[str]) -> Non
         axes.set(xlabel="predicted class", ylabel="true class")
         if len(shown) < len(classes):
             axes.set_title(f"The {len(shown)} most confused of {len(classes):,} classes")
-        for row, column in np.argwhere(counts) if len(shown) <= _MOST_COUNTS else ():
-            colour = "white" if shares[row, column] > 0.4 else "black"
-            count = f"{counts[row, column]:.6g}"
-            axes.text(column, row, count, ha="center", va="center", color=colour, size=8)
+        if len(shown) <= _MOST_COUNTS:
+            for row, column in np.argwhere(counts):
+                colour = "white" if shares[row, column] > 0.4 else "black"
+                count = f"{counts[row, column]:.6g}"
+                axes.text(column, row, count, ha="center", va="center", color=colour, size=8)
 
 
 def weights(
@@ -177,7 +178,7 @@ def intervals(path: Path, summary: Summary, classes: Sequence[str]) -> None:
             axes.locator_params("x", nbins=4)
         for axes in grid.flat[len(shown) :]:
             axes.set_axis_off()
-        part = f"\nThe clearest {len(shown)} of {len(z):,} features" * (len(shown) < len(z))
+        part = f"\nThe clearest {len(shown)} of {len(z):,} features" if len(shown) < len(z) else ""
         figure.suptitle(
             f"Log odds against class {_short(summary.reference)}, with {summary.level * 100:g}% "
             f"intervals{part}",

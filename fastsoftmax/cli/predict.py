@@ -16,13 +16,13 @@ import numpy as np
 
 import fastsoftmax
 from fastsoftmax.cli import options, terminal
-from fastsoftmax.cli.labels import texts
 from fastsoftmax.cli.notes import class_names, shown_classes
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import replacing
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.wording import as_text, texts
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -44,19 +44,24 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 @options.threads
 @click.option("--json", "as_json", is_flag=True, help="Write a JSON object on each line, not CSV.")
 def predict(
-    model_path: Path, path: Path, output: Path | None, probabilities: bool, top: int | None,
-    threads: int | None, as_json: bool, by_name: bool, **reading: Any,
-) -> None:  # fmt: skip
+    model_path: Path,
+    path: Path,
+    output: Path | None,
+    probabilities: bool,
+    top: int | None,
+    threads: int | None,
+    as_json: bool,
+    by_name: bool,
+    **reading: Any,
+) -> None:
     """Label each row of DATA, as CSV. Columns are matched by name."""
     options.refuse_together({"--probabilities": probabilities or None, "--top": top})
     check_outputs([output], inputs=[model_path, path])
     model = fastsoftmax.load(model_path)
     if by_name and not class_names(model):
         raise ValueError(f"{model_path} has no names for --names: its training file had no array `classes`.")
-    names, top = (
-        shown_classes(model) if by_name else texts(model.classes),
-        top and min(top, len(model.classes)),
-    )
+    names = shown_classes(model) if by_name else texts(model.classes)
+    top = top and min(top, len(model.classes))
     if top:
         header = [f"{word}_{rank + 1}" for rank in range(top) for word in ("label", "probability")]
     else:
@@ -64,10 +69,8 @@ def predict(
     if (key := reading["id"]) is not None:
         header.insert(0, "id" if key in header or key.isdigit() else key)
     cell = _cell_writer(as_json, on_terminal=output is None and sys.stdout.isatty())
-    header, labels = (
-        list(map(cell, header)),
-        list(map(cell, names if by_name or not as_json else model.classes.tolist())),
-    )
+    header = list(map(cell, header))
+    labels = list(map(cell, names if by_name or not as_json else model.classes.tolist()))
 
     # The csv module can leave a carriage return unquoted, where it would start a new row.
     count, quote_text = 0, any("\r" in name for name in names)
@@ -130,7 +133,7 @@ def _probabilities(scores: Array) -> Array:
 
 def _json_lines(header: list[str], rows: Iterable[Iterable[Any]]) -> str:
     objects = (dict(zip(header, row, strict=True)) for row in rows)
-    return "".join(json.dumps(each, default=terminal.as_text) + "\n" for each in objects)
+    return "".join(json.dumps(each, default=as_text) + "\n" for each in objects)
 
 
 def _csv(rows: Iterable[Iterable[Any]], quote_text: bool) -> str:

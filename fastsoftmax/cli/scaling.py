@@ -10,7 +10,7 @@ from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.data.sources import Sliced, Source
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
 
 _RUN_BYTES, _SAMPLE_RUNS = 1 << 20, 32
 
@@ -29,11 +29,9 @@ def _moments(X: Any, weights: Array | None, most_runs: int | None) -> tuple[Arra
             origin = 0.0 if is_sparse(rows) else rows[shares.argmax()].copy()
         rows -= origin
         with np.errstate(over="ignore", invalid="ignore"):
-            total, sums, squares = (
-                total + shares.sum(),
-                sums + shares @ rows,
-                squares + shares @ (rows * rows),
-            )
+            total = total + shares.sum()
+            sums = sums + shares @ rows
+            squares = squares + shares @ (rows * rows)
     with np.errstate(over="ignore", invalid="ignore"):
         variances = squares / total - (sums / total) ** 2
         variances[variances < 1e-13 * squares / total] = 0
@@ -57,7 +55,8 @@ class Standardizer(NamedTuple):
         if isinstance(X, list):
             raise ValueError("--standardize needs the rows in memory, so it cannot take shards.")
         center, scale = _moments(X, weights, None)
-        for feature in np.flatnonzero(~np.isfinite(scale))[:1]:
+        feature = first_true(~np.isfinite(scale))
+        if feature is not None:
             raise ValueError(f"Feature {feature + 1:,} has NaN, infinity or a value whose square overflows.")
         center[numeric if fit_bias and not is_sparse(X) else 0 :] = 0
         scale[numeric:] = scale[scale == 0] = 1

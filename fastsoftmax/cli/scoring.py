@@ -10,7 +10,8 @@ from fastsoftmax import Model
 from fastsoftmax.cli import tables, terminal
 from fastsoftmax.cli.notes import expectations
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables import readers
 from fastsoftmax.tables.encoding.encoder import Irregularities
 from fastsoftmax.tables.readers.records import Request
@@ -34,8 +35,8 @@ def score_file(model: Model, path: Path, *, test_split: bool, **columns: Any) ->
         parts = readers.stream_data(path, **expectations(model), **columns)
         if readers.has_test_split(path, **columns):
             terminal.say(f"These are the training rows of {path}. Add --test-split for its test rows.")
-    elif flags := Request(**columns).column_options:
-        raise ValueError(f"A test split is not a table, so {' and '.join(flags)} cannot apply to it.")
+    elif flags := " and ".join(map(spelled, Request(**columns).column_options)):
+        raise ValueError(f"A test split is not a table, so {flags} cannot apply to it.")
     elif (split := readers.read_test_split(path, **columns)) is not None:
         parts, bare = iter([split]), model
     else:
@@ -63,7 +64,8 @@ def _score(model: Model, X: Any, path: Path, first_row: int) -> Array:
             sound = np.isfinite((computable(X) * 0).sum(axis=1))
         if sound.all():
             raise
-    for row in np.flatnonzero(~sound)[:1]:
+    row = first_true(~sound)
+    if row is not None:
         raise ValueError(
             f"Row {first_row + row + 1:,} of {path} has NaN, infinity or a value that overflows."
         )

@@ -9,12 +9,13 @@ import numpy as np
 import fastsoftmax
 from fastsoftmax.cli import options, plots, terminal
 from fastsoftmax.cli.datasets import read_dataset
-from fastsoftmax.cli.labels import class_indices, label_if_present, texts
+from fastsoftmax.cli.labels import class_indices, label_if_present
 from fastsoftmax.cli.notes import expectations, noted
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.model.inference.fitting import refuse_settings
 from fastsoftmax.model.inference.summary import Summary
+from fastsoftmax.support.wording import texts
 
 _FIELDS = (
     *(
@@ -65,9 +66,16 @@ _FIELDS = (
 @click.option("--plot", type=options.OUTPUT, help="Draw the coefficients' intervals.")
 @options.as_json
 def summary(
-    model_path: Path, path: Path, reference: str | None, robust: bool, level: float, threads: int | None,
-    plot: Path | None, as_json: bool, **reading: Any,
-) -> None:  # fmt: skip
+    model_path: Path,
+    path: Path,
+    reference: str | None,
+    robust: bool,
+    level: float,
+    threads: int | None,
+    plot: Path | None,
+    as_json: bool,
+    **reading: Any,
+) -> None:
     """Give standard errors for a model that was trained on all of DATA with -C inf."""
     options.refuse_together({"--label": reading["label"], "--labels": reading["labels"]})
     check_outputs([plot], inputs=[model_path, path, reading["labels"]])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.wording import counted, first_few
 from fastsoftmax.tables import readers
 from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities, tallied
@@ -48,9 +48,13 @@ def learn(data: readers.Data, survey: Survey, weights: Array | None, fills_gaps:
     assert data.table is not None
     free_text = [at for at, place in enumerate(survey.kept) if place in survey.free_text]
     encoder = Encoder.learn(
-        data.table, np.ones(len(data.X)) if weights is None else weights, names=data.feature_names,
-        layout=survey.layout, free_text=free_text, fills_gaps=fills_gaps,
-    )  # fmt: skip
+        data.table,
+        np.ones(len(data.X)) if weights is None else weights,
+        names=data.feature_names,
+        layout=survey.layout,
+        free_text=free_text,
+        fills_gaps=fills_gaps,
+    )
     for at, text in encoder.texts.items():
         if isinstance(text, FreeText) and not text.terms:
             raise ValueError(
@@ -65,10 +69,12 @@ def learn(data: readers.Data, survey: Survey, weights: Array | None, fills_gaps:
 
 def check_options(data: readers.Data, encoder: Encoder | None) -> None:
     """A start brings its own encoding, which the options may only repeat."""
-    for place, option in data.origin.asked.items() if data.origin else ():
-        kind = {"--category": Category, "--text": FreeText}.get(option)
+    if data.origin is None:
+        return
+    for place, option in data.origin.asked.items():
+        kind = {"category": Category, "text": FreeText}.get(option)
         if kind and not (encoder and isinstance(encoder.texts.get(place), kind)):
-            raise ValueError(f"{option} names a column that the model of --start reads in another way.")
+            raise ValueError(f"--{option} names a column that the model of --start reads in another way.")
 
 
 def encoded(data: readers.Data, encoder: Encoder | None, seen: Irregularities) -> readers.Data:
@@ -97,7 +103,7 @@ def summary(encoder: Encoder, survey: Survey | None, gaps: Counter[str]) -> list
     }
     lines = [f"{kind}: {first_few(parts)}." for kind, parts in kinds.items() if parts]
     if gaps := +gaps:
-        beside = ", beside an indicator" * bool(encoder.flagged)
+        beside = ", beside an indicator" if encoder.flagged else ""
         lines.append(f"Gaps filled with the training mean{beside}: {tallied(gaps)}.")
     if survey and survey.left_out:
         parts = [f"{survey.title(place)}, {why}" for place, why in sorted(survey.left_out.items())]

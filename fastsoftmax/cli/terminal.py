@@ -11,6 +11,8 @@ from typing import Any
 
 import click
 
+from fastsoftmax.support.wording import as_text
+
 # Control characters, line separators, overrides of the writing direction, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -18,10 +20,6 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 def plain(text: object) -> str:
     """The text with its control characters spelled out, as in \\x1b."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
-
-
-def as_text(label: object) -> str:
-    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
 
 
 def gap_text(gap: float | None) -> str | None:

@@ -44,23 +44,32 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("--text", multiple=True, metavar="COLUMN", help="A column of free text, to encode as TF-IDF.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="A feature that looks like an identifier.")
 @click.option(
-    "--missing", type=click.Choice(["mean", "drop", "error"]), default="mean", show_default=True,
+    "--missing",
+    type=click.Choice(["mean", "drop", "error"]),
+    default="mean",
+    show_default=True,
     help="For a gap among numbers: fill it, beside an indicator; drop its row; or stop.",
-)  # fmt: skip
+)
 @click.option("--standardize", is_flag=True, help="Scale numeric columns, so the penalty treats them alike.")
 @options.text_form
 @click.option("--test", type=options.DATA, metavar="DATA", help="Rows to test on.")
 @click.option("--test-labels", type=options.DATA, help="As --labels, for the rows of --test.")
 @click.option("--holdout", type=options.SHARE, metavar="FRACTION", help="Test on this share of each class.")
 @click.option(
-    "-C", "C", callback=fitting.parse_C, metavar="NUMBER|auto",
+    "-C",
+    "C",
+    callback=fitting.parse_C,
+    metavar="NUMBER|auto",
     help="Inverse strength of the penalty; inf for none; auto to cross-validate.  [default: 1]",
-)  # fmt: skip
+)
 @click.option("--l1-ratio", type=click.FloatRange(0, 1), help="0 for L2 (the default), 1 for L1.")
 @click.option(
-    "--class-weight", multiple=True, callback=fitting.parse_class_weight, metavar="balanced|LABEL=WEIGHT",
+    "--class-weight",
+    multiple=True,
+    callback=fitting.parse_class_weight,
+    metavar="balanced|LABEL=WEIGHT",
     help="Weigh the classes. Repeat for more labels.",
-)  # fmt: skip
+)
 @click.option("--bias/--no-bias", default=True, show_default=True, help="Fit a bias for each class.")
 @click.option(
     "--start", type=options.FILE, metavar="MODEL", help="Continue from this model, with its penalty."
@@ -84,11 +93,23 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("--plot", type=options.OUTPUT, help="Draw the learning curves.")
 @options.as_json
 def train(
-    path: Path, *, output: Path | None, C: float | str | None, l1_ratio: float | None,
-    class_weight: ClassWeight, bias: bool, start: Path | None, solver: str | None, seed: int,
-    threads: int | None, plot: Path | None, checkpoint: Path | None, as_json: bool, standardize: bool,
+    path: Path,
+    *,
+    output: Path | None,
+    C: float | str | None,
+    l1_ratio: float | None,
+    class_weight: ClassWeight,
+    bias: bool,
+    start: Path | None,
+    solver: str | None,
+    seed: int,
+    threads: int | None,
+    plot: Path | None,
+    checkpoint: Path | None,
+    as_json: bool,
+    standardize: bool,
     **flags: Any,
-) -> None:  # fmt: skip
+) -> None:
     """Fit a model to DATA.
 
     DATA is a table (CSV, TSV, Parquet, ARFF), an array (.npy, .npz, sparse .npz, .safetensors), LIBSVM
@@ -106,8 +127,10 @@ def train(
     first = None if start is None else fastsoftmax.load(start)
     data = read_dataset(path, seed=seed, start=first, **flags)
     standardize = standardize or bool(noted(first, "standardized"))
-    for line in (_describe(data), *data.remarks, *["Numeric columns are standardised."] * standardize):
+    for line in (_describe(data), *data.remarks):
         terminal.say(line)
+    if standardize:
+        terminal.say("Numeric columns are standardised.")
 
     scaling, (rows, test), begun = None, data[:2], first and first._bare()
     if standardize:
@@ -116,11 +139,15 @@ def train(
         rows, begun = rows._replace(X=scaling.rows(rows.X)), begun and scaling.for_scaled(begun)
         test = test and test._replace(X=rows.X if test.X is data.train.X else scaling.rows(test.X))
     fit: dict[str, Any] = {
-        "solver": method, "fit_bias": bias, "sample_weight": rows.weights,
-        "class_weight": fitting.for_classes(class_weight, data.classes), "threads": threads,
-        "column_names": data.source.feature_names, "classes": data.classes,
+        "solver": method,
+        "fit_bias": bias,
+        "sample_weight": rows.weights,
+        "class_weight": fitting.for_classes(class_weight, data.classes),
+        "threads": threads,
+        "column_names": data.source.feature_names,
+        "classes": data.classes,
         **penalty_options(first, {"C": C, "l1_ratio": l1_ratio}),
-    }  # fmt: skip
+    }
     began, by_epoch, losses = clock(), method._epochs is not None, dict[float, float]()
     chosen_C = fit.pop("C")
     if chosen_C == "auto":
@@ -159,9 +186,11 @@ def _finished(
     model.feature_names, model.encoder = source.feature_names or model.feature_names, data.encoder
     model.spreads = spreads_of(data.train.X, data.train.weights)
     rare = {
-        "class_names": source.class_names or noted(start, "class_names"), "first_index": source.first_index,
-        "standardized": scaling and True, "missing": missing if missing == "drop" else None,
-    }  # fmt: skip
+        "class_names": source.class_names or noted(start, "class_names"),
+        "first_index": source.first_index,
+        "standardized": scaling and True,
+        "missing": missing if missing == "drop" else None,
+    }
     notes = {"label": source.label_name, "image_shape": source.image_shape}
     model.settings["data"] = notes | {name: value for name, value in rare.items() if value is not None}
     model.settings["sample_weight"] = source.weights is not None  # a holdout is made of weights too
@@ -183,7 +212,7 @@ def _cross_validated_C(rows: Split, seed: int, fit: dict[str, Any], losses: dict
     C = choose_C(rows.X, rows.y, seed=seed, report=losses.update, **fit)
     terminal.say(f"{'C':>10}  held-out loss")
     for each, loss in losses.items():
-        terminal.say(f"{each:10.4g}  {loss:13.5f}{'  least' * (each == C)}")
+        terminal.say(f"{each:10.4g}  {loss:13.5f}{'  least' if each == C else ''}")
     terminal.say(fitting.describe_choice(C, losses))
     return C
 
@@ -211,12 +240,19 @@ def _report(
             name: {"rows": sets[name].used, "loss": loss, "error": error, "accuracy": 1 - error}
             for name, (loss, error) in scores.items()
         }
-        terminal.print_json({
-            "features": len(model.weights), "classes": model.classes.tolist(), "settings": model.settings,
-            **results, "seconds": seconds, "converged": model.converged, "gap": model.gap,
-            "history": [record._asdict() for record in model.history],
-            "cross_validation": [{"C": C, "loss": loss} for C, loss in losses.items()] or None,
-        })  # fmt: skip
+        terminal.print_json(
+            {
+                "features": len(model.weights),
+                "classes": model.classes.tolist(),
+                "settings": model.settings,
+                **results,
+                "seconds": seconds,
+                "converged": model.converged,
+                "gap": model.gap,
+                "history": [record._asdict() for record in model.history],
+                "cross_validation": [{"C": C, "loss": loss} for C, loss in losses.items()] or None,
+            }
+        )
         return
     facts: dict[str, object] = {}
     for name, (loss, error) in scores.items():

@@ -11,7 +11,7 @@ from fastsoftmax.data.sources import Batched
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.api.foreign import as_array, is_tensor
 from fastsoftmax.kernels.api.maps import refuse_short_file
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
 
 
 def _is_tensor_list(value: Any) -> bool:
@@ -28,7 +28,8 @@ def _is_list_column(value: Any) -> bool:
 def _matrix(chunk: Any, first_row: int, width: int) -> Array:
     """A view of a chunk of lists. A null among its numbers becomes NaN, in a copy."""
     lengths = chunk.value_lengths().fill_null(-1).to_numpy()
-    for row in np.flatnonzero(lengths != width)[:1]:
+    row = first_true(lengths != width)
+    if row is not None:
         found = "no list" if lengths[row] < 0 else f"{lengths[row]} features, but row 0 has {width}"
         raise ValueError(f"X's row {first_row + row} has {found}. Fill it in or drop it.")
     return chunk.flatten().to_numpy(zero_copy_only=False).reshape(len(chunk), width)

@@ -11,13 +11,13 @@ import dask
 import numpy as np
 
 from fastsoftmax.data.lazy import UNSTABLE, refuse_reordered
-from fastsoftmax.data.scales import spread_evenly
 from fastsoftmax.data.sources import Item, Source, Span, add_up
+from fastsoftmax.data.spacing import spread_evenly
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # Partial sums are added in a tree with this many branches at each node.
 BRANCHES = 8

@@ -14,7 +14,7 @@ from fastsoftmax.data.sources import Item, Source, ahead
 from fastsoftmax.kernels.drivers.blocks import Block, Sums
 from fastsoftmax.kernels.operands.layout import Layout, aligned_copy, aligned_zeros, lay_out
 from fastsoftmax.kernels.operands.targets import Targets
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 _CHECKSUM_BYTES = 1 << 22
 
@@ -130,9 +130,14 @@ def _checksum(block: Block) -> int:
 
 
 def _on_block(
-    function: Callable[..., Item], arguments: tuple[Any, ...], layout: Layout, center: Array | None,
-    edits: tuple[Edit, ...], X: Any, companion: tuple[Any, ...],
-) -> Item:  # fmt: skip
+    function: Callable[..., Item],
+    arguments: tuple[Any, ...],
+    layout: Layout,
+    center: Array | None,
+    edits: tuple[Edit, ...],
+    X: Any,
+    companion: tuple[Any, ...],
+) -> Item:
     targets, first_row, *kept = companion
     return function(Block(_edited(edits, X), layout, targets, center, first_row), *kept, *arguments)
 

@@ -10,7 +10,7 @@ import numpy as np
 from fastsoftmax.data.lazy import computed
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.rows import NonFiniteError
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.warning import warn_caller
 
 # A stored value also needs an index, so a fuller matrix is no smaller for being sparse.

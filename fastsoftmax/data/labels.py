@@ -15,7 +15,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets, targets_of
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
 
 ClassWeight = Mapping[Any, float] | str | None
 # Soft targets are read this many at a time, which bounds any copy of them.
@@ -114,7 +114,8 @@ def _encode(y: Array, classes: Array | None, rows: Array | None) -> tuple[Array,
         known = {label: index for index, label in enumerate(classes.tolist())}
         indices = np.array([known.get(label, -1) for label in distinct.tolist()], np.intp)
         places = indices.take(places)
-        for i in np.flatnonzero(places < 0)[:1]:
+        i = first_true(places < 0)
+        if i is not None:
             row = i if rows is None else rows[i]
             raise ValueError(
                 f"y has label {y[row : row + 1].tolist()[0]!r} in row {row}, which is not among the classes "
@@ -190,7 +191,8 @@ def as_offsets(offset: ArrayLike, rows: int, classes: Array, weights: Array | No
     offsets = np.require(by_class(offsets, offset, classes), np.float64, ["C", "A", "E"])
     if not _MOST_OFFSET > offsets.max(initial=0) >= offsets.min(initial=0) > -_MOST_OFFSET:
         faulty = ~(abs(offsets) < _MOST_OFFSET) & (True if weights is None else weights[:, None] > 0)
-        for row, column in np.argwhere(faulty)[:1]:
+        if faulty.any():
+            row, column = np.argwhere(faulty)[0]
             raise ValueError(
                 f"offset has {offsets[row, column]:g} in row {row}, but must lie within ±{_MOST_OFFSET:g}. "
                 "To rule a class out for a row, give it -1000."

@@ -12,7 +12,7 @@ from fastsoftmax.data.frames import is_frame, matrix_of
 from fastsoftmax.data.lazy import is_dask
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.rows import is_sparse
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # So few empty columns cost next to nothing.
 _FEW_COLUMNS, _RUN_VALUES = 1024, 1 << 16

@@ -7,7 +7,7 @@ from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.drivers.predict import SCORES
 from fastsoftmax.kernels.fitting.gram import run_largest_move
 from fastsoftmax.kernels.operands.layout import aligned_copy
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def _block_move(block: Block, parameters: Array, step: Array) -> float:

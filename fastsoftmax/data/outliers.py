@@ -12,7 +12,7 @@ from fastsoftmax.kernels.operands.matrices import stored_matrix
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # A column is far if its mean square is this many times the square of its typical deviation.
 _FAR_SPREAD = 1e4

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.simd.dtypes import BFLOAT16
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 SUFFIX = ".safetensors"
 _MOST_HEADER_BYTES = 100_000_000  # the format's own limit

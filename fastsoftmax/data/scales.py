@@ -1,6 +1,5 @@
 """Where the features lie and how far they spread, so that a solver need not care."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # Any point among the rows will do as a centre, so a sample's mean serves.
 _SAMPLE_ROWS, _SAMPLE_ELEMENTS = 512, 1 << 22
@@ -94,9 +93,3 @@ def row_lengths(block: Block, order: Order, metric: Array, dtype: np.dtype[Any])
     for first, end in costs.spans(order.length, work):
         run_lengths[dtype](team_for((end - first) * work), rows, first, end, metric, lengths)
     return lengths
-
-
-def spread_evenly(first: int, count: int) -> Array:
-    """Numbers between 0 and 1 that have no short period, from the golden ratio."""
-    multiples = np.arange(first + 1, first + count + 1) * ((math.sqrt(5) - 1) / 2)
-    return multiples - np.floor(multiples)

@@ -35,7 +35,7 @@ from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.model import conversion
 from fastsoftmax.model.inference.summary import Summary
 from fastsoftmax.model.model import NO_OFFSET, Model, with_offset
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 _GATHERED_VALUES = 1 << 18
 # Arrays of these kinds can only be classes.
@@ -197,9 +197,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         lines = as_lines(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_, self.intercept_)
         (C, l1_ratio), steps = self._penalty(), int(np.max(getattr(self, "n_iter_", 0)))
         return conversion.fitted_sklearn(
-            *lines, self.classes_, self._column_names, steps, C=C, l1_ratio=l1_ratio,
-            fit_intercept=bool(self.fit_intercept), class_weight=copy.copy(self.class_weight),
-        )  # fmt: skip
+            *lines,
+            self.classes_,
+            self._column_names,
+            steps,
+            C=C,
+            l1_ratio=l1_ratio,
+            fit_intercept=bool(self.fit_intercept),
+            class_weight=copy.copy(self.class_weight),
+        )
 
     def summary(self, X: Any, y: ArrayLike, **options: Any) -> Summary:
         """`Model.summary`: standard errors and tests, after a fit to X and y with no penalty."""

@@ -11,7 +11,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.predict import PROBABILITIES, SCORES
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.model.model import Model
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # Looking up one of a sparse `coef_`'s entries takes as long as filling in about this many.
 _LOOKUP_COST = 32

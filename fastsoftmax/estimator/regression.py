@@ -16,7 +16,7 @@ from fastsoftmax.model.conversion import softmax_penalty
 from fastsoftmax.model.model import Model
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.minibatch import Adam
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.training.trainer import Trainer
 
 # For `partial_fit` when the solver is exact. Adam's steps stay bounded whatever the features' scale.
@@ -177,10 +177,8 @@ class SoftmaxRegression(LinearClassifier):
         options: dict[str, Any],
     ) -> Self:
         classes, weights = y.classes, y.targets.weights
-        (C, l1_ratio), options = (
-            softmax_penalty(*penalty, len(classes)),
-            arguments.for_classes(options, len(classes)),
-        )
+        C, l1_ratio = softmax_penalty(*penalty, len(classes))
+        options = arguments.for_classes(options, len(classes))
         weight = X.shape[0] if weights is None else float(weights.sum())
         stream.weight, stream.calls = stream.weight + weight, stream.calls + 1
         # These rows bear only their share of the penalty.

@@ -20,7 +20,7 @@ from fastsoftmax.estimator.regression import SoftmaxRegression
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.model.model import Model
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.training.selection import evaluator, weights_of
 
 _MetricScorer: Any = type(get_scorer("accuracy"))
@@ -36,10 +36,8 @@ def scorer_for(scoring: Any, classes: Array) -> Any:
     scorer = get_scorer(scoring)
     if not is_metric(scorer):
         return scorer
-    parameters, by_label = (
-        inspect.signature(scorer._score_func).parameters,
-        scorer._response_method == "predict",
-    )
+    parameters = inspect.signature(scorer._score_func).parameters
+    by_label = scorer._response_method == "predict"
     known: dict[str, Any] = {"labels": classes} if "labels" in parameters and not by_label else {}
     averaged = by_label and scorer._kwargs.get("average", "binary") != "binary"  # over both classes
     if len(classes) == 2 and "pos_label" in parameters and not averaged:

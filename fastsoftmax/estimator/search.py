@@ -26,7 +26,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.model.conversion import softmax_penalty
 from fastsoftmax.model.model import Model
 from fastsoftmax.solvers.base import Solver
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.training.selection import Fold, Path, cross_validate, grid
 from fastsoftmax.training.trainer import Trainer
 

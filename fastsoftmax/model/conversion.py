@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
-from fastsoftmax.support.types import Array
 
 
 def softmax_penalty(C: float, l1_ratio: float, classes: int) -> tuple[float, float]:
@@ -55,11 +55,9 @@ def fitted_sklearn(
         plain.set_params(
             penalty=penalty, C=C if penalty else 1.0, l1_ratio=l1_ratio if penalty == "elasticnet" else None
         )
-    plain.coef_, plain.intercept_, plain.classes_ = (
-        np.array(coef, order="C"),
-        np.array(intercept),
-        np.array(classes),
-    )
+    plain.coef_ = np.array(coef, order="C")
+    plain.intercept_ = np.array(intercept)
+    plain.classes_ = np.array(classes)
     plain.n_features_in_, plain.n_iter_ = coef.shape[1], np.array([steps], np.int32)
     if names:
         plain.feature_names_in_ = np.array(names, object)

@@ -22,8 +22,8 @@ from fastsoftmax.kernels.operands.rows import NonFiniteError
 from fastsoftmax.model import conversion, model_file
 from fastsoftmax.model.inference.fitting import summarise
 from fastsoftmax.model.inference.summary import Summary
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import PathLike
-from fastsoftmax.support.types import Array
 from fastsoftmax.tables.encoding.encoder import Encoder
 from fastsoftmax.tables.encoding.frames import encode_frame, labels_as_text
 
@@ -196,9 +196,16 @@ class Model:
             return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
 
     def summary(
-        self, X: Any, y: ArrayLike, *, reference: Any = None, sample_weight: ArrayLike | None = None,
-        offset: ArrayLike | None = None, robust: bool = False, level: float = 0.95,
-    ) -> Summary:  # fmt: skip
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        reference: Any = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        robust: bool = False,
+        level: float = 0.95,
+    ) -> Summary:
         """Standard errors, tests and marginal effects of a model that was fitted to X and y with no penalty.
 
         Args:
@@ -211,9 +218,15 @@ class Model:
         return self._summary(self._encoded(X), y, reference, sample_weight, offset, robust, level)
 
     def _summary(
-        self, X: Any, y: ArrayLike, reference: Any, sample_weight: ArrayLike | None, offset: ArrayLike | None,
-        robust: bool, level: float,
-    ) -> Summary:  # fmt: skip
+        self,
+        X: Any,
+        y: ArrayLike,
+        reference: Any,
+        sample_weight: ArrayLike | None,
+        offset: ArrayLike | None,
+        robust: bool,
+        level: float,
+    ) -> Summary:
         """For rows that are already encoded."""
         if offset is None:
             self._refuse_offset("so its summary needs that too.")
@@ -233,18 +246,21 @@ class Model:
         self._refuse_offset("which a LogisticRegression cannot add.")
         labels = joined(np.asarray(self.classes))
         order = np.argsort(labels)
-        weights, bias = (
-            checks.floats("weights", self.weights)[:, order],
-            checks.floats("bias", self.bias)[order],
-        )
+        weights = checks.floats("weights", self.weights)[:, order]
+        bias = checks.floats("bias", self.bias)[order]
         settings, classes = self.settings, labels[order]
         C, l1_ratio = conversion.sklearn_penalty(
             settings.get("C", 1.0), settings.get("l1_ratio", 0.0), len(classes)
         )
         return conversion.fitted_sklearn(
-            *conversion.lines_of(weights, bias), classes, self.feature_names, len(self.history),
-            C=C, l1_ratio=l1_ratio, fit_intercept=settings.get("fit_bias", True),
-        )  # fmt: skip
+            *conversion.lines_of(weights, bias),
+            classes,
+            self.feature_names,
+            len(self.history),
+            C=C,
+            l1_ratio=l1_ratio,
+            fit_intercept=settings.get("fit_bias", True),
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the model to one .npz file, for `load`. A write that fails leaves the old file whole."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import PathLike, load_arrays, save_arrays
-from fastsoftmax.support.types import Array
 from fastsoftmax.tables.encoding import stored
 from fastsoftmax.tables.encoding.encoder import Encoder
 

@@ -18,7 +18,7 @@ from fastsoftmax.kernels.fitting.groups import run_feature_combine, run_feature_
 from fastsoftmax.kernels.fitting.l1 import run_l1_norm
 from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.targets import Targets
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class Figures(NamedTuple):
@@ -176,9 +176,15 @@ class Objective:
         return self.data.first_block().sample_loss(parameters)
 
     def run_epoch(
-        self, parameters: Array, penalty: Penalty, batch_size: int, rates: Array, steps_before: int,
-        rule: Rule, random: np.random.Generator | None,
-    ) -> Figures:  # fmt: skip
+        self,
+        parameters: Array,
+        penalty: Penalty,
+        batch_size: int,
+        rates: Array,
+        steps_before: int,
+        rule: Rule,
+        random: np.random.Generator | None,
+    ) -> Figures:
         """Take an epoch of steps in place, shuffled unless `random` is None. Return its running figures."""
         layout, rule = self.layout, rule._replace(decay=penalty.l2, l1=penalty.l1, factors=self.factor_vector)
         if batch_size == self.rows:  # one ordinary pass, which needs no buffer

@@ -23,7 +23,7 @@ from fastsoftmax.problem.hessian.exact import Listed, exact_hessian
 from fastsoftmax.problem.hessian.full import hessian_product
 from fastsoftmax.problem.hessian.operator import Hessian
 from fastsoftmax.problem.objective import Figures, Objective, Penalty, UsedColumns
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
 
 # A class without rows gets this bias. Its optimum is minus infinity, and this is as good.
 _ABSENT_BIAS = -60.0
@@ -239,7 +239,8 @@ def _costs(data: Dataset, stored_per_row: float) -> dict[str, Any]:
 
 
 def _scaled(objective: Objective, spreads: Array, stored: Any, deviations: Array) -> ScaledObjective:
-    for column in np.flatnonzero(~(spreads < 1e280))[:1]:
+    column = first_true(~(spreads < 1e280))
+    if column is not None:
         raise ValueError(
             f"X's column {objective.column_number(column)} has values whose squares overflow. Scale it down."
         )
@@ -251,13 +252,24 @@ def _scaled(objective: Objective, spreads: Array, stored: Any, deviations: Array
     shares = (1 - smoothing) * totals / totals.sum() + smoothing / classes
     stored_per_row = float(stored.sum()) / data.count if sparse else features
     return ScaledObjective(
-        data, objective.fit_bias, objective.dtype, objective.model_dtype, objective.center, objective.used,
+        data,
+        objective.fit_bias,
+        objective.dtype,
+        objective.model_dtype,
+        objective.center,
+        objective.used,
         objective.penalty_factors,
         densities=np.broadcast_to(stored / data.count, features),
-        spreads=spreads, total_spread=float(spreads.sum()), reaches=padded(reaches, objective.dtype),
-        typical=typical, far=far, shares=shares, absent=np.flatnonzero(shares == 0),
-        stored_per_row=stored_per_row, **_costs(data, stored_per_row),
-    )  # fmt: skip
+        spreads=spreads,
+        total_spread=float(spreads.sum()),
+        reaches=padded(reaches, objective.dtype),
+        typical=typical,
+        far=far,
+        shares=shares,
+        absent=np.flatnonzero(shares == 0),
+        stored_per_row=stored_per_row,
+        **_costs(data, stored_per_row),
+    )
 
 
 def _on_used_columns(objective: Objective) -> Objective:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from fastsoftmax.problem.objective import Figures, Objective, Penalty
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class ConvergenceWarning(UserWarning):

@@ -10,7 +10,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.update import ADAM_MOMENTUM, Rule
 from fastsoftmax.problem.objective import Objective, Penalty
 from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 SCHEDULES = ("constant", "cosine", "step")
 # A loss this many times the start's is divergence: at a run's end, and earlier, when it may recover.

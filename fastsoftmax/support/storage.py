@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

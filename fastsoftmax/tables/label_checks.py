@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastsoftmax.cli.labels import texts
 from fastsoftmax.data.labels import looks_measured
-from fastsoftmax.support.types import Array
-from fastsoftmax.support.wording import counted, first_few
+from fastsoftmax.support.arrays import Array
+from fastsoftmax.support.spelling import spelled
+from fastsoftmax.support.wording import counted, first_few, texts
 from fastsoftmax.tables.readers import Data
 from fastsoftmax.tables.readers.faults import listing, quote
 from fastsoftmax.tables.survey import FEWEST_ROWS, Survey, words_of
@@ -43,7 +43,8 @@ def too_varied(classes: int, rows: int, column: str | None) -> str | None:
     source = "The labels have" if column is None else f"The label column {column!r} has"
     return (
         f"{source} {classes:,} different values in {rows:,} rows, like an identifier or a measurement. "
-        "Name the column of classes with --label, or give a file of them with --labels."
+        f"Name the column of classes with {spelled('label')}, or give a file of them "
+        f"with {spelled('labels')}."
     )
 
 
@@ -65,8 +66,8 @@ def refuse_measurements(classes: Array, rows: int, data: Data) -> None:
         raise ValueError(
             f"{source} {len(numbers):,} different numbers from {numbers[0]:g} to {numbers[-1]:g} in {rows:,} "
             "rows, like measurements or proportions, and each would become a class. Name the column of "
-            "classes with --label. Proportions are soft targets, which fastsoftmax.train takes in Python. "
-            "If these are the classes, add --fractional-labels."
+            f"classes with {spelled('label')}. Proportions are soft targets, which fastsoftmax.train takes "
+            f"in Python. If these are the classes, add {spelled('fractional_labels', True)}."
         )
 
 
@@ -138,15 +139,15 @@ def doubt_last_column(survey: Survey, y: Array, name: str | None) -> str | None:
     if (found := _likely_label(survey, look, y)) is None:
         if look == _Look.SURELY and classes > 1:
             survey.doubts.append(
-                f"{last} is the label, but looks like a measurement. Name another with --label."
+                f"{last} is the label, but looks like a measurement. Name another with {spelled('label')}."
             )
         return too_varied(classes, len(y), name)
-    other, option = survey.title(found), f"--label {survey.key(found)}"
+    other, option = survey.title(found), spelled("label", survey.key(found))
     if look:
         return (
             f"{last} does not look like the label ({counted(classes, 'value')} in {len(y):,} rows, such as "
             f"{quote(texts(y[:1])[0])}), but {other} does. Give {option}, or name the last column with "
-            "--label."
+            f"{spelled('label')}."
         )
     if not _is_label_named(name):
         survey.doubts.append(f"{last} is the label, and {other} a feature. If that is wrong, give {option}.")

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables import readers
 from fastsoftmax.tables.encoding.layout import Role
 from fastsoftmax.tables.encoding.table import Coded, Table, text_of
 from fastsoftmax.tables.readers import numerals
 from fastsoftmax.tables.readers.columns import NO_NAMES, describe, key_for, name_faults
-from fastsoftmax.tables.readers.faults import quote
+from fastsoftmax.tables.readers.faults import other_mark_fault, quote
 from fastsoftmax.tables.readers.records import Origin
 from fastsoftmax.tables.readers.tables import as_numbers
 
@@ -22,10 +23,8 @@ FEWEST_ROWS, _DISTINCT_SHARE = 20, 0.9
 _STRAY_SHARE, _MOST_CODES = 0.2, 20
 # Cells of so many words are free text if most are distinct; with one more word, if there are many.
 _FEWEST_WORDS, _MOST_PHRASES = 3, 50
-_ID_WORDS, _ROW_NAMES = (
-    {"id", "uuid", "guid", "uid", "rowid", "rownames"},
-    {"idx", "index", "row", "number", "no", "nr"},
-)
+_ID_WORDS = {"id", "uuid", "guid", "uid", "rowid", "rownames"}
+_ROW_NAMES = {"idx", "index", "row", "number", "no", "nr"}
 # Such names may also be a measurement's, as in "number of rooms" or "acid".
 _MAYBE_ID = re.compile(r"(?i)(id|no|nr|num|number|key|code)\W*$")
 # A first column of distinct whole numbers this large is suspect.
@@ -74,9 +73,8 @@ class Survey:
         return key_for(self.origin.numbers[place], self.name(place))
 
     def doubt(self, place: int, doubt: str) -> None:
-        self.doubts.append(
-            f"{self.title(place)} is a feature, but {doubt}. --drop {self.key(place)} leaves it out."
-        )
+        drop = spelled("drop", self.key(place))
+        self.doubts.append(f"{self.title(place)} is a feature, but {doubt}. {drop} leaves it out.")
 
     def refuse(self, place: int, fault: str) -> None:
         self.faults.setdefault(place, f"{self.path}, {self.title(place)}: {fault}")
@@ -93,10 +91,8 @@ def survey_of(path: Path, data: readers.Data, *, allows_gaps: bool) -> Survey:
     if not allows_gaps:
         _refuse_gaps(survey)
     if survey.names is not None:
-        numbers, names = (
-            [survey.origin.numbers[at] for at in survey.kept],
-            list(map(survey.name, survey.kept)),
-        )
+        numbers = [survey.origin.numbers[at] for at in survey.kept]
+        names = list(map(survey.name, survey.kept))
         places = dict(zip(numbers, survey.kept, strict=True))
         asked = [survey.name(place) for place in survey.origin.asked]
         for number, fault in name_faults(numbers, names, asked).items():
@@ -109,9 +105,9 @@ def _read_texts(survey: Survey) -> dict[int, Coded]:
     parsed, unsettled = {}, {}
     for place, column in survey.table.texts.items():
         option = survey.origin.asked.get(place)
-        if option == "--text":
+        if option == "text":
             survey.free_text.add(place)
-        elif option != "--category":
+        elif option != "category":
             values, strays = as_numbers(column, survey.origin.parse)
             if strays.any():
                 unsettled[place] = column.map(text_of)
@@ -145,11 +141,9 @@ def _judge_numbers(survey: Survey) -> None:
 
 def _judge_whole_numbers(survey: Survey, place: int, values: Array) -> None:
     rows, distinct, span = len(values), len(np.unique(values)), np.ptp(values) + 1
-    is_first, is_distinct, steps = (
-        survey.origin.numbers[place] == 1,
-        distinct >= _DISTINCT_SHARE * rows,
-        np.diff(values),
-    )
+    is_first = survey.origin.numbers[place] == 1
+    is_distinct = distinct >= _DISTINCT_SHARE * rows
+    steps = np.diff(values)
     is_sorted = rows >= FEWEST_ROWS and ((steps > 0).all() or (steps < 0).all())
     maybe_named = bool(_MAYBE_ID.search(survey.name(place)))
     if is_distinct and (_is_id_named(survey, place) or (is_sorted and maybe_named)):
@@ -178,11 +172,9 @@ def _judge_texts(survey: Survey, texts: dict[int, Coded]) -> None:
             for level, count in zip(column.levels, column.counts().tolist(), strict=True)
             if level
         }
-        filled, may_go, many = (
-            sum(counts.values()),
-            place not in survey.origin.asked,
-            len(counts) > _MOST_CODES,
-        )
+        filled = sum(counts.values())
+        may_go = place not in survey.origin.asked
+        many = len(counts) > _MOST_CODES
         is_distinct = may_go and len(counts) >= _DISTINCT_SHARE * filled
         if is_distinct and _is_id_named(survey, place):
             survey.left_out[place] = "an identifier"
@@ -209,10 +201,8 @@ def _stray_cells(origin: Origin, counts: dict[str, int]) -> set[str]:
     words = [
         count for level, count in counts.items() if not (level in numbers or _PLACEHOLDER.fullmatch(level))
     ]
-    share, fractions = (
-        sum(words) / sum(counts.values()),
-        sum(not each.lstrip("+-").isdigit() for each in numbers),
-    )
+    share = sum(words) / sum(counts.values())
+    fractions = sum(not each.lstrip("+-").isdigit() for each in numbers)
     are_few = share < _STRAY_SHARE or (share <= 0.5 and max(words) == 1)
     are_measured = len(numbers) > len(words) and (len(numbers) > _MOST_CODES or fractions > 2)
     return (
@@ -225,17 +215,15 @@ def _stray_cells(origin: Origin, counts: dict[str, int]) -> set[str]:
 def _why_not_a_category(key: str, counts: dict[str, int]) -> str | None:
     levels, example = len(counts), quote(next(iter(counts)))
     words = np.mean([len(level.split()) for level in counts])
+    or_else = f"or give {spelled('category', key)} or {spelled('drop', key)}."
     are_distinct = levels > max(sum(counts.values()), FEWEST_ROWS) / 2
     if (are_distinct and words >= _FEWEST_WORDS) or (levels > _MOST_PHRASES and words >= _FEWEST_WORDS + 1):
         return (
-            f"it looks like free text, such as {example}. Use its words with --text {key}, or give "
-            f"--category {key} or --drop {key}."
+            f"it looks like free text, such as {example}. "
+            f"Use its words with {spelled('text', key)}, {or_else}"
         )
     if levels > _MOST_CODES and all(map(_WITH_UNIT.fullmatch, counts)):
-        return (
-            f"it holds numbers with a unit, such as {example}. Save them as plain numbers, or give "
-            f"--category {key} or --drop {key}."
-        )
+        return f"it holds numbers with a unit, such as {example}. Save them as plain numbers, {or_else}"
     return None
 
 
@@ -255,13 +243,15 @@ def _name_strays(survey: Survey, texts: dict[int, Coded], strays: dict[int, Arra
         (levels, codes), left = texts[place], len(strays[place]) - len(rows[:3])
         cell, *others = [levels[codes[row]] for row in rows[:3]]
         more = [f"{quote(each)} ({where[row]})" for each, row in zip(others, rows[1:], strict=False)]
-        more += [f"{left:,} more"] * (left > 0)
+        if left > 0:
+            more.append(f"{left:,} more")
         if numerals.is_numeral(cell) and "e" not in cell.lower():  # it has not overflowed
-            fault = numerals.OTHER_MARK
+            fault = other_mark_fault()
         else:
+            nor_others = f", nor {' and '.join(more)}" if more else ""
             fault = (
-                f"is not a finite number{', nor ' * bool(more)}{' and '.join(more)}. Mend or empty such "
-                f"cells, or give --category {survey.key(place)} if the column holds codes."
+                f"is not a finite number{nor_others}. Mend or empty such cells, or give "
+                f"{spelled('category', survey.key(place))} if the column holds codes."
             )
         survey.faults[place] = (
             f"{survey.path}, {where[rows[0]]}, {survey.title(place)}: {quote(cell)} {fault}"
@@ -280,5 +270,6 @@ def _refuse_gaps(survey: Survey) -> None:
     for place, each in rows.items():
         survey.refuse(
             place,
-            f"it has a gap in {len(each):,} of its rows, first in {where[each[0]]}, and --missing is error.",
+            f"it has a gap in {len(each):,} of its rows, first in {where[each[0]]}, "
+            f"and {spelled('missing')} is error.",
         )

@@ -13,8 +13,8 @@ from fastsoftmax.kernels.drivers.parameters import pack, unpack
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.model.model import Record
 from fastsoftmax.solvers.base import State
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import PathLike, load_arrays, save_arrays
-from fastsoftmax.support.types import Array
 from fastsoftmax.support.warning import warn_caller
 
 VERSION = 1

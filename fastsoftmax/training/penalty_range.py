@@ -9,7 +9,7 @@ from fastsoftmax.problem.objective import Objective, Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective, refine, survey
 from fastsoftmax.solvers.base import Names, Task
 from fastsoftmax.solvers.exact import Exact
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 COUNT = 50
 # The first C is this much short of where a weight enters, so that rounding leaves its model empty.

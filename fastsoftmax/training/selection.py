@@ -22,8 +22,8 @@ from fastsoftmax.model.model import Model
 from fastsoftmax.problem.objective import objective_of
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.exact import Exact
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.background import in_background, settle
-from fastsoftmax.support.types import Array
 from fastsoftmax.training.progress import ProgressBar
 from fastsoftmax.training.trainer import Trainer
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.model.model import Model
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.wording import first_few
 
 _DEFAULT_PENALTY = {"C": 1.0, "l1_ratio": 0.0, "grouped": False, "penalty_factor": None}
@@ -34,8 +34,9 @@ def refuse_lost_classes(start: Model, empty: Array) -> None:
     lost = np.setdiff1d(empty, empty_classes(start))
     if len(lost):
         labels = first_few(map(repr, np.asarray(start.classes)[lost].tolist()))
+        noun = "classes" if len(lost) > 1 else "class"
         raise ValueError(
-            f"no row has the class{'es' * (len(lost) > 1)} {labels}. The exact solver finds the optimum of "
+            f"no row has the {noun} {labels}. The exact solver finds the optimum of "
             "these rows alone, and would forget what the model knows. Include rows of every class, or "
             "update the model with SGD."
         )

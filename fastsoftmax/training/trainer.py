@@ -32,8 +32,8 @@ from fastsoftmax.solvers.base import (
     Task,
 )
 from fastsoftmax.solvers.exact import Exact
+from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.support.storage import PathLike
-from fastsoftmax.support.types import Array
 from fastsoftmax.support.warning import warn_caller
 from fastsoftmax.training import penalty_range
 from fastsoftmax.training.checkpoint import Checkpoint, Snapshot
@@ -102,11 +102,22 @@ def train(
     penalty = penalty_options(start, given)
     chosen_C = penalty.pop("C")
     trainer = Trainer(
-        X, y, solver=solver, fit_bias=fit_bias, sample_weight=sample_weight,
-        class_weight=class_weight, label_smoothing=label_smoothing, classes=classes, start=start,
-        validation=validation, callback=callback, progress=progress, threads=threads, offset=offset,
+        X,
+        y,
+        solver=solver,
+        fit_bias=fit_bias,
+        sample_weight=sample_weight,
+        class_weight=class_weight,
+        label_smoothing=label_smoothing,
+        classes=classes,
+        start=start,
+        validation=validation,
+        callback=callback,
+        progress=progress,
+        threads=threads,
+        offset=offset,
         **penalty,
-    )  # fmt: skip
+    )
     return trainer.fit(chosen_C, checkpoint)
 
 
@@ -118,12 +129,11 @@ def train_path(X: Any, y: ArrayLike, Cs: Iterable[float] | int | None = None, **
     """
     if not (Cs is None or isinstance(Cs, Iterable | int | np.integer)):
         raise TypeError(f"Cs must be a list of values of C, a count or None, but is {Cs!r}.")
-    for name in options.keys() - ((train.__kwdefaults__ or {}).keys() - {"C"}):
-        raise TypeError(f"train_path() has no option {name!r}.")
-    given, checkpoint = (
-        [_checked_C(C) for C in Cs] if isinstance(Cs, Iterable) else None,
-        options.pop("checkpoint", None),
-    )
+    known = (train.__kwdefaults__ or {}).keys() - {"C"}
+    if unknown := options.keys() - known:
+        raise TypeError(f"train_path() has no option {min(unknown)!r}.")
+    given = [_checked_C(C) for C in Cs] if isinstance(Cs, Iterable) else None
+    checkpoint = options.pop("checkpoint", None)
     options |= penalty_options(options.get("start"), options)
     del options["C"]
     trainer = Trainer(X, y, **options)
@@ -135,7 +145,8 @@ def train_path(X: Any, y: ArrayLike, Cs: Iterable[float] | int | None = None, **
 def _checked_factors(penalty_factor: ArrayLike, features: int) -> Array:
     factors = checks.numbers("penalty_factor", penalty_factor).astype(np.float64)
     checks.shaped("penalty_factor", factors, (features,), "one number for each feature")
-    for feature in np.flatnonzero(~((factors >= 0) & (factors < math.inf)))[:1]:
+    feature = first_true(~((factors >= 0) & (factors < math.inf)))
+    if feature is not None:
         raise ValueError(
             f"penalty_factor has {factors[feature]:g} for feature {feature}, but must be finite and at "
             "least 0. To exclude a feature, drop its column."
@@ -148,9 +159,14 @@ def _checked_C(C: float) -> float:
 
 
 def _settings(
-    solver: Solver, l1_ratio: float, fit_bias: bool, *, sample_weight: ArrayLike | None = None,
-    class_weight: ClassWeight = None, label_smoothing: float = 0.0,
-) -> dict[str, Any]:  # fmt: skip
+    solver: Solver,
+    l1_ratio: float,
+    fit_bias: bool,
+    *,
+    sample_weight: ArrayLike | None = None,
+    class_weight: ClassWeight = None,
+    label_smoothing: float = 0.0,
+) -> dict[str, Any]:
     """A fit's options, in the types that JSON has."""
     options = {
         name: each.item() if isinstance(each, np.generic) else each for name, each in vars(solver).items()
@@ -158,10 +174,13 @@ def _settings(
     if isinstance(class_weight, Mapping):
         class_weight = {str(label): float(weight) for label, weight in class_weight.items()}
     return {
-        "l1_ratio": float(l1_ratio), "fit_bias": bool(fit_bias), "sample_weight": sample_weight is not None,
-        "class_weight": class_weight, "label_smoothing": float(label_smoothing),
+        "l1_ratio": float(l1_ratio),
+        "fit_bias": bool(fit_bias),
+        "sample_weight": sample_weight is not None,
+        "class_weight": class_weight,
+        "label_smoothing": float(label_smoothing),
         "solver": {"name": type(solver).__name__, **options},
-    }  # fmt: skip
+    }
 
 
 @contextlib.contextmanager
@@ -193,13 +212,28 @@ class Trainer:
     """
 
     def __init__(
-        self, X: Any, y: ArrayLike | Encoded, *, solver: Solver = Exact(), l1_ratio: float = 0.0,
-        fit_bias: bool = True, classes: ArrayLike | None = None, start: Model | None = None,
-        validation: Validation | None = None, callback: Callback | None = None, progress: bool | None = None,
-        threads: int | None = None, warning: type[Warning] = ConvergenceWarning, remeasure: bool = False,
-        column_names: Sequence[str] | None = None, sklearn_C: bool = False, offset: ArrayLike | None = None,
-        penalty_factor: ArrayLike | None = None, grouped: bool = False, **weighting: Any,
-    ) -> None:  # fmt: skip
+        self,
+        X: Any,
+        y: ArrayLike | Encoded,
+        *,
+        solver: Solver = Exact(),
+        l1_ratio: float = 0.0,
+        fit_bias: bool = True,
+        classes: ArrayLike | None = None,
+        start: Model | None = None,
+        validation: Validation | None = None,
+        callback: Callback | None = None,
+        progress: bool | None = None,
+        threads: int | None = None,
+        warning: type[Warning] = ConvergenceWarning,
+        remeasure: bool = False,
+        column_names: Sequence[str] | None = None,
+        sklearn_C: bool = False,
+        offset: ArrayLike | None = None,
+        penalty_factor: ArrayLike | None = None,
+        grouped: bool = False,
+        **weighting: Any,
+    ) -> None:
         self._began = clock()
         if not isinstance(solver, Solver):
             raise TypeError(f"solver must be Exact(...), SGD(...) or Adam(...), but is {solver!r}.")
@@ -220,10 +254,8 @@ class Trainer:
         self._encoder = None if start is None else start._encoder
         if start is not None and start.encoder is not None:
             with _blaming("start"):
-                X, validation = (
-                    start._encoded(X),
-                    validation and (start._encoded(validation[0]), *validation[1:]),
-                )
+                X = start._encoded(X)
+                validation = validation and (start._encoded(validation[0]), *validation[1:])
             y, start = y if isinstance(y, Encoded) else start._labels(y), start._bare()
         self._solver = solver
         self._validation = validation
@@ -266,9 +298,10 @@ class Trainer:
         self._grouped = bool(grouped)
         # Only those in use are settings, so that a checkpoint without them matches a fit without them.
         controls = {
-            "offset": targets.offsets is not None, "grouped": self._grouped,
+            "offset": targets.offsets is not None,
+            "grouped": self._grouped,
             "penalty_factor": factors is not None and factors.tolist(),
-        }  # fmt: skip
+        }
         self._controls = {name: value for name, value in controls.items() if value}
         if "offset" in self._controls and validation is not None and len(validation) < 4:
             raise ValueError("With offset, validation must be (X, y, sample_weight, offset).")

@@ -29,11 +29,16 @@ from fastsoftmax.tables.encoding.table import Coded, Table
 def make(rows=240, seed=0):
     random = np.random.default_rng(seed)
     y = random.integers(3, size=rows)
-    frame = pd.DataFrame({
-        "size": random.normal(y, 1), "mass": 1000 * random.normal(y == 1, 1),
-        "colour": np.array(["red", "green", "blue", "grey"])[(y + random.integers(3, size=rows) // 2) % 4],
-        "kind": np.array(["ant", "bee", "cat"])[y],
-    })  # fmt: skip
+    frame = pd.DataFrame(
+        {
+            "size": random.normal(y, 1),
+            "mass": 1000 * random.normal(y == 1, 1),
+            "colour": np.array(["red", "green", "blue", "grey"])[
+                (y + random.integers(3, size=rows) // 2) % 4
+            ],
+            "kind": np.array(["ant", "bee", "cat"])[y],
+        }
+    )
     frame.loc[random.random(rows) < 0.1, "size"] = np.nan
     return frame
 
@@ -188,10 +193,13 @@ def test_free_text_is_the_library_s_tf_idf(train):
 
 
 IDENTIFIERS = {
-    "Id": np.arange(240) + 1, "n": np.arange(240)[::-1], "CustomerID": np.arange(240) ** 2,
-    "": np.arange(240) * 7, "order_id": [f"A{row}" for row in range(240)],
+    "Id": np.arange(240) + 1,
+    "n": np.arange(240)[::-1],
+    "CustomerID": np.arange(240) ** 2,
+    "": np.arange(240) * 7,
+    "order_id": [f"A{row}" for row in range(240)],
     "hash": [f"x{row:x}" for row in range(240)],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", IDENTIFIERS)
@@ -467,11 +475,15 @@ def test_a_stored_encoder_gives_each_training_row_its_own_level_and_number(rows)
 @pytest.mark.parametrize(
     ("name", "flags", "least", "most"),
     [
-        ("penguins.csv", ["--label", "species"], 0.98, 1), ("adult-train.csv.gz", [], 0.84, 0.86),
-        ("glass.data", [], 0.55, 0.7), ("Iris.csv", [], 0.85, 1), ("wine.data", ["--label", 1], 0.9, 1),
-        ("dtrain.svm", [], 0.85, 1), ("iris.arff", [], 0.85, 1),
+        ("penguins.csv", ["--label", "species"], 0.98, 1),
+        ("adult-train.csv.gz", [], 0.84, 0.86),
+        ("glass.data", [], 0.55, 0.7),
+        ("Iris.csv", [], 0.85, 1),
+        ("wine.data", ["--label", 1], 0.9, 1),
+        ("dtrain.svm", [], 0.85, 1),
+        ("iris.arff", [], 0.85, 1),
     ],
-)  # fmt: skip
+)
 def test_public_tables(report, reference_data, name, flags, least, most):
     fits = [
         report("train", reference_data(f"tables/{name}"), "--holdout", 0.2, "--seed", seed, *flags)

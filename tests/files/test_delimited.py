@@ -161,9 +161,9 @@ def test_names_are_matched_by_position_without_a_header(write):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"label": "Kind"}, "no column 'Kind' for --label. Its columns are 'a', 'b', 'kind'"),
-        ({"drop": ["0"]}, "no column '0' for --drop"),
-        ({"label": "a", "weight": "a"}, "given to --label and to another"),
+        ({"label": "Kind"}, "no column 'Kind' for label. Its columns are 'a', 'b', 'kind'"),
+        ({"drop": ["0"]}, "no column '0' for drop"),
+        ({"label": "a", "weight": "a"}, "given to label and to another"),
         ({"features": ["a", "c", "d"]}, "lacks features that the model needs: 'c', 'd'"),
         ({"features": 5}, "has 2 features, but the model has 5"),
         ({"decimal": ";"}, "must be '.' or ','"),
@@ -203,7 +203,7 @@ def test_a_missing_extra_gives_the_install_command(write, monkeypatch):
 
 
 def test_reading_a_table_does_not_import_pandas(write):
-    code = "import sys, fastsoftmax.files as f; f.read_data(sys.argv[1]); print('pandas' in sys.modules)"
+    code = "import sys, fastsoftmax.tables.readers as f; f.read_data(sys.argv[1]); print('pandas' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, write(CLEAN)], text=True) == "False\n"
 
 

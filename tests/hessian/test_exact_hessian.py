@@ -44,11 +44,9 @@ def dense_hessian(X, point, shares):
 @pytest.mark.parametrize("call_work", [costs.CALL_WORK, 3e6])
 def test_the_hessian_of_listed_parameters(store, features, classes, share, call_work, monkeypatch):
     monkeypatch.setattr(costs, "CALL_WORK", call_work)
-    X, shares, point = (
-        ref.normal((1300, features)),
-        ref.sample_weights(1300),
-        ref.normal((features + 1, classes), seed=1),
-    )
+    X = ref.normal((1300, features))
+    shares = ref.sample_weights(1300)
+    point = ref.normal((features + 1, classes), seed=1)
     X *= abs(X) > 0.7
     chosen = np.random.default_rng(0).random(point.shape) < share
     chosen[-1] = True
@@ -68,11 +66,9 @@ def test_the_hessian_of_listed_parameters(store, features, classes, share, call_
 
 @pytest.mark.parametrize("size", [1, 5, 96, 203])
 def test_cholesky_solves_at_any_scale(size):
-    scales, root, vector = (
-        10 ** ref.normal(size, scale=5),
-        ref.normal((2 * size, size)),
-        ref.normal(size, seed=1),
-    )
+    scales = 10 ** ref.normal(size, scale=5)
+    root = ref.normal((2 * size, size))
+    vector = ref.normal(size, seed=1)
     matrix = root.T @ root * scales * scales[:, None]
     factor = Cholesky(matrix, np.sqrt(matrix.diagonal()), 1e-14)
     assert not factor.flat.any()
@@ -95,17 +91,13 @@ def test_cholesky_leaves_a_repeated_variable_at_zero():
 )
 def test_the_active_set_method_meets_the_optimality_conditions(seed, l1, l2, classes):
     random, listed = np.random.default_rng(seed), whole_columns(np.arange(7), classes)
-    X, point = (
-        random.standard_normal((25, 6)),
-        random.standard_normal((7, classes)) * (random.random((7, classes)) < 0.5) / 3,
-    )
+    X = random.standard_normal((25, 6))
+    point = random.standard_normal((7, classes)) * (random.random((7, classes)) < 0.5) / 3
     X[:, 5] = X[:, 4]
     hessian = dense_hessian(X, point, np.ones(25))[listed][(slice(None), *listed)]
-    gradient, weights, ones = (
-        hessian @ random.standard_normal(len(hessian)),
-        listed.columns < 6,
-        np.ones(len(hessian)),
-    )
+    gradient = hessian @ random.standard_normal(len(hessian))
+    weights = listed.columns < 6
+    ones = np.ones(len(hessian))
     model = QuadraticModel(
         listed, hessian, gradient, point[listed], l1 * weights, l2 * weights, ones, 1e-12 * ones
     )
@@ -122,10 +114,8 @@ def test_the_active_set_method_meets_the_optimality_conditions(seed, l1, l2, cla
 @pytest.mark.parametrize("distance", [1e-4, 1e-3, 1e-2])
 def test_the_bound_is_above_the_true_gap_and_not_far(listing, distance):
     X, y = ref.learnable()
-    best, objective = (
-        newton.solve(X, y, C=0.1),
-        survey(objective_of(X, encode_targets(y, len(y), None)[1], 3, True)),
-    )
+    best = newton.solve(X, y, C=0.1)
+    objective = survey(objective_of(X, encode_targets(y, len(y), None)[1], 3, True))
     point = np.vstack([best.weights, best.bias]) + ref.normal((8, 3), scale=distance)
     point -= point.mean(axis=1, keepdims=True)
     starts = objective.parameters_of(point[:-1], point[-1]), objective.zeros()

@@ -30,10 +30,8 @@ def test_the_factor_is_that_of_the_hessian(store, classes, entries, error):
     here, _ = stepper.begin(penalty, 1e-6, start)
     stepper._pacing.entries = entries
     stepper._factorise(stepper._fitting, stepper._ranked, here)
-    size, lines = (
-        stepper._factored.support.length,
-        stepper._factored.factor.reshape(-1, stepper._factored.support.pitch),
-    )
+    size = stepper._factored.support.length
+    lines = stepper._factored.factor.reshape(-1, stepper._factored.support.pitch)
     factor = (np.triu(lines[:size, :size], 1) + np.diag(1 / lines[size, :size])) / lines[size + 1, :size]
 
     W, bias = objective.model_of(here.parameters)

@@ -367,10 +367,8 @@ def test_broken_sparse_indices_are_refused(damage):
 @pytest.mark.parametrize("order", "CF")
 def test_packed_panels_with_ragged_edges(rows, features, classes, dtype, order):
     X = np.asarray(ref.normal((rows, features), dtype), order=order)
-    weights, y = (
-        np.asarray(ref.normal((features, classes), dtype) / 16, order=order),
-        np.arange(rows) % classes,
-    )
+    weights = np.asarray(ref.normal((features, classes), dtype) / 16, order=order)
+    y = np.arange(rows) % classes
     scores = X.astype(float) @ weights
     residuals = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True) - np.eye(classes)[y]
     gradient = fs.loss_and_gradient(X, y, weights, reduction="sum")[1]

@@ -14,10 +14,8 @@ import fastsoftmax as fs
 
 @st.composite
 def calls(draw):
-    random, classes = (
-        np.random.default_rng(draw(st.integers(0, 2**32))),
-        draw(st.sampled_from([2, 5, 37, 70])),
-    )
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    classes = draw(st.sampled_from([2, 5, 37, 70]))
     leading = draw(st.sampled_from([(), (1,), (19,), (3, 30), (2, 3, 4)]))
     z = 3 * random.standard_normal((*(n + 1 for n in leading), classes))
     z = z.astype(draw(st.sampled_from(["f4", "f8"])))[tuple(map(slice, leading))]  # with gaps

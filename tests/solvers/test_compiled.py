@@ -67,10 +67,15 @@ def test_clean_fits_stay_compiled_and_their_bound_holds(log, store, dtype, l1_ra
 
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(
-    rows=st.integers(8, 200), features=st.integers(1, 40), classes=st.integers(2, 5), seed=st.integers(0, 99),
-    C=st.sampled_from([1e-4, 0.1, 10]), l1_ratio=st.sampled_from([0.0, 0.3, 1.0]), fit_bias=st.booleans(),
+    rows=st.integers(8, 200),
+    features=st.integers(1, 40),
+    classes=st.integers(2, 5),
+    seed=st.integers(0, 99),
+    C=st.sampled_from([1e-4, 0.1, 10]),
+    l1_ratio=st.sampled_from([0.0, 0.3, 1.0]),
+    fit_bias=st.booleans(),
     store=st.sampled_from([np.asarray, np.asfortranarray, sparse.csr_array]),
-)  # fmt: skip
+)
 def test_any_small_fit_meets_the_optimality_conditions(
     rows, features, classes, seed, C, l1_ratio, fit_bias, store
 ):
@@ -126,10 +131,15 @@ def test_the_other_descents_go_on_where_it_falters(log):
 @pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
 @pytest.mark.parametrize(
     "problem",
-    [(problems.generate, 20_000, 40, 2), (problems.generate, 3000, 30, 8), (problems.generate, 90, 3000, 3),
-     (problems.generate_text, 9000, 30_000, 2), (problems.generate_text, 3000, 9000, 30)],
+    [
+        (problems.generate, 20_000, 40, 2),
+        (problems.generate, 3000, 30, 8),
+        (problems.generate, 90, 3000, 3),
+        (problems.generate_text, 9000, 30_000, 2),
+        (problems.generate_text, 3000, 9000, 30),
+    ],
     ids=lambda each: str(each[1:]),
-)  # fmt: skip
+)
 def test_the_same_bits_at_any_thread_count(problem, l1_ratio):
     X, y, *_ = problem[0](*problem[1:])
     one, *others = (fs.train(X, y, l1_ratio=l1_ratio, threads=threads) for threads in (1, 2, 5))

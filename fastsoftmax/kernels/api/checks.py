@@ -15,7 +15,7 @@ from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets, targets_of
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.simd.dtypes import BFLOAT16, KINDS, computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
 
 # Wide enough for targets that were rounded to float16 or to a few decimals.
 TARGET_SUM_TOLERANCE = 1e-2
@@ -215,27 +215,30 @@ def sample_weights(sample_weight: ArrayLike | None, rows: int) -> Array | None:
         return None
     weights = np.asarray(numbers("sample_weight", joined_weights(sample_weight)), FLOAT64, order="C")
     shaped("sample_weight", weights, (rows,), "one weight for each row")
-    for row in np.flatnonzero(~((weights >= 0) & (weights < math.inf)))[:1]:
+    row = first_true(~((weights >= 0) & (weights < math.inf)))
+    if row is not None:
         raise ValueError(f"sample_weight has {weights[row]} in row {row}, but must be finite and at least 0.")
     return weights
 
 
-def _counted(bad: Array, weights: Array | None) -> Array:
+def _first_counted(bad: Array, weights: Array | None) -> int | None:
     """The first bad row, if there is one, that does not have weight 0."""
-    return np.flatnonzero(bad if weights is None else bad & (weights > 0))[:1]
+    return first_true(bad if weights is None else bad & (weights > 0))
 
 
 def soft_targets(y: Array, weights: Array | None) -> Array:
     with np.errstate(invalid="ignore"):
         sums = np.einsum("ij->i", y, dtype=FLOAT64, casting="unsafe")
-    for row in _counted(~(abs(sums - 1) <= TARGET_SUM_TOLERANCE), weights):
+    row = _first_counted(~(abs(sums - 1) <= TARGET_SUM_TOLERANCE), weights)
+    if row is not None:
         are_counts = (y[row] >= 0).all() and np.isfinite(sums[row]) and (y[row] == np.floor(y[row])).all()
-        hint = " For counts, pass y / n[:, None] and sample_weight=n, where n = y.sum(axis=1)." * bool(
-            are_counts
-        )
+        hint = ""
+        if are_counts:
+            hint = " For counts, pass y / n[:, None] and sample_weight=n, where n = y.sum(axis=1)."
         raise ValueError(f"y's row {row} sums to {sums[row]:g}, but a row of targets must sum to 1.{hint}")
     if y.size and not y.min() >= 0:
-        for row in _counted(y.min(axis=1) < 0, weights):
+        row = _first_counted(y.min(axis=1) < 0, weights)
+        if row is not None:
             raise ValueError(f"y has {y[row].min():g} in row {row}, but targets cannot be negative.")
     return y
 
@@ -244,7 +247,8 @@ def _labels(y: Array, classes: int, owner: str, weights: Array | None) -> Array:
     low, high = _extremes(y)
     if y.dtype.kind == "f" or low < 0 or high >= classes:
         bad = ~((y >= 0) & (y < np.int64(classes)) & (y == np.floor(y)))
-        for row in _counted(bad, weights):
+        row = _first_counted(bad, weights)
+        if row is not None:
             skipping = "pass ignore_index=-100" if owner == "z" else "give them a sample_weight of 0"
             hints = {classes: " Subtract 1 if labels start at 1.", -100: f" To skip such rows, {skipping}."}
             hint = hints.get(y[row].item(), "")

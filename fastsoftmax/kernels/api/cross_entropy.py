@@ -15,7 +15,7 @@ from fastsoftmax.kernels.api.stacks import output_for, run_along
 from fastsoftmax.kernels.drivers.softmax import run_cross_entropy
 from fastsoftmax.kernels.operands.targets import Targets, targets_of, unit_of
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -49,7 +49,8 @@ class _Loss(NamedTuple):
 def _class_weights(class_weight: ArrayLike, classes: int) -> Array:
     weights = checks.numbers("class_weight", class_weight).astype(FLOAT64)
     checks.shaped("class_weight", weights, (classes,), "one weight for each class")
-    for c in np.flatnonzero(~((weights >= 0) & (weights < math.inf)))[:1]:
+    c = first_true(~((weights >= 0) & (weights < math.inf)))
+    if c is not None:
         raise ValueError(f"class_weight has {weights[c]} for class {c}, but must be finite and at least 0.")
     return weights
 
@@ -88,9 +89,14 @@ def _without_ignored(y: Array, sample_weight: Any, ignore_index: int) -> Any:
 
 
 def _checked(
-    z: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None, class_weight: ArrayLike | None,
-    ignore_index: int | None, label_smoothing: float, reduction: str,
-) -> _Loss:  # fmt: skip
+    z: ArrayLike,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    class_weight: ArrayLike | None,
+    ignore_index: int | None,
+    label_smoothing: float,
+    reduction: str,
+) -> _Loss:
     z, y = checks.floats("z", z), checks.numbers("y", y)
     y, sample_weight = _by_row(z, y, sample_weight)
     if ignore_index is not None:

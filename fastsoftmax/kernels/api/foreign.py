@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.kernels.simd.dtypes import BFLOAT16
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:

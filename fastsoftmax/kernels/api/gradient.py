@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.routes import sum_gradients
 from fastsoftmax.kernels.operands.targets import Targets
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class _Problem(NamedTuple):

@@ -15,7 +15,7 @@ from fastsoftmax.kernels.api.maps import refuse_short_file
 from fastsoftmax.kernels.api.stacks import output_for, run_along
 from fastsoftmax.kernels.drivers.softmax import run_softmax
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 Axis = int | tuple[int, ...] | None
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 _NO_STACK = (None, 0, 0, 0)
 # With fewer strided rows than this, a tile would be mostly padding, so they are copied instead.

@@ -9,7 +9,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def sgd_update(

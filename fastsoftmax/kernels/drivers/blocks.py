@@ -18,7 +18,7 @@ from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # A sparse multiply-add waits on memory, and costs about this many dense ones.
 _SPARSE_WORK = 8
@@ -44,9 +44,13 @@ class Block:
     """Checked X with its targets, and which of its rows count. Rows of weight 0 are never read."""
 
     def __init__(
-        self, X: Any, layout: Layout, targets: Targets | None = None, center: Array | None = None,
+        self,
+        X: Any,
+        layout: Layout,
+        targets: Targets | None = None,
+        center: Array | None = None,
         origin: int | Array = 0,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.X, self.layout, self.center = X, layout, center
         self.origin = origin  # the number in the whole data of the first row, or of each row
         self.importance: Array | None = None  # for each position, once a sampled Hessian has worked it out
@@ -105,9 +109,15 @@ class Block:
         return Sums(float(tally[LOSS]) * unit, float(tally[ERRORS]) * unit)
 
     def sums(
-        self, parameters: Array, gradient: Array | None = None, scale: float = 1.0, fit_bias: bool = True,
-        curvatures: bool = False, step: Array | None = None, cushion: float = 0.0,
-    ) -> Sums:  # fmt: skip
+        self,
+        parameters: Array,
+        gradient: Array | None = None,
+        scale: float = 1.0,
+        fit_bias: bool = True,
+        curvatures: bool = False,
+        step: Array | None = None,
+        cushion: float = 0.0,
+    ) -> Sums:
         """Loss and errors. If there are rows, `gradient` is overwritten with theirs, times `scale`.
 
         With a step, it is overwritten with their Hessian times that step instead, and the sums are zero.
@@ -208,8 +218,10 @@ class Block:
         for first, end in costs.spans(rows.order.length, self.row_work + 3 * update_work / size, size):
             done = first // size
             span = batches._replace(
-                first=first, end=end, learning_rates=batches.learning_rates[done:],
+                first=first,
+                end=end,
+                learning_rates=batches.learning_rates[done:],
                 steps_before=batches.steps_before + done,
-            )  # fmt: skip
+            )
             run_batches[parameters.dtype](team, rows, self.targets, span, rule, parameters, gradient, tally)
         return self._read(tally)

@@ -179,10 +179,8 @@ def _step_tile(
     for v in range(ceil_div(tile.rows, width)):
         r = v * width
         weight, scores = load(stats.weights + r) * sweep.scale, tile.by_class + r
-        stiffness, duals = (
-            load(stats.gains + r) * weight,
-            dual_rows(rows, targets, tiling, tile, residuals, r),
-        )
+        stiffness = load(stats.gains + r) * weight
+        duals = dual_rows(rows, targets, tiling, tile, residuals, r)
         if targets.sigmoid:
             step = sigmoid_step(duals, scores, stiffness)
         else:

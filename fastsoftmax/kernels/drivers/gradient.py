@@ -124,9 +124,16 @@ def open_workspace(team: int, rows: Rows, spare: bool, count: int, by_rows: bool
     slot_memory = pointer_like(like, tallies + doubles)
     kept_memory = slot_memory + slots * layout.size
     return Workspace(
-        tiling, by_rows, task_tiles * tiling.rows, round_tasks, tallies, tallies + round_tasks * TALLY_SIZE,
-        slot_memory, kept_memory, kept_memory + kept * tiling.kept_size,
-    )  # fmt: skip
+        tiling,
+        by_rows,
+        task_tiles * tiling.rows,
+        round_tasks,
+        tallies,
+        tallies + round_tasks * TALLY_SIZE,
+        slot_memory,
+        kept_memory,
+        kept_memory + kept * tiling.kept_size,
+    )
 
 
 @inlined

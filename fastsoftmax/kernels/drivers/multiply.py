@@ -36,7 +36,7 @@ from fastsoftmax.kernels.simd.vectors import (
     splat,
     store,
 )
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # The most of the result that one task has, which stays in the second-level cache.
 PIECE_ROWS, PIECE_COLUMNS = 96, 1024
@@ -90,11 +90,20 @@ def _by_outers(job: Product, top: int, bottom: int, left: int, right: int) -> No
             for group in range(ceil_div(bottom - top, OUTER_LINES)):
                 r = top + group * OUTER_LINES
                 add_outers(
-                    a.data + r * a.down + j * a.across, minimum(OUTER_LINES, bottom - r), a.down,
-                    a.across, corner, minimum(lines, job.depth - j), b.down, taken,
-                    job.out + r * job.columns + c, job.columns,
-                    as_bytes(corner + (wide + 2 * group) * width), b.down * itemsize(corner), right - c,
-                )  # fmt: skip
+                    a.data + r * a.down + j * a.across,
+                    minimum(OUTER_LINES, bottom - r),
+                    a.down,
+                    a.across,
+                    corner,
+                    minimum(lines, job.depth - j),
+                    b.down,
+                    taken,
+                    job.out + r * job.columns + c,
+                    job.columns,
+                    as_bytes(corner + (wide + 2 * group) * width),
+                    b.down * itemsize(corner),
+                    right - c,
+                )
             c += taken * width
 
 
@@ -127,9 +136,19 @@ def _by_dots(job: Product, top: int, bottom: int, left: int, right: int) -> None
                 if not vectors:
                     rows, a_pitch = _ends(rows, a_pitch, count, job.depth - j, a_room), width
                 add_dots(
-                    columns, taken, b_pitch, rows, count, a_pitch, maximum(vectors, 1),
-                    job.out + r * job.columns + c, job.columns, 1.0, as_bytes(a_room), 0,
-                )  # fmt: skip
+                    columns,
+                    taken,
+                    b_pitch,
+                    rows,
+                    count,
+                    a_pitch,
+                    maximum(vectors, 1),
+                    job.out + r * job.columns + c,
+                    job.columns,
+                    1.0,
+                    as_bytes(a_room),
+                    0,
+                )
             c += taken
         j += maximum(vectors, 1) * width
 
@@ -167,9 +186,19 @@ def _by_panels(job: Product, top: int, bottom: int, left: int, right: int, block
                     for i in range(OUTER_LINES):
                         prefetch(out + i * job.columns + (strip - 1))
                     add_outers(
-                        block + r * pitch, minimum(OUTER_LINES, bottom - top - r), pitch, 1,
-                        panels + s * pitch * strip, depth, strip, wide, out, job.columns, as_bytes(block), 0,
-                    )  # fmt: skip
+                        block + r * pitch,
+                        minimum(OUTER_LINES, bottom - top - r),
+                        pitch,
+                        1,
+                        panels + s * pitch * strip,
+                        depth,
+                        strip,
+                        wide,
+                        out,
+                        job.columns,
+                        as_bytes(block),
+                        0,
+                    )
 
 
 @parallel

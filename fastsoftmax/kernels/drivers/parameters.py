@@ -11,7 +11,7 @@ from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import entry
 from fastsoftmax.kernels.runtime.pool import parallel, team_for
 from fastsoftmax.kernels.simd.vectors import ceil_div, minimum
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # A matrix is copied in squares of this side.
 _PIECE = 128
@@ -22,10 +22,15 @@ def _copy_piece(task: int, worker: int, source: Strided, target: Strided, rows: 
     across = ceil_div(columns, _PIECE)
     r, c = task // across * _PIECE, task % across * _PIECE
     copy_block(
-        source.data + r * source.down + c * source.across, source.down, source.across,
-        target.data + r * target.down + c * target.across, target.down, target.across,
-        minimum(_PIECE, rows - r), minimum(_PIECE, columns - c),
-    )  # fmt: skip
+        source.data + r * source.down + c * source.across,
+        source.down,
+        source.across,
+        target.data + r * target.down + c * target.across,
+        target.down,
+        target.across,
+        minimum(_PIECE, rows - r),
+        minimum(_PIECE, columns - c),
+    )
 
 
 @entry

@@ -13,7 +13,7 @@ from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros, lay_out
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs, cpu
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # The tiled pass repays its packing from this many rows. Between these counts of classes it does so sooner,
 # because it has no last, partial vector. Without AVX-512, the masked stores for that are slow too.

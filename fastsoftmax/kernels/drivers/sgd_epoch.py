@@ -41,9 +41,15 @@ def _multiply(weights: Floats, size: int, factor: float) -> None:
 
 @entry
 def run_batches(
-    team: int, rows: Rows, targets: Targets, batches: Batches, rule: Rule, parameters: Floats,
-    gradient: Floats, tally: Doubles,
-) -> None:  # fmt: skip
+    team: int,
+    rows: Rows,
+    targets: Targets,
+    batches: Batches,
+    rule: Rule,
+    parameters: Floats,
+    gradient: Floats,
+    tally: Doubles,
+) -> None:
     """Take a step for each batch, and tally each batch's loss and errors before its step.
 
     A small plain step costs only the entries that its rows touch: the gradient is added straight into the

@@ -16,7 +16,7 @@ from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # The work of moving an element that is probably in the cache.
 _ELEMENT_WORK = costs.MEMORY_WORK // 4

@@ -20,7 +20,7 @@ from fastsoftmax.kernels.simd.vectors import (
     store,
     widen,
 )
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 TASK_SIZE = 1 << 14
 # No team repays a shorter vector, and small fits ask very often.
@@ -49,9 +49,17 @@ def sum_in_order(sums: Doubles, tasks: int) -> float:
 
 @parallel
 def _combine_piece(
-    task: int, worker: int, size: int, out: Floats, a: float, x: Floats, b: float, y: Floats, z: Floats,
+    task: int,
+    worker: int,
+    size: int,
+    out: Floats,
+    a: float,
+    x: Floats,
+    b: float,
+    y: Floats,
+    z: Floats,
     sums: Doubles,
-) -> None:  # fmt: skip
+) -> None:
     total = widen(splat(x, 0.0))
     for v in range(minimum(TASK_SIZE, size - task * TASK_SIZE) // lanes(x)):
         j = task * TASK_SIZE + v * lanes(x)
@@ -110,9 +118,18 @@ class Ring(NamedTuple):
 
 @serial
 def _loop(
-    team: int, ring: Ring, tests: Floats, moves: Floats, slot: int, turn: int, count: int, source: Floats,
-    scale: float, out: Floats, last_test: Floats,
-) -> float:  # fmt: skip
+    team: int,
+    ring: Ring,
+    tests: Floats,
+    moves: Floats,
+    slot: int,
+    turn: int,
+    count: int,
+    source: Floats,
+    scale: float,
+    out: Floats,
+    last_test: Floats,
+) -> float:
     """Start from out = scale * source, and return out · last_test.
 
     Each slot does: factor -= inverse_product * (test · out); out += factor * move.

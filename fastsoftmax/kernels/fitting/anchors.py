@@ -115,12 +115,10 @@ def run_compare(
     _compare_lines(team, tasks, weights, anchors, metric, slack, sums)
     for task in range(tasks):
         out = sums + 4 * task
-        moved, onward, squares, largest = (
-            moved + out[0],
-            onward + out[1],
-            squares + out[2],
-            max(largest, out[3]),
-        )
+        moved = moved + out[0]
+        onward = onward + out[1]
+        squares = squares + out[2]
+        largest = max(largest, out[3])
     release(sums)
     return moved, onward, squares, largest
 

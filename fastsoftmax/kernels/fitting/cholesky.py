@@ -50,10 +50,19 @@ def _add_piece(
             while i < minimum(bottom, (v + taken) * width):
                 ahead = as_bytes(following + (2 * width if i == top + OUTER_LINES else 0))
                 add_outers(
-                    lines + i, minimum(OUTER_LINES, bottom - i), 1, pitch, lines + v * width,
-                    minimum(BAND, depth - block * BAND), pitch, taken, matrix + i * pitch + v * width, pitch,
-                    ahead, pitch * itemsize(x) if i < top + 2 * OUTER_LINES else 0,
-                )  # fmt: skip
+                    lines + i,
+                    minimum(OUTER_LINES, bottom - i),
+                    1,
+                    pitch,
+                    lines + v * width,
+                    minimum(BAND, depth - block * BAND),
+                    pitch,
+                    taken,
+                    matrix + i * pitch + v * width,
+                    pitch,
+                    ahead,
+                    pitch * itemsize(x) if i < top + 2 * OUTER_LINES else 0,
+                )
                 i += OUTER_LINES
             v += taken
 

@@ -92,9 +92,14 @@ def _sweep(model: ColumnModel, moves: Floats, everything: bool, outward: float) 
 
 @serial
 def _gather_common(
-    team: int, fitting: Fitting, candidates: Candidates, here: Site, support: Support, model: ColumnModel,
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    here: Site,
+    support: Support,
+    model: ColumnModel,
     most: int,
-) -> Common:  # fmt: skip
+) -> Common:
     """Take at most so many columns out of the sweeps. Release the members and the Hessian when done."""
     members, size, bar = allocate(support.columns, model.length + 2 * most + 4), most + 1, 0
     while size > most:
@@ -107,10 +112,8 @@ def _gather_common(
     starts[0], starts[1], starts[2], free[0] = 0, size, size, 0
     for i in range(size):
         columns[i] = support.columns[members[i]]
-    hessian, chosen = (
-        allocate(model.origins, (2 * size + 8) * pitch),
-        Support(size, pitch, starts, columns, columns),
-    )
+    hessian = allocate(model.origins, (2 * size + 8) * pitch)
+    chosen = Support(size, pitch, starts, columns, columns)
     if size:
         pair_hessian(team, fitting, candidates, here.parameters, chosen, math.inf, hessian)
     lines = hessian + (2 * size + 4) * pitch
@@ -161,9 +164,16 @@ def _extrapolate(model: ColumnModel, momentum: float, moves: Floats) -> None:
 
 @serial
 def solve_on_columns(
-    team: int, fitting: Fitting, candidates: Candidates, X: Transposed, support: Support, lasso: Lasso,
-    rules: SolveRules, here: Site, allowed: float,
-) -> int:  # fmt: skip
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    X: Transposed,
+    support: Support,
+    lasso: Lasso,
+    rules: SolveRules,
+    here: Site,
+    allowed: float,
+) -> int:
     """Return the number of sweeps, or 0 if the columns are too large. The candidates are all the rows.
 
     Under L1 alone the gap is the slack, plus the steepest slope's excess times all the weights' norm. So once

@@ -131,18 +131,12 @@ def _list_softmax(
         curvature = own[row] * (totals[row] - own[row])
         if curvature * magnitude(value) > least:
             if present(listed.values):
-                first, second = (
-                    listed.starts[a] + kept,
-                    ((listed.starts[a] + listed.starts[a + 1]) >> 1) + kept,
-                )
-                listed.positions[first], listed.positions[second] = (
-                    c * roots.pitch + row,
-                    roots.classes * roots.pitch + row,
-                )
-                listed.values[first], listed.values[second] = (
-                    value * sqrt(own[row] * totals[row]),
-                    value * own[row],
-                )
+                first = listed.starts[a] + kept
+                second = ((listed.starts[a] + listed.starts[a + 1]) >> 1) + kept
+                listed.positions[first] = c * roots.pitch + row
+                listed.positions[second] = roots.classes * roots.pitch + row
+                listed.values[first] = value * sqrt(own[row] * totals[row])
+                listed.values[second] = value * own[row]
             kept, squares = kept + 1, fma(value * value, curvature, squares)
     model.couplings[a], model.curvatures[a] = 0.0, squares
     return kept
@@ -150,9 +144,16 @@ def _list_softmax(
 
 @parallel
 def _list_weights(
-    task: int, worker: int, fitting: Fitting, model: ColumnModel, X: Transposed, support: Support,
-    roots: Roots, depths: Floats, rules: ColumnRules,
-) -> None:  # fmt: skip
+    task: int,
+    worker: int,
+    fitting: Fitting,
+    model: ColumnModel,
+    X: Transposed,
+    support: Support,
+    roots: Roots,
+    depths: Floats,
+    rules: ColumnRules,
+) -> None:
     """If the model has no room for its values yet, only leave each weight's count of them after its start."""
     c = 0
     for a in range(task * TASK_WEIGHTS, minimum(task * TASK_WEIGHTS + TASK_WEIGHTS, model.length)):
@@ -181,9 +182,18 @@ def _model_in(
     lines: Floats, count: int, X: Transposed, classes: int, pitch: int, lasso: Lasso, compliance: float
 ) -> ColumnModel:
     return ColumnModel(
-        count, X, classes, pitch, lasso, lines, lines + count, lines + 2 * count, lines + 3 * count,
-        lines + 4 * count, compliance,
-    )  # fmt: skip
+        count,
+        X,
+        classes,
+        pitch,
+        lasso,
+        lines,
+        lines + count,
+        lines + 2 * count,
+        lines + 3 * count,
+        lines + 4 * count,
+        compliance,
+    )
 
 
 @inlined
@@ -202,9 +212,14 @@ def _find_depths(fitting: Fitting, roots: Roots) -> Floats:
 
 @serial
 def column_model(
-    team: int, fitting: Fitting, X: Transposed, support: Support, lasso: Lasso, roots: Roots,
+    team: int,
+    fitting: Fitting,
+    X: Transposed,
+    support: Support,
+    lasso: Lasso,
+    roots: Roots,
     rules: ColumnRules,
-) -> ColumnModel:  # fmt: skip
+) -> ColumnModel:
     """`roots` are those of every row. Release `origins` and `X.values`, which is null if too many."""
     classes, pitch, compliance = 0 if fitting.targets.sigmoid else roots.classes, roots.pitch, 0.0
     depths, nothing, count = _find_depths(fitting, roots), null(roots.lines), lasso.length

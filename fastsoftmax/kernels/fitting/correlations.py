@@ -33,7 +33,7 @@ from fastsoftmax.kernels.simd.vectors import (
     sqrt,
     store,
 )
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # Terms are added to a block this many at a time, and packed in tasks of fewer.
 GRAM_ROWS, PACKED_ROWS = 2 * BAND, 24

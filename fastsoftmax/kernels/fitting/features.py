@@ -42,14 +42,21 @@ GROUP_ROWS, TASK_ROWS = 8, 256
 
 @parallel
 def _square_slot(
-    slot: int, worker: int, rows: Rows, weights: Doubles, scale: float, first: int, end: int, slots: int,
-    pitch: int, scratch: Floats, sums: Doubles,
-) -> None:  # fmt: skip
-    squares, stored, tile = (
-        sums + 2 * slot * pitch,
-        sums + (2 * slot + 1) * pitch,
-        scratch + worker * GROUP_ROWS * pitch,
-    )
+    slot: int,
+    worker: int,
+    rows: Rows,
+    weights: Doubles,
+    scale: float,
+    first: int,
+    end: int,
+    slots: int,
+    pitch: int,
+    scratch: Floats,
+    sums: Doubles,
+) -> None:
+    squares = sums + 2 * slot * pitch
+    stored = sums + (2 * slot + 1) * pitch
+    tile = scratch + worker * GROUP_ROWS * pitch
     first, end, shares = (
         first + (end - first) * slot // slots,
         first + (end - first) * (slot + 1) // slots,
@@ -80,9 +87,16 @@ def _square_slot(
 
 @entry
 def run_squares(
-    team: int, rows: Rows, weights: Doubles, scale: float, first: int, end: int, slots: int, pitch: int,
+    team: int,
+    rows: Rows,
+    weights: Doubles,
+    scale: float,
+    first: int,
+    end: int,
+    slots: int,
+    pitch: int,
     sums: Doubles,
-) -> None:  # fmt: skip
+) -> None:
     """Add to each slot's two lines: scale * Σ weight (x - centre)², and for sparse rows how many store it."""
     scratch = allocate(rows.center, 0 if rows.layout.sparse else team_size(team) * GROUP_ROWS * pitch)
     _square_slot(team, slots, rows, weights, scale, first, end, slots, pitch, scratch, sums)

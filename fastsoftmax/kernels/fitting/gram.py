@@ -110,11 +110,9 @@ def _add_dense(
     within: Doubles,
     room: Doubles,
 ) -> None:
-    (features, classes), size, pitch = (
-        (rows.layout.features, rows.layout.classes),
-        listing.length,
-        listing.pitch,
-    )
+    features, classes = (rows.layout.features, rows.layout.classes)
+    size = listing.length
+    pitch = listing.pitch
     u, v, plain = room, room + BAND * pitch, room + 2 * BAND * pitch
     own, x = plain + classes, plain + 2 * classes
     while first < end:
@@ -162,10 +160,8 @@ def _add_sparse(
     for position in range(first, end):
         if not _row_terms(job, position, classes, plain, own):
             continue
-        count, (start, stop) = (
-            _note(listing, rows.layout.features, 1.0, x, touched, 0),
-            entries_of(rows, position),
-        )
+        count = _note(listing, rows.layout.features, 1.0, x, touched, 0)
+        start, stop = entries_of(rows, position)
         for stored in range(start, stop):
             column = column_at(rows, stored)
             count = _note(listing, column, value_at(rows, stored, column), x, touched, count)

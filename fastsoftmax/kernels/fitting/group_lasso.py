@@ -174,10 +174,8 @@ def solve_on_groups(
     """Return the number of sweeps."""
     room = allocate(lasso.values, lasso.pitch)
     energy, sweeps = _sweep(lasso, width, matrices.hessian, 1.0, room), 1
-    last, period = (
-        enough(rules, energy, objective),
-        rules.least_sweeps + lasso.length // rules.parameters_per_sweep,
-    )
+    last = enough(rules, energy, objective)
+    period = rules.least_sweeps + lasso.length // rules.parameters_per_sweep
     since = period - rules.least_sweeps if matrices.free[0] else 1
     while energy > last and sweeps < rules.most_sweeps:
         if since >= period:

@@ -27,10 +27,8 @@ def run_feature_dots(layout: Layout, a: Floats, b: Floats, out: Floats) -> None:
 @entry
 def run_feature_combine(layout: Layout, out: Floats, a: Floats, x: Floats, b: Floats, y: Floats) -> None:
     """The weights of out = a x + b y, where a and b have a number for each feature, padded. Null is 1."""
-    (lines, length), width = (
-        (layout.features, layout.classes) if layout.sparse else (layout.classes, layout.features),
-        lanes(out),
-    )
+    lines, length = (layout.features, layout.classes) if layout.sparse else (layout.classes, layout.features)
+    width = lanes(out)
     for line in range(lines):
         for v in range(ceil_div(length, width)):
             j, left = line * layout.pitch + v * width, length - v * width

@@ -80,9 +80,16 @@ def _apply_row_hessian(entries: Entries, first: int, end: int, weight: float, sc
 
 @parallel
 def _gather_rows(
-    task: int, worker: int, task_rows: int, rows: Rows, entries: Entries, vector: Floats, squared: bool,
-    scratch: Floats, out: Doubles,
-) -> None:  # fmt: skip
+    task: int,
+    worker: int,
+    task_rows: int,
+    rows: Rows,
+    entries: Entries,
+    vector: Floats,
+    squared: bool,
+    scratch: Floats,
+    out: Doubles,
+) -> None:
     layout, first = rows.layout, task * task_rows
     end = minimum(first + task_rows, rows.order.length)
     size = ceil_div(layout.features, lanes(vector)) * lanes(vector)
@@ -166,15 +173,27 @@ def _scatter_dealt(
 
 @parallel
 def _scatter_dense(
-    owner: int, worker: int, size: int, rows: Rows, entries: Entries, factors: Doubles, squared: bool,
-    scratch: Floats, out: Floats,
-) -> None:  # fmt: skip
+    owner: int,
+    worker: int,
+    size: int,
+    rows: Rows,
+    entries: Entries,
+    factors: Doubles,
+    squared: bool,
+    scratch: Floats,
+    out: Floats,
+) -> None:
     """Sum `size` features apart from `out`, where prefetchers would fight over the neighbour's lines."""
     layout, whole, width, left = rows.layout, rows.values, lanes(out), owner * size
     share = StoredMatrix(
-        whole.data + left * whole.column_step, whole.kind, whole.itemsize, whole.rows,
-        minimum(size, whole.columns - left), whole.row_step, whole.column_step,
-    )  # fmt: skip
+        whole.data + left * whole.column_step,
+        whole.kind,
+        whole.itemsize,
+        whole.rows,
+        minimum(size, whole.columns - left),
+        whole.row_step,
+        whole.column_step,
+    )
     center = rows.center + left if present(rows.center) else rows.center
     vectors = ceil_div(share.columns, width)
     tile = scratch + worker * (GROUP_ROWS + layout.classes) * size

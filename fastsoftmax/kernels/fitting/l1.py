@@ -49,11 +49,9 @@ def _pseudo_gradient_piece(
 ) -> None:
     for v in range(_vectors(task, layout.size, out)):
         j = task * TASK_SIZE + v * lanes(out)
-        x, slope, kink = (
-            load(point + j),
-            load(gradient + j),
-            _factors_at(factors, j) * (l1 if j < layout.bias_start else 0.0),
-        )
+        x = load(point + j)
+        slope = load(gradient + j)
+        kink = _factors_at(factors, j) * (l1 if j < layout.bias_start else 0.0)
         store(
             out + j, where(x > 0.0, slope + kink, where(x < 0.0, slope - kink, soft_threshold(slope, kink)))
         )

@@ -84,9 +84,17 @@ def _entries(layout: Layout, lassos: LassoRules, size: int) -> float:
 
 @serial
 def _model_step(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
-    transposed: Transposed, support: Support, matrices: Matrices, here: Site, there: Site,
-) -> None:  # fmt: skip
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    rules: StepRules,
+    lassos: LassoRules,
+    transposed: Transposed,
+    support: Support,
+    matrices: Matrices,
+    here: Site,
+    there: Site,
+) -> None:
     """Towards the minimum of a quadratic model. Its Hessian is the given one or, if that is null, X's own."""
     layout, size, pitch = fitting.rows.layout, support.length, support.pitch
     direction, slope, value = allocate(here.gradient, layout.size + 4 * pitch), 0.0, here.figures[OBJECTIVE]
@@ -94,10 +102,8 @@ def _model_step(
     lasso = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
     clear(direction, layout.size + 3 * pitch)
     for a in range(size):
-        lasso.values[a], lasso.slopes[a] = (
-            here.parameters[support.places[a]],
-            here.gradient[support.places[a]],
-        )
+        lasso.values[a] = here.parameters[support.places[a]]
+        lasso.slopes[a] = here.gradient[support.places[a]]
         lasso.kinks[a] = fitting.l1 if support.columns[a] < layout.features else 0.0
     width = size // layout.classes if fitting.grouped else size  # the groups, or else the weights
     lengths = lines + 3 * pitch
@@ -124,9 +130,15 @@ def _model_step(
 
 @serial
 def _newton_step(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
-    transposed: Transposed, here: Site, there: Site,
-) -> None:  # fmt: skip
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    rules: StepRules,
+    lassos: LassoRules,
+    transposed: Transposed,
+    here: Site,
+    there: Site,
+) -> None:
     """A step, and more on the same matrix while those serve: the chord method. `here` may be overwritten."""
     layout, (bar, least, growth), nothing = fitting.rows.layout, lassos.stepping, null(here.gradient)
     support = find_support(fitting, fitting.fit_bias, here, bar * fitting.l1, least, growth)
@@ -164,9 +176,17 @@ def _narrowed(fitting: Fitting, copy: Floats, pitch: int) -> Fitting:
     )
     narrow = Rows(values, rows.columns, rows.starts, False, rows.order, null(copy), layout)
     return Fitting(
-        narrow, fitting.targets, fitting.scale, fitting.fit_bias, fitting.l1, fitting.l2,
-        fitting.total_spread, fitting.most_spread, fitting.grouped, fitting.code,
-    )  # fmt: skip
+        narrow,
+        fitting.targets,
+        fitting.scale,
+        fitting.fit_bias,
+        fitting.l1,
+        fitting.l2,
+        fitting.total_spread,
+        fitting.most_spread,
+        fitting.grouped,
+        fitting.code,
+    )
 
 
 @inlined
@@ -183,9 +203,17 @@ def _exchange(
 
 @serial
 def _solve_screened(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
-    transposed: Transposed, columns: Indices, count: int, here: Site, there: Site,
-) -> float:  # fmt: skip
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    rules: StepRules,
+    lassos: LassoRules,
+    transposed: Transposed,
+    columns: Indices,
+    count: int,
+    here: Site,
+    there: Site,
+) -> float:
     """Take `there` to the optimum over some columns, and return its gap over all."""
     layout, pitch = fitting.rows.layout, round_up(count + (count == 0), PADDING)
     copy = allocate(here.gradient, fitting.rows.values.rows * pitch)
@@ -209,11 +237,9 @@ def _solve_screened(
         now, trial = trial, now
     clear(there.parameters, layout.size)
     _exchange(layout, there.parameters, narrow.rows.layout, now.parameters, columns, count, True)
-    bias_gap, there.figures[LENGTH], there.figures[PROMISED] = (
-        now.figures[BIAS_GAP],
-        1.0,
-        first - now.figures[OBJECTIVE],
-    )
+    bias_gap = now.figures[BIAS_GAP]
+    there.figures[LENGTH] = 1.0
+    there.figures[PROMISED] = first - now.figures[OBJECTIVE]
     there.figures[SWEEPS] = here.figures[SWEEPS] + now.figures[SWEEPS]
     release(room)
     release(copy)
@@ -224,9 +250,16 @@ def _solve_screened(
 
 @float64_entry
 def run_lasso_step(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, lassos: LassoRules,
-    transposed: Transposed, measured: bool, here: Site, there: Site,
-) -> float:  # fmt: skip
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    rules: StepRules,
+    lassos: LassoRules,
+    transposed: Transposed,
+    measured: bool,
+    here: Site,
+    there: Site,
+) -> float:
     """Step to `there`, in float64. Return what `prove` gives there; or here, if the step's length is 0.
 
     Unless `here` is measured, its gradient is that of a point nearby, as in the sequential strong rule

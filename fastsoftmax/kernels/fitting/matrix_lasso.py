@@ -154,10 +154,8 @@ def solve_face(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules) -
 def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules, objective: float) -> int:
     """Return the number of sweeps."""
     energy = sweep_matrix(lasso, matrices.hessian, 1.0)
-    last, period = (
-        enough(rules, energy, objective),
-        rules.least_sweeps + lasso.length // rules.parameters_per_sweep,
-    )
+    last = enough(rules, energy, objective)
+    period = rules.least_sweeps + lasso.length // rules.parameters_per_sweep
     since = period - rules.least_sweeps if matrices.free[0] else 1  # a factor from before may still fit
     for sweeps in range(1, rules.most_sweeps):
         if not energy > last:

@@ -104,11 +104,9 @@ def _add_dense(team: int, rows: Rows, room: Room, drawn: Order, weights: Floats,
     if listed == features:
         pack_rows(source, drawn, 0, drawn.length, rows.center, room.lines, room.pitch)
     for r in range(drawn.length):
-        line, row, root = (
-            room.lines + r * room.pitch,
-            source.data + drawn.rows[r] * source.row_step,
-            sqrt(weights[r]),
-        )
+        line = room.lines + r * room.pitch
+        row = source.data + drawn.rows[r] * source.row_step
+        root = sqrt(weights[r])
         for a in range(listed if listed < features else 0):
             value = read_element(line, source.kind, row + room.union[a] * source.column_step)
             line[a] = value - rows.center[room.union[a]] if present(rows.center) else value
@@ -149,12 +147,10 @@ def _add_sparse(rows: Rows, room: Room, drawn: Order, weights: Floats, matrix: F
 @inlined
 def _add_rows(team: int, grams: Grams, room: Room, c: int, k: int, slot: int, matrix: Floats) -> None:
     roots, width, rows = grams.roots, lanes(matrix), grams.rows
-    vectors, numbers, weights, found = (
-        roots.pitch // width,
-        on_stack(room.union),
-        on_stack(matrix),
-        on_stack(matrix),
-    )
+    vectors = roots.pitch // width
+    numbers = on_stack(room.union)
+    weights = on_stack(matrix)
+    found = on_stack(matrix)
     first, end, count = vectors * slot // grams.slots, vectors * (slot + 1) // grams.slots, 0
     for lane in range(width):  # evenly spread numbers between 0 and 1, which differ from pair to pair
         found[lane] = ((first * width + lane + 1) * GOLDEN + (c * roots.classes + k) * math.pi) % 1.0
@@ -186,10 +182,8 @@ def _fill_gram(task: int, worker: int, team: int, grams: Grams, scratch: Floats,
         pair, c = pair - (classes - 1 - c), c + 1
     k, union = c + 1 + pair, as_indices(scratch + worker * each)
     size = _unite(support, c, k, union, as_indices(0))
-    pitch, lines = (
-        round_up(size, lanes(scratch)),
-        scratch + worker * each + 2 * round_up(support.length, ALIGNMENT),
-    )
+    pitch = round_up(size, lanes(scratch))
+    lines = scratch + worker * each + 2 * round_up(support.length, ALIGNMENT)
     room = Room(size, pitch, union, as_labels(lines + 8 * support.pitch), lines)
     matrix = grams.matrices + grams.offsets[c * classes + k] + slot * size * pitch
     clear(matrix, size * pitch)
@@ -240,9 +234,14 @@ def _total_chance(roots: Roots, importance: Floats) -> float:
 
 @serial
 def pair_hessian(
-    team: int, fitting: Fitting, candidates: Candidates, parameters: Floats, support: Support, entries: float,
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    parameters: Floats,
+    support: Support,
+    entries: float,
     hessian: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """Fill both triangles with the Hessian of all but the L1 penalty, from at most about `entries` terms."""
     roots, layout = find_roots(team, fitting, candidates, parameters), fitting.rows.layout
     classes, pairs = roots.classes, roots.classes * (roots.classes - 1) // 2
@@ -268,9 +267,16 @@ def pair_hessian(
         else minimum(entries / _total_chance(roots, candidates.importance), CERTAIN_RATE)
     )
     grams = Grams(
-        candidate_rows(fitting.rows, candidates), roots, candidates.importance, rate, candidates.share,
-        support, slots, offsets, allocate(hessian, total),
-    )  # fmt: skip
+        candidate_rows(fitting.rows, candidates),
+        roots,
+        candidates.importance,
+        rate,
+        candidates.share,
+        support,
+        slots,
+        offsets,
+        allocate(hessian, total),
+    )
     _fill_gram(outer, pairs * slots, inner, grams, scratch, each)
     _assemble_class(team, layout.classes, grams, scratch, each, hessian)
     for a in range(support.length):

@@ -64,9 +64,16 @@ def candidate_rows(rows: Rows, candidates: Candidates) -> Rows:
 
 @parallel
 def _root_tiles(
-    task: int, worker: int, fitting: Fitting, rows: Rows, parameters: Floats, tiling: Tiling, task_rows: int,
-    scratch: Floats, roots: Roots,
-) -> None:  # fmt: skip
+    task: int,
+    worker: int,
+    fitting: Fitting,
+    rows: Rows,
+    parameters: Floats,
+    tiling: Tiling,
+    task_rows: int,
+    scratch: Floats,
+    roots: Roots,
+) -> None:
     kept, width = scratch + worker * (tiling.kept_size + tiling.work_size), lanes(scratch)
     first, tally, nothing = task * task_rows, on_stack(as_doubles(scratch)), null(scratch)
     end, scale = minimum(first + task_rows, rows.order.length), fitting.scale * fitting.targets.weight_unit

@@ -101,9 +101,15 @@ class Kept(NamedTuple):
 
 @parallel
 def _draw_rows(
-    task: int, worker: int, task_rows: int, draw: Draw, kept: Kept, entries: Entries, curvatures: Doubles,
+    task: int,
+    worker: int,
+    task_rows: int,
+    draw: Draw,
+    kept: Kept,
+    entries: Entries,
+    curvatures: Doubles,
     scratch: Floats,
-) -> None:  # fmt: skip
+) -> None:
     width, chances = lanes(draw.balance), scratch + worker * 32
     for i in range(task * task_rows, minimum((task + 1) * task_rows, kept.length)):
         row, first, end, reached = kept.rows[i], entries.starts[i], entries.starts[i + 1], kept.offsets[i]

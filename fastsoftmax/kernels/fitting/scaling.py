@@ -157,9 +157,16 @@ def _level(layout: Layout, corner: Floats, lines: int, length: int) -> None:
 
 @parallel
 def _scale_piece(
-    task: int, worker: int, layout: Layout, scaling: Scaling, halves: int, level: bool, vector: Floats,
-    out: Floats, couplings: Floats,
-) -> None:  # fmt: skip
+    task: int,
+    worker: int,
+    layout: Layout,
+    scaling: Scaling,
+    halves: int,
+    level: bool,
+    vector: Floats,
+    out: Floats,
+    couplings: Floats,
+) -> None:
     (start, lines, length), width = _lines(layout, task), lanes(out)
     sums = couplings + task * (layout.size - layout.bias_start)
     clear(sums, layout.size - layout.bias_start)

@@ -167,11 +167,9 @@ def run_measure(team: int, fitting: Fitting, site: Site) -> None:
     release(sums)
     if fitting.grouped:
         measure_groups(rows.layout, fitting.l1, site)
-    figures[MEAN_LOSS], figures[MEAN_ERROR], figures[BIAS_GAP] = (
-        tally[LOSS] * scale,
-        tally[ERRORS] * scale,
-        math.inf,
-    )
+    figures[MEAN_LOSS] = tally[LOSS] * scale
+    figures[MEAN_ERROR] = tally[ERRORS] * scale
+    figures[BIAS_GAP] = math.inf
     figures[BIAS_CURVATURE] = tally[CURVATURE] * scale
     figures[OBJECTIVE] = figures[MEAN_LOSS] + fitting.l1 * figures[NORM] + fitting.l2 / 2 * figures[SQUARES]
 
@@ -186,9 +184,15 @@ def measure(team: int, fitting: Fitting, site: Site) -> None:
 
 @serial
 def backtrack(
-    team: int, fitting: Fitting, rules: StepRules, here: Site, direction: Floats, slope: float,
-    change: Floats, there: Site,
-) -> float:  # fmt: skip
+    team: int,
+    fitting: Fitting,
+    rules: StepRules,
+    here: Site,
+    direction: Floats,
+    slope: float,
+    change: Floats,
+    there: Site,
+) -> float:
     """Move `there` along a direction, as far as Armijo's rule allows, up to its whole length.
 
     Return the change of gradient's product with the direction, and write that change unless it is null.

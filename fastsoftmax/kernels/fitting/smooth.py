@@ -29,9 +29,15 @@ class Inverse(NamedTuple):
 
 @entry
 def run_factor(
-    team: int, fitting: Fitting, candidates: Candidates, parameters: Floats, entries: float, jitter: float,
-    support: Support, factor: Floats,
-) -> None:  # fmt: skip
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    parameters: Floats,
+    entries: float,
+    jitter: float,
+    support: Support,
+    factor: Floats,
+) -> None:
     """Sample the Hessian and factorise it, for an `Inverse`."""
     pair_hessian(team, fitting, candidates, parameters, support, entries, factor)
     scales = factor + (support.length + 1) * support.pitch
@@ -56,9 +62,17 @@ def _apply(team: int, inverse: Inverse, vector: Floats, out: Floats) -> None:
 
 @entry
 def run_smooth_step(
-    team: int, fitting: Fitting, candidates: Candidates, rules: StepRules, inverse: Inverse, ring: Ring,
-    spare: int, pairs: int, here: Site, there: Site,
-) -> tuple[float, float]:  # fmt: skip
+    team: int,
+    fitting: Fitting,
+    candidates: Candidates,
+    rules: StepRules,
+    inverse: Inverse,
+    ring: Ring,
+    spare: int,
+    pairs: int,
+    here: Site,
+    there: Site,
+) -> tuple[float, float]:
     """Step to `there`, and leave the new pair in the ring's spare slot.
 
     Return that pair's product, and what `prove` gives there; or here, if the step's length is 0.

@@ -36,10 +36,8 @@ def _count(layout: Layout, site: Site, bar: float) -> tuple[int, int]:
     """The weights that are not zero, and those at zero whose slope is above a bar."""
     moving, steep = splat(site.gradient, 0.0), splat(site.gradient, 0.0)
     for v in range(layout.bias_start // lanes(steep)):
-        at_zero, slope = (
-            load(site.parameters + v * lanes(steep)) == 0.0,
-            load(site.gradient + v * lanes(steep)),
-        )
+        at_zero = load(site.parameters + v * lanes(steep)) == 0.0
+        slope = load(site.gradient + v * lanes(steep))
         moving += where(at_zero, 0.0, splat(steep, 1.0))
         steep += where(at_zero & (magnitude(slope) > bar), splat(steep, 1.0), 0.0)
     return int(lane_sum(moving)), int(lane_sum(steep))
@@ -133,9 +131,15 @@ def number_columns(support: Support, features: int, numbers: Indices, columns: I
 
 @parallel
 def _copy_rows(
-    task: int, worker: int, source: StoredMatrix, center: Floats, columns: Indices, count: int, pitch: int,
+    task: int,
+    worker: int,
+    source: StoredMatrix,
+    center: Floats,
+    columns: Indices,
+    count: int,
+    pitch: int,
     out: Floats,
-) -> None:  # fmt: skip
+) -> None:
     for r in range(task * COPIED_ROWS, minimum(task * COPIED_ROWS + COPIED_ROWS, source.rows)):
         row, line = source.data + r * source.row_step, out + r * pitch
         for a in range(count):

@@ -58,9 +58,14 @@ class LossOptions(NamedTuple):
 @inlined
 def stats_in(room: Floats, pitch: int) -> RowStats:
     return RowStats(
-        as_labels(room), room + pitch, room + 2 * pitch, room + 3 * pitch, room + 4 * pitch, room + 5 * pitch,
+        as_labels(room),
+        room + pitch,
+        room + 2 * pitch,
+        room + 3 * pitch,
+        room + 4 * pitch,
+        room + 5 * pitch,
         normalisers_in(room + 6 * pitch, pitch),
-    )  # fmt: skip
+    )
 
 
 @inlined

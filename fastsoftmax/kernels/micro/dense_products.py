@@ -74,9 +74,15 @@ def look_ahead(rows: Rows, position: int, count: int, like: Floats, backward: bo
 
 @serial
 def dense_scores(
-    layout: Layout, parameters: Floats, scale: float, x: Strided, count: int, scores: Floats, pitch: int,
+    layout: Layout,
+    parameters: Floats,
+    scale: float,
+    x: Strided,
+    count: int,
+    scores: Floats,
+    pitch: int,
     ahead: Ahead,
-) -> Ahead:  # fmt: skip
+) -> Ahead:
     """scores = scale * weightsᵀ x + bias, for rows x of whole vectors. Return what is left to prefetch."""
     width, (start, stride) = lanes(x.data), ahead
     for c in range(layout.classes):
@@ -94,9 +100,19 @@ def dense_scores(
             while r < count:
                 taken = DOT_LINES if r + DOT_LINES <= count else 2 if r + 2 <= count else 1
                 add_dots(
-                    x.data + r * x.down + j, taken, x.down, weights, classes, layout.pitch, steps,
-                    scores + c * pitch + r, pitch, scale, start, stride,
-                )  # fmt: skip
+                    x.data + r * x.down + j,
+                    taken,
+                    x.down,
+                    weights,
+                    classes,
+                    layout.pitch,
+                    steps,
+                    scores + c * pitch + r,
+                    pitch,
+                    scale,
+                    start,
+                    stride,
+                )
                 start += stride * steps
                 r += taken
             c += classes
@@ -105,9 +121,16 @@ def dense_scores(
 
 @serial
 def dense_gradient(
-    layout: Layout, part: Part, x: Strided, count: int, residuals: Floats, pitch: int, bias_scale: float,
-    gradient: Floats, ahead: Ahead,
-) -> None:  # fmt: skip
+    layout: Layout,
+    part: Part,
+    x: Strided,
+    count: int,
+    residuals: Floats,
+    pitch: int,
+    bias_scale: float,
+    gradient: Floats,
+    ahead: Ahead,
+) -> None:
     """Add a part of xᵀ residuals to the gradient. The part with the first features has the bias too."""
     width, (start, stride) = lanes(x.data), ahead
     if part.first_vector == 0 and bias_scale:
@@ -126,10 +149,19 @@ def dense_gradient(
                 start = as_bytes(residuals + (c + 2 * group) * pitch)
                 stride = residual_stride
             add_outers(
-                residuals + c * pitch, minimum(group, part.end_class - c), pitch, 1,
-                x.data + v * width, count, x.down, taken,
-                gradient + c * layout.pitch + v * width, layout.pitch, start, stride,
-            )  # fmt: skip
+                residuals + c * pitch,
+                minimum(group, part.end_class - c),
+                pitch,
+                1,
+                x.data + v * width,
+                count,
+                x.down,
+                taken,
+                gradient + c * layout.pitch + v * width,
+                layout.pitch,
+                start,
+                stride,
+            )
             start += stride * count
             c += group
         v += taken

@@ -61,10 +61,15 @@ def _transpose(
 
 @serial
 def copy_block(
-    source: Floats, source_down: int, source_across: int,
-    target: Floats, target_down: int, target_across: int,
-    rows: int, columns: int,
-) -> None:  # fmt: skip
+    source: Floats,
+    source_down: int,
+    source_across: int,
+    target: Floats,
+    target_down: int,
+    target_across: int,
+    rows: int,
+    columns: int,
+) -> None:
     """Copy a matrix between any two layouts. Each side gives its steps to the next row and column."""
     if source_across != 1 and source_down == 1:  # turn both sides, so that reads run along memory
         source_down, source_across, target_down, target_across = source_across, 1, target_across, target_down

@@ -239,9 +239,15 @@ def _advance(strips: Strips, buffers: Buffers, options: SoftmaxOptions, at: _Sta
 
 @inlined
 def _stream_seam(
-    strips: Strips, done: Floats, factor: Vector, offset: Vector, out: Floats, carry: Floats,
-    first: bool, last: bool,
-) -> int:  # fmt: skip
+    strips: Strips,
+    done: Floats,
+    factor: Vector,
+    offset: Vector,
+    out: Floats,
+    carry: Floats,
+    first: bool,
+    last: bool,
+) -> int:
     """Write a row up to its first aligned vector, and return how far that is. Its ragged end is carried over.
 
     Two rows share a cache line there, and an ordinary store among streamed ones would stall them all.
@@ -324,9 +330,14 @@ def softmax(strips: Strips, buffers: Buffers, options: SoftmaxOptions, normalise
     """Write the softmax as the options say, unless buffers.out is null, and fill the normalisers."""
     like, size, width = buffers.scores.data, strips.band_rows, lanes(buffers.scores.data)
     band = _Band(
-        square_on_stack(like), square_on_stack(like), square_on_stack(like),
-        on_stack(like), on_stack(like), on_stack(like), on_stack(like),
-    )  # fmt: skip
+        square_on_stack(like),
+        square_on_stack(like),
+        square_on_stack(like),
+        on_stack(like),
+        on_stack(like),
+        on_stack(like),
+        on_stack(like),
+    )
     if strips.along and size < width:  # stale lanes could hold subnormal numbers, which are slow
         clear(band.rests, width * width)
         clear(band.ties, width * width)

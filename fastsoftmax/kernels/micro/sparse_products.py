@@ -80,10 +80,8 @@ def is_usual(rows: Rows) -> bool:
 def stored_at(rows: Rows, usual: bool, centred: bool, entry: int) -> tuple[int, float]:
     """A column and its value. Given constants for the flags, a loop is compiled without their tests."""
     if usual:
-        column, value = (
-            int(as_labels(rows.columns)[entry]),
-            pointer_like(rows.center, rows.values.data)[entry],
-        )
+        column = int(as_labels(rows.columns)[entry])
+        value = pointer_like(rows.center, rows.values.data)[entry]
         return column, value - rows.center[column] if centred else value
     column = column_at(rows, entry)
     return column, value_at(rows, entry, column)
@@ -127,11 +125,9 @@ def sparse_scores(
     layout, width, room = rows.layout, lanes(scores), Run(0, on_stack(as_indices(scores)), on_stack(scores))
     vectors = ceil_div(layout.classes, width)
     for r in range(count):
-        (start, end), out, so_far = (
-            entries_of(rows, first + r),
-            scores + r * pitch,
-            parameters + layout.bias_start,
-        )
+        start, end = entries_of(rows, first + r)
+        out = scores + r * pitch
+        so_far = parameters + layout.bias_start
         for piece in range(maximum(ceil_div(end - start, STACK_LENGTH), 1)):
             run = read_run(rows, start + piece * STACK_LENGTH, end, 0, 1, room)
             for v in range(vectors):
@@ -173,9 +169,16 @@ def add_to_bias(
 
 @serial
 def sparse_gradient(
-    rows: Rows, owner: int, owners: int, first: int, count: int, residuals: Floats, pitch: int,
-    bias_scale: float, gradient: Floats,
-) -> None:  # fmt: skip
+    rows: Rows,
+    owner: int,
+    owners: int,
+    first: int,
+    count: int,
+    residuals: Floats,
+    pitch: int,
+    bias_scale: float,
+    gradient: Floats,
+) -> None:
     """Add one owner's lines of xᵀ residuals to the gradient.
 
     Each line gets its rows in order, however many owners there are. Owner 0 has the bias too.

@@ -160,9 +160,15 @@ def _add_offsets(rows: Rows, offsets: Doubles, tile: Tile, pitch: int) -> None:
 
 @serial
 def score_tile(
-    rows: Rows, offsets: Doubles, tiling: Tiling, tile: Tile, parameters: Floats, scale: float,
-    tally: Doubles, ahead: Ahead,
-) -> Ahead:  # fmt: skip
+    rows: Rows,
+    offsets: Doubles,
+    tiling: Tiling,
+    tile: Tile,
+    parameters: Floats,
+    scale: float,
+    tally: Doubles,
+    ahead: Ahead,
+) -> Ahead:
     """Fill the tile's scores by class. Return what is left to prefetch."""
     layout, width, pitch = rows.layout, lanes(parameters), tiling.class_pitch
     if layout.sparse:
@@ -316,9 +322,15 @@ def count_parts(layout: Layout, threads: int, like: Floats) -> int:
 
 @serial
 def accumulate_tile(
-    rows: Rows, tiling: Tiling, tile: Tile, part: int, parts: int, bias_scale: float, gradient: Floats,
+    rows: Rows,
+    tiling: Tiling,
+    tile: Tile,
+    part: int,
+    parts: int,
+    bias_scale: float,
+    gradient: Floats,
     ahead: Ahead,
-) -> None:  # fmt: skip
+) -> None:
     """Add a part of the tile's gradient. `parts` is 1, or comes from count_parts."""
     layout = rows.layout
     if is_sparse_line(rows):

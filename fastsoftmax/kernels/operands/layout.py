@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 _lanes_of = register_jitable(cpu.lanes_of)
 

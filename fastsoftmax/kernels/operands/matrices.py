@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, Indices, inlined
 from fastsoftmax.kernels.runtime.pointers import as_bytes, present
 from fastsoftmax.kernels.simd.dtypes import KINDS
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class StoredMatrix(NamedTuple):

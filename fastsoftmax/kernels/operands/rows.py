@@ -10,7 +10,7 @@ from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix, stored_matrix
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
 
 _SCAN_ELEMENTS = 1 << 20
 
@@ -66,7 +66,8 @@ def refuse_non_finite(X: Any, rows: Array | None, origin: int | Array) -> None:
         chosen = np.arange(first, min(first + step, count)) if rows is None else rows[first : first + step]
         block = X[chosen].tocoo() if is_sparse(X) else computable(X[chosen])
         values = block.data if is_sparse(X) else block.ravel()
-        for i in np.flatnonzero(~np.isfinite(values))[:1]:
+        i = first_true(~np.isfinite(values))
+        if i is not None:
             row, column = (block.row[i], block.col[i]) if is_sparse(X) else divmod(i, X.shape[1])
             number = origin + chosen[row] if isinstance(origin, int) else origin[chosen[row]]
             found = "NaN" if np.isnan(values[i]) else "infinity"

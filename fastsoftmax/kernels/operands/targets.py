@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix, stored_matrix
 from fastsoftmax.kernels.runtime.compiler import Doubles, Labels
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class Targets(NamedTuple):
@@ -43,8 +43,6 @@ def targets_of(
     smoothing: float,
     offsets: Array | None = None,
 ) -> Targets:
-    unit, stored = (
-        1.0 if weights is None else unit_of(weights),
-        NO_MATRIX if soft is None else stored_matrix(soft),
-    )
+    unit = 1.0 if weights is None else unit_of(weights)
+    stored = NO_MATRIX if soft is None else stored_matrix(soft)
     return Targets(labels, stored, weights, smoothing, unit, False, offsets)

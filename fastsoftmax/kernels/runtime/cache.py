@@ -158,7 +158,9 @@ class CodeFile:
 
     def find(self) -> tuple[Path, bytes] | None:
         """The first file that is trusted and whole, and its code. LLVM aborts on damaged code, or runs it."""
-        for folder in _readable_folders() if self._platform else ():
+        if not self._platform:
+            return None
+        for folder in _readable_folders():
             with contextlib.suppress(OSError):
                 content = _read_trusted(folder, self._name)
                 if content[:_SEAL_BYTES] == self._seal(code := content[_SEAL_BYTES:]):

@@ -30,10 +30,8 @@ def _allowed_features() -> frozenset[str]:
     """The host's, unless NUMBA_CPU_NAME, NUMBA_CPU_FEATURES or NUMBA_ENABLE_AVX say otherwise."""
     features, banned = numba.config.CPU_FEATURES, tuple[str, ...]()
     if features is None:
-        features, banned = (
-            "",
-            () if numba.config.ENABLE_AVX else ("+avx", "+fma", "+f16c", "+vaes", "+vpclmul"),
-        )
+        features = ""
+        banned = () if numba.config.ENABLE_AVX else ("+avx", "+fma", "+f16c", "+vaes", "+vpclmul")
         with contextlib.suppress(RuntimeError):  # LLVM cannot ask on every system
             features = binding.get_host_cpu_features().flatten()
     return frozenset(

@@ -26,9 +26,15 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from fastsoftmax.kernels.runtime import cpu, waiting
 
 __all__ = [
-    "AbstractTemplate", "TypingError", "as_dtype", "cgutils", "cpu_target", "global_compiler_lock",
-    "infer_global", "to_fixed_tuple",
-]  # fmt: skip
+    "AbstractTemplate",
+    "TypingError",
+    "as_dtype",
+    "cgutils",
+    "cpu_target",
+    "global_compiler_lock",
+    "infer_global",
+    "to_fixed_tuple",
+]
 
 # No fastmath: it would delete the tests for NaN and infinity, and undo the compensated sums.
 # Kernels work on pointers, so they need no reference counts.
@@ -115,8 +121,8 @@ def hooks() -> Hooks:
             self.callees: dict[Any, None] = {}  # each after a caller, or the linker would drop it
 
         def add_ir_module(self, module: Any) -> None:
-            for function in module.functions if self._outlined else ():
-                if not function.is_declaration:
+            for function in module.functions:
+                if self._outlined and not function.is_declaration:
                     function.attributes.add("noinline")
             super().add_ir_module(module)
 

@@ -23,17 +23,27 @@ class _Format(NamedTuple):
 
 _FORMATS = {
     types.float32: _Format(
-        types.int32, 23, 127, (355 / 512, math.log(2) - 355 / 512), -125.0, 1e-24,
+        types.int32,
+        23,
+        127,
+        (355 / 512, math.log(2) - 355 / 512),
+        -125.0,
+        1e-24,
         # Interpolated at Chebyshev points: exp is then within 1e-8, a degree sooner than by Taylor's series.
         [0.5, 0.1666657342, 0.04166655016, 0.008363767023, 0.001392691805],
         4,
     ),
     types.float64: _Format(
-        types.int64, 52, 1023, (0.6931471803691238, 1.9082149292705877e-10), -766.0, 1e-160,
+        types.int64,
+        52,
+        1023,
+        (0.6931471803691238, 1.9082149292705877e-10),
+        -766.0,
+        1e-160,
         [1 / math.factorial(n + 2) for n in range(12)],
         10,
     ),
-}  # fmt: skip
+}
 
 # Exponentials are carried multiplied by this, so that one that would be subnormal keeps its digits until
 # the last multiplication rounds it.

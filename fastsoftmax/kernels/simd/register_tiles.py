@@ -88,9 +88,19 @@ def _walk_scalars(start: Value, pitch: Any, step: Value) -> Value:
 
 @primitive
 def add_dots(
-    b: Any, b_lines: Any, b_pitch: Any, a: Any, a_lines: Any, a_pitch: Any, vectors: Any,
-    out: Any, out_pitch: Any, scale: Any, ahead: Any, stride: Any,
-) -> None:  # fmt: skip
+    b: Any,
+    b_lines: Any,
+    b_pitch: Any,
+    a: Any,
+    a_lines: Any,
+    a_pitch: Any,
+    vectors: Any,
+    out: Any,
+    out_pitch: Any,
+    scale: Any,
+    ahead: Any,
+    stride: Any,
+) -> None:
     """out[i, j] += scale * a[i] · b[j], over `vectors` vectors, for 1, 2 or DOT_LINES lines of b."""
 
     def emit(a_count: int, b_count: int) -> None:
@@ -107,9 +117,20 @@ def add_dots(
 
 @primitive
 def add_outers(
-    a: Any, a_lines: Any, a_down: Any, a_across: Any, b: Any, depth: Any, b_pitch: Any, vectors: Any,
-    out: Any, out_pitch: Any, ahead: Any, stride: Any, length: Any = None,
-) -> None:  # fmt: skip
+    a: Any,
+    a_lines: Any,
+    a_down: Any,
+    a_across: Any,
+    b: Any,
+    depth: Any,
+    b_pitch: Any,
+    vectors: Any,
+    out: Any,
+    out_pitch: Any,
+    ahead: Any,
+    stride: Any,
+    length: Any = None,
+) -> None:
     """out[i] += Σ a[i, r] * b[r], for up to OUTER_LINES lines of a, over outer_vectors() vectors or one.
 
     With a `length` it takes two vectors as well, and the last one stops at that many elements.

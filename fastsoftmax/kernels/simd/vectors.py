@@ -132,10 +132,8 @@ def _pointer_suffix(pointee: str) -> str:
 
 def _masked(pointer: Value, operation: str, count: Value, vector: Value) -> Value:
     mask, alignment = first_lanes(vector, count), pointer.constant(1, types.int32)
-    name, place = (
-        f"llvm.masked.{operation}.{vector.suffix}.{_pointer_suffix(vector.suffix)}",
-        pointer.view(types.uint8),
-    )
+    name = f"llvm.masked.{operation}.{vector.suffix}.{_pointer_suffix(vector.suffix)}"
+    place = pointer.view(types.uint8)
     if TYPED_POINTERS:
         place = pointer.like(pointer.builder.bitcast(pointer.ir, vector.ir.type.as_pointer()))
     if operation == "load":

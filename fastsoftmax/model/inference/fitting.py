@@ -23,7 +23,7 @@ from fastsoftmax.problem.objective import objective_of
 from fastsoftmax.problem.scaled_objective import ScaledObjective, refine, survey
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.exact.schedule import MOST_LISTED
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.warning import warn_caller
 
 # A coefficient runs away if the flat directions have this share of its squared length in a whitened basis.
@@ -51,10 +51,10 @@ def refuse_settings(settings: dict[str, Any], shape: tuple[int, ...]) -> None:
 
 
 def _not_converged(settings: dict[str, Any]) -> ValueError:
-    weighted = " with the fit's sample_weight" * bool(settings.get("sample_weight"))
-    by_class = " Refit without class_weight, for a class's weight is no frequency." * bool(
-        settings.get("class_weight")
-    )
+    weighted = " with the fit's sample_weight" if settings.get("sample_weight") else ""
+    by_class = ""
+    if settings.get("class_weight"):
+        by_class = " Refit without class_weight, for a class's weight is no frequency."
     return ValueError(
         "The model has not converged on these data, so its standard errors would mean nothing. Pass "
         f"exactly the rows that it was fitted to{weighted}, or refit on these with the exact solver and no "
@@ -116,10 +116,17 @@ def _optimum(
 
 
 def summarise(
-    X: Any, y: Encoded, weights: Array, bias: Array, settings: dict[str, Any],
-    feature_names: Sequence[str] | None, categories: Sequence[range], reference_label: Any,
-    robust: bool, level: float,
-) -> Summary:  # fmt: skip
+    X: Any,
+    y: Encoded,
+    weights: Array,
+    bias: Array,
+    settings: dict[str, Any],
+    feature_names: Sequence[str] | None,
+    categories: Sequence[range],
+    reference_label: Any,
+    robust: bool,
+    level: float,
+) -> Summary:
     level, reference = checks.in_range("level", level, 0, 1, ends="()"), _place_of(reference_label, y.classes)
     refuse_settings(settings, weights.shape)
     if (frequencies := y.targets.weights) is None and settings.get("sample_weight"):
@@ -129,8 +136,9 @@ def summarise(
     if frequencies is not None and (abs(frequencies - frequencies.round()) > 1e-6).any():
         warn_caller(
             "A summary takes weights as numbers of observations, but these are not whole. With survey or "
-            "normalised weights, its standard errors and tests are wrong.", UserWarning,
-        )  # fmt: skip
+            "normalised weights, its standard errors and tests are wrong.",
+            UserWarning,
+        )
     if not (X.shape[0] and np.isfinite(weights).all() and np.isfinite(bias).all()):
         raise ValueError("A summary needs rows, and a model whose weights are finite.")
     (features, classes), fit_bias = weights.shape, settings.get("fit_bias", True)
@@ -177,14 +185,22 @@ def summarise(
     unknown_effects = by_column(unknown)[:-1].any(axis=1)
     effects[unknown_effects] = effect_errors[unknown_effects] = math.nan
     return Summary(
-        names=names, all_classes=y.classes.copy(), reference=y.classes.tolist()[reference],
-        coefficients=by_column(coefficients), covariance=covariance, is_separated=by_column(separated),
+        names=names,
+        all_classes=y.classes.copy(),
+        reference=y.classes.tolist()[reference],
+        coefficients=by_column(coefficients),
+        covariance=covariance,
+        is_separated=by_column(separated),
         redundant=tuple(names[j] for j in np.setdiff1d(np.flatnonzero(omitted[:-1]), columns.bases)),
-        base_levels=tuple(names[column] for column in columns.bases), rows=data.count,
-        marginal_effects=effects, marginal_standard_errors=effect_errors,
-        observations=float(data.total_weight), log_likelihood=-data.total_weight * optimum.loss,
+        base_levels=tuple(names[column] for column in columns.bases),
+        rows=data.count,
+        marginal_effects=effects,
+        marginal_standard_errors=effect_errors,
+        observations=float(data.total_weight),
+        log_likelihood=-data.total_weight * optimum.loss,
         null_log_likelihood=-data.total_weight * _null_loss(objective, reference, columns),
         parameters=len(columns.kept) * (classes - 1),
         lr_df=(len(columns.kept) - columns.has_constant) * (classes - 1),
-        robust=bool(robust), level=level,
-    )  # fmt: skip
+        robust=bool(robust),
+        level=level,
+    )

@@ -9,7 +9,7 @@ from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.drivers.predict import PROBABILITIES
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.operands.rows import is_sparse
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # The products of this many values stay in the cache.
 _RUN_VALUES, _LEAST_RUN = 1 << 17, 256
@@ -17,11 +17,9 @@ _RUN_VALUES, _LEAST_RUN = 1 << 17, 256
 
 def _runs(block: Block, parameters: Array, width: int) -> Iterator[tuple[Array, Array, Array, Array]]:
     """Row numbers; and with a column for each, the weights, centred features and a 1, and probabilities."""
-    parameters, features, step = (
-        aligned_copy(parameters),
-        block.layout.features,
-        max(_RUN_VALUES // width, _LEAST_RUN),
-    )
+    parameters = aligned_copy(parameters)
+    features = block.layout.features
+    step = max(_RUN_VALUES // width, _LEAST_RUN)
     for first in range(0, block.count, step):
         end = min(first + step, block.count)
         rows, x = block.row_numbers(np.arange(first, end)), np.ones((features + 1, end - first))

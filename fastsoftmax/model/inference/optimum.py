@@ -16,7 +16,7 @@ from fastsoftmax.problem.hessian.dense import Cholesky
 from fastsoftmax.problem.hessian.exact import Listed, exact_hessian
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.separation import separates
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # A column is redundant if the earlier ones leave under this share of its spread, or only float32's rounding.
 _REDUNDANT, _FLOAT32_ROUNDING = 1e-12, 2.0**-44

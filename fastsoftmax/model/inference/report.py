@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 if TYPE_CHECKING:
     from fastsoftmax.model.inference.summary import Summary
@@ -74,15 +74,13 @@ def _sections(s: "Summary") -> Iterator[Section]:
         yield Section(
             f"Class {label!r} against {s.reference!r}", ["", "coefficient", *headings, "odds ratio"], rows
         )
-    rows, figures = (
-        [],
-        (
-            s.marginal_effects,
-            s.marginal_standard_errors,
-            s.marginal_z,
-            s.marginal_p_values,
-            s.marginal_intervals,
-        ),
+    rows = []
+    figures = (
+        s.marginal_effects,
+        s.marginal_standard_errors,
+        s.marginal_z,
+        s.marginal_p_values,
+        s.marginal_intervals,
     )
     for j, name in enumerate(s.names[:-1]):
         if math.isnan(s.marginal_effects[j, 0]):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.model.inference import report
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def _two_sided(z: Array) -> Array:

@@ -17,7 +17,7 @@ from fastsoftmax.kernels.drivers.multiply import product
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.problem.hessian.dense import Cholesky
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # A term that adds under this share to the diagonal D is left out.
 _LEAST_LEVERAGE = 1e-2

@@ -14,7 +14,7 @@ from fastsoftmax.kernels.fitting.scaling import Ridge, Scaling
 from fastsoftmax.kernels.operands.layout import aligned_copy, aligned_zeros
 from fastsoftmax.problem.hessian.operator import Picking
 from fastsoftmax.problem.hessian.sampled import Drawn, Picked, SampledHessian, factorise_picked
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 Part = tuple[Drawn, float]
 

@@ -7,7 +7,7 @@ from fastsoftmax.kernels.operands.layout import aligned_zeros, lay_out
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def multiply(matrix: Array, vector: Array) -> Array:

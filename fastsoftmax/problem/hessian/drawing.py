@@ -9,6 +9,7 @@ import numpy as np
 from fastsoftmax.data import scales
 from fastsoftmax.data.dataset import Dataset, StreamedDataset
 from fastsoftmax.data.matrices import stack
+from fastsoftmax.data.spacing import spread_evenly
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.fitting.hessian_products import Entries
@@ -19,7 +20,7 @@ from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.problem.hessian.cluster import ClusterHessian
 from fastsoftmax.problem.hessian.operator import Hessian
 from fastsoftmax.problem.hessian.sampled import Drawn, SampledHessian, starts_of
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # Probabilities that are in memory at once while drawing.
 _BLOCK_PROBABILITIES = 1 << 22
@@ -114,7 +115,7 @@ def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
             sampling.least_drawn,
         )
         draw, expected, staying = _find_rate(team, draw, quota.entries * count)
-        offsets, rate = scales.spread_evenly(int(block.origin) + first, count), draw.rate
+        offsets, rate = spread_evenly(int(block.origin) + first, count), draw.rate
         places = np.flatnonzero(offsets < staying)
         staying, rows = staying[places], block.row_numbers(first + places)
         kept = Kept(len(places), places, staying, offsets[places] / staying)
@@ -122,9 +123,13 @@ def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
         starts = starts_of(sizes)
         weights = block.weights_of(rows)
         drawn = Drawn(
-            rows, importance[first + places] / weights, sizes, sampling.scale * weights / staying,
-            np.empty(starts[-1], np.int32), *np.empty((2, starts[-1])),
-        )  # fmt: skip
+            rows,
+            importance[first + places] / weights,
+            sizes,
+            sampling.scale * weights / staying,
+            np.empty(starts[-1], np.int32),
+            *np.empty((2, starts[-1])),
+        )
         entries = Entries(starts, drawn.classes, drawn.probabilities, drawn.weights)
         run_draw[probabilities.dtype](team, draw, kept, entries, drawn.curvatures)
         parts.append(drawn)

@@ -13,7 +13,7 @@ from fastsoftmax.kernels.operands.layout import Layout, aligned_copy, aligned_ze
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # The room for the matrices of threads' slots, in elements.
 _SLOT_ROOM, _MOST_SLOTS = 1 << 22, 16

@@ -8,7 +8,7 @@ from fastsoftmax.kernels.fitting.hessian_products import Entries, run_scatter
 from fastsoftmax.kernels.operands.layout import aligned_copy, aligned_zeros
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def _block_product(

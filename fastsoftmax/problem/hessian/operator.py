@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from fastsoftmax.kernels.fitting.correlations import Factors
 from fastsoftmax.kernels.fitting.scaling import Ridge, Scaling
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class Picking(NamedTuple):

@@ -23,7 +23,7 @@ from fastsoftmax.kernels.fitting.scaling import (
 )
 from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros
 from fastsoftmax.problem.hessian.operator import Hessian, Picking
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class Preconditioner:

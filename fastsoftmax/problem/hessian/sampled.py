@@ -15,7 +15,7 @@ from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.problem.hessian.operator import Picking
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # One entry's multiply-add waits on the cache, and costs about this many of a pass's.
 _ENTRY_WORK = 4

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastsoftmax.problem.hessian.dense import Cholesky, multiply
 from fastsoftmax.problem.hessian.exact import Listed
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class QuadraticModel(NamedTuple):

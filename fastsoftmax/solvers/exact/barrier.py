@@ -14,7 +14,7 @@ import numpy as np
 
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule.newton_cg import DUAL_SLACK, LEAST_SLACK
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class PenaltyModel(NamedTuple):

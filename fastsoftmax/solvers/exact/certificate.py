@@ -10,7 +10,7 @@ from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.problem.hessian.exact import Listed
 from fastsoftmax.problem.objective import Objective, Penalty
 from fastsoftmax.solvers.exact.point import Point
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # A lower bound on f* under this share of the objective is lost in rounding.
 _LEAST_SHARE = 1e-12

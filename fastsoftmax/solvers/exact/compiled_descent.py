@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from fastsoftmax.data import scales
+from fastsoftmax.data.spacing import spread_evenly
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.fitting import sites
 from fastsoftmax.kernels.fitting.algebra import TINY
@@ -33,7 +34,7 @@ from fastsoftmax.solvers.exact.lbfgs import LBFGS
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict, compiled
 from fastsoftmax.solvers.exact.schedule.compiled import Pacing, Renewal, Watch
 from fastsoftmax.solvers.exact.trace import Trace
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 _NO_SUPPORT = Support(0, 0, None, None, None)
 
@@ -55,7 +56,7 @@ class Stepper:
     def _spaced(self, count: int) -> Order:
         """Rows from all over, with no period that a sorted table could share."""
         edges = np.arange(count + 1) * self._block.count // count
-        places = edges[:-1] + (scales.spread_evenly(0, count) * np.diff(edges)).astype(np.int64)
+        places = edges[:-1] + (spread_evenly(0, count) * np.diff(edges)).astype(np.int64)
         return Order(self._block.row_numbers(places), count, True)
 
     @functools.cached_property
@@ -71,10 +72,16 @@ class Stepper:
         objective, block = self.objective, self._block
         self._team, self.rules = team_for(objective.pass_work), compiled.step_rules(tol, start.itemsize)
         self._fitting = Fitting(
-            block.rows, block.targets, 1 / objective.data.total_weight, objective.fit_bias,
-            *objective.own_penalty(penalty)[1:3], objective.total_spread, self._most_spread, penalty.grouped,
+            block.rows,
+            block.targets,
+            1 / objective.data.total_weight,
+            objective.fit_bias,
+            *objective.own_penalty(penalty)[1:3],
+            objective.total_spread,
+            self._most_spread,
+            penalty.grouped,
             Code(run_measure.address(objective.dtype), run_roots.address(objective.dtype)),
-        )  # fmt: skip
+        )
         first, second = np.zeros((2, sites.FIGURES))
         return Site(start, self._gradients[0], first), Site(objective.zeros(), self._gradients[1], second)
 
@@ -139,10 +146,8 @@ class SmoothStepper(Stepper):
     def _factored(self) -> Inverse:
         objective, layout = self.objective, self.objective.layout
         listed = whole_columns(np.arange(layout.features + objective.fit_bias), layout.classes)
-        size, starts = (
-            len(listed.columns),
-            np.searchsorted(listed.classes, np.arange(len(objective.shares) + 1)),
-        )
+        size = len(listed.columns)
+        starts = np.searchsorted(listed.classes, np.arange(len(objective.shares) + 1))
         pitch = lay_out(size, 1, False, objective.dtype.itemsize).pitch
         support = Support(size, pitch, starts, listed.columns, listed.places(layout))
         factor = aligned_zeros((size + 4) * pitch, objective.dtype)
@@ -181,9 +186,17 @@ class SmoothStepper(Stepper):
             trace.timed("scale", self._rescale, here)
         self._at_zero = False
         product, self._gap = run_smooth_step[here.parameters.dtype](
-            self._team, self._fitting, self._candidates, self.rules, self._inverse, memory.ring, memory.next,
-            memory.pairs, here, there,
-        )  # fmt: skip
+            self._team,
+            self._fitting,
+            self._candidates,
+            self.rules,
+            self._inverse,
+            memory.ring,
+            memory.next,
+            memory.pairs,
+            here,
+            there,
+        )
         memory.keep(product)
         return self._gap
 
@@ -227,9 +240,16 @@ class LassoStepper(Stepper):
 
     def step(self, here: Site, there: Site, trace: Trace) -> float:
         gap = run_lasso_step[here.parameters.dtype](
-            self._team, self._fitting, self._ranked, self.rules, self._lassos, self._transposed,
-            self._measured, here, there,
-        )  # fmt: skip
+            self._team,
+            self._fitting,
+            self._ranked,
+            self.rules,
+            self._lassos,
+            self._transposed,
+            self._measured,
+            here,
+            there,
+        )
         self._measured = self._has_gradient = True
         if there.figures[sites.LENGTH]:
             self._gradients = there.gradient, here.gradient

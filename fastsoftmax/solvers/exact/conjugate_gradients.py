@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fastsoftmax.kernels.fitting.algebra import combine, dot
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # out = matrix @ vector, called as (vector, out).
 Operator = Callable[[Array, Array], None]

@@ -17,7 +17,7 @@ from fastsoftmax.solvers.exact.groups import Bend
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule.budget import Budget
 from fastsoftmax.solvers.exact.trace import Trace
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class Curvature:

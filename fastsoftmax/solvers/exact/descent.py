@@ -28,7 +28,7 @@ from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
 from fastsoftmax.solvers.exact.schedule import Verdict, compiled, dual, wide
 from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
 from fastsoftmax.solvers.exact.trace import Trace
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 _CONVERGED = Verdict.PROVED, Verdict.JUDGED
 _HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_NEWTON_CG

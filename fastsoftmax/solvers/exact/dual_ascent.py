@@ -24,7 +24,7 @@ from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.dual_bound import dual_bound
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict, dual
 from fastsoftmax.solvers.exact.trace import Trace
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class DualAscent:

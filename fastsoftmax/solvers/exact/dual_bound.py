@@ -15,7 +15,7 @@ from fastsoftmax.problem.objective import Figures, Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.certificate import duality_gap
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 _RUN_VALUES = 1 << 17
 # The sums over rows are each in doubt by this many roundings.

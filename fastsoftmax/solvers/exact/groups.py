@@ -19,7 +19,7 @@ from fastsoftmax.problem.hessian.dense import multiply
 from fastsoftmax.problem.hessian.exact import Listed
 from fastsoftmax.problem.objective import Objective
 from fastsoftmax.solvers.exact.active_set import ActiveSetRules, QuadraticModel, Solution, minimise
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def _over(top: Array | float, bottom: Array) -> Array:
@@ -147,10 +147,15 @@ class _GroupedModel:
             _over(kinks, lengths[moving])[:, None, None] * across
         )
         face = QuadraticModel(
-            Listed(model.listed.columns[free], model.listed.classes[free]), hessian,
-            self.loss_slopes(values)[free] + (kinks * units).ravel(), values.ravel()[free],
-            np.zeros(free.sum()), model.l2[free], model.scales[free], model.noise[free],
-        )  # fmt: skip
+            Listed(model.listed.columns[free], model.listed.classes[free]),
+            hessian,
+            self.loss_slopes(values)[free] + (kinks * units).ravel(),
+            values.ravel()[free],
+            np.zeros(free.sum()),
+            model.l2[free],
+            model.scales[free],
+            model.noise[free],
+        )
         solution, step = minimise(face, classes, rules), np.zeros(self.shape)
         step[:, moving] = solution.step.reshape(classes, count)
         return self.levelled(step), solution
@@ -194,9 +199,10 @@ def _minimise(
         slopes = problem.loss_slopes(values).reshape(problem.shape)
         noise = np.linalg.norm(model.noise.reshape(problem.shape), axis=0)
         steady = np.where(
-            lengths > 0, np.linalg.norm(step, axis=0) <= groups.turn * lengths,
+            lengths > 0,
+            np.linalg.norm(step, axis=0) <= groups.turn * lengths,
             np.linalg.norm(slopes, axis=0) <= problem.kinks + noise,
-        )  # fmt: skip
+        )
         whole = values + step
         for trial in problem.trials(values, step, rules, groups):
             if (reached := problem.value(trial)) < value:

@@ -6,7 +6,7 @@ from fastsoftmax.kernels.fitting.algebra import combine, dot
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.point import Point
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def newton_step(curvature: Curvature, here: Point, damping: float, direction: Array) -> None:

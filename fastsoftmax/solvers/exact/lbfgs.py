@@ -7,7 +7,7 @@ import numpy as np
 
 from fastsoftmax.kernels.fitting.algebra import TINY, Ring, dot, run_first_loop, run_second_loop, team_of
 from fastsoftmax.kernels.operands.layout import aligned_zeros
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class LBFGS:

@@ -23,7 +23,7 @@ from fastsoftmax.solvers.exact.line_search import Probe, line_search
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule import newton_cg
 from fastsoftmax.solvers.exact.trace import Trace
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class NewtonReport(NamedTuple):
@@ -90,17 +90,21 @@ def working_set(here: Point) -> Listed | None:
 
 def quadratic_model(here: Point, listed: Listed) -> QuadraticModel:
     objective, penalty = here.objective, here.penalty
-    places, factors = (
-        listed.places(objective.layout),
-        np.append(objective.per_feature(1.0), 0.0)[listed.columns],
-    )
+    places = listed.places(objective.layout)
+    factors = np.append(objective.per_feature(1.0), 0.0)[listed.columns]
     x, l2 = here.parameters[places].astype(FLOAT64), penalty.l2 * factors
     scales = np.append(objective.typical, 1.0)[listed.columns] * math.sqrt(here.value)
     noise = schedule.slope_noise(objective, penalty)[listed.columns]
     return QuadraticModel(
-        listed, objective.exact_hessian(here.parameters, listed), here.gradient[places] - l2 * x, x,
-        penalty.l1 * factors, l2, scales, noise * scales,
-    )  # fmt: skip
+        listed,
+        objective.exact_hessian(here.parameters, listed),
+        here.gradient[places] - l2 * x,
+        x,
+        penalty.l1 * factors,
+        l2,
+        scales,
+        noise * scales,
+    )
 
 
 def _level(here: Point, listed: Listed, step: Array) -> None:

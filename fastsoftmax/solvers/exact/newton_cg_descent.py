@@ -20,7 +20,7 @@ from fastsoftmax.solvers.exact.schedule import Phase, Verdict, newton_cg
 from fastsoftmax.solvers.exact.schedule.newton_cg import Caution, Restraint
 from fastsoftmax.solvers.exact.separation import free_part
 from fastsoftmax.solvers.exact.trace import Trace
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class NewtonCGDescent:
@@ -136,12 +136,12 @@ class NewtonCGDescent:
         if not first_slope < 0 or (accepted := line_search(probe, 1.0, rules)) is None:
             return 0.0
         length = accepted.length
-        # A few weights that pass through zero can cut a straight step short.
-        for longer in newton_cg.bent_lengths(length) if barrier.groups else ():
-            bent, bent_value, _ = self._smoothed(longer, bent=True)
-            if bent_value < value:
-                there, length = bent, longer
-                break
+        if barrier.groups:  # a few weights that pass through zero can cut a straight step short
+            for longer in newton_cg.bent_lengths(length):
+                bent, bent_value, _ = self._smoothed(longer, bent=True)
+                if bent_value < value:
+                    there, length = bent, longer
+                    break
         barrier.follow(weights(inner.parameters), weights(self._step), weights(there.parameters))
         self._inner = there
         return length

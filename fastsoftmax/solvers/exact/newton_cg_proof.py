@@ -15,7 +15,7 @@ from fastsoftmax.solvers.exact.conjugate_gradients import Progress
 from fastsoftmax.solvers.exact.newton_preconditioner import NewtonPreconditioner
 from fastsoftmax.solvers.exact.newton_system import NewtonSystem
 from fastsoftmax.solvers.exact.schedule import Verdict
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class Proof(NamedTuple):

@@ -16,7 +16,7 @@ from fastsoftmax.solvers.exact.newton import newton_iteration, working_set
 from fastsoftmax.solvers.exact.point import Point, starting_point
 from fastsoftmax.solvers.exact.schedule import NewtonWatch, Phase, Verdict
 from fastsoftmax.solvers.exact.trace import Trace
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class NewtonDescent:

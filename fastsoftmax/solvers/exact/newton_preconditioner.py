@@ -10,7 +10,7 @@ from fastsoftmax.solvers.exact.conjugate_gradients import Operator
 from fastsoftmax.solvers.exact.newton import stiff_columns
 from fastsoftmax.solvers.exact.newton_system import NewtonSystem
 from fastsoftmax.solvers.exact.schedule import newton_cg
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def _factorise_block(system: NewtonSystem, columns: Array) -> tuple[Array, Cholesky]:

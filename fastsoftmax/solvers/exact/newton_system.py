@@ -21,7 +21,7 @@ from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule import newton_cg
 from fastsoftmax.solvers.exact.schedule.newton_cg import Restraint
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class NewtonSystem:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Outcome, Task
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.wording import first_few
 
 # A message names at most this many features, and classes of each.
@@ -72,7 +72,8 @@ class Outcomes:
 
         def classes(numbers: Array) -> str:
             numbers = np.arange(2) if len(labels) == 2 else numbers
-            return f"class{'es' * (len(numbers) > 1)} {_some(repr(labels[c]) for c in numbers)}"
+            noun = "classes" if len(numbers) > 1 else "class"
+            return f"{noun} {_some(repr(labels[c]) for c in numbers)}"
 
         named = _some(f"{self._column(j)} ({classes(numbers)})" for j, numbers in at_fault.items())
         remedy = "Raise penalty_factor above 0 there" if self._penalty.strength else "Set a finite C"

@@ -9,7 +9,7 @@ from fastsoftmax.problem.objective import Figures, Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.groups import Sides
 from fastsoftmax.solvers.exact.line_search import Probe
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class Point:

@@ -98,8 +98,10 @@ class Polished(Exact):
         if outcome.converged and (left := self.max_iter - taken - 1) > 0:
             converged = last._replace(parameters=aligned_copy(last.parameters))
             most = left if self.tol_given else schedule.RESTART_STEPS
-            further = itertools.islice(_polish(task, converged, gap, most), left)
-            for last in _while_gaining(further, converged, gap) if _is_dear_to_prove(task) else further:
+            further: Iterator[Iterate] = itertools.islice(_polish(task, converged, gap, most), left)
+            if _is_dear_to_prove(task):
+                further = _while_gaining(further, converged, gap)
+            for last in further:
                 yield last
             if (cost := self._cost(task, last, converged)) is None:
                 yield converged
@@ -113,10 +115,8 @@ class Polished(Exact):
         A point that is nearer the optimum may need more digits than the model's dtype has.
         """
         assert isinstance(polished.objective, ScaledObjective)
-        value, tol = (
-            converged.figures.objective,
-            max(self.tol, LEAST_TOL[task.objective.model_dtype.itemsize]),
-        )
+        value = converged.figures.objective
+        tol = max(self.tol, LEAST_TOL[task.objective.model_dtype.itemsize])
         slack = max(schedule.ROUNDED * tol, schedule.ROUNDING) * value
         noise = schedule.search_rules(0.0, value, converged.objective.dtype).noise
         rise = polished.figures.objective - value

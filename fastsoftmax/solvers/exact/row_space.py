@@ -15,7 +15,7 @@ from fastsoftmax.problem.objective import objective_of
 from fastsoftmax.problem.scaled_objective import ScaledObjective, prepare
 from fastsoftmax.solvers.base import Iterate, Task
 from fastsoftmax.solvers.exact import schedule
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 _RUN_VALUES = 1 << 19
 

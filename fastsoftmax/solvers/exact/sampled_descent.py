@@ -15,7 +15,7 @@ from fastsoftmax.solvers.exact.point import Point, starting_point
 from fastsoftmax.solvers.exact.schedule import Phase, Verdict
 from fastsoftmax.solvers.exact.schedule.course import Schedule
 from fastsoftmax.solvers.exact.trace import Trace
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class SampledDescent:

@@ -15,7 +15,7 @@ from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.active_set import QuadraticModel, minimise
 from fastsoftmax.solvers.exact.newton import free_parameters, quadratic_model
 from fastsoftmax.solvers.exact.point import Point
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def _vector(objective: ScaledObjective, listed: Listed, values: Array) -> Array:

@@ -50,9 +50,14 @@ class Trace:
                 "iteration %(iteration)d, %(phase)s: %(method)s, length %(length).3g, %(inner_steps)d inner "
                 "steps, objective %(objective).12g, gap about %(gap).1e, seconds %(seconds)s",
                 {
-                    "iteration": self._iteration, "phase": phase, "method": " + ".join(self.methods),
-                    "length": self.length, "inner_steps": self.inner_steps, "objective": value, "gap": gap,
+                    "iteration": self._iteration,
+                    "phase": phase,
+                    "method": " + ".join(self.methods),
+                    "length": self.length,
+                    "inner_steps": self.inner_steps,
+                    "objective": value,
+                    "gap": gap,
                     "seconds": {part: round(each, 6) for part, each in self._seconds.items()},
                 },
-            )  # fmt: skip
+            )
         self._reset()

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.wording import first_few
 from fastsoftmax.tables.encoding.layout import Role
 from fastsoftmax.tables.encoding.table import Table
@@ -57,16 +57,23 @@ class Encoder:
 
     @classmethod
     def learn(
-        cls, table: Table, weights: Array, *, names: tuple[str, ...] | None, layout: Sequence[Role],
-        free_text: Collection[int], fills_gaps: bool,
-    ) -> Self:  # fmt: skip
+        cls,
+        table: Table,
+        weights: Array,
+        *,
+        names: tuple[str, ...] | None,
+        layout: Sequence[Role],
+        free_text: Collection[int],
+        fills_gaps: bool,
+    ) -> Self:
         """Rows of weight 0 are not looked at."""
         rows, shares = weights > 0, weights / weights.sum()
         means, flagged = np.einsum("r,rc->c", shares, table.numbers), []
         for place in np.flatnonzero(np.isnan(means)).tolist():
             known = rows & ~np.isnan(values := table.numbers[:, place])
             means[place] = np.average(values[known], weights=shares[known]) if known.any() else 0
-            flagged += [place] if (known != rows).any() else []
+            if (known != rows).any():
+                flagged.append(place)
         texts = {
             at: (FreeText if at in free_text else Category).learn(table.texts[at].take(rows))
             for at in sorted(table.texts)
@@ -105,7 +112,8 @@ class Encoder:
         found, first = [], len(self.means) + len(self.flagged)
         for text in self.texts.values():
             end = first + len(text.feature_names(""))
-            found += [range(first, end)] if isinstance(text, Category) else []
+            if isinstance(text, Category):
+                found.append(range(first, end))
             first = end
         return found
 

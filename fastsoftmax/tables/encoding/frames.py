@@ -8,7 +8,7 @@ import numpy as np
 
 from fastsoftmax.data.frames import column_labels, feature_order, is_arrow
 from fastsoftmax.data.lazy import computed
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.warning import warn_caller
 from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities
 from fastsoftmax.tables.encoding.layout import match_layout
@@ -27,7 +27,9 @@ def encode_frame(encoder: Encoder, frame: Any) -> Any:
     if numbers.dtype.kind not in "biuf":
         numbers = np.column_stack([_numbers(frame, key) for key in numeric])
     numbers = numbers.astype(np.result_type(numbers.dtype, np.float32), copy=False)
-    for row, place in np.argwhere(np.isinf(numbers) if encoder.fills_gaps else ~np.isfinite(numbers))[:1]:
+    faulty = np.isinf(numbers) if encoder.fills_gaps else ~np.isfinite(numbers)
+    if faulty.any():
+        row, place = np.argwhere(faulty)[0]
         raise ValueError(f"X has {numbers[row, place]} in row {row}, column {numeric[place]!r}.")
     texts, seen = {at: Coded.of(_cells(frame, keys[at])) for at in encoder.texts}, Irregularities()
     X = encoder.encode(Table(numbers, texts), seen)

@@ -42,6 +42,6 @@ def match_layout(
         )
         raise ValueError(
             f"The table has no header, and the columns that are not the model's features may be {unused}. "
-            "Leave those out: on the command line, with --drop or --id."
+            "Leave those out."
         )
     return next(((list(features), found) for features, found in matches.items()), None)

@@ -17,10 +17,16 @@ def dumps(encoder: Encoder) -> bytes:
         else {"column": at, "terms": text.terms, "idf": text.idf}
         for at, text in encoder.texts.items()
     ]
-    return json.dumps({
-        "names": encoder.names, "layout": encoder.layout, "means": encoder.means.tolist(),
-        "flagged": encoder.flagged, "texts": texts, "fills_gaps": encoder.fills_gaps,
-    }).encode()  # fmt: skip
+    return json.dumps(
+        {
+            "names": encoder.names,
+            "layout": encoder.layout,
+            "means": encoder.means.tolist(),
+            "flagged": encoder.flagged,
+            "texts": texts,
+            "fills_gaps": encoder.fills_gaps,
+        }
+    ).encode()
 
 
 def loads(contents: bytes) -> Encoder:

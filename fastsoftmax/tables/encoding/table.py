@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # In lower case; any case counts.
 GAPS = ("", "na", "nan", "n/a", "null", "?")

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
-from fastsoftmax.support.types import Array
 from fastsoftmax.tables.encoding.table import Coded, text_of
 
 # Stored models rest on these, so they do not follow the library's defaults.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fastsoftmax.support.arrays import first_true
 from fastsoftmax.tables.encoding.table import Coded, text_of
 from fastsoftmax.tables.readers import numerals
 from fastsoftmax.tables.readers.columns import choose_columns
@@ -81,7 +82,8 @@ class ArffTable:
         if label is not None:
             values = self.records[self.names[label]].tolist()
             y = np.array([each.decode() if isinstance(each, bytes) else text_of(each) for each in values])
-            for row in np.flatnonzero((y == "") | (y == "?"))[:1]:
+            row = first_true((y == "") | (y == "?"))
+            if row is not None:
                 raise ValueError(
                     f"{self.path}, row {row + 1}, {self.columns.describe(label)}: {label_fault('')}"
                 )

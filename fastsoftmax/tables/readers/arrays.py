@@ -11,8 +11,8 @@ from numpy.lib import format as npy
 from fastsoftmax.data.safetensors import TensorFile
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.simd.dtypes import computable
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import check_claims
-from fastsoftmax.support.types import Array
 from fastsoftmax.tables.readers.faults import decoding, listing
 from fastsoftmax.tables.readers.limits import MAX_GZIP_RATIO, check_fits_in_memory, check_sparse_extent
 from fastsoftmax.tables.readers.records import Data

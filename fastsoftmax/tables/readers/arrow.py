@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 def numbers(array: Any) -> Array:

@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables.encoding.layout import Role, match_layout
 from fastsoftmax.tables.encoding.table import Coded
 from fastsoftmax.tables.readers.faults import listing, quote
@@ -95,7 +96,7 @@ class Columns:
 
 
 def describe(number: int, name: str) -> str:
-    return f"column {number}" + f" ({quote(name)})" * bool(name)
+    return f"column {number} ({quote(name)})" if name else f"column {number}"
 
 
 def key_for(number: int, name: str) -> str:
@@ -113,19 +114,19 @@ def choose_columns(
 ) -> Columns:
     """Give the present columns their roles. Those of a data frame's `index` get one only by name."""
     table, widths = _Lookup(path, present, names), widths or {}
-    taken = {table.find(key, "--drop") for key in request.drop}
+    taken = {table.find(key, "drop") for key in request.drop}
     label = weight = None
     if request.weight is not None:
-        weight = table.claim(request.weight, "--weight", taken)
+        weight = table.claim(request.weight, "weight", taken)
     if request.label is not None and (request.labelled or table.matches(request.label)):
-        label = table.claim(request.label, "--label", taken)
-    carried = None if request.id is None else table.find(request.id, "--id")
-    asked = dict.fromkeys([table.claim(key, "--keep", set(taken)) for key in request.keep], "--keep")
+        label = table.claim(request.label, "label", taken)
+    carried = None if request.id is None else table.find(request.id, "id")
+    asked = dict.fromkeys([table.claim(key, "keep", set(taken)) for key in request.keep], "keep")
     named = set(taken)
-    for option, keys in (("--category", request.category), ("--text", request.text)):
+    for option, keys in (("category", request.category), ("text", request.text)):
         asked |= {table.claim(key, option, named): option for key in dict.fromkeys(keys)}
-    for column in widths.keys() & {weight, carried, *(named - taken)}:
-        raise ValueError(f"{path}: column {column + 1} holds lists, so it can only be features.")
+    if lists := widths.keys() & {weight, carried, *(named - taken)}:
+        raise ValueError(f"{path}: column {min(lists) + 1} holds lists, so it can only be features.")
     index = set(index) - set(asked)
     shown = [column for column in present if column not in index]
     free = [column for column in shown if column not in taken and column != carried]
@@ -138,7 +139,9 @@ def choose_columns(
         features, label = match or (None, label)
     if request.labelled and label is None:
         if not (left := set(free) - {*(features or ()), *asked}):
-            raise ValueError(f"{path} has no column left for the label. Add one, or give --labels FILE.")
+            raise ValueError(
+                f"{path} has no column left for the label. Add one, or give {spelled('labels', 'FILE')}."
+            )
         label = max(left)
 
     if features is None:
@@ -149,12 +152,14 @@ def choose_columns(
         else:
             check_feature_count(path, sum(counts), request)
     if not features:
-        raise ValueError(f"{path} has no feature columns. Give the mark between columns with --separator.")
+        raise ValueError(
+            f"{path} has no feature columns. Give the mark between columns with {spelled('separator')}."
+        )
     if names is not None and not request.survey:
         allowed = request.feature_names or ()
         faults = name_faults([column + 1 for column in features], [names[c] for c in features], allowed)
-        for fault in faults.values():
-            raise ValueError(f"{path}: {fault}")
+        if faults:
+            raise ValueError(f"{path}: {next(iter(faults.values()))}")
     label = label if request.labelled else None
     return Columns(
         present, features, label, weight, carried, names, widths, asked, index - {*features, label}
@@ -168,7 +173,7 @@ def name_faults(
     seen: dict[str, int] = {}
     faults = {}
     for number, name in zip(numbers, names, strict=True):
-        drop = f"or leave it out with --drop {number}."
+        drop = f"or leave it out with {spelled('drop', number)}."
         if name in NO_NAMES and name not in allowed:
             faults[number] = f"column {number} has no name. Name it, {drop}"
         elif seen.setdefault(name, number) != number:
@@ -200,11 +205,13 @@ class _Lookup:
     def find(self, key: str, option: str) -> int:
         columns = self.matches(key)
         if len(columns) > 1:
-            raise ValueError(f"{self.path} has several columns named {quote(key)}. Give {option} a number.")
+            raise ValueError(
+                f"{self.path} has several columns named {quote(key)}. Give {spelled(option)} a number."
+            )
         if not columns:
             known = f"Its columns are {listing(list(self.named))}" if self.named else "It has no header"
             raise NoSuchColumnError(
-                f"{self.path} has no column {quote(key)} for {option}. {known}; numbers from 1 to "
+                f"{self.path} has no column {quote(key)} for {spelled(option)}. {known}; numbers from 1 to "
                 f"{max(map(int, self.numbered), default=0)} select columns by position."
             )
         return columns[0]
@@ -213,7 +220,7 @@ class _Lookup:
         column = self.find(key, option)
         if column in taken:
             raise NoSuchColumnError(
-                f"{self.path}: column {quote(key)} is given to {option} and to another option."
+                f"{self.path}: column {quote(key)} is given to {spelled(option)} and to another option."
             )
         taken.add(column)
         return column

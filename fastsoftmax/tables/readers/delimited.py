@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables.encoding.table import GAPS, Coded, is_gap
 from fastsoftmax.tables.readers import arrow, numerals
 from fastsoftmax.tables.readers.columns import choose_columns
-from fastsoftmax.tables.readers.faults import NotNumbersError, label_fault, quote
+from fastsoftmax.tables.readers.faults import NotNumbersError, label_fault, other_mark_fault, quote
 from fastsoftmax.tables.readers.records import BLOCK_CELLS, Data, Request
 from fastsoftmax.tables.readers.sniff import (
     LABEL_NAMES,
@@ -77,8 +78,8 @@ class TextTable:
         # The features that the first rows do not show to be numbers.
         self.likely_texts = {
             place
-            for column, place in (self.columns.places.items() if request.survey else ())
-            if not (cells := self._filled_sample(column)) or not all(map(numerals.is_numeral, cells))
+            for column, place in self.columns.places.items()
+            if request.survey and not self._has_only_numerals(column)
         }
         # Thousands separators are read only when the user has said which mark is the decimal one.
         self.grouped = request.decimal is not None
@@ -99,7 +100,8 @@ class TextTable:
         numeric += [] if self.columns.weight is None else [self.columns.weight]
         done = 0
         # Reading at once uses every core, which streaming does not. But one bad row leaves it with nothing.
-        for streams in (True,) if streaming else (False, True):
+        attempts = (True,) if streaming else (False, True)
+        for streams in attempts:
             with suppress(IrregularBlockError):
                 for batch in self._batches(numeric, coded, streams):
                     yield self._convert(batch, numeric, coded)
@@ -133,14 +135,16 @@ class TextTable:
         quote_mark = '"' if self.request.quotes else False
         options = (
             csv.ReadOptions(
-                column_names=list(types), skip_rows=first.line - 1, block_size=block_bytes,
+                column_names=list(types),
+                skip_rows=first.line - 1,
+                block_size=block_bytes,
                 encoding=self.request.encoding or "utf8",
             ),
             csv.ParseOptions(delimiter=separator, quote_char=quote_mark, newlines_in_values=True),
             csv.ConvertOptions(
                 column_types=types, null_values=ARROW_GAPS * (separator != " "), decimal_point=self.mark
             ),
-        )  # fmt: skip
+        )
         try:
             source = pa.input_stream(self.path, compression="gzip" if is_gzipped(self.path) else None)
             if streaming:
@@ -188,7 +192,8 @@ class TextTable:
                 raise ValueError(wrong_width(self.path, row, len(present)))
             row.cells.extend([""] * (present.stop - len(row.cells)))
             values.append(numbers := [self.parse(row.cells[column]) for column in numeric])
-            for at in [at for at, number in enumerate(numbers) if number is None] if None in numbers else ():
+            unread = [at for at, number in enumerate(numbers) if number is None]
+            for at in unread:
                 column, numbers[at] = numeric[at], math.nan
                 if column == self.columns.weight:
                     raise ValueError(self._number_fault(row, column))
@@ -207,6 +212,10 @@ class TextTable:
         X, weights = (values, None) if self.columns.weight is None else (values[:, :-1], values[:, -1].copy())
         return self.columns.block(X, cells, y, weights)
 
+    def _has_only_numerals(self, column: int) -> bool:
+        cells = self._filled_sample(column)
+        return bool(cells) and all(map(numerals.is_numeral, cells))
+
     def _filled_sample(self, column: int) -> list[str]:
         cells = (row.cells[column] for row in self.layout.sample if column < len(row.cells))
         return [cell for cell in cells if not is_gap(cell)]
@@ -214,7 +223,7 @@ class TextTable:
     def _find_mark(self) -> str:
         columns, encoder = self.columns, self.request.encoder
         asked = {
-            columns.places.get(column, -1) for column, option in columns.asked.items() if option != "--keep"
+            columns.places.get(column, -1) for column, option in columns.asked.items() if option != "keep"
         }
         numeric = columns.split(encoder.texts if encoder else asked)[0]
         cells = [
@@ -231,7 +240,7 @@ class TextTable:
             if numerals.AMBIGUOUS.fullmatch(cell) and (semicolons or "," in cell):
                 raise ValueError(
                     f"{self._where(row, column)}: {quote(cell)} may be a fraction or a number of thousands. "
-                    "Give the decimal mark with --decimal , or --decimal ."
+                    f"Give the decimal mark with {spelled('decimal', ',')} or {spelled('decimal', '.')}"
                 )
         return "," if semicolons else "."
 
@@ -239,11 +248,12 @@ class TextTable:
         return f"{self.path}, line {row.line}, {self.columns.describe(column)}"
 
     def _number_fault(self, row: Row, column: int) -> str:
-        cell, drop = row.cells[column], f"leave the column out with --drop {self.columns.key(column)}"
+        cell = row.cells[column]
+        drop = f"leave the column out with {spelled('drop', self.columns.key(column))}"
         if not cell:
             fault = f"the cell is empty. Fill it in, delete the row, or {drop}."
         elif numerals.is_numeral(cell) and not numerals.PLAIN[self.mark].fullmatch(cell):
-            fault = f"{quote(cell)} {numerals.OTHER_MARK}"
+            fault = f"{quote(cell)} {other_mark_fault()}"
         elif (
             self.request.features
             or is_gap(cell)
@@ -252,7 +262,8 @@ class TextTable:
             fault = f"{quote(cell)} is not a finite number. Mend the cell or delete the row."
         else:
             fault = (
-                f"the column holds text, such as {quote(cell)}. Make it the label with --label, or {drop}."
+                f"the column holds text, such as {quote(cell)}. "
+                f"Make it the label with {spelled('label')}, or {drop}."
             )
         return f"{self._where(row, column)}: {fault}"
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.support.wording import first_few
 from fastsoftmax.tables.readers.limits import MAX_LABEL_LENGTH
 
@@ -24,7 +25,10 @@ class NotNumbersError(ValueError):
 
 def all_of(faults: Sequence[str]) -> str:
     """Return a line for each fault, unless there are too many to read."""
-    return "\n".join([*faults[:50], *[f"And {len(faults) - 50:,} more columns."] * (len(faults) > 50)])
+    lines = list(faults[:50])
+    if len(faults) > 50:
+        lines.append(f"And {len(faults) - 50:,} more columns.")
+    return "\n".join(lines)
 
 
 def quote(text: str) -> str:
@@ -40,13 +44,24 @@ def listing(names: Sequence[str]) -> str:
 def label_fault(label: str) -> str | None:
     """Return why this text cannot be a label, or None if it can."""
     if not label:
-        return "the label is empty. Fill it in, delete the row, or choose another column with --label."
+        return (
+            f"the label is empty. Fill it in, delete the row, "
+            f"or choose another column with {spelled('label')}."
+        )
     if len(label) > MAX_LABEL_LENGTH or "\n" in label or "\r" in label:
         return (
             f"{quote(label)} is not a label: one line of at most {MAX_LABEL_LENGTH} characters. Look for a "
-            "stray quote, or choose another column with --label."
+            f"stray quote, or choose another column with {spelled('label')}."
         )
     return None
+
+
+def other_mark_fault() -> str:
+    """Return what is wrong with a numeral that the table's decimal mark cannot read."""
+    return (
+        f"is not a plain number with the table's decimal mark. Give the mark with {spelled('decimal')}, "
+        "which also allows thousands separators, and use one mark throughout."
+    )
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.data.safetensors import TensorFile, is_safetensors
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables.readers import arff, arrays, delimited, idx, libsvm, parquet
 from fastsoftmax.tables.readers.columns import NoSuchColumnError, check_feature_count
 from fastsoftmax.tables.readers.records import Data, Request, split
@@ -113,10 +114,10 @@ def _checked_format(path: Path, request: Request) -> str:
     """Return the format's name, once it is clear that it takes the request's options."""
     kind = _format(path, request)
     if request.decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal is {request.decimal!r}, but must be '.' or ','.")
+        raise ValueError(f"{spelled('decimal')} is {request.decimal!r}, but must be '.' or ','.")
     if kind not in TABLES:
-        if flags := request.column_options:
-            raise NoSuchColumnError(f"{path} is not a table, so {' and '.join(flags)} cannot apply to it.")
+        if options := " and ".join(map(spelled, request.column_options)):
+            raise NoSuchColumnError(f"{path} is not a table, so {options} cannot apply to it.")
         if request.encoder is not None:
             request.encoder.refuse_for(f"so it needs a table, which {path} is not.")
     return kind

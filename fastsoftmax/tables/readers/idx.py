@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.tables.readers.arrays import as_rows
 from fastsoftmax.tables.readers.faults import unzipping
 from fastsoftmax.tables.readers.limits import MAX_GZIP_RATIO

@@ -17,10 +17,6 @@ GROUPED = {
 }
 # 1.234 and 1,234: a fraction in one country and a whole number in the next.
 AMBIGUOUS = re.compile(rf"[-+{MINUS_SIGN}]?[1-9]\d{{0,2}}[.,]\d{{3}}", re.ASCII)
-OTHER_MARK = (
-    "is not a plain number with the table's decimal mark. Give the mark with --decimal, which also allows "
-    "thousands separators, and use one mark throughout."
-)
 
 
 def is_numeral(cell: str) -> bool:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables.encoding.table import Coded
 from fastsoftmax.tables.readers import arrow, numerals
 from fastsoftmax.tables.readers.columns import choose_columns, describe, key_for
@@ -138,7 +139,7 @@ class ParquetFile:
 
     def labels(self, batch: Any, column: int) -> Array:
         if not self.holds_cells(column):
-            problem = f"it holds {self.types[column]}, not labels. Choose another with --label."
+            problem = f"it holds {self.types[column]}, not labels. Choose another with {spelled('label')}."
             raise ValueError(self._fault(None, column, problem))
         levels, codes = self.cells(batch, column)
         for code, level in enumerate(levels):
@@ -189,7 +190,8 @@ class ParquetFile:
         return isinstance(self.types[column], lists)
 
     def _drop(self, column: int) -> str:
-        return f"leave the column out with --drop {key_for(column + 1, self.names[column])}."
+        key = key_for(column + 1, self.names[column])
+        return f"leave the column out with {spelled('drop', key)}."
 
     def _fault(self, row: int | None, column: int, problem: str) -> str:
         where = "" if row is None else f", row {self.rows_read + row + 1}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 from fastsoftmax.tables.encoding.encoder import Encoder
 from fastsoftmax.tables.encoding.layout import Role
 from fastsoftmax.tables.encoding.table import Coded, Table
@@ -60,16 +60,10 @@ class Request(NamedTuple):
     @property
     def column_options(self) -> dict[str, Sequence[str]]:
         """The options that name columns, where they are given."""
-        lone = {"--label": self.labelled and self.label, "--weight": self.weight, "--id": self.id}
-        repeated = {
-            "--drop": self.drop,
-            "--category": self.category,
-            "--text": self.text,
-            "--keep": self.keep,
-        }
-        return {flag: [key] for flag, key in lone.items() if key} | {
-            flag: keys for flag, keys in repeated.items() if keys
-        }
+        lone = {"label": self.labelled and self.label, "weight": self.weight, "id": self.id}
+        repeated = {"drop": self.drop, "category": self.category, "text": self.text, "keep": self.keep}
+        given: dict[str, Sequence[str]] = {name: [key] for name, key in lone.items() if key}
+        return given | {name: keys for name, keys in repeated.items() if keys}
 
     @property
     def column_names(self) -> set[str]:
@@ -89,7 +83,7 @@ class Origin(NamedTuple):
     """What a survey needs to know of a table's file.
 
     `layout` has a role for each of its columns, and `numbers` each feature's column, from 1. `asked` has the
-    option that named a feature, or "--category" where the file declares one. `index_names` are a data
+    option that named a feature, or "category" where the file declares one. `index_names` are a data
     frame's. `parse` reads a cell as a number, and `locate` gives the places of some rows.
     """
 

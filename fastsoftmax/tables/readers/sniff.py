@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables.encoding.table import is_gap
 from fastsoftmax.tables.encoding.texts import Category
 from fastsoftmax.tables.readers.faults import NoRowsError, quote
@@ -66,7 +67,8 @@ def read_rows(path: Path, separator: str, first_line: int, form: Request) -> Ite
             if (breaks := first_line + reader.line_num - line - 1) and _hides_rows(record, separator, breaks):
                 raise ValueError(
                     f"{path}, line {line}: a quote runs on to line {line + breaks}, over what look like "
-                    "rows of their own. Mend it, or give --no-quotes if quotes are part of the text."
+                    f"rows of their own. Mend it, or give {spelled('quotes', False)} if quotes are part of "
+                    "the text."
                 )
             cells = list(map(str.strip, record))
             while cells and not cells[-1]:
@@ -76,7 +78,7 @@ def read_rows(path: Path, separator: str, first_line: int, form: Request) -> Ite
             line = first_line + reader.line_num
     raise ValueError(
         f"{path}, line {line}: a quote is never closed, or a cell has over {csv.field_size_limit():,} "
-        "characters. Mend that line, or give --no-quotes."
+        f"characters. Mend that line, or give {spelled('quotes', False)}."
     )
 
 
@@ -92,7 +94,8 @@ def sniff_table(path: Path, request: Request) -> TableFormat:
     separator = request.separator or find_separator(path, SEPARATORS, first_line, request)
     rows = _sample(read_rows(path, separator, first_line, request))
     if not rows:
-        raise NoRowsError(f"{path} is empty{' after --skip-rows' * (first_line > 1)}.")
+        skipped = f" after {spelled('skip_rows')}" if first_line > 1 else ""
+        raise NoRowsError(f"{path} is empty{skipped}.")
     width, start = _usual_width(rows), 0
     if request.skip_rows is None:
         start = next(index for index, row in enumerate(rows) if not _is_title(row, width, rows[index + 1 :]))
@@ -102,8 +105,8 @@ def sniff_table(path: Path, request: Request) -> TableFormat:
 
     names = None
     if request.header is not False and (_is_header(path, first, rest, request) or request.header):
-        for row in doubtful[-1:] if request.header and any(map(is_numeral, first.cells)) else ():
-            raise ValueError(wrong_width(path, row, width))
+        if doubtful and request.header and any(map(is_numeral, first.cells)):
+            raise ValueError(wrong_width(path, doubtful[-1], width))
         if first.width < width:
             raise ValueError(wrong_width(path, first, width))
         names, sample = _names(first), rest
@@ -112,8 +115,8 @@ def sniff_table(path: Path, request: Request) -> TableFormat:
         width = max(width, len(names))
         names += [""] * (width - len(names))
     else:
-        for row in (row for row in doubtful if row.width != first.width):
-            raise ValueError(wrong_width(path, row, width))
+        if misfits := [row for row in doubtful if row.width != first.width]:
+            raise ValueError(wrong_width(path, misfits[0], width))
         sample = rows[rows.index(doubtful[0]) if doubtful else start :]
         width = max([width, *(len(row.cells) for row in sample if row.width == first.width)])
     margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in (first, *sample))
@@ -203,7 +206,7 @@ def _is_header(path: Path, first: Row, rest: Sequence[Row], request: Request) ->
             return True
         raise ValueError(
             f"{path}, line {first.line}, column {column + 1}: {quote(words[column])} {doubt}. Say whether "
-            "the line is a header with --header or --no-header."
+            f"the line is a header with {spelled('header', True)} or {spelled('header', False)}."
         )
 
     numerals = {column: cell for column, cell in enumerate(first.cells) if is_numeral(cell)}

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.tables.encoding.table import Coded, Table, text_of
 from fastsoftmax.tables.readers.columns import Columns
 from fastsoftmax.tables.readers.faults import NoRowsError, NotNumbersError, listing, quote
@@ -56,12 +56,12 @@ class PartedTable:
                 if at + 1 == len(paths):
                     raise
         columns = self.first.columns
-        self._asked = {place: "--category" for place in self.first.categories if request.survey}
+        self._asked = {place: "category" for place in self.first.categories if request.survey}
         for column, place in columns.places.items():
-            if (option := columns.asked.get(column)) and not (option == "--keep" and place in self._asked):
+            if (option := columns.asked.get(column)) and not (option == "keep" and place in self._asked):
                 self._asked[place] = option
         if request.survey:
-            self._texts = self.first.likely_texts | {at for at, by in self._asked.items() if by != "--keep"}
+            self._texts = self.first.likely_texts | {at for at, by in self._asked.items() if by != "keep"}
         else:
             self._texts = set(request.encoder.texts if request.encoder else ())
 
@@ -128,7 +128,8 @@ class PartedTable:
         texts, parsed, faults = block.texts or {}, {}, {}
         for place in texts.keys() - self._texts:
             parsed[place], strays = as_numbers(texts[place], part.parse)
-            for row in np.flatnonzero(strays if self.request.allows_gaps else np.isnan(parsed[place]))[:1]:
+            row = first_true(strays if self.request.allows_gaps else np.isnan(parsed[place]))
+            if row is not None:
                 column = next(column for column, at in part.columns.places.items() if at == place)
                 where = f"{part.path}, {part.locate([first_row + row])[0]}, {part.columns.describe(column)}"
                 cell = quote(str(texts[place].levels[texts[place].codes[row]]))
@@ -142,7 +143,7 @@ class PartedTable:
         for (path, start), end in zip(self._starts.items(), ends, strict=True):
             if own := [row for row in rows if start <= row < end]:
                 found = self._open(path).locate([row - start for row in own])
-                suffix = f" of {path.name}" * bool(self._others)
+                suffix = f" of {path.name}" if self._others else ""
                 places.update((row, place + suffix) for row, place in zip(own, found, strict=True))
         return [places[row] for row in rows]
 

@@ -5,6 +5,7 @@ import gzip
 from collections.abc import Generator
 from pathlib import Path
 
+from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables.readers.faults import decoding, unzipping
 from fastsoftmax.tables.readers.limits import (
     MAX_BLANK_LINES,
@@ -66,5 +67,6 @@ def read_lines(path: Path, encoding: str | None = None) -> Generator[str]:
     except UnicodeError as error:
         raise ValueError(
             f"{path} is not {encoding or 'UTF-8'} text, nor IDX, .npy, .npz or Parquet. Name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16, or save the table as 'CSV UTF-8'."
+            f"as in {spelled('encoding', 'cp1252')} or {spelled('encoding', 'utf-16')}, "
+            "or save the table as 'CSV UTF-8'."
         ) from error

@@ -20,7 +20,7 @@ from fastsoftmax.solvers.exact.active_set import ActiveSetRules
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
 from fastsoftmax.solvers.exact.groups import GroupRules
 from fastsoftmax.solvers.exact.line_search import SearchRules
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # -- Accuracy
 
@@ -255,10 +255,18 @@ def slope_noise(objective: ScaledObjective, penalty: Penalty) -> Array:
 
 def search_rules(flatness: float, value: float, dtype: np.dtype[Any]) -> SearchRules:
     return SearchRules(
-        flatness, sufficient_decrease=1e-4, noise=4 * float(np.finfo(dtype).eps) * value, overshoot=0.8,
-        most_trials=30, hasty_trials=15, gentle_trials=3, growth=(3, 10), wall=4,
-        secant_range=(0.1, 0.9), wall_range=(1e-3, 0.95),
-    )  # fmt: skip
+        flatness,
+        sufficient_decrease=1e-4,
+        noise=4 * float(np.finfo(dtype).eps) * value,
+        overshoot=0.8,
+        most_trials=30,
+        hasty_trials=15,
+        gentle_trials=3,
+        growth=(3, 10),
+        wall=4,
+        secant_range=(0.1, 0.9),
+        wall_range=(1e-3, 0.95),
+    )
 
 
 def is_solved(state: Progress, looseness: float) -> bool:

@@ -15,7 +15,7 @@ from fastsoftmax.problem.hessian.sampled import product_work
 from fastsoftmax.problem.objective import Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 
 class Budget:
@@ -26,10 +26,8 @@ class Budget:
         useful = schedule.ENTRIES_PER_PARAMETER * (layout.features + 1) * layout.classes
         cheap = objective.rows * max(schedule.SHARE_OF_SCORES * layout.classes, schedule.SHARE_OF_ROWS)
         self._entries = min(max(min(useful, cheap), schedule.LEAST_ENTRIES), schedule.MOST_ENTRIES)
-        self._balance, self._rate = (
-            1 / np.maximum(objective.shares * layout.classes, schedule.LEAST_BALANCE),
-            1.0,
-        )
+        self._balance = 1 / np.maximum(objective.shares * layout.classes, schedule.LEAST_BALANCE)
+        self._rate = 1.0
         self._since_sample, self._since_factors = math.inf, 0.0  # work
         self.spent, self._sampled_value = 0.0, math.inf
         self._independence = 1.0  # the share of a feature's spread that the others do not explain
@@ -37,7 +35,10 @@ class Budget:
         self._most_rows = (
             math.inf if objective.data.in_memory else max(schedule.COPIED_BYTES / objective.row_bytes, 1)
         )
-        thin = min(objective.rows, self._entries) > self._most_rows < schedule.THIN_ROWS * layout.size
+        thin = (
+            min(objective.rows, self._entries) > self._most_rows
+            and self._most_rows < schedule.THIN_ROWS * layout.size
+        )
         fitting = schedule.FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
         self._most_blocks = min(fitting, 1) if thin else fitting
         self._on_cluster = thin and objective.data.on_cluster  # whose workers can keep a full sample

@@ -75,10 +75,22 @@ LEAST_MATRIX, MATRIX_SHARE, VALUE_WORK = 128, 0.1, 32
 # The listed columns take 12 bytes for each of at most so many values, or as many as X stores.
 MOST_LISTED_VALUES = 1 << 25
 SOLVING = SolveRules(
-    closest=0.03, loosest=0.1, most_sweeps=300, least_sweeps=4, parameters_per_sweep=32, cut=0.25,
-    jitter=HESSIAN_JITTER[8], damping=0.1, dropped=0.003, most_values=costs.CALL_WORK / VALUE_WORK,
-    most_listed=0, most_common=0, outward=1.5, relaxation=1.9, relaxing_sweeps=8.0,
-)  # fmt: skip
+    closest=0.03,
+    loosest=0.1,
+    most_sweeps=300,
+    least_sweeps=4,
+    parameters_per_sweep=32,
+    cut=0.25,
+    jitter=HESSIAN_JITTER[8],
+    damping=0.1,
+    dropped=0.003,
+    most_values=costs.CALL_WORK / VALUE_WORK,
+    most_listed=0,
+    most_common=0,
+    outward=1.5,
+    relaxation=1.9,
+    relaxing_sweeps=8.0,
+)
 
 
 def suits(objective: ScaledObjective, penalty: Penalty) -> bool:
@@ -114,9 +126,15 @@ def _size(objective: ScaledObjective) -> int:
 @functools.lru_cache(8)
 def step_rules(tol: float, itemsize: int) -> StepRules:
     return StepRules(
-        schedule.BOUNDED * tol, schedule.PROVING_MOVE, noise=2.0**-21 if itemsize == 4 else 2.0**-47,
-        sufficient_decrease=1e-4, overshoot=0.8, most_trials=8, least_cut=0.1, most_cut=0.5,
-    )  # fmt: skip
+        schedule.BOUNDED * tol,
+        schedule.PROVING_MOVE,
+        noise=2.0**-21 if itemsize == 4 else 2.0**-47,
+        sufficient_decrease=1e-4,
+        overshoot=0.8,
+        most_trials=8,
+        least_cut=0.1,
+        most_cut=0.5,
+    )
 
 
 def goes_by_columns(objective: ScaledObjective, grouped: bool) -> bool:
@@ -139,11 +157,21 @@ def lasso_rules(objective: ScaledObjective, grouped: bool) -> LassoRules:
     elif objective.data.targets.sigmoid:
         most_matrix = MOST_DENSE_SIGMOID
     return LassoRules(
-        stepping, SCREENING, int(screened), most_screened_steps=8, screened_gap=0.5, most_matrix=most_matrix,
-        least_entries=8000.0, least_each=float(ENTRIES_EACH), most_each=100.0,
-        entry_work=max(LEAST_LASSO_WORK, LASSO_PASSES * objective.pass_work), most_chords=8,
-        chord_gain=0.6, chord_fall=0.01, solving=solving,
-    )  # fmt: skip
+        stepping,
+        SCREENING,
+        int(screened),
+        most_screened_steps=8,
+        screened_gap=0.5,
+        most_matrix=most_matrix,
+        least_entries=8000.0,
+        least_each=float(ENTRIES_EACH),
+        most_each=100.0,
+        entry_work=max(LEAST_LASSO_WORK, LASSO_PASSES * objective.pass_work),
+        most_chords=8,
+        chord_gain=0.6,
+        chord_fall=0.01,
+        solving=solving,
+    )
 
 
 def after_step(rules: LassoRules, length: float) -> LassoRules:

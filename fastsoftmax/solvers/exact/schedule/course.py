@@ -131,10 +131,8 @@ class Schedule:
 
     def outgrows_sample(self) -> bool:
         """Whether an exact Hessian will be needed in any case, and costs no more than the steps so far."""
-        objective, is_loose = (
-            self._budget.objective,
-            schedule.LOOSE_BOUND * self.fall < self._likely[-1] < math.inf,
-        )
+        objective = self._budget.objective
+        is_loose = schedule.LOOSE_BOUND * self.fall < self._likely[-1] < math.inf
         if not (is_loose and schedule.has_few_parameters(objective)) or self._budget.penalty.l1:
             return False
         work = schedule.hessian_work(objective, (objective.layout.features + 1) * objective.layout.classes)

@@ -13,7 +13,7 @@ from fastsoftmax.problem.objective import Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.schedule import compiled
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # -- Which fits it takes
 

@@ -11,7 +11,7 @@ from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.conjugate_gradients import Progress
 from fastsoftmax.solvers.exact.line_search import SearchRules
-from fastsoftmax.support.types import Array
+from fastsoftmax.support.arrays import Array
 
 # -- Solves
 
@@ -108,10 +108,8 @@ def nearly_separates(gain: float, loss: float) -> bool:
 
 def cheap_block_columns(objective: ScaledObjective) -> int:
     """The most columns whose exact Hessian costs little beside a solve."""
-    allowed, columns = (
-        max(BLOCK_PASSES * objective.pass_work, BLOCK_WORK),
-        schedule.most_far_columns(objective),
-    )
+    allowed = max(BLOCK_PASSES * objective.pass_work, BLOCK_WORK)
+    columns = schedule.most_far_columns(objective)
     while columns and schedule.hessian_work(objective, (columns + 1) * objective.layout.classes) > allowed:
         columns = columns * 3 // 4
     return columns
