@@ -265,7 +265,7 @@ def test_polishing_a_large_l1_fit_ends_once_its_steps_gain_nothing(monkeypatch):
     assert value <= least * (1 + 1e-7)
 
 
-@pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157, 100455, 200069, 901094])
+@pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157, 100455, 200069, 901094, 1100132])
 def test_a_dirty_problem_of_many_parameters_is_judged_right(seed):
     X, y = dirty_many.generate(seed)[1:3]
     assert (X.shape[1] + 1) * (y.shape[1] if y.ndim == 2 else y.max() + 1) > schedule.MOST_LISTED

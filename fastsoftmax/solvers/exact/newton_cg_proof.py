@@ -49,7 +49,9 @@ class Prover:
         if (abs(layout.bias(slopes)) > layout.bias(noise)).any():
             return math.inf
         weights, slopes, noise = map(layout.weights, (self._here.parameters, slopes, noise))
-        forgiven = np.clip(-self._system.penalty.slopes - slopes, -noise, noise)
+        # A larger slope is not forgiven in part, for it may lead far from these weights.
+        left = -self._system.penalty.slopes - slopes
+        forgiven = np.where(abs(left) <= noise, left, 0.0)
         # What that would cost, if the optimum were as far from these weights as zero is.
         charge = float(abs(forgiven * weights).sum())
         here = self._here
