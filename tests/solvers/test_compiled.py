@@ -15,6 +15,7 @@ from scipy import sparse, special
 
 import fastsoftmax as fs
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.solvers.exact.schedule import compiled
 
 pytestmark = pytest.mark.filterwarnings("error")
 each_storage = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
@@ -191,3 +192,10 @@ def test_messages_count_the_empty_columns():
         wide.data[0] = value
         with pytest.raises(ValueError, match=message):
             fs.train(wide, y)
+
+
+def test_steps_that_creep_under_a_loose_bound_hand_over_early(log, reference_data):
+    with np.load(reference_data("hard_many") / "slow_wide_l1.npz") as file:
+        model = fs.train(file["X"], file["y"], l1_ratio=1)
+    assert model.converged
+    assert 0 < sum("compiled" in each for each in log()) < compiled.MOST_ITERATIONS / 2

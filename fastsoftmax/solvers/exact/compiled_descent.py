@@ -249,7 +249,7 @@ class CompiledDescent:
                 LassoStepper(refine(objective), penalty) if penalty.l1 else SmoothStepper(objective, penalty)
             )
         self._stepper: Stepper = carried["stepper"]
-        self.truth, self._trace, self._watch = self._stepper.objective, trace, Watch(tol)
+        self.truth, self._trace, self._watch = self._stepper.objective, trace, Watch()
         start = self.truth.adopt(objective, start)
         self._here, self._there = trace.timed("pass", self._stepper.begin, penalty, tol, start)
 

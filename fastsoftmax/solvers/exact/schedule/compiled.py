@@ -27,8 +27,9 @@ LASSO_LARGER = 8
 
 # -- When it gives up
 
-# After so many iterations; or after so many in which the objective is settled, but the bound has not halved.
-MOST_ITERATIONS, PATIENCE = 66, 8
+# It gives up after MOST_ITERATIONS, or after PATIENCE idle ones in a row. An iteration is idle if the bound
+# has not halved, and its step promises under IDLE_SHARE of that bound.
+MOST_ITERATIONS, PATIENCE, IDLE_SHARE = 66, 8, 0.01
 
 # -- Curvature without L1
 
@@ -230,13 +231,13 @@ class Pacing:
 class Watch:
     """Whether steps still lead towards a proof."""
 
-    def __init__(self, tol: float) -> None:
-        self._tol, self._steps, self._idle, self._gap = tol, 0, 0, math.inf
+    def __init__(self) -> None:
+        self._steps, self._idle, self._gap = 0, 0, math.inf
 
     def has_stalled(self, gap: float, fall: float) -> bool:
         """Both are shares of the objective."""
         self._steps += 1
-        if gap < self._gap / 2 or fall > self._tol:
+        if gap < self._gap / 2 or fall > IDLE_SHARE * min(gap, 1.0):
             self._gap, self._idle = gap, 0
         else:
             self._idle += 1
