@@ -198,4 +198,4 @@ def test_steps_that_creep_under_a_loose_bound_hand_over_early(log, reference_dat
     with np.load(reference_data("hard_many") / "slow_wide_l1.npz") as file:
         model = fs.train(file["X"], file["y"], l1_ratio=1)
     assert model.converged
-    assert 0 < sum("compiled" in each for each in log()) < compiled.MOST_ITERATIONS / 2
+    assert 0 < sum(line["phase"] == "compiled" for line in log()) < compiled.MOST_ITERATIONS / 2
