@@ -1,4 +1,7 @@
-"""Softmax regression on Numba kernels, for multi-core CPUs."""
+"""Softmax regression on Numba kernels, for multi-core CPUs.
+
+The docstrings' examples assume `import fastsoftmax as fs` and `import numpy as np`.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -13,11 +16,12 @@ from fastsoftmax.kernels import (
     sgd_update,
     softmax,
 )
-from fastsoftmax.model.model import Model, load
+from fastsoftmax.model.model import Evaluation, Model, Record, load
 from fastsoftmax.solvers.base import ConvergenceWarning
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import SGD, Adam
-from fastsoftmax.training.trainer import train, train_path
+from fastsoftmax.support.pickles import give_public_names, install_former_modules
+from fastsoftmax.training.api import train, train_path
 
 if TYPE_CHECKING:
     from fastsoftmax.estimator import LogisticRegression as LogisticRegression
@@ -30,8 +34,10 @@ __all__ = [
     "SGD",
     "Adam",
     "ConvergenceWarning",
+    "Evaluation",
     "Exact",
     "Model",
+    "Record",
     "accumulate_gradient",
     "cross_entropy",
     "cross_entropy_and_gradient",
@@ -45,6 +51,9 @@ __all__ = [
     "train",
     "train_path",
 ]
+
+install_former_modules()
+give_public_names(globals()[name] for name in __all__)
 
 
 def __getattr__(name: str) -> type:

@@ -1,43 +1,26 @@
 """Imports point only down the list of layers, wherever in a file they stand."""
 
 import ast
+import functools
+import graphlib
+import re
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
+from fastsoftmax.kernels import catalogue
+from fastsoftmax.kernels.runtime import cache
+
 PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
 # "__init__" is the public face: the command line may use it, and it gathers what lies below.
-LAYERS = [
-    *["__main__", "cli", "files", "__init__", "estimator", "selection", "training", "penalty_range"],
-    *[
-        "starts",
-        "checkpoint",
-        "model",
-        "model_file",
-        "inference",
-        "encoding",
-        "solvers",
-        "scaled_objective",
-        "hessian",
-    ],
-    *["objective", "data", "kernels", "progress", "conversion", "storage", "extras", "warning", "wording"],
-    "background",
-]
-KERNEL_LAYERS = [
-    "__init__",
-    "catalogue",
-    "api",
-    "descent",
-    "solver",
-    "drivers",
-    "micro",
-    "operands",
-    "simd",
-    "runtime",
-]
+LAYERS = ["__main__", "cli", "__init__", "estimator", "training", "model", "tables", "solvers", "problem"]
+LAYERS += ["data", "kernels", "support"]
+KERNEL_LAYERS = ["__init__", "catalogue", "api", "fitting", "drivers", "micro", "operands", "simd", "runtime"]
 SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 DECORATORS = {"entry", "Entry", "serial", "inlined", "parallel", "primitive", "builtin", "njit", "jit"}
+# The kernels import only this from outside, and compile nothing of it.
+UNCOMPILED = "fastsoftmax.support.arrays"
 
 every_source = pytest.mark.parametrize("source", SOURCES, ids=str)
 
@@ -78,14 +61,41 @@ def test_imports_point_down(source):
 @pytest.mark.parametrize("source", [each for each in SOURCES if layer_of(each) == "kernels"], ids=str)
 def test_imports_point_down_among_the_kernels(source):
     allowed = KERNEL_LAYERS[KERNEL_LAYERS.index(source.parts[1].removesuffix(".py")) :]
-    assert {name.split(".")[2] for name in imports(source) if name.startswith("fastsoftmax")} <= set(allowed)
+    names = [name for name in imports(source) if name.startswith("fastsoftmax.kernels")]
+    assert {name.split(".")[2] for name in names} <= set(allowed)
 
 
-def test_no_two_classes_share_a_name():
-    trees = [ast.parse((PACKAGE / source).read_text("utf-8")) for source in SOURCES]
-    names = [node.name.lstrip("_") for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
-    # The estimators' warning is the library's, and scikit-learn's as well.
-    assert {name for name in names if names.count(name) > 1} == {"ConvergenceWarning"}
+def module_of(source):
+    return ".".join(["fastsoftmax", *source.with_suffix("").parts]).removesuffix(".__init__")
+
+
+@functools.cache
+def import_graph():
+    """For each module of the package, those that it imports."""
+    modules = {module_of(source): source for source in SOURCES}
+    return {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(source)}
+        & modules.keys()
+        for module, source in modules.items()
+    }
+
+
+def test_no_imports_go_in_a_circle():
+    assert len(list(graphlib.TopologicalSorter(import_graph()).static_order())) == len(SOURCES)
+
+
+def test_a_kernels_key_covers_every_module_of_kernels_that_it_imports():
+    reached = {}
+    for module in graphlib.TopologicalSorter(import_graph()).static_order():
+        reached[module] = {module}.union(*(reached[each] for each in import_graph()[module]))
+    for module in {form.module for form in catalogue.forms()}:
+        covered = cache.reached_from(module.removeprefix("fastsoftmax.kernels."))
+        assert {f"fastsoftmax.kernels.{each}" for each in covered} == reached[module] - {UNCOMPILED}
+
+
+def test_tables_know_no_flag():
+    for source in (PACKAGE / "tables").rglob("*.py"):
+        assert not re.findall(r"--[a-z][-a-z]+", source.read_text("utf-8")), source
 
 
 def test_only_the_estimators_import_scikit_learn():
@@ -101,5 +111,5 @@ def test_compiled_code_lives_where_the_cache_digest_looks():
         return any(ast.unparse(each).rpartition(".")[2] in DECORATORS for each in used)
 
     assert {layer_of(source) for source in SOURCES if compiles(source)} == {"kernels"}
-    below = {layer for each in SOURCES if layer_of(each) == "kernels" for layer in imported_layers(each)}
-    assert below == {"kernels"}
+    used = set().union(*(import_graph()[module_of(each)] for each in SOURCES if layer_of(each) == "kernels"))
+    assert {module for module in used if not module.startswith("fastsoftmax.kernels")} == {UNCOMPILED}

@@ -203,6 +203,15 @@ def test_an_edit_to_a_callee_never_loads_stale_code_and_old_files_go(installed, 
     assert new != old
 
 
+def test_an_edit_that_a_kernel_does_not_reach_keeps_its_code(installed, ask):
+    assert ask() == 1
+    before = [(path, path.stat().st_mtime_ns) for path in kernel_files(installed)]
+    with (installed / "fastsoftmax/kernels/micro/softmax.py").open("a") as file:
+        file.write("# edited\n")
+    assert ask() == 1
+    assert [(path, path.stat().st_mtime_ns) for path in kernel_files(installed)] == before
+
+
 def test_a_damaged_cache_file_is_compiled_again(installed, ask):
     assert ask() == 1
     (path,) = kernel_files(installed)

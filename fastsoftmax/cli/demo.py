@@ -10,7 +10,8 @@ import numpy as np
 
 import fastsoftmax
 from fastsoftmax.cli import options
-from fastsoftmax.cli.baseline import Array, numpy_sgd
+from fastsoftmax.cli.baseline import numpy_sgd
+from fastsoftmax.support.arrays import Array
 
 CLASSES = 10
 TEST_ROWS = 5_000

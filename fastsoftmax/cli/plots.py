@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastsoftmax.cli.terminal import plain, say
-from fastsoftmax.model.inference.report import mark
-from fastsoftmax.model.inference.summary import Summary
+from fastsoftmax.model.inference.summary import Summary, mark
 from fastsoftmax.model.model import Record
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require

@@ -64,7 +64,7 @@ def _score(model: Model, X: Any, path: Path, first_row: int) -> Array:
             sound = np.isfinite((computable(X) * 0).sum(axis=1))
         if sound.all():
             raise
-    row = first_true(~sound)
+    row = first_true(np.logical_not(sound))
     if row is not None:
         raise ValueError(
             f"Row {first_row + row + 1:,} of {path} has NaN, infinity or a value that overflows."

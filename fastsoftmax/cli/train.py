@@ -146,7 +146,7 @@ def train(
         "threads": threads,
         "column_names": data.source.feature_names,
         "classes": data.classes,
-        **penalty_options(first, {"C": C, "l1_ratio": l1_ratio}),
+        **penalty_options(first, C=C, l1_ratio=l1_ratio, grouped=None, penalty_factor=None),
     }
     began, by_epoch, losses = clock(), method._epochs is not None, dict[float, float]()
     chosen_C = fit.pop("C")

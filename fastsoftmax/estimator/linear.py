@@ -1,5 +1,7 @@
 """What a fitted estimator is: `coef_`, `intercept_` and `classes_`, and the predictions that follow."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import functools
@@ -36,6 +38,7 @@ from fastsoftmax.model import conversion
 from fastsoftmax.model.inference.summary import Summary
 from fastsoftmax.model.model import NO_OFFSET, Model, with_offset
 from fastsoftmax.support.arrays import Array
+from fastsoftmax.support.pickles import upgraded_estimator
 
 _GATHERED_VALUES = 1 << 18
 # Arrays of these kinds can only be classes.
@@ -83,9 +86,11 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
     classes_: Array
     class_weight: ClassWeight
     fit_intercept: bool
-    # For estimators that were pickled without them.
-    penalty_factor: Any = None
-    grouped: bool = False
+    penalty_factor: Any
+    grouped: bool
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgraded_estimator(type(self), state))
 
     @property
     def penalty(self) -> str | None:
@@ -184,14 +189,40 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         raise NotImplementedError
 
     def to_model(self) -> Model:
-        """A `Model` with the same predictions, and its own copy of the weights."""
+        """Convert to a `Model` with the same predictions.
+
+        Returns
+        -------
+        Model
+            With its own copy of the weights.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> estimator.to_model()
+        <Model: 1 features, 2 classes, converged=True>
+        """
         check_is_fitted(self)
         model = copy.deepcopy(model_of(self.coef_, self.intercept_, self.classes_))
         names = tuple(self._column_names) or None
         return replace(model, feature_names=names, **copy.deepcopy(getattr(self, "_notes", {})))
 
     def to_sklearn(self) -> Any:
-        """A plain, fitted scikit-learn LogisticRegression, whose pickle needs nothing of this package."""
+        """Convert to scikit-learn's own estimator, with the same predictions.
+
+        Returns
+        -------
+        sklearn.linear_model.LogisticRegression
+            Its pickle needs nothing of this package.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> estimator.to_sklearn().score(X, y)
+        1.0
+        """
         check_is_fitted(self)
         self._refuse_offset("which scikit-learn's LogisticRegression cannot add.")
         lines = as_lines(self.coef_.toarray() if is_sparse(self.coef_) else self.coef_, self.intercept_)
@@ -207,10 +238,51 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             class_weight=copy.copy(self.class_weight),
         )
 
-    def summary(self, X: Any, y: ArrayLike, **options: Any) -> Summary:
-        """`Model.summary`: standard errors and tests, after a fit to X and y with no penalty."""
-        options["sample_weight"] = weights_for(options.get("sample_weight"), len(joined(y)))
-        return self.to_model().summary(X, y, **options)
+    def summary(
+        self,
+        X: Any,
+        y: ArrayLike,
+        *,
+        reference: Any = None,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        robust: bool = False,
+        level: float = 0.95,
+    ) -> Summary:
+        """Standard errors, tests and marginal effects, after a fit with no penalty.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or data frame of shape (rows, features)
+            The rows of the fit.
+        y : array_like of shape (rows,)
+            Their labels.
+        reference : label, optional
+            The class that the others are measured against; by default the first.
+        sample_weight : array_like of shape (rows,), optional
+            Those of the fit. They count as frequencies.
+        offset : array_like of shape (rows, classes), optional
+            That of the fit.
+        robust : bool, default False
+            Use the sandwich estimate of the covariance.
+        level : float, default 0.95
+            Of the confidence intervals.
+
+        Returns
+        -------
+        Summary
+            Print it for a table. Its coefficients are (features + 1, classes - 1), with the bias last.
+
+        Examples
+        --------
+        >>> X, y = [[0.0]] * 4 + [[1.0]] * 4, [0, 0, 0, 1, 0, 1, 1, 1]
+        >>> fs.SoftmaxRegression(C=np.inf).fit(X, y).summary(X, y).odds_ratios[0].round(3)
+        array([9.])
+        """
+        weights = weights_for(sample_weight, len(joined(y)))
+        return self.to_model().summary(
+            X, y, reference=reference, sample_weight=weights, offset=offset, robust=robust, level=level
+        )
 
     def _refuse_offset(self, consequence: str) -> None:
         if getattr(self, "_notes", _NO_NOTES)["settings"].get("offset"):
@@ -239,38 +311,168 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
             return apply(validated(self, X, reset=False)[0])
 
     def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
-        """Scores as (rows, classes), or for two classes the second's log odds as (rows,)."""
+        """The scores.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            For two classes it is (rows,), the second's log odds.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> estimator.decision_function([[0.0], [3.0]]).round(1)
+        array([ 1.4, -1.4])
+        """
         return self._predict(SCORES, X, offset)
 
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
-        """Each row's likeliest label."""
+        """Each row's likeliest label.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Entries of `classes_`.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> estimator.predict([[0.0], [3.0]]).tolist()
+        ['low', 'high']
+        """
         return self._predict(None, X, offset)
 
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
-        """Probabilities as (rows, classes), with columns in the order of `classes_`."""
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            With columns in the order of `classes_`.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> estimator.predict_proba([[1.5]]).round(2)
+        array([[0.5, 0.5]])
+        """
         return self._predict(PROBABILITIES, X, offset)
 
     def predict_log_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
-        """The logarithms of the probabilities, accurate where those would round to 0 or 1."""
+        """The logarithms of the probabilities, accurate where those would round to 0 or 1.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            With columns in the order of `classes_`.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> estimator.predict_log_proba([[1.5]]).round(2)
+        array([[-0.69, -0.69]])
+        """
         return self._predict(LOG_PROBABILITIES, X, offset)
 
     def score(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> float:
-        """The weighted share of rows whose label is predicted."""
+        """The accuracy.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        y : array_like of shape (rows,)
+            Labels of any type.
+        sample_weight : array_like of shape (rows,), optional
+            A factor for each row. A row of weight 0 is as if deleted.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+
+        Returns
+        -------
+        float
+            The weighted share of rows whose label is predicted.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> estimator.score(X, y)
+        1.0
+        """
         X = opened_for_labels(X)
         predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)
         weights = computed("sample_weight", checks.joined_weights(sample_weight))
         return accuracy_score(joined(y), predicted, sample_weight=weights)
 
     def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix, which makes the pickle of an L1 model smaller."""
+        """Store `coef_` as a sparse matrix, which makes the pickle of an L1 model smaller.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> estimator.sparsify().coef_.format
+        'csr'
+        """
         check_is_fitted(self)
         self.coef_ = sparse.csr_matrix(self.coef_)
         return self
 
     def densify(self) -> Self:
-        """Undo `sparsify`."""
+        """Undo `sparsify`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> estimator = fs.SoftmaxRegression().fit(X, y)
+        >>> isinstance(estimator.sparsify().densify().coef_, np.ndarray)
+        True
+        """
         check_is_fitted(self)
         if is_sparse(self.coef_):
             self.coef_ = self.coef_.toarray()

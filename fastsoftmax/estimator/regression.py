@@ -1,6 +1,7 @@
 """The counterpart of LogisticRegression."""
 
-from dataclasses import replace
+from __future__ import annotations
+
 from numbers import Real
 from typing import Any, Self
 
@@ -24,37 +25,65 @@ _STREAM_SOLVER = Adam(0.01)
 
 
 class SoftmaxRegression(LinearClassifier):
-    """Multinomial logistic regression, with the arguments and attributes of LogisticRegression.
+    """Multinomial logistic regression, with the arguments and attributes of scikit-learn's estimator.
 
-    Args:
-        penalty: "l2", "l1", "elasticnet" or None. By default C and l1_ratio decide.
-        C: The inverse strength of the penalty; `math.inf` for none.
-        alpha: The strength of the penalty, 1 / C; 0 for none. Set either this or C.
-        l1_ratio: 0 for an L2 penalty, 1 for L1, and between for the elastic net.
-        tol: The relative gap (f - f*) / f* to stop at, not a gradient's size. By default 1e-6. One that is
-            given is also about the relative accuracy that the coefficients are then brought to.
-        fit_intercept: If false, the intercept stays zero.
-        class_weight: A dict from label to weight, or "balanced".
-        random_state: Seeds the shuffles of SGD and Adam. The exact solver's result does not depend on it.
-        solver: "exact", which all of scikit-learn's names also mean, "sgd", "adam", or a solver object.
-        max_iter: The most iterations, by default 1000; for SGD and Adam the epochs, by default 10.
-        verbose: Always show a progress bar.
-        warm_start: Start `fit` from the current coefficients.
-        n_jobs: The most threads to use; by default all.
-        penalty_factor: A factor on each feature's penalty; 0 leaves it unpenalised.
-        grouped: Let the L1 part take each feature in or out for all classes at once.
-        dual, intercept_scaling, multi_class: Accepted where they ask for this model, and otherwise refused.
+    Parameters
+    ----------
+    penalty : {"l2", "l1", "elasticnet"} or None, optional
+        By default C and l1_ratio decide.
+    C : float, default 1
+        The inverse strength of the penalty; `math.inf` for none.
+    alpha : float, default 1
+        The strength of the penalty, 1 / C; 0 for none. Set either this or C.
+    l1_ratio : float, default 0
+        0 for an L2 penalty, 1 for L1, and between for the elastic net.
+    warm_start : bool, default False
+        Start `fit` from the current coefficients.
+    tol : float, optional
+        The relative gap (f - f*) / f* to stop at, not a gradient's size; by default 1e-6. One that is given
+        is also about the relative accuracy that the coefficients are then brought to.
+    fit_intercept : bool, default True
+        If false, the intercept stays zero.
+    class_weight : dict or "balanced", optional
+        From label to weight.
+    random_state : int or RandomState, optional
+        Seeds the shuffles of SGD and Adam. The exact solver's result does not depend on it.
+    solver : {"exact", "sgd", "adam"} or a solver object, default "exact"
+        All of scikit-learn's names mean "exact".
+    max_iter : int, optional
+        The most iterations, by default 1000; for SGD and Adam the epochs, by default 10.
+    verbose : int, default 0
+        If above 0, always show a progress bar.
+    n_jobs : int, optional
+        The most threads to use; by default all.
+    penalty_factor : array_like of shape (features,), optional
+        A factor on each feature's penalty; 0 leaves it unpenalised.
+    grouped : bool, default False
+        Let the L1 part take each feature in or out for all classes at once.
+    dual, intercept_scaling, multi_class
+        Accepted where they ask for this model, and otherwise refused.
 
-    Attributes:
-        coef_: (classes, features), or (1, features) for two classes.
-        intercept_: (classes,), or (1,) for two classes.
-        classes_: The sorted labels.
-        n_iter_: (1,), the iterations or epochs of the last call.
-        gap_: A proved upper bound on (f - f*) / f*, or None.
-        solver_: The solver of the last call: "exact", "sgd" or "adam".
+    Attributes
+    ----------
+    coef_ : ndarray of shape (classes, features)
+        For two classes it is (1, features).
+    intercept_ : ndarray of shape (classes,)
+        For two classes it is (1,).
+    classes_ : ndarray of shape (classes,)
+        The sorted labels.
+    n_iter_ : ndarray of shape (1,)
+        The iterations or epochs of the last call.
+    gap_ : float or None
+        A proved upper bound on (f - f*) / f*.
+    solver_ : {"exact", "sgd", "adam"}
+        The solver of the last call.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> fs.SoftmaxRegression(C=10).fit(X, y).predict([[0.5], [2.5]]).tolist()
+    ['low', 'high']
     """
-
-    alpha = 1.0  # for an estimator that was pickled without it
 
     def __init__(
         self,
@@ -100,9 +129,29 @@ class SoftmaxRegression(LinearClassifier):
     def fit(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, *, offset: ArrayLike | None = None
     ) -> Self:
-        """Fit to X, (rows, features), dense, sparse, a data frame or a Dask array, and the labels y.
+        """Fit the model.
 
-        `offset` is added to the scores: (rows, classes), or for two classes the second's log odds.
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        y : array_like of shape (rows,)
+            Labels of any type.
+        sample_weight : array_like of shape (rows,), optional
+            A factor on each row's loss. A row of weight 0 is as if deleted.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+        >>> fs.SoftmaxRegression().fit(X, y).coef_.shape
+        (1, 1)
         """
         options, penalty = self._arguments(sample_weight)
         with self._whole_or_not_at_all():
@@ -142,10 +191,34 @@ class SoftmaxRegression(LinearClassifier):
         *,
         offset: ArrayLike | None = None,
     ) -> Self:
-        """Take one epoch of mini-batch steps over these rows. The first call needs all the `classes`.
+        """Take one epoch of mini-batch steps over these rows.
 
         The penalty is that of `fit` on all the rows given so far, so it does not depend on how they are cut
         into calls. Momentum carries over. An exact solver is replaced by Adam(0.01).
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        y : array_like of shape (rows,)
+            Labels of any type.
+        classes : array_like of shape (classes,), optional
+            Every label that will ever come. The first call needs it.
+        sample_weight : array_like of shape (rows,), optional
+            A factor on each row's loss. A row of weight 0 is as if deleted.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> estimator = fs.SoftmaxRegression().partial_fit([[0.0]], ["low"], classes=["low", "high"])
+        >>> estimator.partial_fit([[3.0]], ["high"]).classes_.tolist()
+        ['high', 'low']
         """
         options, penalty = self._arguments(sample_weight)
         start = model_of(self.coef_, self.intercept_, self.classes_) if hasattr(self, "coef_") else None
@@ -161,7 +234,7 @@ class SoftmaxRegression(LinearClassifier):
             raise ValueError(f"classes is {known}, but the earlier calls had {self.classes_}.")
         X, _, encoded = self._training_data(X, y, sample_weight, known, reset=start is None)
         # A call that fails leaves the stream as it was.
-        stream, solver = replace(getattr(self, "_stream", Stream())), options["solver"]
+        stream, solver = Stream(**getattr(self, "_stream", {})), options["solver"]
         if solver._epochs is None:
             solver = arguments.seeded(_STREAM_SOLVER, self.random_state)
         options["solver"] = NextEpoch(solver, stream)
@@ -185,10 +258,21 @@ class SoftmaxRegression(LinearClassifier):
         C *= stream.weight / weight
         trainer = Trainer(X, y, l1_ratio=l1_ratio, start=start, column_names=self._column_names, **options)
         self._adopt(model := trainer.fit(C))
-        self.classes_, self.n_iter_, self._stream = classes, np.array([len(model.history)], np.int32), stream
+        self.classes_, self.n_iter_ = classes, np.array([len(model.history)], np.int32)
+        self._stream = vars(stream)  # plain data, for pickles
         self.solver_ = arguments.solver_name(options["solver"])
         return self
 
 
 class LogisticRegression(SoftmaxRegression):
-    """SoftmaxRegression under scikit-learn's name, which parts of scikit-learn go by."""
+    """`SoftmaxRegression` under scikit-learn's name, to replace its import.
+
+    It has the same parameters and attributes. Some parts of scikit-learn recognise an estimator by this name.
+
+    Examples
+    --------
+    >>> from fastsoftmax import LogisticRegression
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> LogisticRegression().fit(X, y).score(X, y)
+    1.0
+    """

@@ -1,5 +1,7 @@
 """The counterpart of LogisticRegressionCV."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
@@ -62,33 +64,76 @@ def _within_one_standard_error(scores: Array, best: int, Cs: Array) -> int:
 
 
 class SoftmaxRegressionCV(LinearClassifier):
-    """SoftmaxRegression with C and l1_ratio chosen by cross-validation, along warm-started paths.
+    """`SoftmaxRegression` with C and l1_ratio chosen by cross-validation, along warm-started paths.
 
-    Args:
-        Cs: The values of C, or how many to take from 1e-4 to 1e4; None for 20 over `train_path`'s range.
-        alphas: The values of 1 / C, or how many to take from 1e4 to 1e-4. Set either this or Cs.
-        l1_ratios: The values of l1_ratio; by default only 0.
-        cv: A number of stratified folds (by default 5), a splitter, or pairs of row indices.
-        scoring: A scikit-learn scorer or its name; None for accuracy. By default the search goes by the log
-            loss, and `score` gives accuracy. Sample and class weights count in the search's scores.
-        refit: Fit all the rows at the best mean score. If false, average each fold's best model.
-        rule: "best", or "one_se" for the least C whose mean score is within one standard error of the best.
-        use_legacy_attributes: Give the attributes below the layout of LogisticRegressionCV up to 1.9.
+    Parameters
+    ----------
+    Cs : int, iterable of float or None, default 10
+        The values of C, or how many to take from 1e-4 to 1e4; None for 20 over `train_path`'s range.
+    alphas : int or iterable of float, default 10
+        The values of 1 / C, or how many to take from 1e4 to 1e-4. Set either this or Cs.
+    l1_ratios : iterable of float, optional
+        The values of l1_ratio; by default only 0.
+    cv : int, splitter or iterable, optional
+        A number of stratified folds, by default 5; a splitter; or pairs of row indices.
+    scoring : str, scorer or None, optional
+        None is accuracy. By default the search goes by the log loss, and `score` gives accuracy. Sample and
+        class weights count in the search's scores.
+    refit : bool, default True
+        Fit all the rows at the best mean score. If false, average each fold's best model.
+    rule : {"best", "one_se"}, default "best"
+        "one_se" takes the least C whose mean score is within one standard error of the best.
+    use_legacy_attributes : bool, default False
+        Give the attributes below the layout that scikit-learn has up to 1.9.
+    penalty : {"l2", "l1", "elasticnet"}, optional
+        By default l1_ratios decides.
+    tol : float, optional
+        The relative gap (f - f*) / f* to stop at, not a gradient's size; by default 1e-6. One that is given
+        is also about the relative accuracy that the coefficients are then brought to.
+    fit_intercept : bool, default True
+        If false, the intercept stays zero.
+    class_weight : dict or "balanced", optional
+        From label to weight.
+    random_state : int or RandomState, optional
+        Seeds the shuffles of SGD and Adam. The exact solver's result does not depend on it.
+    solver : {"exact", "sgd", "adam"} or a solver object, default "exact"
+        All of scikit-learn's names mean "exact".
+    max_iter : int, optional
+        The most iterations, by default 1000; for SGD and Adam the epochs, by default 10.
+    verbose : int, default 0
+        If above 0, always show a progress bar.
+    n_jobs : int, optional
+        The most threads to use; by default all.
+    penalty_factor : array_like of shape (features,), optional
+        A factor on each feature's penalty; 0 leaves it unpenalised.
+    grouped : bool, default False
+        Let the L1 part take each feature in or out for all classes at once.
+    dual, intercept_scaling, multi_class
+        Accepted where they ask for this model, and otherwise refused.
 
-    The other arguments are those of SoftmaxRegression.
+    Attributes
+    ----------
+    coef_, intercept_, classes_, solver_
+        As for `SoftmaxRegression`.
+    C_, alpha_, l1_ratio_ : float
+        The chosen values.
+    Cs_, alphas_, l1_ratios_ : ndarray
+        The values tried.
+    gap_ : float or None
+        That of the refit. None with refit=False.
+    scores_, n_iter_ : ndarray of shape (folds, l1_ratios, Cs)
+        Each fit's held-out score and iterations.
+    coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, len(coef_), features + 1)
+        Each fit's coefficients. The last column is the intercept, and is absent without one.
 
-    Attributes:
-        C_, alpha_, l1_ratio_: The chosen values.
-        Cs_, alphas_, l1_ratios_: The values tried.
-        gap_: That of the refit, as for SoftmaxRegression. None with refit=False.
-        scores_, n_iter_: (folds, l1_ratios, Cs).
-        coefs_paths_: (folds, l1_ratios, Cs, lines of coef_, features), then a column for any intercept.
+    Examples
+    --------
+    >>> X, y = np.arange(20.0)[:, None], np.arange(20) >= 10
+    >>> fs.SoftmaxRegressionCV(Cs=[1e-4, 1.0]).fit(X, y).C_
+    1.0
     """
 
     __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is the scorer's to request
-    # For estimators that were pickled without them.
-    rule = "best"
-    alphas: int | Iterable[float] = 10
 
     def __init__(
         self,
@@ -148,7 +193,32 @@ class SoftmaxRegressionCV(LinearClassifier):
         offset: ArrayLike | None = None,
         **metadata: Any,
     ) -> Self:
-        """Search, then fit. With metadata routing enabled, `metadata` goes to the splitter and the scorer."""
+        """Search, and then fit all the rows at the chosen values.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        y : array_like of shape (rows,)
+            Labels of any type.
+        sample_weight : array_like of shape (rows,), optional
+            A factor on each row's loss. A row of weight 0 is as if deleted.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+        **metadata
+            With metadata routing enabled, it goes to the splitter and the scorer.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> X, y = np.arange(20.0)[:, None], np.arange(20) >= 10
+        >>> fs.SoftmaxRegressionCV(Cs=3, cv=4).fit(X, y).scores_.shape
+        (4, 1, 3)
+        """
         with arguments.checking():
             options, ratios = arguments.train_options(self, sample_weight), self._ratios()
             alphas = arguments.alpha_grid(self.alphas) if self._goes_by_alphas else None
@@ -316,7 +386,32 @@ class SoftmaxRegressionCV(LinearClassifier):
         offset: ArrayLike | None = None,
         **metadata: Any,
     ) -> float:
-        """The score that `scoring` names; by default accuracy."""
+        """The score that `scoring` names; by default accuracy.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix, data frame or Dask array of shape (rows, features)
+            It is never changed.
+        y : array_like of shape (rows,)
+            Labels of any type.
+        sample_weight : array_like of shape (rows,), optional
+            A factor on each row's loss. A row of weight 0 is as if deleted.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. For two classes it may be (rows,), the second's log odds.
+        **metadata
+            With metadata routing enabled, it goes to the scorer.
+
+        Returns
+        -------
+        float
+            Higher is better.
+
+        Examples
+        --------
+        >>> X, y = np.arange(20.0)[:, None], np.arange(20) >= 10
+        >>> fs.SoftmaxRegressionCV(Cs=3).fit(X, y).score(X, y)
+        1.0
+        """
         check_is_fitted(self)
         scorer = scorer_for("accuracy" if arguments.is_unset(self.scoring) else self._scoring, self.classes_)
         estimator = (
@@ -356,6 +451,16 @@ class SoftmaxRegressionCV(LinearClassifier):
 
 
 class LogisticRegressionCV(SoftmaxRegressionCV):
-    """SoftmaxRegressionCV under scikit-learn's name, with the installed release's layout of attributes."""
+    """`SoftmaxRegressionCV` under scikit-learn's name, to replace its import.
+
+    It has the same parameters. Its attributes have the layout of the installed release of scikit-learn.
+
+    Examples
+    --------
+    >>> from fastsoftmax import LogisticRegressionCV
+    >>> X, y = np.arange(20.0)[:, None], np.arange(20) >= 10
+    >>> LogisticRegressionCV(Cs=3).fit(X, y).score(X, y)
+    1.0
+    """
 
     __init__ = functools.partialmethod(SoftmaxRegressionCV.__init__, use_legacy_attributes="warn")

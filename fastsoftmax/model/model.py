@@ -1,5 +1,7 @@
 """A trained model, and what it predicts."""
 
+from __future__ import annotations
+
 import functools
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple
@@ -24,6 +26,7 @@ from fastsoftmax.model.inference.fitting import summarise
 from fastsoftmax.model.inference.summary import Summary
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import PathLike
+from fastsoftmax.tables.encoding import stored
 from fastsoftmax.tables.encoding.encoder import Encoder
 from fastsoftmax.tables.encoding.frames import encode_frame, labels_as_text
 
@@ -43,7 +46,32 @@ def with_offset(scores: Any, offset: ArrayLike, classes: Array, form: int | None
 
 
 class Record(NamedTuple):
-    """One epoch or iteration of a fit. Losses and errors are weighted means."""
+    """One epoch or iteration of a fit: an entry of `Model.history`, and what a callback gets.
+
+    Losses and errors are weighted means.
+
+    Attributes
+    ----------
+    step : int
+        Counted from 1.
+    seconds : float
+        Since the fit began, without compiling.
+    objective : float
+        The loss plus the penalty.
+    loss : float
+        The cross-entropy of the training rows.
+    error : float
+        The share of them whose likeliest class is wrong.
+    validation_loss, validation_error : float or None
+        The same for the validation rows, if there are any.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> record = fs.train(X, y, solver=fs.SGD(epochs=3)).history[-1]
+    >>> record.step, record.validation_loss
+    (3, None)
+    """
 
     step: int
     seconds: float
@@ -55,13 +83,60 @@ class Record(NamedTuple):
 
 
 class Evaluation(NamedTuple):
+    """What `Model.evaluate` returns. Both figures are weighted means.
+
+    Attributes
+    ----------
+    loss : float
+        The cross-entropy.
+    error : float
+        The share of rows whose likeliest class is wrong.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> loss, error = fs.train(X, y).evaluate(X, y)
+    >>> error
+    0.0
+    """
+
     loss: float
     error: float
 
 
 @dataclass(eq=False, repr=False)
 class Model:
-    """Softmax regression: weights (features, classes), bias (classes,), and each column's label."""
+    """A softmax regression, as `train` and `load` return it. One can also be made from weights.
+
+    Parameters
+    ----------
+    weights : ndarray of shape (features, classes)
+        A row's scores are x @ weights + bias.
+    bias : ndarray of shape (classes,)
+        Added to the scores.
+    classes : ndarray of shape (classes,)
+        Each column's label.
+    feature_names : tuple of str, optional
+        A data frame's columns are matched to these, in any order.
+    converged : bool, default False
+        Whether the fit is known to have reached the optimum.
+    gap : float, optional
+        A proved upper bound on (f - f*) / f*, where f is the objective and f* its minimum.
+    history : list of Record
+        One for each epoch or iteration.
+    settings : dict
+        The fit's options and solver, in the types that JSON has.
+    spreads : ndarray of shape (features,), optional
+        The features' standard deviations, which the command line records.
+    encoder : optional
+        How a raw table's columns become features, for a model that was trained on one.
+
+    Examples
+    --------
+    >>> model = fs.Model(np.array([[-1.0, 1.0]]), np.zeros(2), np.array(["no", "yes"]))
+    >>> model.predict([[-2.0], [2.0]]).tolist()
+    ['no', 'yes']
+    """
 
     weights: Array
     bias: Array
@@ -79,6 +154,15 @@ class Model:
         features, classes = np.shape(self.weights)
         return f"<Model: {features} features, {classes} classes, converged={self.converged}>"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has the encoder as a model file does, so that it names no private class."""
+        return vars(self) | {"encoder": None if self.encoder is None else stored.dumps(self.encoder)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state.get("encoder"), bytes):
+            self.encoder = stored.loads(state["encoder"])
+
     @property
     def _encoder(self) -> Encoder | None:
         """One that only names the columns gives way if the user has renamed or pruned the features."""
@@ -95,7 +179,7 @@ class Model:
     def _spreads(self) -> Array | None:
         return self.spreads if self.spreads is not None and len(self.spreads) == len(self.weights) else None
 
-    def _bare(self) -> "Model":
+    def _bare(self) -> Model:
         """The same model, for rows that are already encoded."""
         return replace(self, encoder=None)
 
@@ -161,25 +245,124 @@ class Model:
         return X.collect(functools.partial(frozen._predict_rows, form), empty)
 
     def decision_function(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
-        """The scores X @ weights + bias, as (rows, classes)."""
+        """The scores X @ weights + bias.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or data frame of shape (rows, features)
+            Or anything else that `train` takes.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. It is needed if the fit had one.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            With columns in the order of `classes`.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+        >>> model.decision_function([[1.0]]).round(4)
+        array([[0.    , 1.0986]])
+        """
         return self._predict(X, SCORES, offset)
 
     def predict_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
-        """Probabilities as (rows, classes), with columns in the order of `classes`."""
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or data frame of shape (rows, features)
+            Or anything else that `train` takes.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. It is needed if the fit had one.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            With columns in the order of `classes`.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+        >>> model.predict_proba([[1.0]])
+        array([[0.25, 0.75]])
+        """
         return self._predict(X, PROBABILITIES, offset)
 
     def predict_log_proba(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
-        """The logarithms of the probabilities, accurate where those would round to 0 or 1."""
+        """The logarithms of the probabilities, accurate where those would round to 0 or 1.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or data frame of shape (rows, features)
+            Or anything else that `train` takes.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. It is needed if the fit had one.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            With columns in the order of `classes`.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+        >>> model.predict_log_proba([[1.0]]).round(4)
+        array([[-1.3863, -0.2877]])
+        """
         return self._predict(X, LOG_PROBABILITIES, offset)
 
     def predict(self, X: Any, *, offset: ArrayLike | None = None) -> Array:
-        """Each row's likeliest label."""
+        """Each row's likeliest label.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or data frame of shape (rows, features)
+            Or anything else that `train` takes.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. It is needed if the fit had one.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Entries of `classes`.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+        >>> model.predict([[1.0], [-1.0]]).tolist()
+        ['yes', 'no']
+        """
         return self._predict(X, None, offset)
 
     def evaluate(
         self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> Evaluation:
-        """The mean cross-entropy, and the share of rows whose likeliest class is wrong."""
+        """Measure the model on labelled rows.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or data frame of shape (rows, features)
+            Or anything else that `train` takes.
+        y : array_like of shape (rows,) or (rows, classes)
+            Labels, or target probabilities.
+        sample_weight : array_like of shape (rows,), optional
+            A factor on each row's loss. A row of weight 0 is as if deleted.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. It is needed if the fit had one.
+
+        Returns
+        -------
+        Evaluation
+            The mean cross-entropy, and the share of rows whose likeliest class is wrong.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+        >>> model.evaluate([[1.0], [2.0]], ["yes", "no"]).error
+        0.5
+        """
         if offset is None:
             self._refuse_offset(NO_OFFSET)
         X = self._encoded(X)
@@ -206,14 +389,35 @@ class Model:
         robust: bool = False,
         level: float = 0.95,
     ) -> Summary:
-        """Standard errors, tests and marginal effects of a model that was fitted to X and y with no penalty.
+        """Standard errors, tests and marginal effects of a model that was fitted with no penalty.
 
-        Args:
-            reference: The class that the others are measured against; by default the first.
-            sample_weight: Those of the fit. They count as frequencies.
-            offset: That of the fit.
-            robust: Use the sandwich estimate of the covariance.
-            level: Of the confidence intervals.
+        Parameters
+        ----------
+        X : array_like, sparse matrix or data frame of shape (rows, features)
+            The rows of the fit.
+        y : array_like of shape (rows,)
+            Their labels.
+        reference : label, optional
+            The class that the others are measured against; by default the first.
+        sample_weight : array_like of shape (rows,), optional
+            Those of the fit. They count as frequencies.
+        offset : array_like of shape (rows, classes), optional
+            That of the fit.
+        robust : bool, default False
+            Use the sandwich estimate of the covariance.
+        level : float, default 0.95
+            Of the confidence intervals.
+
+        Returns
+        -------
+        Summary
+            Print it for a table. Its coefficients are (features + 1, classes - 1), with the bias last.
+
+        Examples
+        --------
+        >>> X, y = [[0.0]] * 4 + [[1.0]] * 4, [0, 0, 0, 1, 0, 1, 1, 1]
+        >>> fs.train(X, y, C=np.inf).summary(X, y).odds_ratios[0].round(3)
+        array([9.])
         """
         return self._summary(self._encoded(X), y, reference, sample_weight, offset, robust, level)
 
@@ -240,7 +444,19 @@ class Model:
             )
 
     def to_sklearn(self) -> Any:
-        """scikit-learn's own LogisticRegression, with the same predictions. Its classes are sorted."""
+        """Convert to scikit-learn's own estimator, with the same predictions.
+
+        Returns
+        -------
+        sklearn.linear_model.LogisticRegression
+            Its classes are sorted.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+        >>> model.to_sklearn().predict_proba([[1.0]])
+        array([[0.25, 0.75]])
+        """
         if self.encoder is not None:
             self.encoder.refuse_for("which a LogisticRegression cannot do.")
         self._refuse_offset("which a LogisticRegression cannot add.")
@@ -263,13 +479,49 @@ class Model:
         )
 
     def save(self, path: PathLike) -> None:
-        """Write the model to one .npz file, for `load`. A write that fails leaves the old file whole."""
+        """Write the model to one .npz file, for `load`.
+
+        Parameters
+        ----------
+        path : str or path
+            If the write fails, a file that was there stays whole.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+        >>> model.save("model.npz")
+        >>> fs.load("model.npz")
+        <Model: 1 features, 2 classes, converged=False>
+        """
         contents = model_file.Contents(*(getattr(self, name) for name in model_file.Contents._fields))
         model_file.write(path, contents._replace(encoder=self._encoder, spreads=self._spreads))
 
 
 def load(path: PathLike) -> Model:
-    """Read what `Model.save` wrote. A truncated, foreign or newer file raises ValueError."""
+    """Read a model file.
+
+    Parameters
+    ----------
+    path : str or path
+        What `Model.save` or the command line wrote, in this release or an earlier one.
+
+    Returns
+    -------
+    Model
+        With its history, settings and encoding.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, is no model, or is from a newer release.
+
+    Examples
+    --------
+    >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+    >>> model.save("model.npz")
+    >>> fs.load("model.npz")
+    <Model: 1 features, 2 classes, converged=False>
+    """
     model = Model(**model_file.read(path)._asdict())
     model.history = [Record(*row) for row in model.history]
     return model

@@ -1,1 +1,1 @@
-"""The methods that minimise an objective. They never see X."""
+"""The methods that minimise an objective: mini-batch steps, and the exact solver."""

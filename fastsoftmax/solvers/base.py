@@ -9,7 +9,16 @@ from fastsoftmax.support.arrays import Array
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit ended before it reached the optimum. The message says what to change."""
+    """A fit ended before it reached the optimum. The message says what to change.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     model = fs.train([[0.0], [1.0]], ["low", "high"], C=np.inf)  # the classes can be separated
+    >>> model.converged, caught[0].category is fs.ConvergenceWarning
+    (False, True)
+    """
 
 
 class Outcome(NamedTuple):

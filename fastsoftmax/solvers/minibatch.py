@@ -96,10 +96,31 @@ class MiniBatchSolver(Solver):
 
 @dataclass(frozen=True)
 class SGD(MiniBatchSolver):
-    """Gradient descent on batches of `batch_size` rows: 1 for a sample at a time, None for all at once.
+    """Stochastic gradient descent, for a fixed number of epochs.
 
-    `schedule` is "constant", "cosine" (falling to 0 over the run) or "step" (a tenth from halfway, a
-    hundredth from three quarters). `seed` fixes the shuffles.
+    Parameters
+    ----------
+    learning_rate : float, default 0.1
+        A step is this times the batch's mean gradient.
+    batch_size : int or None, default 256
+        The rows of one step: 1 for a sample at a time, None for all at once.
+    epochs : int, default 10
+        The passes over the rows.
+    schedule : {"constant", "cosine", "step"}, default "constant"
+        "cosine" lets the learning rate fall to 0 over the run. "step" takes a tenth of it from halfway, and a
+        hundredth from three quarters.
+    shuffle : bool, default True
+        Take the rows in a new order in each epoch.
+    seed : int or None, default 0
+        Fixes the shuffles.
+    momentum : float, default 0
+        The share of the last direction that is added to the next.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> fs.train(X, y, solver=fs.SGD(0.5, batch_size=1, epochs=20, schedule="cosine")).evaluate(X, y).error
+    0.0
     """
 
     learning_rate: float = 0.1
@@ -117,7 +138,30 @@ class SGD(MiniBatchSolver):
 
 @dataclass(frozen=True)
 class Adam(MiniBatchSolver):
-    """Adam, with betas 0.9 and 0.999 and epsilon 1e-8. The options are those of `SGD`."""
+    """Adam, with betas 0.9 and 0.999 and epsilon 1e-8, for a fixed number of epochs.
+
+    Parameters
+    ----------
+    learning_rate : float, default 0.001
+        About how far a step moves each weight.
+    batch_size : int or None, default 256
+        The rows of one step: 1 for a sample at a time, None for all at once.
+    epochs : int, default 10
+        The passes over the rows.
+    schedule : {"constant", "cosine", "step"}, default "constant"
+        "cosine" lets the learning rate fall to 0 over the run. "step" takes a tenth of it from halfway, and a
+        hundredth from three quarters.
+    shuffle : bool, default True
+        Take the rows in a new order in each epoch.
+    seed : int or None, default 0
+        Fixes the shuffles.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> fs.train(X, y, solver=fs.Adam(0.1, epochs=50)).evaluate(X, y).error
+    0.0
+    """
 
     learning_rate: float = 1e-3
 

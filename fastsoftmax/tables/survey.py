@@ -260,7 +260,7 @@ def _name_strays(survey: Survey, texts: dict[int, Coded], strays: dict[int, Arra
 
 def _refuse_gaps(survey: Survey) -> None:
     gaps = np.isnan(survey.table.numbers)
-    gappy = gaps.any(axis=0)
+    gappy = np.asarray(gaps.any(axis=0))
     rows = {
         place: np.flatnonzero(gaps[:, at])
         for place, at in survey.table.numeric.items()

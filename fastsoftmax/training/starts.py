@@ -1,6 +1,5 @@
 """What a fit takes over from the model that it starts from, and what it must not lose."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,14 @@ from fastsoftmax.support.wording import first_few
 _DEFAULT_PENALTY = {"C": 1.0, "l1_ratio": 0.0, "grouped": False, "penalty_factor": None}
 
 
-def penalty_options(start: Model | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Each option of the penalty: as given, or if that is None as the start had it, or else its default."""
+def penalty_options(start: Model | None, **given: Any) -> dict[str, Any]:
+    """The given options of the penalty. One that is None takes the start's value, or else its default."""
     settings = start.settings if isinstance(start, Model) else {}
     options = {
-        name: settings.get(name, default) if given.get(name) is None else given[name]
-        for name, default in _DEFAULT_PENALTY.items()
+        name: settings.get(name, _DEFAULT_PENALTY[name]) if value is None else value
+        for name, value in given.items()
     }
-    if given.get("grouped") is None and options["l1_ratio"] == 0:  # there is no L1 part to group
+    if given["grouped"] is None and options["l1_ratio"] == 0:  # there is no L1 part to group
         options["grouped"] = False
     return options
 

@@ -3,6 +3,8 @@
 `drivers/softmax.py` shares out the rows, and `micro/cross_entropy.py` has the arithmetic.
 """
 
+from __future__ import annotations
+
 import math
 import warnings
 from typing import Any, NamedTuple
@@ -134,12 +136,35 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Any:
-    """logsumexp(z) - t·z for each row of scores z, which is (..., classes).
+    """The loss logsumexp(z) - t·z of each row of scores z, for its target t.
 
-    y holds class indices (...) or targets (..., classes). Each row's loss is multiplied by its sample weight,
-    and each class's term by its class weight. Rows whose label is `ignore_index` are left out.
-    `reduction` is "sum", "none" for every row's loss, or "mean". That divides by the sum of the sample
-    weights, each times its label's class weight if y has labels.
+    Parameters
+    ----------
+    z : array_like of shape (..., classes)
+        Scores, or logits.
+    y : array_like of shape (...) or (..., classes)
+        Class indices from 0, or targets that sum to 1 in each row.
+    sample_weight : array_like of shape (...), optional
+        A factor on each row's loss. A row of weight 0 is as if deleted.
+    class_weight : array_like of shape (classes,), optional
+        A factor on each class's term.
+    ignore_index : int, optional
+        Rows with this label are left out.
+    label_smoothing : float, default 0
+        The share of each target that is spread over all classes.
+    reduction : {"mean", "sum", "none"}, default "mean"
+        "none" keeps every row's loss. "mean" divides by the sum of the sample weights, each times its
+        label's class weight if y has labels.
+
+    Returns
+    -------
+    loss : scalar, or ndarray of shape (...)
+        An array if `reduction` is "none".
+
+    Examples
+    --------
+    >>> fs.cross_entropy([[0.0, 0.0], [0.0, np.log(3)]], [0, 1], reduction="none").round(4)
+    array([0.6931, 0.2877])
     """
     return _checked(z, y, sample_weight, class_weight, ignore_index, label_smoothing, reduction).value(None)
 
@@ -155,9 +180,37 @@ def cross_entropy_gradient(
     reduction: str = "mean",
     out: Array | None = None,
 ) -> Array:
-    """The gradient of `cross_entropy` in z: softmax(z) - t, weighted and scaled as the loss is.
+    """The gradient of `cross_entropy` in the scores.
 
-    `out` has z's shape and the result's dtype, and may be z itself.
+    Parameters
+    ----------
+    z : array_like of shape (..., classes)
+        Scores, or logits.
+    y : array_like of shape (...) or (..., classes)
+        Class indices from 0, or targets that sum to 1 in each row.
+    sample_weight : array_like of shape (...), optional
+        A factor on each row's loss. A row of weight 0 is as if deleted.
+    class_weight : array_like of shape (classes,), optional
+        A factor on each class's term.
+    ignore_index : int, optional
+        Rows with this label are left out.
+    label_smoothing : float, default 0
+        The share of each target that is spread over all classes.
+    reduction : {"mean", "sum", "none"}, default "mean"
+        "none" keeps every row's loss. "mean" divides by the sum of the sample weights, each times its
+        label's class weight if y has labels.
+    out : ndarray, optional
+        For the gradient. It has z's shape and the result's dtype, and may be z itself.
+
+    Returns
+    -------
+    gradient : ndarray of shape (..., classes)
+        softmax(z) - t, weighted and scaled as the loss is.
+
+    Examples
+    --------
+    >>> fs.cross_entropy_gradient([[0.0, np.log(3)]], [1])
+    array([[ 0.25, -0.25]])
     """
     loss = _checked(z, y, sample_weight, class_weight, ignore_index, label_smoothing, reduction)
     loss.run(out := loss.output(out), None)
@@ -175,7 +228,41 @@ def cross_entropy_and_gradient(
     reduction: str = "mean",
     out: Array | None = None,
 ) -> tuple[Any, Array]:
-    """`cross_entropy` and `cross_entropy_gradient`, from one pass over z."""
+    """`cross_entropy` and `cross_entropy_gradient`, from one pass over the scores.
+
+    Parameters
+    ----------
+    z : array_like of shape (..., classes)
+        Scores, or logits.
+    y : array_like of shape (...) or (..., classes)
+        Class indices from 0, or targets that sum to 1 in each row.
+    sample_weight : array_like of shape (...), optional
+        A factor on each row's loss. A row of weight 0 is as if deleted.
+    class_weight : array_like of shape (classes,), optional
+        A factor on each class's term.
+    ignore_index : int, optional
+        Rows with this label are left out.
+    label_smoothing : float, default 0
+        The share of each target that is spread over all classes.
+    reduction : {"mean", "sum", "none"}, default "mean"
+        "none" keeps every row's loss. "mean" divides by the sum of the sample weights, each times its
+        label's class weight if y has labels.
+    out : ndarray, optional
+        For the gradient. It has z's shape and the result's dtype, and may be z itself.
+
+    Returns
+    -------
+    loss : scalar, or ndarray of shape (...)
+        An array if `reduction` is "none".
+    gradient : ndarray of shape (..., classes)
+        softmax(z) - t, weighted and scaled as the loss is.
+
+    Examples
+    --------
+    >>> loss, gradient = fs.cross_entropy_and_gradient([[0.0, 0.0]], [1])
+    >>> print(loss.round(4), gradient)
+    0.6931 [[ 0.5 -0.5]]
+    """
     loss = _checked(z, y, sample_weight, class_weight, ignore_index, label_smoothing, reduction)
     out = loss.output(out)
     return loss.value(out), out

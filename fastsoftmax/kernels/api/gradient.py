@@ -3,6 +3,8 @@
 `drivers/gradient.py` shares out the rows, and `micro/tiles.py` has the arithmetic.
 """
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,11 +57,39 @@ def loss_and_gradient(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> tuple[float, Array, Array | None]:
-    """The cross-entropy of X @ weights + bias, and its gradients, in one pass over X.
+    """The cross-entropy of X @ weights + bias, and its gradients, from one pass over X.
 
-    X is (rows, features), dense or sparse; weights is (features, classes); bias is (classes,) or None.
-    y holds class indices (rows,) or targets (rows, classes). `reduction` is "mean" or "sum".
-    Returns (loss, grad_weights, grad_bias); grad_bias is None if bias is.
+    Parameters
+    ----------
+    X : array_like or sparse matrix of shape (rows, features)
+        The rows, which are read in place.
+    y : array_like of shape (rows,) or (rows, classes)
+        Class indices from 0, or targets that sum to 1 in each row.
+    weights : array_like of shape (features, classes)
+        The model's weights.
+    bias : array_like of shape (classes,), or None
+        The model's bias.
+    sample_weight : array_like of shape (rows,), optional
+        A factor on each row's loss. A row of weight 0 is as if deleted.
+    label_smoothing : float, default 0
+        The share of each target that is spread over all classes.
+    reduction : {"mean", "sum"}, default "mean"
+        "mean" divides by the sum of the sample weights.
+
+    Returns
+    -------
+    loss : float
+        The mean or the sum.
+    grad_weights : ndarray of shape (features, classes)
+        Xᵀ(P - T), scaled as the loss is.
+    grad_bias : ndarray of shape (classes,), or None
+        None if `bias` is.
+
+    Examples
+    --------
+    >>> loss, grad_weights, grad_bias = fs.loss_and_gradient([[2.0]], [1], np.zeros((1, 2)), np.zeros(2))
+    >>> print(round(loss, 4), grad_weights, grad_bias)
+    0.6931 [[ 1. -1.]] [ 0.5 -0.5]
     """
     problem = _checked(X, y, weights, bias, sample_weight, label_smoothing)
     scale = checks.reduction_scale(reduction, ("mean", "sum"), problem.X.shape[0], problem.targets.weights)
@@ -78,9 +108,39 @@ def accumulate_gradient(
     sample_weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
 ) -> float:
-    """Add every row's x (p - t)ᵀ into grad_weights and p - t into grad_bias. Return the summed loss.
+    """Add every row's gradient into the given arrays.
 
-    The other arguments are those of `loss_and_gradient`. bias and grad_bias may each be None.
+    Parameters
+    ----------
+    X : array_like or sparse matrix of shape (rows, features)
+        The rows, which are read in place.
+    y : array_like of shape (rows,) or (rows, classes)
+        Class indices from 0, or targets that sum to 1 in each row.
+    weights : array_like of shape (features, classes)
+        The model's weights.
+    bias : array_like of shape (classes,), or None
+        The model's bias.
+    grad_weights : ndarray of shape (features, classes)
+        Each row's x (p - t)ᵀ is added to it.
+    grad_bias : ndarray of shape (classes,), or None
+        Each row's p - t is added to it.
+    sample_weight : array_like of shape (rows,), optional
+        A factor on each row's loss. A row of weight 0 is as if deleted.
+    label_smoothing : float, default 0
+        The share of each target that is spread over all classes.
+
+    Returns
+    -------
+    float
+        The summed loss.
+
+    Examples
+    --------
+    >>> weights, total = np.zeros((1, 2)), np.zeros((1, 2))
+    >>> for batch in ([[2.0]], [[4.0]]):
+    ...     loss = fs.accumulate_gradient(batch, [1], weights, None, total, None)
+    >>> total
+    array([[ 3., -3.]])
     """
     problem = _checked(X, y, weights, bias, sample_weight, label_smoothing)
     shape, given = problem.weights.shape, {"X": X, "y": y, "weights": weights, "bias": bias}

@@ -3,6 +3,8 @@
 `drivers/softmax.py` shares out the rows, and `micro/softmax.py` has the arithmetic.
 """
 
+from __future__ import annotations
+
 import math
 from typing import Any
 
@@ -66,11 +68,32 @@ def _softmax(z: ArrayLike, axis: Axis, temperature: float, out: Array | None, lo
 
 
 def softmax(z: ArrayLike, axis: Axis = -1, *, temperature: float = 1.0, out: Array | None = None) -> Array:
-    """exp(z / temperature), scaled to sum to 1 along an axis, a tuple of them, or for None all.
+    """exp(z / temperature), scaled to sum to 1 along an axis.
 
-    The default is the last axis, where SciPy's is all of them. An entry of -inf gets exactly 0, entries of
-    +inf share the probability, and a row that is all -inf gives zeros. `out` has z's shape and the result's
-    dtype, and may be z itself.
+    An entry of -inf gets exactly 0, entries of +inf share the probability, and a row that is all -inf gives
+    zeros.
+
+    Parameters
+    ----------
+    z : array_like
+        Scores, or logits, of any shape.
+    axis : int, tuple of int or None, default -1
+        The axes of one row; None for all. The default is the last axis, where SciPy's is all of them.
+    temperature : float, default 1
+        The scores are divided by it.
+    out : ndarray, optional
+        For the result. It has z's shape and the result's dtype, and may be z itself.
+
+    Returns
+    -------
+    ndarray
+        Probabilities, with z's shape.
+
+    Examples
+    --------
+    >>> fs.softmax([[0.0, np.log(3)], [1000.0, 1000.0]])
+    array([[0.25, 0.75],
+           [0.5 , 0.5 ]])
     """
     return _softmax(z, axis, temperature, out, False)
 
@@ -78,12 +101,54 @@ def softmax(z: ArrayLike, axis: Axis = -1, *, temperature: float = 1.0, out: Arr
 def log_softmax(
     z: ArrayLike, axis: Axis = -1, *, temperature: float = 1.0, out: Array | None = None
 ) -> Array:
-    """The logarithm of `softmax`, accurate for probabilities near 0 and near 1 alike."""
+    """The logarithm of `softmax`, accurate for probabilities near 0 and near 1 alike.
+
+    Parameters
+    ----------
+    z : array_like
+        Scores, or logits, of any shape.
+    axis : int, tuple of int or None, default -1
+        The axes of one row; None for all. The default is the last axis, where SciPy's is all of them.
+    temperature : float, default 1
+        The scores are divided by it.
+    out : ndarray, optional
+        For the result. It has z's shape and the result's dtype, and may be z itself.
+
+    Returns
+    -------
+    ndarray
+        Log probabilities, with z's shape.
+
+    Examples
+    --------
+    >>> fs.log_softmax([0.0, -1000.0]).tolist()[1]
+    -1000.0
+    """
     return _softmax(z, axis, temperature, out, True)
 
 
 def logsumexp(z: ArrayLike, axis: Axis = -1, *, keepdims: bool = False) -> Any:
-    """log(sum(exp(z))) along the axes of `softmax`, without overflow. An empty sum gives -inf."""
+    """log(sum(exp(z))) along an axis, without overflow. An empty sum gives -inf.
+
+    Parameters
+    ----------
+    z : array_like
+        Scores, or logits, of any shape.
+    axis : int, tuple of int or None, default -1
+        The axes of one row; None for all. The default is the last axis, where SciPy's is all of them.
+    keepdims : bool, default False
+        Keep the summed axes, with length 1.
+
+    Returns
+    -------
+    ndarray or scalar
+        With z's shape, less the summed axes.
+
+    Examples
+    --------
+    >>> fs.logsumexp([[1000.0, 1000.0]]).round(4)
+    array([1000.6931])
+    """
     z = checks.floats("z", z)
     axes = _axes(axis, z)
     _, scores, axis = _merged(z, axes)

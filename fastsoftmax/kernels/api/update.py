@@ -1,5 +1,7 @@
 """The public kernel that takes a step of gradient descent."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,27 @@ def sgd_update(
         velocity = direction = momentum * velocity + direction      (if there is a velocity)
         parameters -= learning_rate * direction
 
-    The arrays have one shape. For momentum, start `velocity` at zero and pass it at every step.
+    Parameters
+    ----------
+    parameters : ndarray of float32 or float64
+        Of any shape. It is changed.
+    gradient : array_like
+        Of the same shape.
+    learning_rate : float
+        The length of the step.
+    weight_decay : float, default 0
+        The strength of an L2 penalty.
+    momentum : float, default 0
+        The share of the velocity that is kept.
+    velocity : ndarray, optional
+        Like `parameters`, and changed too. For momentum, start it at zero and pass it at every step.
+
+    Examples
+    --------
+    >>> parameters = np.array([1.0, 2.0])
+    >>> fs.sgd_update(parameters, [1.0, -1.0], 0.5)
+    >>> parameters
+    array([0.5, 2.5])
     """
     checks.writable("parameters", parameters, np.shape(parameters), None)
     shape, dtype = parameters.shape, parameters.dtype

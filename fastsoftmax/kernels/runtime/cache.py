@@ -1,9 +1,10 @@
-"""Machine code on disk: one checked file for each kernel, dtype, platform and state of the sources."""
+"""Machine code on disk: one checked file for each kernel, dtype, platform and state of its sources."""
 
 import contextlib
 import functools
 import hashlib
 import os
+import re
 import stat
 import sys
 import sysconfig
@@ -21,6 +22,7 @@ from fastsoftmax.kernels.runtime import numba_internals
 KERNELS = Path(__file__).parents[1]
 # `make wheel` fills this in the wheel. Nothing else writes there.
 PACKAGED = KERNELS / "machine_code"
+_IMPORT = re.compile(r"from fastsoftmax\.kernels\.([\w.]+) import (\([^)]*\)|.*)")
 _SEAL_BYTES = hashlib.sha256().digest_size
 # A draft this old belongs to a process that was killed.
 _DRAFT_SECONDS = 60
@@ -32,22 +34,47 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def _source_digest() -> str | None:
-    """A digest of kernels/, where all compiled code lives. None if the sources are not plain files."""
+def _read_sources() -> dict[str, bytes]:
+    """The modules of kernels/, where all compiled code lives. Empty if they are not plain files."""
     try:
-        sources = [path.read_bytes() for path in sorted(KERNELS.rglob("[!.]*.py"))]
+        return {
+            ".".join(path.relative_to(KERNELS).with_suffix("").parts): path.read_bytes()
+            for path in KERNELS.rglob("[!.]*.py")
+        }
     except OSError:
-        return None
-    return _digest(b"\0".join(sources)) if sources else None
+        return {}
 
 
-# Taken at import: a process that outlives an upgrade must not file its old code under the new sources.
-_SOURCES = _source_digest()
+# Read at import: a process that outlives an upgrade must not file its old code under the new sources.
+_SOURCES = _read_sources()
+
+
+@functools.cache
+def _imported_by(module: str) -> set[str]:
+    """A pattern finds them, for parsing the sources would add a tenth of a second to every start."""
+    found = set()
+    for package, names in _IMPORT.findall(_SOURCES[module].decode()):
+        found |= {package, *(f"{package}.{name}" for name in re.findall(r"\w+", names))}
+    return found & _SOURCES.keys()
+
+
+def reached_from(module: str) -> set[str]:
+    """A module of kernels/, and all there that it imports, directly or not."""
+    reached, newest = {module}, {module}
+    while newest:
+        newest = set().union(*map(_imported_by, newest)) - reached
+        reached |= newest
+    return reached
+
+
+@functools.cache
+def _source_digest(module: str) -> str:
+    return _digest(b"\0".join(_SOURCES[each] for each in sorted(reached_from(module))))
 
 
 def platform() -> str | None:
     """A digest of all else that machine code depends on, or None if none can be kept."""
-    if (target := numba_internals.target()) is None or _SOURCES is None:
+    if (target := numba_internals.target()) is None or not _SOURCES:
         return None
     # Windows has no abiflags, and its cache tag is the same with and without the GIL.
     free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
@@ -147,11 +174,12 @@ class CodeFile:
     """One kernel's code for one dtype."""
 
     def __init__(self, function: Callable[..., Any], dtype: str) -> None:
-        module, self._platform = function.__module__.removeprefix("fastsoftmax.kernels."), platform()
+        module = function.__module__.removeprefix("fastsoftmax.kernels.")
+        # Code from any other source is not kept, for nothing would show that it is stale.
+        is_ours = function.__module__.startswith("fastsoftmax.kernels.") and module in _SOURCES
+        self._platform = platform() if is_ours else None
         self._kernel = f"{module}.{function.__name__}.{dtype}.{self._platform}."
-        self._name = f"{self._kernel}{_SOURCES}.nbc"
-        if not function.__module__.startswith("fastsoftmax.kernels."):  # the digest does not cover its source
-            self._platform = None
+        self._name = f"{self._kernel}{_source_digest(module) if is_ours else None}.nbc"
 
     def _seal(self, code: bytes) -> bytes:
         return hashlib.sha256(self._name.encode() + code).digest()

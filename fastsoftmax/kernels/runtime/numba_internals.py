@@ -1,4 +1,4 @@
-"""Every name of Numba's that is not public. tests/test_numba_internals.py shows that each hook fires.
+"""Every name of Numba's that is not public. tests/kernels/test_numba_internals.py shows that each hook fires.
 
 The imported ones are those that any extension which emits LLVM needs. The rest only make compiling quicker,
 or its result last and travel. If one of those has gone, kernels are compiled by stock Numba.

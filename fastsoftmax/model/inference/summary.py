@@ -1,13 +1,14 @@
-"""What a summary holds, and what follows from that."""
+"""What a summary holds, what follows from that, and what its report shows."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from fastsoftmax.model.inference import report
+from fastsoftmax.model.inference.report import Report, Section, html, lines
 from fastsoftmax.support.arrays import Array
 
 
@@ -121,7 +122,91 @@ class Summary:
         return self.parameters * math.log(self.observations) - 2 * self.log_likelihood
 
     def __repr__(self) -> str:
-        return "\n".join(report.lines(self))
+        return "\n".join(lines(_report(self)))
 
     def _repr_html_(self) -> str:
-        return report.html(self)
+        return html(_report(self))
+
+
+def _p_value(p: float) -> str:
+    return "-" if math.isnan(p) else "<0.0001" if p < 1e-4 else f"{p:.4f}"
+
+
+def _name(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+def _facts(summary: Summary) -> dict[str, str]:
+    observations = f"{summary.observations:,.10g}"
+    if summary.observations != summary.rows:
+        observations += f", as the frequencies of {summary.rows:,} rows"
+    return {
+        "observations": observations,
+        "reference class": repr(summary.reference),
+        "standard errors": "robust (sandwich)" if summary.robust else "from the information matrix",
+        "log-likelihood": f"{summary.log_likelihood:.4f}",
+        "of the null model": f"{summary.null_log_likelihood:.4f}",
+        "likelihood ratio": f"χ²({summary.lr_df}) = {summary.lr_statistic:.2f}",
+        "its p-value": _p_value(summary.lr_p_value),
+        "McFadden's R²": f"{summary.mcfadden_r2:.4f}",
+        "AIC": f"{summary.aic:.2f}",
+        "BIC": f"{summary.bic:.2f}",
+    }
+
+
+def _notes(summary: Summary) -> Iterator[str]:
+    if summary.redundant:
+        names = ", ".join(map(repr, summary.redundant))
+        yield f"Redundant beside the bias and earlier columns, and so left out: {names}."
+    if names := ", ".join(map(repr, dict.fromkeys(name for name, _ in summary.separated))):
+        yield f"Separated, with no finite estimate: {names}. Merge rare levels, or drop those columns."
+
+
+def mark(summary: Summary, row: int) -> str:
+    """Why a row of coefficients lacks some number."""
+    if summary.is_separated[row].any():
+        return "separated"
+    return "base level" if summary.names[row] in summary.base_levels else "redundant"
+
+
+def _cells(value: float, error: float, z: float, p: float, ends: Array) -> list[str]:
+    return [f"{value:.5g}", f"{error:.4g}", f"{z:.2f}", _p_value(p), f"{ends[0]:.4g}", f"{ends[1]:.4g}"]
+
+
+def _sections(s: Summary) -> Iterator[Section]:
+    headings = ["std. error", "z", "p", f"[{(1 - s.level) * 50:.4g}%", f"{(1 + s.level) * 50:.4g}%]"]
+    figures, odds = (s.coefficients, s.standard_errors, s.z, s.p_values, s.intervals), s.odds_ratios
+    marks = [mark(s, j) for j in range(len(s.names))]
+    for c, label in enumerate(s.classes.tolist()):
+        rows = []
+        for j, name in enumerate(s.names):
+            if not math.isnan(s.coefficients[j, c]):
+                rows.append([_name(name), *_cells(*(each[j, c] for each in figures)), f"{odds[j, c]:.7g}"])
+            elif j + 1 < len(s.names) or s.is_separated[j, c]:
+                rows.append([_name(name), marks[j], *[""] * 6])
+        yield Section(
+            f"Class {label!r} against {s.reference!r}", ["", "coefficient", *headings, "odds ratio"], rows
+        )
+    rows = []
+    figures = (
+        s.marginal_effects,
+        s.marginal_standard_errors,
+        s.marginal_z,
+        s.marginal_p_values,
+        s.marginal_intervals,
+    )
+    for j, name in enumerate(s.names[:-1]):
+        if math.isnan(s.marginal_effects[j, 0]):
+            rows.append([_name(name), "", marks[j], *[""] * 5])
+        else:
+            rows += (
+                [_name(name), repr(label), *_cells(*(each[j, c] for each in figures))]
+                for c, label in enumerate(s.all_classes.tolist())
+            )
+    yield Section(
+        "Average marginal effects on each class's probability", ["", "class", "dp/dx", *headings], rows
+    )
+
+
+def _report(summary: Summary) -> Report:
+    return Report(_facts(summary), list(_notes(summary)), list(_sections(summary)))

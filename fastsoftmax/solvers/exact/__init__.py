@@ -12,7 +12,22 @@ from fastsoftmax.solvers.exact.unfinished import gap_at
 
 @dataclass(frozen=True)
 class Exact(Solver):
-    """Run to the optimum: until (f - f*) / f* is about `tol`, and at most ten times that."""
+    """The solver that runs to the optimum, and proves that it has arrived. It is the default.
+
+    Parameters
+    ----------
+    tol : float, default 1e-6
+        The relative gap (f - f*) / f* to aim at, where f is the objective and f* its minimum. A fit that has
+        converged is within ten times that.
+    max_iter : int, default 1000
+        The most iterations.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
+    >>> fs.train(X, y, solver=fs.Exact(tol=1e-10)).gap < 1e-9
+    True
+    """
 
     _: KW_ONLY
     tol: float = 1e-6

@@ -101,7 +101,3 @@ class FreeText:
         from scipy import sparse
 
         return sparse.csr_array(self._fitted.transform(map(text_of, column.levels)))[column.codes]
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds nothing of scikit-learn's, whose classes change from release to release."""
-        return {"terms": self.terms, "idf": self.idf}

@@ -77,7 +77,7 @@ def test_a_fit_keeps_its_settings_and_plain_numpy_predicts_from_its_file(path):
 
 def test_a_file_of_version_1_still_loads():
     """The fixture stands for users' files, so it is never written again."""
-    assert_same(load(Path(__file__).parent / "fixtures/model-v1.npz"), model_of())
+    assert_same(load(Path(__file__).parents[1] / "fixtures/model-v1.npz"), model_of())
 
 
 def test_each_model_of_a_path_has_its_own_C():
@@ -159,7 +159,7 @@ def test_random_damage_under_a_good_checksum_is_refused_or_gives_a_consistent_mo
 
 def test_a_file_of_version_2_still_loads():
     """`fastsoftmax train --text note` wrote it. The features are worked out here from docs/model-file.md."""
-    model = load(Path(__file__).parent / "fixtures/model-v2.npz")
+    model = load(Path(__file__).parents[1] / "fixtures/model-v2.npz")
     names = "kg", "kg is missing", "coat=fur", "coat=scales", "note: naps", "note: swims", "note: swims fast"
     assert model.feature_names == (*names[:4], "note: fast", *names[4:])
     assert (model.classes.tolist(), model.settings["data"]["label"]) == (["cat", "fish"], "pet")
@@ -181,7 +181,7 @@ def test_the_gap_is_kept_in_a_file_of_the_first_version(path, gap):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_file_without_a_gap_has_none(version):
-    assert load(Path(__file__).parent / "fixtures" / f"model-v{version}.npz").gap is None
+    assert load(Path(__file__).parents[1] / "fixtures" / f"model-v{version}.npz").gap is None
 
 
 @pytest.mark.parametrize("gap", [-1e-9, math.nan, [0.1, 0.2], "small"])

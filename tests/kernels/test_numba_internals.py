@@ -12,7 +12,7 @@ from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64, Floats, entry
 from fastsoftmax.kernels.runtime.pointers import address
 from fastsoftmax.kernels.simd.vectors import allocate, lane_sum, load, release
 
-PACKAGE = Path(__file__).parents[1] / "fastsoftmax"
+PACKAGE = Path(__file__).parents[2] / "fastsoftmax"
 
 
 def new_kernel():

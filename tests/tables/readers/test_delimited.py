@@ -203,7 +203,8 @@ def test_a_missing_extra_gives_the_install_command(write, monkeypatch):
 
 
 def test_reading_a_table_does_not_import_pandas(write):
-    code = "import sys, fastsoftmax.tables.readers as f; f.read_data(sys.argv[1]); print('pandas' in sys.modules)"
+    code = "import sys, fastsoftmax.tables.readers as f; f.read_data(sys.argv[1])"
+    code += "; print('pandas' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, write(CLEAN)], text=True) == "False\n"
 
 

@@ -44,5 +44,5 @@ def test_no_values_give_no_models():
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="C must be"):
         fs.train_path(X, y, [1.0, 0.0])
-    with pytest.raises(TypeError, match="no option 'C'"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'C'"):
         fs.train_path(X, y, [1.0], C=2.0)

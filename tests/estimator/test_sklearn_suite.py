@@ -76,7 +76,7 @@ def test_every_failure_is_a_documented_difference(tmp_path):
         "--pyargs",
         "sklearn.linear_model.tests.test_logistic",
     ]
-    paths = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+    paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]))
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": paths}, capture_output=True)
     cases = list(ElementTree.parse(tmp_path / "report.xml").iter("testcase"))
     failures = {
