@@ -46,7 +46,7 @@ class Task(NamedTuple):
     penalty: Penalty
     start: Array  # parameters, which the solver may overwrite
     state: State  # empty, or what a checkpoint had; the solver has it up to date at every yield
-    carried: dict[str, Any]  # whatever the solver keeps from one fit of a path to the next
+    carried: Any  # what the solver's `_begin_path` returned
     names: Names
 
 
@@ -82,6 +82,10 @@ class Solver:
     def _prepare(self, objective: Objective) -> Objective:
         """The objective in the form that the solver works on. This runs once for a whole path."""
         return objective
+
+    def _begin_path(self) -> object:
+        """Whatever the solver keeps from one fit of a path to the next."""
+        return None
 
     def _minimise(self, task: Task) -> Steps:
         """Yield after each step. The last iterate becomes the model."""

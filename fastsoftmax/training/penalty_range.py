@@ -32,7 +32,10 @@ def _null_point(objective: ScaledObjective, names: Names) -> Array:
         return start
     # No slope can exceed the root of its feature's spread.
     l1 = 2 * float((np.sqrt(objective.spreads)[factors > 0] / factors[factors > 0]).max(initial=0.0))
-    *_, last = Exact(tol=1e-14)._minimise(Task(objective, Penalty(0.0, l1, 0.0), start, {}, {}, names))
+    solver = Exact(tol=1e-14)
+    *_, last = solver._minimise(
+        Task(objective, Penalty(0.0, l1, 0.0), start, {}, solver._begin_path(), names)
+    )
     return aligned_copy(objective.adopt(*last[:2]))
 
 

@@ -75,10 +75,10 @@ class Trainer:
         self._progress = progress
         self._warning = warning
         self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
-        self._carried: dict[str, Any] = {}
         self._path: list[tuple[float, Iterate]] = []  # the last two fits, each with its C
         with using_threads(self._threads):
             self._problem = build_problem(X, y, solver, **options)
+        self._carried = solver._begin_path()
         self._remeasure = remeasure or self._problem.validation is not None
         with self._working():
             self._objective = solver._prepare(self._problem.objective)

@@ -6,6 +6,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.problem.objective import Objective, Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective, prepare
 from fastsoftmax.solvers.base import Iterate, Solver, Steps, Task
+from fastsoftmax.solvers.exact.carried import Carried
 from fastsoftmax.solvers.exact.descent import descend
 from fastsoftmax.solvers.exact.unfinished import gap_at
 
@@ -41,6 +42,9 @@ class Exact(Solver):
 
     def _prepare(self, objective: Objective) -> ScaledObjective:
         return prepare(objective)
+
+    def _begin_path(self) -> Carried:
+        return Carried()
 
     def _minimise(self, task: Task) -> Steps:
         return descend(task, self.tol, self.max_iter)

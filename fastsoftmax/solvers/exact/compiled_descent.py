@@ -258,18 +258,18 @@ class LassoStepper(Stepper):
         return gap
 
 
+def stepper_for(objective: ScaledObjective, penalty: Penalty) -> Stepper:
+    """The proof of an L1 fit needs float64's digits."""
+    return LassoStepper(refine(objective), penalty) if penalty.l1 else SmoothStepper(objective, penalty)
+
+
 class CompiledDescent:
     best: Iterate
     bound = math.inf  # on its f - f*, once that is proved
 
-    def __init__(self, task: Task, tol: float, trace: Trace) -> None:
-        objective, penalty, start, _, carried, _ = task
-        assert isinstance(objective, ScaledObjective)
-        if "stepper" not in carried:  # L1's proof needs float64's digits
-            carried["stepper"] = (
-                LassoStepper(refine(objective), penalty) if penalty.l1 else SmoothStepper(objective, penalty)
-            )
-        self._stepper: Stepper = carried["stepper"]
+    def __init__(self, stepper: Stepper, task: Task, tol: float, trace: Trace) -> None:
+        objective, penalty, start, *_ = task
+        self._stepper = stepper
         self.truth, self._trace, self._watch = self._stepper.objective, trace, Watch()
         start = self.truth.adopt(objective, start)
         self._here, self._there = trace.timed("pass", self._stepper.begin, penalty, tol, start)

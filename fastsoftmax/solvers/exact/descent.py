@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -16,8 +15,9 @@ from fastsoftmax.problem.objective import Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective, Tamed, refine, tame
 from fastsoftmax.solvers.base import Iterate, Outcome, Steps, Task
 from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact.carried import Carried
 from fastsoftmax.solvers.exact.certificate import relative_gap
-from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
+from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent, stepper_for
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.dual_ascent import DualAscent
 from fastsoftmax.solvers.exact.newton_cg_descent import NewtonCGDescent
@@ -34,55 +34,61 @@ _CONVERGED = Verdict.PROVED, Verdict.JUDGED
 _HANDOVERS = Verdict.NEEDS_NEWTON, Verdict.NEEDS_NEWTON_CG
 
 
-def _faltered(task: Task) -> set[type]:
-    """The kinds of fit that have given up on this path. Weaker penalties would fare no better."""
-    return task.carried.setdefault("faltered", set())
-
-
 def is_compiled(task: Task) -> bool:
     assert isinstance(task.objective, ScaledObjective)
-    return CompiledDescent not in _faltered(task) and compiled.suits(task.objective, task.penalty)
+    carried: Carried = task.carried
+    return CompiledDescent not in carried.faltered and compiled.suits(task.objective, task.penalty)
+
+
+def compiled_descent(task: Task, tol: float, trace: Trace) -> CompiledDescent:
+    assert isinstance(task.objective, ScaledObjective)
+    carried: Carried = task.carried
+    carried.stepper = carried.stepper or stepper_for(task.objective, task.penalty)
+    return CompiledDescent(carried.stepper, task, tol, trace)
 
 
 def _next_fit(task: Task, tol: float, trace: Trace) -> "DualAscent | CompiledDescent | _Relay":
     """The quickest kind that suits the problem and has not faltered on it."""
     objective, penalty = task.objective, task.penalty
     assert isinstance(objective, ScaledObjective)
-    ascends = DualAscent not in _faltered(task) and dual.suits(objective, penalty, tol)
+    carried: Carried = task.carried
+    ascends = DualAscent not in carried.faltered and dual.suits(objective, penalty, tol)
     if ascends and dual.goes_first(objective, penalty):
         return DualAscent(task, tol, trace)
     if is_compiled(task):
-        return CompiledDescent(task, tol, trace)
+        return compiled_descent(task, tol, trace)
     return (DualAscent if ascends else _Relay)(task, tol, trace)
 
 
 def _start_among_rows(task: Task, tol: float, max_iter: int) -> Array:
     assert isinstance(task.objective, ScaledObjective)
-    if "row space" not in task.carried:
-        task.carried["row space"] = RowSpace(task.objective)
-    space: RowSpace = task.carried["row space"]
-    return space.widened(deque(descend(space.narrowed(task), tol / 2, max_iter), 1)[0])
+    carried: Carried = task.carried
+    carried.among_rows = carried.among_rows or (RowSpace(task.objective), Carried())
+    space, own = carried.among_rows
+    steps = descend(space.narrowed(task)._replace(carried=own), tol / 2, max_iter)
+    return space.widened(deque(steps, maxlen=1).pop())
 
 
 def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     assert isinstance(task.objective, ScaledObjective)
     tol = max(asked_tol, schedule.LEAST_TOL[task.objective.model_dtype.itemsize])
     trace, outcomes = Trace(), Outcomes(task)
-    has_own_start = task.start.any() and "row space" not in task.carried
+    carried: Carried = task.carried
+    has_own_start = task.start.any() and carried.among_rows is None
     if not has_own_start and wide.suits(task.objective, task.penalty):
         task = task._replace(start=trace.timed("among rows", _start_among_rows, task, tol, max_iter))
     fit, verdict = _next_fit(task, tol, trace), None
     for _ in range(max_iter):
         if verdict is Verdict.NEEDS_CARE:
-            _faltered(task).add(type(fit))
+            carried.faltered.add(type(fit))
             fit = _next_fit(task._replace(start=task.objective.adopt(*fit.best[:2])), tol, trace)
         verdict = fit.iterate()
         yield fit.best
         if isinstance(fit, _Relay) and fit.may_hide_escape(verdict):
-            key = f"escape, penalised: {task.penalty.strength > 0}"  # it is the same all along a path
-            if key not in task.carried:
-                task.carried[key] = _hidden_escape(task._replace(objective=fit.truth), max_iter)
-            fit.escape = task.carried[key]
+            is_penalised, escapes = task.penalty.strength > 0, carried.hidden_escapes
+            if is_penalised not in escapes:
+                escapes[is_penalised] = _hidden_escape(task._replace(objective=fit.truth), max_iter)
+            fit.escape = escapes[is_penalised]
         if verdict is not None and verdict is not Verdict.NEEDS_CARE:
             break
     else:
@@ -124,7 +130,7 @@ def _hidden_escape(task: Task, max_iter: int) -> Array | None:
     # No slope exceeds the root of its column's spread.
     steepest = np.sqrt(objective.spreads[penalised]) / objective.per_feature(1.0)[penalised]
     penalty = Penalty(task.penalty.C, 2 * float(steepest.max(initial=0.0)), 0.0)
-    task = task._replace(objective=plain, penalty=penalty, start=plain.zeros(), carried={})
+    task = task._replace(objective=plain, penalty=penalty, start=plain.zeros(), carried=Carried())
     fit = _Relay(task, schedule.ESCAPE_TOL, Trace(), Verdict.NEEDS_NEWTON)
     for _ in range(max_iter):
         if fit.iterate() is not None or fit.escape is not None:
@@ -140,11 +146,12 @@ class _Relay:
     bound = math.inf  # on the best point's f - f*
 
     def __init__(self, task: Task, tol: float, trace: Trace, first: Verdict | None = None) -> None:
-        self._carried, self._penalty, self._tol, self._trace = task.carried, task.penalty, tol, trace
+        self._carried: Carried = task.carried
+        self._penalty, self._tol, self._trace = task.penalty, tol, trace
         objective = task.objective
         assert isinstance(objective, ScaledObjective)
         if objective.data.targets.sigmoid:
-            objective = self._once("softmax", partial(objective.relined, 2))
+            objective = self._carried.two_lines = self._carried.two_lines or objective.relined(2)
         self.truth = objective  # what figures are measured on, and the model is made from
         self._tamed = Tamed(objective, [])  # what steps are taken on
         self.escape: Array | None = None  # a direction in which the loss falls for ever
@@ -157,24 +164,20 @@ class _Relay:
         self._begin(self.truth.adopt(task.objective, task.start), first)
         self._keep(self._reached())
 
-    def _once(self, name: str, make: Callable[[], Any]) -> Any:
-        """What is made once for a path."""
-        if name not in self._carried:
-            self._carried[name] = self._trace.timed("survey", make)
-        return self._carried[name]
-
     def _refine(self) -> None:
-        self.truth = self._once("refined", partial(refine, self.truth))
-        self._tamed = self._once("tamed", partial(tame, self.truth, tying=False))
+        carried, timed = self._carried, self._trace.timed
+        self.truth = carried.refined = carried.refined or timed("survey", refine, self.truth)
+        self._tamed = carried.tamed = carried.tamed or timed("survey", tame, self.truth, tying=False)
 
     def _begin(self, start: Array, need: Verdict | None, gap: float = math.inf) -> None:
         objective, penalty = self._tamed.objective, self._penalty
         if need is Verdict.NEEDS_NEWTON:
             self.descent = NewtonDescent(objective, penalty, start, self._tol, self._trace)
             return
-        if "curvature" not in self._carried or self._carried["curvature"].objective is not objective:
-            self._carried["curvature"] = Curvature(objective, penalty)
-        arguments = self._carried["curvature"], penalty, start, self._tol, self._trace
+        curvature = self._carried.curvature
+        if curvature is None or curvature.objective is not objective:
+            curvature = self._carried.curvature = Curvature(objective, penalty)
+        arguments = curvature, penalty, start, self._tol, self._trace
         self.descent = SampledDescent(*arguments) if need is None else NewtonCGDescent(*arguments, gap)
 
     def _hand_over(self, verdict: Verdict) -> None:

@@ -12,8 +12,9 @@ from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
 from fastsoftmax.solvers.exact import Exact, schedule
+from fastsoftmax.solvers.exact.carried import Carried
 from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
-from fastsoftmax.solvers.exact.descent import is_compiled
+from fastsoftmax.solvers.exact.descent import compiled_descent, is_compiled
 from fastsoftmax.solvers.exact.schedule import LEAST_TOL, Verdict
 from fastsoftmax.solvers.exact.trace import Trace
 
@@ -38,7 +39,7 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
 
     if is_compiled(task):
         least, verdict = schedule.LEAST_L1_BOUND if task.penalty.l1 else schedule.LEAST_BOUND[size], None
-        descent = CompiledDescent(resumed(), max(gap, least), Trace())
+        descent = compiled_descent(resumed(), max(gap, least), Trace())
         while verdict is None:
             verdict = descent.iterate()
             yield (last := descent.best)
@@ -50,7 +51,7 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
     for most in runs:
         solver = Exact(tol=max(gap, LEAST_TOL[size]), max_iter=most)
         _, last, _ = yield from _with_last(
-            solver._minimise(resumed()._replace(carried={"faltered": {CompiledDescent}}))
+            solver._minimise(resumed()._replace(carried=Carried(faltered={CompiledDescent})))
         )
 
 

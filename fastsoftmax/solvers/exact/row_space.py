@@ -36,7 +36,7 @@ class RowSpace:
         X[self._rows] = self._lower
         targets, classes = block.targets._replace(sigmoid=False), len(objective.shares)
         self._small = prepare(objective_of(X, targets, classes, objective.fit_bias))
-        self._start, self._carried = self._small.zeros(), dict[str, object]()
+        self._start = self._small.zeros()
 
     def _runs(self) -> list[slice]:
         step = max(_RUN_VALUES // self._whole.rows, 1)
@@ -48,7 +48,7 @@ class RowSpace:
         return np.subtract(part, 0.0 if center is None else center[columns], out=out, casting="same_kind")
 
     def narrowed(self, task: Task) -> Task:
-        return task._replace(objective=self._small, start=self._start, carried=self._carried)
+        return task._replace(objective=self._small, start=self._start)
 
     def widened(self, fitted: Iterate) -> Array:
         """The whole objective's parameters, from the end of the narrowed task."""
