@@ -97,10 +97,6 @@ def _run(task: _OnChunk, chunk: Any, parcel: "_Parcel") -> Any:
     return task(chunk, parcel)
 
 
-def _repack(task: _OnChunk, chunk: Any, parcel: "_Parcel") -> "_Parcel":
-    return _Parcel(task(chunk, parcel), parcel.expected)
-
-
 class _Parcel:
     """What goes with a chunk, and what the chunk should be."""
 
@@ -162,12 +158,6 @@ class DaskRows(Source):
         wrap, pairs = dask.delayed(_Parcel, pure=False), zip(spans, companions, strict=True)
         parcels = dask.persist(*(wrap(_node(each), _node(self._expected(*span))) for span, each in pairs))
         return [(self._chunk(first), parcel) for (first, _), parcel in zip(spans, parcels, strict=True)]
-
-    def reattach(self, task: Callable[[Any, Any], Any], pairs: list[Any]) -> list[Any]:
-        """Pair each chunk with the task's result instead, which stays on the workers."""
-        shared, repack = _node(_OnChunk(task)), dask.delayed(_repack, pure=False)
-        parcels = dask.persist(*(repack(shared, *pair) for pair in pairs), optimize_graph=False)
-        return [(chunk, parcel) for (chunk, _), parcel in zip(pairs, parcels, strict=True)]
 
     def _tasks(self, task: Callable[[Any, Any], Any], pairs: list[Any]) -> list[Any]:
         shared, run = _node(_OnChunk(task)), dask.delayed(_run, pure=False)

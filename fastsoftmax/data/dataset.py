@@ -34,7 +34,7 @@ def dataset_of(X: Any, targets: Targets, layout: Layout) -> "Dataset":
 class Dataset:
     """Rows in memory."""
 
-    in_memory, on_cluster = True, False
+    in_memory = True
     _edits: tuple[Edit, ...] = ()  # that a source's blocks get as they are read
 
     def __init__(self, X: Any, targets: Targets, layout: Layout) -> None:
@@ -138,12 +138,8 @@ def _on_block(
     X: Any,
     companion: tuple[Any, ...],
 ) -> Item:
-    targets, first_row, *kept = companion
-    return function(Block(_edited(edits, X), layout, targets, center, first_row), *kept, *arguments)
-
-
-def _with_result(task: Callable[[Any, Any], Any], X: Any, companion: tuple[Any, ...]) -> tuple[Any, ...]:
-    return *companion, task(X, companion)
+    targets, first_row = companion
+    return function(Block(_edited(edits, X), layout, targets, center, first_row), *arguments)
 
 
 def _block_sums(
@@ -161,7 +157,6 @@ class StreamedDataset(Dataset):
 
     def __init__(self, X: Source, targets: Targets, layout: Layout) -> None:
         super().__init__(X, targets, layout)
-        self.on_cluster = X.on_cluster
         X.fix_order()
 
     def _arrange(self, layout: Layout, center: Array | None) -> None:
@@ -201,14 +196,6 @@ class StreamedDataset(Dataset):
 
     def total(self, function: Callable[..., tuple[Any, ...]], *arguments: Any) -> tuple[Any, ...]:
         return self.X.total(self._task(function, arguments), self._attached)
-
-    def keeping(self, function: Callable[..., Any], *arguments: Any) -> "StreamedDataset":
-        """The same rows on a cluster, whose functions get this one's result after the block."""
-        other = copy.copy(self)
-        other._attached = self.X.reattach(
-            functools.partial(_with_result, self._task(function, arguments)), self._attached
-        )
-        return other
 
     def sums(self, parameters: Array, gradient: Array | None = None, fit_bias: bool = True) -> Sums:
         scale = 1 / self.total_weight

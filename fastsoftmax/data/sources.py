@@ -56,7 +56,7 @@ class Source:
     """Rows that are read a block at a time. A block never crosses one of `seams`."""
 
     ndim = 2
-    sparse = on_cluster = False
+    sparse = False
 
     def __init__(self, seams: Sequence[int], features: int, dtype: np.dtype[Any], grain: int) -> None:
         self.seams, self.shape, self.dtype = list(seams), (seams[-1], features), stored_dtype(dtype)

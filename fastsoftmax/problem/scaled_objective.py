@@ -21,7 +21,7 @@ from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.problem.hessian.drawing import Quota, sample_hessian
 from fastsoftmax.problem.hessian.exact import Listed, exact_hessian
 from fastsoftmax.problem.hessian.full import hessian_product
-from fastsoftmax.problem.hessian.operator import Hessian
+from fastsoftmax.problem.hessian.sampled import SampledHessian
 from fastsoftmax.problem.objective import Figures, Objective, Penalty, UsedColumns
 from fastsoftmax.support.arrays import Array, first_true
 
@@ -134,7 +134,7 @@ class ScaledObjective(Objective):
             self.layout.bias(gradient)[self.absent] = 0
         return figures
 
-    def sample_hessian(self, parameters: Array, quota: Quota) -> Hessian:
+    def sample_hessian(self, parameters: Array, quota: Quota) -> SampledHessian:
         return sample_hessian(self.data, parameters, quota)
 
     def exact_hessian(self, parameters: Array, listed: Listed, cushion: float = 0.0) -> Array:

@@ -17,7 +17,6 @@ from numpy.testing import assert_allclose
 from stores import CLASSES, FEATURES, ROWS, assert_as_good, assert_optimal, assert_same_bits
 
 import fastsoftmax as fs
-from fastsoftmax.problem.hessian.cluster import ClusterHessian
 from fastsoftmax.solvers.exact import schedule
 
 X, y = stores.problem()
@@ -64,13 +63,10 @@ def test_exact_reaches_the_optimum(client, form):
 
 @each_form
 @pytest.mark.parametrize("l1_ratio", [0.0, 0.5])
-def test_a_sample_too_large_to_copy_stays_on_the_workers(client, form, l1_ratio, monkeypatch):
+def test_a_sample_that_is_thin_for_its_weights_still_serves(client, form, l1_ratio, monkeypatch):
     monkeypatch.setattr(schedule, "COPIED_BYTES", X.nbytes // 20)
-    products, add_product = [], ClusterHessian.add_product
-    monkeypatch.setattr(ClusterHessian, "add_product", lambda *given: products.append(add_product(*given)))
     options = {"C": 0.1, "l1_ratio": l1_ratio, "sample_weight": ref.sample_weights(ROWS)}
     assert_as_good(fs.train(form(X), y, **options), fs.train(X, y, **options), X, y, **options)
-    assert products
 
 
 def test_an_l1_path_reaches_each_optimum(client):
@@ -126,9 +122,7 @@ def test_a_typical_iteration_moves_far_less_than_a_chunk(client, tmp_path):
     assert 0 < np.median(np.diff(totals)) < values.nbytes / chunked.npartitions / 20
 
 
-@pytest.mark.parametrize("copied_bytes", [X.nbytes // 20, X.nbytes * 2])
-def test_a_fit_outlives_a_killed_worker(client, tmp_path, monkeypatch, copied_bytes):
-    monkeypatch.setattr(schedule, "COPIED_BYTES", copied_bytes)
+def test_a_fit_outlives_a_killed_worker(client, tmp_path):
     chunked = on_disk(X, tmp_path).persist()
     wait(chunked)
     holdings = client.has_what()

@@ -112,7 +112,7 @@ def test_two_classes_of_text_however_the_matrix_is_stored(l1_ratio):
         assert imbalance(model, X, y, 30, l1_ratio) < 1e-3
 
 
-def test_a_rare_column_and_a_sorted_label_survive_the_pilot_sample():
+def test_a_rare_column_and_a_sorted_label_survive_the_sampled_hessian():
     X, y = table(150_000, 6, 2)
     X[:, 5], order = np.arange(len(y)) < 3, np.argsort(y, kind="stable")
     model = fs.train(X[order], y[order], C=1000)

@@ -109,6 +109,16 @@ def test_separation_by_two_columns_together_is_named(dtype, rows):
     assert not model.converged
 
 
+def test_weights_that_the_rows_leave_undetermined_count_as_separation(monkeypatch):
+    """Even if no direction is found that narrows no margin."""
+    monkeypatch.setattr("fastsoftmax.solvers.exact.descent.separates", lambda *_: False)
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((300, 5)), random.integers(2, size=300)
+    y[X[:, 0] + X[:, 1] > 1] = 2
+    with pytest.warns(fs.ConvergenceWarning, match="separation is by column [01]"):
+        assert not fs.train(X, y, C=np.inf).converged
+
+
 def test_separation_by_two_unpenalised_columns_is_named():
     random = np.random.default_rng(0)
     X, y = random.normal(size=(4000, 260)), random.integers(0, 10, 4000)

@@ -118,7 +118,7 @@ def _gather_common(
         pair_hessian(team, fitting, candidates, here.parameters, chosen, math.inf, hessian)
     lines = hessian + (2 * size + 4) * pitch
     clear(lines, 4 * pitch)
-    block = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
+    block = Lasso(size, size, pitch, lines, lines + pitch, lines + 2 * pitch)
     for i in range(size):
         a = members[i]
         for j in range(size):
@@ -137,7 +137,7 @@ def _solve_common(
     for i in range(block.length):
         block.values[i] = values[common.members[i]]
         block.slopes[i] = common.slopes[i] = slope_of(model, common.members[i], bias, moves)
-    sweep_matrix(block, common.matrices.hessian, 1.0)
+    sweep_matrix(block, common.matrices.hessian)
     solve_face(team, block, common.matrices, rules)
     for i in range(block.length):
         a, rise = common.members[i], block.slopes[i] - common.slopes[i]

@@ -9,8 +9,14 @@ from typing import NamedTuple
 from fastsoftmax.kernels.fitting.column_lasso import solve_on_columns
 from fastsoftmax.kernels.fitting.column_model import Transposed
 from fastsoftmax.kernels.fitting.gap import duality_gap, prove
-from fastsoftmax.kernels.fitting.group_lasso import group_length, solve_on_groups
-from fastsoftmax.kernels.fitting.matrix_lasso import Lasso, Matrices, SolveRules, solve_on_matrix
+from fastsoftmax.kernels.fitting.matrix_lasso import (
+    Lasso,
+    Matrices,
+    SolveRules,
+    group_length,
+    group_size,
+    solve_on_matrix,
+)
 from fastsoftmax.kernels.fitting.pair_hessian import Support, pair_hessian
 from fastsoftmax.kernels.fitting.pairs import Candidates
 from fastsoftmax.kernels.fitting.sites import (
@@ -99,19 +105,17 @@ def _model_step(
     layout, size, pitch = fitting.rows.layout, support.length, support.pitch
     direction, slope, value = allocate(here.gradient, layout.size + 4 * pitch), 0.0, here.figures[OBJECTIVE]
     lines, sweeps = direction + layout.size, 0
-    lasso = Lasso(size, pitch, lines, lines + pitch, lines + 2 * pitch)
+    groups = size // layout.classes if fitting.grouped else size
+    lasso = Lasso(size, groups, pitch, lines, lines + pitch, lines + 2 * pitch)
     clear(direction, layout.size + 3 * pitch)
     for a in range(size):
         lasso.values[a] = here.parameters[support.places[a]]
         lasso.slopes[a] = here.gradient[support.places[a]]
         lasso.kinks[a] = fitting.l1 if support.columns[a] < layout.features else 0.0
-    width = size // layout.classes if fitting.grouped else size  # the groups, or else the weights
     lengths = lines + 3 * pitch
-    for j in range(width):
-        lengths[j] = group_length(lasso.values + j, size // width, width)
-    if present(matrices.hessian) and fitting.grouped and size:
-        sweeps = solve_on_groups(team, lasso, width, matrices, lassos.solving, value)
-    elif present(matrices.hessian):
+    for j in range(groups):
+        lengths[j] = group_length(lasso.values + j, group_size(lasso), groups)
+    if present(matrices.hessian):
         sweeps = solve_on_matrix(team, lasso, matrices, lassos.solving, value)
     elif present(transposed.starts):
         sweeps = solve_on_columns(
@@ -121,8 +125,8 @@ def _model_step(
         place = support.places[a]
         direction[place] = lasso.values[a] - here.parameters[place]
         slope += direction[place] * here.gradient[place]
-    for j in range(width):
-        slope += lasso.kinks[j] * (group_length(lasso.values + j, size // width, width) - lengths[j])
+    for j in range(groups):
+        slope += lasso.kinks[j] * (group_length(lasso.values + j, group_size(lasso), groups) - lengths[j])
     backtrack(team, fitting, rules, here, direction, slope, null(direction), there)
     there.figures[SWEEPS] = here.figures[SWEEPS] + sweeps
     release(direction)

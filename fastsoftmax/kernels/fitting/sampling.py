@@ -8,7 +8,7 @@ row's own offset, and a class is drawn at each whole number.
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels.fitting.hessian_products import Entries
+from fastsoftmax.kernels.fitting.moments import Entries
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Indices, Labels, entry, inlined
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.vectors import (
@@ -97,6 +97,7 @@ class Kept(NamedTuple):
     rows: Indices
     staying: Doubles
     offsets: Doubles
+    weights: Doubles
 
 
 @parallel
@@ -124,24 +125,22 @@ def _draw_rows(
                 reached += chances[lane]
                 if reached >= 1 and chances[lane] > 0 and e < end:
                     entries.classes[e] = v * width + lane
-                    entries.probabilities[e] = line[v * width + lane] / chances[lane]
-                    e, reached, others = e + 1, reached - 1, others + entries.probabilities[e]
-        entries.classes[first], entries.probabilities[first] = anchor, line[anchor]
+                    curvatures[e] = line[v * width + lane] / chances[lane]  # for now, its probability
+                    e, reached, others = e + 1, reached - 1, others + curvatures[e]
+        entries.classes[first], curvatures[first] = anchor, line[anchor]
         for spare in range(e, end):  # a chance that was capped can leave a place empty
-            entries.classes[spare], entries.probabilities[spare] = anchor, 0.0
+            entries.classes[spare], curvatures[spare] = anchor, 0.0
         share = 1 / (others + line[anchor])
         for e in range(first, end):
-            p = entries.probabilities[e] * share
-            entries.probabilities[e] = p
-            curvatures[e] = entries.weights[i] * p * (others * share if e == first else 1 - p)
+            p = curvatures[e] * share
+            curvatures[e] = kept.weights[i] * p * (others * share if e == first else 1 - p)
 
 
 @entry
 def run_draw(team: int, draw: Draw, kept: Kept, entries: Entries, curvatures: Doubles) -> None:
-    """Fill the classes and probabilities of the places that entries.starts gives each row, anchor first.
+    """Fill the classes and curvatures of the places that entries.starts gives each row, anchor first.
 
-    A probability is divided by its chance, and a row's are scaled to sum to 1.
-    A curvature is weight * p (1 - p).
+    A curvature is weight * p (1 - p). Each p is first divided by its chance, and a row's scaled to sum to 1.
     """
     task_rows, scratch = ceil_div(TASK_ELEMENTS, draw.classes), allocate(draw.balance, 32 * team_size(team))
     _draw_rows(team, ceil_div(kept.length, task_rows), task_rows, draw, kept, entries, curvatures, scratch)

@@ -88,23 +88,6 @@ def _ridge_at(layout: Layout, ridge: Ridge, task: int, line: int, offset: int) -
 
 
 @parallel
-def _ridge_piece(task: int, worker: int, layout: Layout, ridge: Ridge, vector: Floats, out: Floats) -> None:
-    (start, lines, length), width = _lines(layout, task), lanes(out)
-    for line in range(lines):
-        for v in range(ceil_div(length, width)):
-            j, left = start + line * layout.pitch + v * width, length - v * width
-            store(out + j, load(vector + j, left) * _ridge_at(layout, ridge, task, line, v * width), left)
-
-
-@entry
-def run_ridge(team: int, layout: Layout, ridge: Ridge, vector: Floats, out: Floats) -> None:
-    """out = ridge * vector. The bias has no penalty, and a spread of 1."""
-    _ridge_piece(team, ceil_div(layout.features, _features_per_task(layout)), layout, ridge, vector, out)
-    for j in range(layout.bias_start, layout.size):
-        out[j] = ridge.damping * vector[j]
-
-
-@parallel
 def _prepare_piece(
     task: int, worker: int, layout: Layout, ridge: Ridge, centred: bool, inverse: Floats, scaling: Scaling
 ) -> None:

@@ -7,18 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax.data import scales
-from fastsoftmax.data.dataset import Dataset, StreamedDataset
+from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.data.matrices import stack
 from fastsoftmax.data.spacing import spread_evenly
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.fitting.hessian_products import Entries
+from fastsoftmax.kernels.fitting.moments import Entries
 from fastsoftmax.kernels.fitting.sampling import Draw, Kept, run_chances, run_draw
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.problem.hessian.cluster import ClusterHessian
-from fastsoftmax.problem.hessian.operator import Hessian
 from fastsoftmax.problem.hessian.sampled import Drawn, SampledHessian, starts_of
 from fastsoftmax.support.arrays import Array
 
@@ -36,7 +34,6 @@ class Quota(NamedTuple):
     first_rate: float  # a guess
     metric: Array  # for each feature: rows are drawn more readily the longer they are under it
     most_rows: float  # that may be copied
-    on_cluster: bool  # whether a cluster's workers keep the sample, which may then be larger
     cushion: float = 0.0  # see `Block.probabilities`
 
 
@@ -47,17 +44,15 @@ class _Sampling(NamedTuple):
     scale: float
 
 
-def sample_hessian(data: Dataset, parameters: Array, quota: Quota) -> Hessian:
+def sample_hessian(data: Dataset, parameters: Array, quota: Quota) -> SampledHessian:
     """Sample the mean loss's Hessian by curvature and leverage (compare Xu et al., 2016)."""
     entries, least_drawn, most_rows = quota.entries, 1.0, quota.most_rows
-    if min(entries, data.count) > most_rows and not quota.on_cluster:
+    if min(entries, data.count) > most_rows:
         least_drawn = min(entries / most_rows, (data.layout.classes + 1) // 2)
         entries = most_rows * least_drawn
     sampling = _Sampling(
         parameters, quota._replace(entries=entries / data.count), least_drawn, 1 / data.total_weight
     )
-    if quota.on_cluster and isinstance(data, StreamedDataset):
-        return ClusterHessian(data.keeping(_draw_afar, sampling), parameters.dtype, most_rows)
     if data.in_memory:
         return SampledHessian(data.first_block(), *_draw_block(data.first_block(), sampling))
     matrices, parts, rates = zip(*data.each(_draw_copies, sampling), strict=True)
@@ -69,13 +64,9 @@ def _join(parts: Sequence[Drawn]) -> Drawn:
     return parts[0] if len(parts) == 1 else Drawn(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _draw_afar(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
-    """Parameters that have crossed a network need not start on a cache line."""
-    return _draw_block(block, sampling._replace(parameters=aligned_copy(sampling.parameters)))
-
-
 def _draw_copies(block: Block, sampling: _Sampling) -> tuple[Any, Drawn, float]:
-    drawn, rate = _draw_afar(block, sampling)
+    # Parameters that have crossed a network need not start on a cache line.
+    drawn, rate = _draw_block(block, sampling._replace(parameters=aligned_copy(sampling.parameters)))
     return checks.features(block.X[drawn.rows]), drawn, rate
 
 
@@ -118,20 +109,15 @@ def _draw_block(block: Block, sampling: _Sampling) -> tuple[Drawn, float]:
         offsets, rate = spread_evenly(int(block.origin) + first, count), draw.rate
         places = np.flatnonzero(offsets < staying)
         staying, rows = staying[places], block.row_numbers(first + places)
-        kept = Kept(len(places), places, staying, offsets[places] / staying)
+        weights = block.weights_of(rows)
+        kept = Kept(
+            len(places), places, staying, offsets[places] / staying, sampling.scale * weights / staying
+        )
         sizes = 1 + np.maximum(expected[places] / staying + kept.offsets, 1).astype(np.int64)
         starts = starts_of(sizes)
-        weights = block.weights_of(rows)
-        drawn = Drawn(
-            rows,
-            importance[first + places] / weights,
-            sizes,
-            sampling.scale * weights / staying,
-            np.empty(starts[-1], np.int32),
-            *np.empty((2, starts[-1])),
-        )
-        entries = Entries(starts, drawn.classes, drawn.probabilities, drawn.weights)
-        run_draw[probabilities.dtype](team, draw, kept, entries, drawn.curvatures)
+        entries, curvatures = Entries(starts, np.empty(starts[-1], np.int32)), np.empty(starts[-1])
+        run_draw[probabilities.dtype](team, draw, kept, entries, curvatures)
+        drawn = Drawn(rows, importance[first + places] / weights, sizes, entries.classes, curvatures)
         parts.append(drawn)
     return _join(parts), rate
 

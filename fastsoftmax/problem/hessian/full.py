@@ -4,7 +4,7 @@ import numpy as np
 
 from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.fitting.hessian_products import Entries, run_scatter
+from fastsoftmax.kernels.fitting.moments import Entries, run_moments
 from fastsoftmax.kernels.operands.layout import aligned_copy, aligned_zeros
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime.pool import team_for
@@ -42,7 +42,7 @@ def _block_diagonal(block: Block, parameters: Array, scale: float, cushion: floa
         count, classes = p.shape
         entries = Entries(np.arange(count + 1) * classes, np.tile(np.arange(classes, dtype=np.int32), count))
         rows = block.in_order(Order(numbers, count, True))
-        run_scatter[out.dtype](team_for(count * block.row_work), rows, entries, curvatures, True, out)
+        run_moments[out.dtype](team_for(count * block.row_work), rows, entries, curvatures, True, out)
     return (out,)
 
 

@@ -22,7 +22,7 @@ from fastsoftmax.kernels.fitting.scaling import (
     run_scale,
 )
 from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros
-from fastsoftmax.problem.hessian.operator import Hessian, Picking
+from fastsoftmax.problem.hessian.sampled import Picking, SampledHessian
 from fastsoftmax.support.arrays import Array
 
 
@@ -49,7 +49,7 @@ class Preconditioner:
         layout.bias(squares)[:] = layout.bias(sums)
         self._scale_by_moments(ridge, centred=True)
 
-    def rescale(self, hessian: Hessian, ridge: Ridge) -> None:
+    def rescale(self, hessian: SampledHessian, ridge: Ridge) -> None:
         """Scale for hessian + ridge. This lifts a restriction, and leaves the factors as they are."""
         for squared, sums in enumerate(self.whole):
             sums.fill(0)
@@ -66,11 +66,11 @@ class Preconditioner:
         np.sqrt(bias, out=bias)
         self._scaling, self._ridge = self.whole, ridge
 
-    def factorise(self, hessian: Hessian, picking: Picking, jitter: float) -> None:
+    def factorise(self, hessian: SampledHessian, picking: Picking, jitter: float) -> None:
         """Decorrelate as well, from now on. `jitter` is a share of the diagonal that is added to it."""
         self._factors = Factors()  # free the old ones first
         if picking.blocks:
-            self._factors = hessian.factorise(self._scaling, picking, self._ridge, jitter)
+            self._factors = hessian.factorise(self.whole, picking, self._ridge, jitter)
 
     def independence(self) -> float:
         """About the share of a feature's spread that the others do not explain, by the factors' pivots."""
@@ -81,7 +81,7 @@ class Preconditioner:
         return 1 / max(float(np.square(inverses).mean()), 1.0) if features else 1.0
 
     def restrict(self, a: Array, b: Array) -> None:
-        """Give zero in the weights where both a and b are zero. Any factors must then be built anew."""
+        """Give zero in the weights where both a and b are zero. There must be no factors."""
         if self._scaling is self.whole:
             self._scaling = Scaling(self.whole.means, aligned_zeros(len(a), a.dtype))
         run_mask[a.dtype](team_of(a), self.layout, a, b, self.whole.roots, self._scaling.roots)

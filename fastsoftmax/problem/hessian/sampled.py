@@ -1,4 +1,4 @@
-"""A sample of the terms of the loss's Hessian, small enough to multiply by many times for one pass."""
+"""A sample of the terms of the loss's Hessian, from which a preconditioner is built."""
 
 import functools
 from typing import NamedTuple
@@ -8,13 +8,12 @@ import numpy as np
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.fitting.algebra import TINY
 from fastsoftmax.kernels.fitting.correlations import Factors, Terms, factorise_blocks
-from fastsoftmax.kernels.fitting.hessian_products import Entries, run_gather, run_scatter
+from fastsoftmax.kernels.fitting.moments import Entries, run_moments
 from fastsoftmax.kernels.fitting.scaling import Ridge, Scaling
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
-from fastsoftmax.problem.hessian.operator import Picking
 from fastsoftmax.support.arrays import Array
 
 # One entry's multiply-add waits on the cache, and costs about this many of a pass's.
@@ -27,10 +26,16 @@ class Drawn(NamedTuple):
     rows: Array
     importance: Array  # for each unit of the row's weight
     sizes: Array
-    weights: Array
     classes: Array
-    probabilities: Array
     curvatures: Array
+
+
+class Picking(NamedTuple):
+    """The entries that correlations are built from."""
+
+    blocks: int  # 1 for all classes together, or else one for each
+    rows: int  # about how many for each block
+    slack: float  # a sample with at most this many times `rows` entries is taken whole
 
 
 class Picked(NamedTuple):
@@ -42,31 +47,26 @@ class Picked(NamedTuple):
     curvatures: Array
 
 
-def factorise_picked(block: Block, picked: Picked, scaling: Scaling, ridge: Ridge, jitter: float) -> Factors:
-    terms = Terms(picked.starts, picked.classes, np.sqrt(picked.curvatures), scaling, ridge, jitter)
-    return factorise_blocks(block.in_order(Order(picked.rows, len(picked.rows), True)), terms)
-
-
-def product_work(row_size: float, entries: float, rows: float) -> float:
+def moments_work(row_size: float, entries: float, rows: float) -> float:
+    """Of both moments."""
     per_entry = row_size * _ENTRY_WORK + 8 * costs.EXP_WORK
     per_row = row_size * costs.MEMORY_WORK + 16 * costs.EXP_WORK
     return 2 * (entries * per_entry + rows * per_row)
 
 
 class SampledHessian:
-    """A `Hessian` that keeps some rows, and some classes of each.
+    """Each class's block of the Hessian, from some rows and some classes of each.
 
-    They are scaled up by their chances of being kept (Horvitz and Thompson, 1952). With everything kept, it
-    is exact.
+    They are scaled up by their chances of being kept (Horvitz and Thompson, 1952). With everything kept, the
+    blocks are exact.
     """
 
     def __init__(self, block: Block, drawn: Drawn, rate: float) -> None:
         self.block, self.row_numbers, self.rate = block, drawn.rows, rate
-        self.entries = Entries(starts_of(drawn.sizes), drawn.classes, drawn.probabilities, drawn.weights)
+        self.entries = Entries(starts_of(drawn.sizes), drawn.classes)
         self.curvatures = drawn.curvatures  # each entry's place on the diagonal of its row's Hessian
         self.size, self._importance = len(drawn.curvatures), drawn.importance
-        self._factors = np.empty(self.size)
-        self.work = product_work(block.row_size, self.size, len(drawn.rows))
+        self.work = moments_work(block.row_size, self.size, len(drawn.rows))
 
     @functools.cached_property
     def _spans(self) -> list[tuple[Rows, Entries]]:
@@ -74,24 +74,20 @@ class SampledHessian:
         count, spans = len(self.row_numbers), []
         for first, end in costs.spans(count, self.work / 2 / max(count, 1)):
             rows = self.block.in_order(Order(self.row_numbers[first:end], end - first, True))
-            starts, weights = self.entries.starts[first:], self.entries.weights[first:]
-            spans.append((rows, self.entries._replace(starts=starts, weights=weights)))
+            spans.append((rows, self.entries._replace(starts=self.entries.starts[first:])))
         return spans
 
-    def add_product(self, vector: Array, out: Array) -> None:
-        for rows, entries in self._spans:
-            run_gather[out.dtype](team_for(self.work / 2), rows, entries, vector, False, self._factors)
-            run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self._factors, False, out)
-
     def add_moments(self, squared: bool, out: Array) -> None:
+        """Add Σ curvature * x, or x², into each class's weights, and Σ curvature into its bias."""
         for rows, entries in self._spans:
-            run_scatter[out.dtype](team_for(self.work / 2), rows, entries, self.curvatures, squared, out)
+            run_moments[out.dtype](team_for(self.work / 2), rows, entries, self.curvatures, squared, out)
 
     @property
     def by_class(self) -> Array:
+        """The curvature in each class's bias."""
         return np.bincount(self.entries.classes, self.curvatures, self.block.layout.classes)
 
-    def pick(self, picking: Picking) -> Picked:
+    def _pick(self, picking: Picking) -> Picked:
         """For each block, entries drawn by their curvature."""
         blocks, rows_each, slack = picking
         layout, classes, curvatures = self.block.layout, self.entries.classes, self.curvatures
@@ -110,7 +106,10 @@ class SampledHessian:
         )
 
     def factorise(self, scaling: Scaling, picking: Picking, ridge: Ridge, jitter: float) -> Factors:
-        return factorise_picked(self.block, self.pick(picking), scaling, ridge, jitter)
+        """Factorise the block of each class, or their mean."""
+        picked = self._pick(picking)
+        terms = Terms(picked.starts, picked.classes, np.sqrt(picked.curvatures), scaling, ridge, jitter)
+        return factorise_blocks(self.block.in_order(Order(picked.rows, len(picked.rows), True)), terms)
 
 
 def _chances(owners: Array, sizes: Array, blocks: int, each: int) -> Array:

@@ -20,7 +20,7 @@ from fastsoftmax.kernels.fitting.pairs import Candidates, run_roots
 from fastsoftmax.kernels.fitting.scaling import Ridge, Scaling
 from fastsoftmax.kernels.fitting.sites import Code, Fitting, Site, run_measure
 from fastsoftmax.kernels.fitting.smooth import Inverse, run_factor, run_smooth_step
-from fastsoftmax.kernels.operands.layout import aligned_zeros, lay_out, padded
+from fastsoftmax.kernels.operands.layout import aligned_zeros, lay_out
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.kernels.simd.dtypes import computable
@@ -111,30 +111,8 @@ class SmoothStepper(Stepper):
     def begin(self, penalty: Penalty, tol: float, start: Array) -> tuple[Site, Site]:
         here, there = super().begin(penalty, tol, start)
         self._pacing.begin_fit(self._fitting.l2)
-        if (rows := self._pacing.pilot_rows) and not start.any():
-            self.objective.prepare_start(start, penalty)
-            here, there = self._pilot(rows, here, there)
         self._at_zero = self._measure_start(here, penalty)
         self._memory.forget()
-        return here, there
-
-    def _pilot(self, rows: int, here: Site, there: Site) -> tuple[Site, Site]:
-        """Newton's first steps, which need not see every row."""
-        block, inverse, dtype = self._block, self._factored, self.objective.dtype
-        order, weights = self._spaced(rows), block.targets.weights
-        total = rows if weights is None else float(weights[order.rows].sum())
-        fitting = self._fitting._replace(rows=block.in_order(order), scale=1 / total)
-        candidates = Candidates(order, 1.0, padded(np.ones(rows), dtype))
-        run_measure[dtype](self._team, fitting, here)
-        for _ in range(compiled.MOST_PILOT_STEPS):
-            self._factorise(fitting, candidates, here)
-            run_smooth_step[dtype](
-                self._team, fitting, candidates, self.rules, inverse, self._memory.ring, 0, 0, here, there
-            )
-            if there.figures[sites.LENGTH]:
-                here, there = there, here
-            if not here.figures[sites.PROMISED] > compiled.PILOT_FALL * here.figures[sites.OBJECTIVE]:
-                break
         return here, there
 
     @functools.cached_property
@@ -162,13 +140,13 @@ class SmoothStepper(Stepper):
             self._block.sums(here.parameters, scaler.whole.means, self._fitting.scale, curvatures=True)
             scaler.recentre(objective.spreads, ridge)
 
-    def _factorise(self, fitting: Fitting, candidates: Candidates, here: Site) -> None:
+    def _factorise(self, here: Site) -> None:
         self._inverse = inverse = self._factored
         jitter, team = compiled.HESSIAN_JITTER[here.parameters.itemsize], team_for(self._pacing.factor_work)
         run_factor[here.parameters.dtype](
             team,
-            fitting,
-            candidates,
+            self._fitting,
+            self._ranked,
             here.parameters,
             self._pacing.entries,
             jitter,
@@ -181,7 +159,7 @@ class SmoothStepper(Stepper):
         memory, figures = self._memory, here.figures
         renewal = self._pacing.renewal(figures.item(sites.OBJECTIVE), figures.item(sites.PROMISED), self._gap)
         if renewal is Renewal.FACTOR:
-            trace.timed("factorise", self._factorise, self._fitting, self._ranked, here)
+            trace.timed("factorise", self._factorise, here)
         elif renewal is Renewal.SCALING:
             trace.timed("scale", self._rescale, here)
         self._at_zero = False

@@ -1,18 +1,16 @@
-"""A sampled Hessian and its preconditioner, kept up to date as the budget says."""
+"""A preconditioner from a sample of the Hessian, kept up to date as the budget says."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from fastsoftmax.kernels.fitting.algebra import team_of
-from fastsoftmax.kernels.fitting.scaling import Ridge, run_ridge
-from fastsoftmax.problem.hessian.operator import Hessian
+from fastsoftmax.kernels.fitting.scaling import Ridge
 from fastsoftmax.problem.hessian.preconditioner import Preconditioner
+from fastsoftmax.problem.hessian.sampled import SampledHessian
 from fastsoftmax.problem.objective import Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
-from fastsoftmax.solvers.exact.conjugate_gradients import Operator, Progress, conjugate_gradients
+from fastsoftmax.solvers.exact.conjugate_gradients import Operator
 from fastsoftmax.solvers.exact.groups import Bend
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.schedule.budget import Budget
@@ -21,14 +19,13 @@ from fastsoftmax.support.arrays import Array
 
 
 class Curvature:
-    """The Hessian's stand-in at some recent point of one objective. A path keeps it from fit to fit."""
+    """The Hessian's approximate inverse at some recent point. A path keeps it from fit to fit."""
 
-    hessian: Hessian
+    hessian: SampledHessian
 
     def __init__(self, objective: ScaledObjective, penalty: Penalty) -> None:
         self.objective, self.budget, self.trace = objective, Budget(objective, penalty), Trace()
         self._preconditioner = Preconditioner(objective.layout, objective.dtype, objective.fit_bias)
-        self._room = [objective.zeros() for _ in range(4)]
         self._bend: Bend | None = None
 
     def assume_zero_weights(self, value: float) -> bool:
@@ -43,6 +40,8 @@ class Curvature:
         budget, timed = self.budget, self.trace.timed
         self._draw(here)
         blocks = budget.blocks_due(self.hessian.size)
+        if here.penalty.l1 and budget.blocks:  # Newton-CG has left them, and they do not respect zeros
+            self._factorise(0)
         if blocks or not budget.blocks:
             timed("scale", self._preconditioner.rescale, self.hessian, budget.scaling_ridge(damping, blocks))
         if blocks:
@@ -80,19 +79,13 @@ class Curvature:
 
     def settle_at(self, here: Point) -> None:
         """Take up the L1 part's face at a point, and a grouped one's curvature."""
-        self.restrict(here.parameters, here.pseudo_gradient)
+        self._preconditioner.restrict(here.parameters, here.pseudo_gradient)
         if here.penalty.grouped:
             objective, roots = self.objective, self._preconditioner.whole.roots
             with np.errstate(divide="ignore"):
                 diagonal = np.where(roots > 0, 1 / roots, 0)
             own = objective.feature_dots(diagonal, diagonal) / objective.layout.classes
             self._bend = Bend(objective, here.penalty.l1, here.sides, own)
-
-    def restrict(self, a: Array, b: Array) -> None:
-        """Keep solutions at zero in the weights where both a and b are zero."""
-        self._preconditioner.restrict(a, b)
-        if self.budget.blocks:
-            self._factorise(self.budget.blocks)
 
     def precondition(self, vector: Array, out: Array) -> None:
         penalty, bend = self.budget.penalty, self._bend if self.budget.penalty.grouped else None
@@ -104,25 +97,3 @@ class Curvature:
         if bend:
             bend.shrunk(out, out)
         self.budget.spend(self.budget.preconditioner_work)
-
-    def multiply(self, damping: float, vector: Array, out: Array) -> None:
-        """out = (Hessian + L2 penalty + damping) vector."""
-        run_ridge[out.dtype](team_of(out), self.objective.layout, self.budget.ridge(damping), vector, out)
-        self.trace.timed("product", self.hessian.add_product, vector, out)
-        if self._bend and self.budget.penalty.grouped:
-            self._bend.add_product(vector, out)
-        self.trace.inner_steps += 1
-        self.budget.spend(self.budget.product_work)
-
-    def solving(self, damping: float, target: Array, out: Array) -> Iterator[Progress]:
-        multiply = partial(self.multiply, damping)
-        return conjugate_gradients(multiply, self.precondition, target, out, self._room, schedule.FLAT)
-
-    def solve(self, damping: float, target: Array, out: Array, *, closely: bool = False) -> None:
-        """out = Hessian⁻¹ target, as well as a sample deserves."""
-        looseness = schedule.CLOSE_SOLVE if closely else schedule.LOOSE_SOLVE
-        most_steps = self.budget.most_solve_steps(closely)
-        for state in self.solving(damping, target, out):
-            exhausted = state.steps >= most_steps or state.size < schedule.SOLVED * state.first_size
-            if exhausted or schedule.is_solved(state, looseness):
-                return

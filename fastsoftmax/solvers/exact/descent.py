@@ -26,7 +26,14 @@ from fastsoftmax.solvers.exact.outcomes import Outcomes
 from fastsoftmax.solvers.exact.row_space import RowSpace
 from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
 from fastsoftmax.solvers.exact.schedule import Verdict, compiled, dual, wide
-from fastsoftmax.solvers.exact.separation import along_empty_cells, at_fault, flat_part, free_part, separates
+from fastsoftmax.solvers.exact.separation import (
+    along_empty_cells,
+    at_fault,
+    flat_part,
+    free_part,
+    is_undetermined,
+    separates,
+)
 from fastsoftmax.solvers.exact.trace import Trace
 from fastsoftmax.support.arrays import Array
 
@@ -303,4 +310,6 @@ class _Relay:
         direction = free_part(descent.here, direction)
         if separates(objective, direction, self.truth):
             return direction
+        if has_ended and is_undetermined(descent.here, direction, self._tol * descent.here.value):
+            return self._empty_cells if self._empty_cells is not None else direction
         return self._empty_cells if has_ended or isinstance(descent, NewtonCGDescent) else None

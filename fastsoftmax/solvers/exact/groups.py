@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.fitting.algebra import TINY, combine
-from fastsoftmax.kernels.fitting.group_lasso import run_group_sweep
-from fastsoftmax.kernels.fitting.matrix_lasso import Lasso
+from fastsoftmax.kernels.fitting.matrix_lasso import Lasso, run_sweep_matrix
 from fastsoftmax.kernels.operands.layout import aligned_copy, aligned_zeros, lay_out
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.problem.hessian.dense import multiply
@@ -64,15 +63,9 @@ class Bend:
 
     def __init__(self, objective: Objective, l1: float, sides: Sides, own: Array) -> None:
         self._objective, self._units = objective, sides.units
-        self._across = _over(objective.per_feature(l1), sides.lengths + _over(sides.excess, own))
-        self._shrink = np.sqrt(_over(own, own + self._across))
-        self._shrink[self._across == 0] = 1
-
-    def add_product(self, vector: Array, out: Array) -> None:
-        objective = self._objective
-        along = objective.feature_dots(vector, self._units)
-        objective.feature_combine(out, None, out, self._across, vector)
-        objective.feature_combine(out, None, out, -self._across * along, self._units)
+        across = _over(objective.per_feature(l1), sides.lengths + _over(sides.excess, own))
+        self._shrink = np.sqrt(_over(own, own + across))
+        self._shrink[across == 0] = 1
 
     def shrunk(self, vector: Array, out: Array) -> Array:
         """On both sides of the loss's preconditioner, this makes it one for the loss and the penalty."""
@@ -100,9 +93,9 @@ class _GroupedModel:
         self.model, self.shape = model, (classes, len(model.x) // classes)
         self.x, self.kinks = model.x.reshape(self.shape), model.l1[: self.shape[1]]
         size, pitch = len(model.x), lay_out(len(model.x), 1, False, 8).pitch
-        self._matrix = aligned_zeros((size + 4) * pitch, FLOAT64).reshape(-1, pitch)
+        self._matrix = aligned_zeros((size + 3) * pitch, FLOAT64).reshape(-1, pitch)
         self._matrix[:size, :size] = model.hessian + np.diag(model.l2)
-        self._lasso = Lasso(size, pitch, *self._matrix[size : size + 3])
+        self._lasso = Lasso(size, self.shape[1], pitch, *self._matrix[size : size + 3])
         self._lasso.kinks[:size] = model.l1
 
     def loss_slopes(self, values: Array) -> Array:
@@ -127,7 +120,7 @@ class _GroupedModel:
         lasso.values[: lasso.length] = values.ravel()
         lasso.slopes[: lasso.length] = self.loss_slopes(values) + self.model.l2 * values.ravel()
         for _ in range(sweeps):
-            run_group_sweep[FLOAT64](lasso, self.shape[1], self._matrix, self._matrix[-1])
+            run_sweep_matrix[FLOAT64](lasso, self._matrix)
         return self.levelled(aligned_copy(lasso.values[: lasso.length]).reshape(self.shape))
 
     def levelled(self, values: Array) -> Array:

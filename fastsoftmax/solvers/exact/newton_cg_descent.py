@@ -186,7 +186,7 @@ class NewtonCGDescent:
             if schedule.is_escape(gain, loss):
                 break
             if newton_cg.nearly_separates(gain, loss):
-                combine(part, newton_cg.FLAT_LEAP / gain, part)
+                combine(part, schedule.FLAT_LEAP / gain, part)
                 further = Point(objective, point.penalty, objective.zeros())
                 combine(further.parameters, 1.0, point.parameters, 1.0, part)
                 further.measure()

@@ -1,11 +1,11 @@
-"""L-BFGS around a sampled Hessian. Where that is cheap to solve, it is a subsampled Newton method."""
+"""L-BFGS, preconditioned by a sample of the Hessian. Under L1 it is OWL-QN (Andrew and Gao, 2007)."""
 
 import math
 from functools import partial
 
 from fastsoftmax.kernels.fitting.algebra import TINY
 from fastsoftmax.problem.objective import Penalty
-from fastsoftmax.solvers.exact import l1, schedule
+from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.certificate import likely_bound
 from fastsoftmax.solvers.exact.curvature import Curvature
 from fastsoftmax.solvers.exact.lbfgs import LBFGS
@@ -19,6 +19,7 @@ from fastsoftmax.support.arrays import Array
 
 
 class SampledDescent:
+    phase = Phase.SAMPLED
     flat = ()
 
     def __init__(
@@ -36,14 +37,10 @@ class SampledDescent:
         self._memory = LBFGS(objective.layout.size, objective.dtype, schedule.lbfgs_pairs(objective))
         self.here, cold = trace.timed("pass", starting_point, objective, penalty, start)
         self._there, self._direction = Point(objective, penalty, objective.zeros()), objective.zeros()
-        self.schedule = Schedule(self._budget, tol, self.here.value, cold)
+        self.schedule = Schedule(self._budget, tol, cold)
         self.schedule.stale = not (cold and curvature.assume_zero_weights(self.here.value))
         self.gap = math.inf  # relative, and as far as is known
         self.bound = math.inf  # on f - f*, once that is proved
-
-    @property
-    def phase(self) -> Phase:
-        return self.schedule.phase
 
     def iterate(self) -> Verdict | None:
         """Take a step, and give a verdict if this descent is over."""
@@ -74,40 +71,26 @@ class SampledDescent:
         return bound <= allowed
 
     def _step(self) -> None:
-        course = self.schedule
-        if course.begin_step():
-            self._curvature.refresh(self.here, course.damping)
-            if not course.trusts_old_pairs:
-                self._memory.forget()
-        plan = course.plan()
-        self.trace.methods.append("sampled Newton" if plan.newton else "L-BFGS")
-        self._find_direction(plan.newton)
-        step = self._move(plan.length, schedule.LOOSE_SEARCH)
-        if step is None:
-            self._memory.forget()
-        course.end_step(plan, step)
+        course, curvature, here, memory = self.schedule, self._curvature, self.here, self._memory
+        self.trace.methods.append("L-BFGS")
+        if course.stale or self._budget.is_sample_due(here.value):
+            curvature.refresh(here, course.damping)
+        if self._penalty.l1:
+            curvature.settle_at(here)
+        scale = min(memory.secant_scale(curvature.precondition), schedule.MOST_SCALE)
+        memory.direction(here.pseudo_gradient, curvature.precondition, scale, self._direction)
+        step = self._move()
+        course.note_step(step, self.here.value)
 
-    def _find_direction(self, newton: bool) -> None:
-        curvature, here, memory, damping = self._curvature, self.here, self._memory, self.schedule.damping
-        if newton and self._penalty.l1:
-            l1.newton_step(curvature, here, damping, self._direction)
-        elif newton:
-            solve = partial(curvature.solve, damping, closely=self.schedule.careful)
-            memory.direction(here.gradient, solve, 1.0, self._direction)
-        else:
-            if self._penalty.l1:
-                curvature.settle_at(here)
-            scale = min(memory.secant_scale(curvature.precondition), schedule.MOST_SCALE)
-            memory.direction(here.pseudo_gradient, curvature.precondition, scale, self._direction)
-
-    def _move(self, length: float, flatness: float) -> Accepted | None:
+    def _move(self) -> Accepted | None:
         objective, memory = self._objective, self._memory
         probe = partial(self.here.probe, self._direction, self._there, memory.spare())
-        rules = schedule.search_rules(flatness, self.here.value, objective.dtype)
-        step = self.trace.timed("pass", line_search, probe, length, rules)
-        if step is not None:
-            self.here, self._there, self.trace.length = self._there, self.here, step.length
-            memory.keep(step.last_slope - step.first_slope)
-            self._budget.spend(step.trials * objective.pass_work + 4 * memory.slots * objective.vector_work)
-            self.schedule.note_move(step, self.here.value)
+        rules = schedule.search_rules(schedule.LOOSE_SEARCH, self.here.value, objective.dtype)
+        step = self.trace.timed("pass", line_search, probe, self.schedule.length, rules)
+        if step is None:
+            memory.forget()
+            return None
+        self.here, self._there, self.trace.length = self._there, self.here, step.length
+        memory.keep(step.last_slope - step.first_slope)
+        self._budget.spend(step.trials * objective.pass_work + 4 * memory.slots * objective.vector_work)
         return step

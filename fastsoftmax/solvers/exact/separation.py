@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fastsoftmax.data.moves import count_signs
+from fastsoftmax.kernels.fitting.algebra import combine
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.problem.hessian.dense import multiply
@@ -50,6 +51,24 @@ def separates(objective: ScaledObjective, direction: Array, truth: ScaledObjecti
     typical = (np.ptp(weights[objective.far], axis=1) * objective.typical[objective.far]).max()
     weights[objective.far] = 0
     return loss <= schedule.ESCAPE_LOSS * max(typical, *(truth or objective).margin_changes(near))
+
+
+def is_undetermined(here: Point, direction: Array, allowed: float) -> bool:
+    """Whether a direction moves ordinary rows' margins very far, and a long step along it costs nothing.
+
+    Only separation leaves so many rows saturated. The direction itself need not separate: where two classes
+    are tied by curvature, it treats them alike, and that can narrow their margins over the others.
+    """
+    objective = here.objective
+    if objective.data.targets.smoothing:
+        return False
+    near = aligned_copy(direction)
+    objective.layout.weights(near)[objective.far] = 0
+    gain = min(objective.margin_changes(each)[0] for each in (direction, near))
+    if not gain > schedule.SATURATING_MARGIN:
+        return False
+    combine(near, schedule.FLAT_LEAP / gain, direction, 1.0, here.parameters)
+    return objective.measure(near, here.penalty).objective <= here.value + allowed
 
 
 def flat_part(here: Point) -> Array:

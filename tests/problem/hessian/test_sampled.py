@@ -1,4 +1,4 @@
-"""Hessian products, moments, Cholesky factors and the preconditioner, against dense NumPy."""
+"""Moments, Cholesky factors and the preconditioner, against dense NumPy."""
 
 import numpy as np
 import pytest
@@ -11,8 +11,8 @@ from fastsoftmax.kernels.drivers.parameters import pack, unpack
 from fastsoftmax.kernels.fitting.scaling import Ridge
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.problem.hessian.drawing import Quota, sample_hessian
-from fastsoftmax.problem.hessian.operator import Picking
 from fastsoftmax.problem.hessian.preconditioner import Preconditioner
+from fastsoftmax.problem.hessian.sampled import Picking
 from fastsoftmax.problem.objective import objective_of
 
 ROWS, CLASSES, L2 = 400, 5, 0.01
@@ -28,7 +28,7 @@ class Case:
         targets = encode_targets(np.arange(ROWS) % CLASSES, ROWS, None, shares)[1]
         self.objective = objective_of(store(X), targets, CLASSES, True)
         point, self.vector = (ref.normal((features + 1, CLASSES), scale=0.1, seed=seed) for seed in (2, 3))
-        quota = Quota(entries, np.ones(CLASSES, dtype), 1.0, np.ones(features), np.inf, False)
+        quota = Quota(entries, np.ones(CLASSES, dtype), 1.0, np.ones(features), np.inf)
         self.hessian = sample_hessian(self.objective.data, self.packed(point), quota)
         self.design = np.column_stack([X, np.ones(ROWS)])
         p = special.softmax(self.design @ point, axis=1)
@@ -79,15 +79,10 @@ def assert_same_but_for_the_bias_level(found, expected, atol):
     assert_allclose(found, expected, atol=atol * abs(expected).max())
 
 
-def test_a_whole_sample_multiplies_as_the_hessian_does(case):
-    found = case.result(case.hessian.add_product, case.packed(case.vector))
-    assert_allclose(found, np.einsum("jclk,lk->jc", case.dense, case.vector), atol=case.atol)
-
-
-def test_a_part_multiplies_nearly_so(store):
+def test_a_part_has_nearly_the_same_diagonal(store):
     case = Case(store, np.float64, 3, entries=ROWS)
-    expected = np.einsum("jclk,lk->jc", case.dense, case.vector)
-    error = case.result(case.hessian.add_product, case.packed(case.vector)) - expected
+    expected = np.einsum("jcjc->jc", case.dense)
+    error = case.result(case.hessian.add_moments, True) - expected
     assert 1e-6 < np.linalg.norm(error) / np.linalg.norm(expected) < 0.4
 
 
@@ -107,12 +102,11 @@ def test_cholesky_factors_invert_each_class_block(case):
     assert_same_but_for_the_bias_level(case.preconditioned(CLASSES), expected, 100 * case.atol)
 
 
-def test_a_restriction_inverts_the_free_part(case):
+def test_a_restriction_gives_zero_in_the_fixed_weights(case):
     fixed = ref.normal(case.vector.shape, seed=5) > 0.5
-    fixed[-1], expected = False, np.zeros_like(case.vector)
-    for c, free in enumerate(~fixed.T):
-        expected[free, c] = np.linalg.solve(case.block(c)[np.ix_(free, free)], case.vector[free, c])
-    assert_same_but_for_the_bias_level(case.preconditioned(CLASSES, fixed), expected, 100 * case.atol)
+    fixed[-1] = False
+    found, whole = case.preconditioned(0, fixed), case.preconditioned(0)
+    assert_allclose(found[:-1], np.where(fixed, 0, whole)[:-1], atol=case.atol * abs(whole).max())
 
 
 def test_without_factors_features_are_taken_as_uncorrelated_once_centred(case):

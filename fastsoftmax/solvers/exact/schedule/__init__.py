@@ -17,7 +17,6 @@ from fastsoftmax.problem.hessian.exact import row_work
 from fastsoftmax.problem.objective import Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.active_set import ActiveSetRules
-from fastsoftmax.solvers.exact.conjugate_gradients import Progress
 from fastsoftmax.solvers.exact.groups import GroupRules
 from fastsoftmax.solvers.exact.line_search import SearchRules
 from fastsoftmax.support.arrays import Array
@@ -96,6 +95,8 @@ WORTH_KEEPING = 0.5
 # A separating direction widens some margin by this much, and narrows none by more than this share of that.
 # It is looked for among steps, and among directions with under the last share of their curvature.
 ESCAPE_MOVE, ESCAPE_LOSS, ESCAPE_FLAT = 0.5, 1e-4, 1e-12
+# A direction without curvature is tried by following it until some margin has grown by this much.
+FLAT_LEAP = 10
 # Rows with under this share of the mean weight may be too light to show it. A second fit then looks for it
 # with even weights, to this tol.
 LIGHT_ROW, ESCAPE_TOL = 1e-2, 1e-6
@@ -113,26 +114,23 @@ SMALL_PASS_WORK, MOST_SAMPLED_STEPS, BOUND_STEPS = 1e8, 110, 3
 SOLVE_FACTOR_PASSES, FACTOR_SOLVE_PASSES = 50, 3
 # Where the scores' terms add up to this, they cancel, and the exact Hessian's matrix has too few digits.
 MOST_CANCELLING = 1e6
+# Past this squared relative residual, a solve is accurate enough to show separation.
+SOLVED = 1e-8
 # With separation found, a fit ends once a step promises under this many tol.
 SEPARATED_FALL = 0.3
 
-# -- Phases and steps
+# -- L-BFGS
 
-# First-order steps go on while each takes this share off the objective. Newton's would be wild so early.
-EARLY_FALL = 0.2
-# After so many iterations the problem counts as hard. The first count applies where inner steps are cheap.
-PATIENCE, LONG_PATIENCE = 30, 80
-# A hard problem's sample doubles every so many iterations.
-GROWTH_PERIOD = 5
+# After so many iterations, it may hand over to Newton's method even though it still gains.
+PATIENCE = 30
 # A full first step overshoots into confident mistakes, where there is no curvature to steer by.
 FIRST_LENGTH = 0.5
 # A start from a model is taken to be about this far from the optimum.
 WARM_FALL = 0.01
-# Levenberg–Marquardt damping is caution * √(predicted fall). Caution rises by the first factor when no step
-# is found, and within the range when one is cut short. It falls, faster on hard problems, when one is timid.
-MOST_CAUTION, FAILED_CAUTION, CAUTION_RISE, CAUTION_FALL, CAREFUL_CAUTION_FALL = 1e3, 100, (2, 5), 2, 4
-# Damping makes up for this share of a cut. A step has overshot, or was timid, beyond these last slopes.
-CUT_SHARE, OVERSHOT, TIMID = 0.7, -0.5, 0.05
+# The preconditioner's damping is caution * √(predicted fall). Caution rises by FAILED_CAUTION when no step is
+# found, and by CAUTION_FACTOR when one is cut short. It falls by CAUTION_FACTOR after a timid step: one that
+# ends with over TIMID of its first slope.
+MOST_CAUTION, FAILED_CAUTION, CAUTION_FACTOR, TIMID = 1e3, 100, 2, 0.05
 # L-BFGS's scale is capped, for a pair along which nothing curves would make it infinite.
 MOST_SCALE = 1e6
 # More than the least pairs are kept only within the budget, and while they cost less than a pass.
@@ -141,30 +139,15 @@ LEAST_PAIRS, MOST_PAIRS, PAIR_BYTES, CACHED_VECTOR_BYTES = 3, 12, 128 << 20, 1 <
 # Wolfe's curvature condition: the usual loose one, and a close one that carries a step through a fading tail.
 LOOSE_SEARCH, CLOSE_SEARCH = 0.9, 0.2
 
-# -- Inner solves
-
-# Along a direction that the sample finds flat, conjugate gradients go far but not without end.
-FLAT = 1e-12
-# The relative residual that a sampled Hessian deserves, and that a hard problem gets.
-LOOSE_SOLVE, CLOSE_SOLVE = 0.25, 0.02
-# Past this squared relative residual, float32 has no more digits to give.
-SOLVED = 1e-8
-# A solve may cost this many passes, or else take so many steps: if cheap or close, under L1, otherwise.
-SOLVE_PASSES, CHEAP_SOLVE_STEPS, L1_SOLVE_STEPS, SOLVE_STEPS = 3, 80, 20, 3
-# Under L1: rounds of pinning weights at zero, dear and cheap; and lengths to try.
-MOST_ROUNDS, MOST_CHEAP_ROUNDS, ORTHANT_LENGTHS = 4, 30, (1.0, 1 / 4, 1 / 16, 1 / 64)
-# A step goes this much past a weight's zero, so that rounding cannot miss it.
-PAST_ZERO = 1 + 1e-5
-
 # -- The sampled Hessian
 
-# A sample has this many entries for each parameter, unless its product would then cost too much of a pass.
+# A sample has this many entries for each parameter, unless it would then cost too much beside a pass.
 ENTRIES_PER_PARAMETER = 8
 SHARE_OF_SCORES, SHARE_OF_ROWS = 0.03, 0.7
 LEAST_ENTRIES, MOST_ENTRIES = 4096, 4_000_000
 # A sample points into X if that is in memory, and otherwise copies rows, up to this much.
 COPIED_BYTES = 192 << 20
-# With fewer copied rows than this for each parameter, a sample misleads Newton and factors for each class.
+# With fewer copied rows than this for each parameter, a sample is too thin for a factor for each class.
 THIN_ROWS = 2
 # A class is drawn more readily the less curvature it has, down to this share of the mean.
 LEAST_BALANCE = 1e-9
@@ -172,15 +155,9 @@ LEAST_BALANCE = 1e-9
 LEVERAGE_PENALTIES = 10
 # Where every probability is 0 or 1 a sample is empty, and a slope there must still count.
 LEAST_CURVATURE = 1e-30
-# An inner step is cheap under this work, which takes well under a millisecond.
-CHEAP_WORK = 300 * costs.PYTHON_WORK
-# Newton's inner steps repay themselves under this share of a pass.
-NEWTON_SHARE = 0.4
-# With so few parameters a handful of Newton steps beats any number of cheaper ones.
-FEW_PARAMETERS = 1024
-# A new sample waits this many times longer if it serves only the preconditioner, and again if the objective,
-# and so the Hessian, has hardly changed.
-PRECONDITIONER_WAIT, UNCHANGED_WAIT, UNCHANGED = 1.5, 4, 0.98
+# A new sample waits until so many times its own work has been done. It waits longer while the objective is
+# above UNCHANGED of what it was, for the Hessian has then hardly changed.
+CHANGED_WAIT, UNCHANGED_WAIT, UNCHANGED = 1.5, 6, 0.98
 
 # -- The preconditioner
 
@@ -199,8 +176,8 @@ ITERATION_WORK = 1000 * costs.PYTHON_WORK
 JITTER = {4: 2e-6, 8: 1e-13}
 # With no penalty, factors get this share of the curvature, or weights that a sample misses would run away.
 UNPENALISED_RIDGE = 1e-3
-# A sampled diagonal is noisy, so the preconditioner is damped this much more than the Hessian.
-EXTRA_DAMPING = 10
+# The damping of the first step on dense X, whose correlations the curvature at zero weights leaves out.
+FIRST_DAMPING = 10
 
 
 def lbfgs_pairs(objective: ScaledObjective) -> int:
@@ -269,20 +246,10 @@ def search_rules(flatness: float, value: float, dtype: np.dtype[Any]) -> SearchR
     )
 
 
-def is_solved(state: Progress, looseness: float) -> bool:
-    """Whether the residual is small, and further steps add little to the fall (Nash and Sofer, 1990)."""
-    return (
-        state.size < looseness**2 * state.first_size
-        and state.steps * state.gain < 2 * looseness * state.energy
-    )
-
-
 class Phase(enum.Enum):
     COMPILED = "compiled"  # a clean problem that is small, or has two classes
     DUAL = "dual"  # dual coordinate ascent, on rows in memory with many parameters
-    EARLY = "early"  # the objective is falling fast: L-BFGS
-    MAIN = "main"  # L-BFGS, or Newton's method on the sample where that is cheap
-    CAREFUL = "careful"  # a hard problem: Newton's method, solved closely, on a fresh and growing sample
+    SAMPLED = "sampled"  # L-BFGS, preconditioned by a sample of the Hessian
     NEWTON = "Newton"  # on the exact Hessian
     NEWTON_CG = "Newton-CG"  # on its products
 

@@ -8,10 +8,8 @@ from fastsoftmax.kernels.fitting.algebra import TINY
 from fastsoftmax.kernels.fitting.correlations import SOLVE_WORK
 from fastsoftmax.kernels.fitting.scaling import Ridge
 from fastsoftmax.kernels.operands.layout import padded
-from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.problem.hessian.drawing import Quota
-from fastsoftmax.problem.hessian.operator import Hessian, Picking
-from fastsoftmax.problem.hessian.sampled import product_work
+from fastsoftmax.problem.hessian.sampled import Picking, SampledHessian, moments_work
 from fastsoftmax.problem.objective import Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
@@ -41,14 +39,12 @@ class Budget:
         )
         fitting = schedule.FACTOR_BYTES // ((layout.features + 16) ** 2 * objective.dtype.itemsize)
         self._most_blocks = min(fitting, 1) if thin else fitting
-        self._on_cluster = thin and objective.data.on_cluster  # whose workers can keep a full sample
-        self._thin = thin and not self._on_cluster
         self._mean = float(objective.first_curvatures.mean())  # of one class's bias
         self._solve_work = SOLVE_WORK * layout.classes * layout.features**2  # with factors
         self._whole_pass_work = objective.pass_work + schedule.ITERATION_WORK / 10
         self._has_cheap_solves = self._solve_work < schedule.FACTOR_SOLVE_PASSES * self._whole_pass_work
         self._factors = None if objective.factors is None else padded(objective.factors, objective.dtype)
-        self._cost_steps(0.0)
+        self._moments_work = 0.0
 
     # -- Costs
 
@@ -57,19 +53,9 @@ class Budget:
         self._since_sample += work
         self._since_factors += work
 
-    def _cost_steps(self, product_work: float) -> None:
-        """Work out what inner steps cost, whenever the sample or the factors change."""
-        objective, layout = self.objective, self.objective.layout
-        self._product_work = product_work
-        self.product_work = product_work + 5 * objective.vector_work  # with the vector operations of a step
-        self.preconditioner_work = 3 * objective.vector_work + (self._solve_work if self.blocks else 0)
-        self._step_work = self.product_work + self.preconditioner_work
-        self.is_cheap = self._step_work < schedule.CHEAP_WORK
-        # Whether steps on the sample are cheap enough to be worth more than steps on the objective.
-        self.repays_solving = not self._thin and (
-            self._step_work < schedule.NEWTON_SHARE * objective.pass_work
-            or (self.is_cheap and (self.blocks > 0 or layout.size < schedule.FEW_PARAMETERS))
-        )
+    @property
+    def preconditioner_work(self) -> float:
+        return 3 * self.objective.vector_work + (self._solve_work if self.blocks else 0)
 
     # -- Samples
 
@@ -82,12 +68,7 @@ class Budget:
             self._rate,
             metric,
             self._most_rows,
-            self._on_cluster,
         )
-
-    def enlarge(self) -> None:
-        """Draw more entries from now on."""
-        self._entries = min(2 * self._entries, schedule.MOST_ENTRIES)
 
     def sample_everything(self) -> None:
         """For a preconditioner that serves many products with every row, beside which a sample is cheap."""
@@ -95,18 +76,18 @@ class Budget:
         self._entries = max(self._entries, min(entries, schedule.MOST_ENTRIES))
 
     def is_sample_due(self, value: float) -> bool:
-        """Whether as much work has been done on the old sample as a new one costs."""
+        """Whether enough work has been done with the old sample to repay a new one."""
         objective = self.objective
-        cost = objective.pass_work + 2 * self._product_work + 12 * objective.vector_work + schedule.CHEAP_WORK
-        if not self.repays_solving:
-            cost *= schedule.PRECONDITIONER_WAIT
+        cost = objective.pass_work + 2 * self._moments_work + 12 * objective.vector_work
+        cost += 3 * schedule.ITERATION_WORK / 10
+        has_changed = value < schedule.UNCHANGED * self._sampled_value
         return self._since_sample >= cost * (
-            1 if value < schedule.UNCHANGED * self._sampled_value else schedule.UNCHANGED_WAIT
+            schedule.CHANGED_WAIT if has_changed else schedule.UNCHANGED_WAIT
         )
 
-    def note_sample(self, hessian: Hessian, value: float) -> None:
+    def note_sample(self, hessian: SampledHessian, value: float) -> None:
         self._rate = hessian.rate
-        self._cost_steps(hessian.work + 2 * costs.PYTHON_WORK)
+        self._moments_work = hessian.work
         self._since_sample, self._sampled_value = 0.0, value
         by_class = hessian.by_class
         self._mean = float(by_class.mean())
@@ -129,7 +110,7 @@ class Budget:
             return False
         rows = min(objective.rows, self._entries)
         entries = min(rows + self._entries, objective.rows * classes)
-        self._cost_steps(product_work(objective.row_size, entries, rows))
+        self._moments_work = moments_work(objective.row_size, entries, rows)
         self._since_sample, self._sampled_value = 0.0, value
         return True
 
@@ -141,15 +122,14 @@ class Budget:
         return Ridge(self.penalty.l2, share, self.objective.reaches, self._factors)
 
     def first_ridge(self) -> Ridge:
-        return self.ridge(1.0 if self.objective.layout.sparse else schedule.EXTRA_DAMPING)
+        return self.ridge(1.0 if self.objective.layout.sparse else schedule.FIRST_DAMPING)
 
     def scaling_ridge(self, damping: float, blocks: int) -> Ridge:
-        """For a preconditioner with so many blocks. Costly factors are used long after the damping fades."""
-        if blocks:
-            ridge = self.ridge(damping * (bool(self.blocks) and self.is_cheap))
-            least = 0 if self.objective.bounds(self.penalty) else schedule.UNPENALISED_RIDGE * self._mean
-            return ridge._replace(damping=max(ridge.damping, least))
-        return self.ridge(damping * schedule.EXTRA_DAMPING if self.repays_solving else damping)
+        """For a preconditioner with so many blocks of correlations."""
+        ridge = self.ridge(damping)
+        if blocks and not self.objective.bounds(self.penalty):
+            return ridge._replace(damping=max(ridge.damping, schedule.UNPENALISED_RIDGE * self._mean))
+        return ridge
 
     def _is_ill_conditioned(self, lasting: float = 1.0) -> bool:
         return self._mean * lasting * self.objective.total_spread > schedule.ILL_CONDITIONED * self.penalty.l2
@@ -184,15 +164,12 @@ class Budget:
         """Correlation matrices to build now: one for each class once as much work has been done without."""
         objective, classes, work = self.objective, self.objective.layout.classes, self._factor_work
         is_needed = self.blocks or self._is_ill_conditioned()
-        if not (is_needed or self._has_cheap_solves):
+        # Under L1 the factors would have to change whenever a weight reaches or leaves zero.
+        if self.penalty.l1 or not (is_needed or self._has_cheap_solves):
             return 0
         each = classes * work(entries / classes)
         allowed = objective.pass_work + schedule.ITERATION_WORK if is_needed else 0
         fits = classes <= self._most_blocks
-        if self.penalty.grouped:  # its own curvature outweighs the correlations in most directions
-            return 0
-        if self.penalty.l1:  # they are built anew whenever a weight reaches or leaves zero
-            return classes if fits and each < allowed else 0
         if fits and each < max(self._since_factors, schedule.CLASS_FACTOR_PASSES * allowed):
             return classes
         worth = max(self._since_factors, 0 if self.blocks else schedule.SHARED_FACTOR_PASSES * allowed)
@@ -200,18 +177,5 @@ class Budget:
 
     def note_factors(self, blocks: int, independence: float) -> None:
         self.blocks, self._independence = blocks, independence
-        self._cost_steps(self._product_work)
         if blocks > 1 or self.objective.layout.classes > self._most_blocks:
             self._since_factors = 0.0
-
-    # -- Inner solves
-
-    def most_solve_steps(self, closely: bool) -> float:
-        least = (
-            schedule.CHEAP_SOLVE_STEPS
-            if self.is_cheap or closely
-            else schedule.L1_SOLVE_STEPS
-            if self.penalty.l1
-            else schedule.SOLVE_STEPS
-        )
-        return max(least, schedule.SOLVE_PASSES * self.objective.pass_work / self._step_work)

@@ -48,9 +48,6 @@ FIRST_FACTOR_STEPS, NEAR_WAIT, NEAR_GAP = 12, 3, 0.01
 FACTOR_WAIT, FACTOR_CHANGE, SLOW = 2.5, 0.97, 0.1
 # A scaling costs a pass. It is renewed every so many steps, if the objective is under this share.
 SCALING_WAIT, SCALING_CHANGE = 3, 0.8
-# A cold fit starts on one row in so many, if that leaves so many for each parameter and a pass is this dear.
-# It takes up to so many steps there, until one promises under this share of the objective.
-PILOT_STRIDE, PILOT_ROWS, PILOT_WORK, MOST_PILOT_STEPS, PILOT_FALL = 6, 200, 1e7, 6, 0.03
 # Added to the diagonal of a whole Hessian, which rounds more than one class's correlations do.
 HESSIAN_JITTER = {4: 2e-6, 8: 1e-11}
 # L-BFGS keeps more pairs where parameters are few, or a pass costs this many sweeps over them.
@@ -82,6 +79,7 @@ SOLVING = SolveRules(
     least_sweeps=4,
     parameters_per_sweep=32,
     cut=0.25,
+    most_cuts=12,
     jitter=HESSIAN_JITTER[8],
     damping=0.1,
     dropped=0.003,
@@ -89,8 +87,6 @@ SOLVING = SolveRules(
     most_listed=0,
     most_common=0,
     outward=1.5,
-    relaxation=1.9,
-    relaxing_sweeps=8.0,
 )
 
 
@@ -220,15 +216,6 @@ class Pacing:
     def begin_fit(self, l2: float) -> None:
         self._may_factor = self._size <= MOST_FACTORED and not is_well_conditioned(self._objective, l2)
         self._steps, self._value, self._promised = 0, math.inf, math.inf
-
-    @property
-    def pilot_rows(self) -> int:
-        """How many rows a cold fit tries first, or 0."""
-        rows = min(self._objective.rows // PILOT_STRIDE, MOST_CANDIDATES)
-        worth = self._may_factor and self._factor_steps < FIRST_FACTOR_STEPS
-        return (
-            rows if worth and rows > PILOT_ROWS * self._size and self._objective.pass_work > PILOT_WORK else 0
-        )
 
     def renewal(self, value: float, promised: float, gap: float) -> Renewal:
         """Before a step, given the fall that the last one promised."""

@@ -24,8 +24,8 @@ ATTEMPT_FALL = 0.03  # of the squared residual, between two attempts at a proof
 EXHAUSTED = 1e-28  # the squared relative residual at which float64 has no more to give
 FLAT_SOLVE = 1e-18  # the same, at which the directions without curvature stand out
 # Such a direction nearly separates if it narrows no margin by this share of its gain. It is then followed
-# until a margin has grown by so much, and found again, with so many times less curvature; at most so often.
-NEARLY_SEPARATING, FLAT_LEAP, FLAT_FALL, MOST_FLAT_RETRIES = 0.3, 10, 100, 4
+# for a while and found again, with FLAT_FALL times less curvature, up to MOST_FLAT_RETRIES times.
+NEARLY_SEPARATING, FLAT_FALL, MOST_FLAT_RETRIES = 0.3, 100, 4
 LEAST_GAIN = 1e-6  # under this, a margin's growth may be what the solve has left
 
 # -- The preconditioner
@@ -77,7 +77,10 @@ def first_barrier(value: float, gap: float) -> float:
 
 
 def is_step_found(state: Progress) -> bool:
-    return schedule.is_solved(state, STEP_SOLVE) or state.steps >= MOST_STEPS
+    """Whether the residual is small, and further steps add little to the fall (Nash and Sofer, 1990)."""
+    is_small = state.size < STEP_SOLVE**2 * state.first_size
+    has_slowed = state.steps * state.gain < 2 * STEP_SOLVE * state.energy
+    return (is_small and has_slowed) or state.steps >= MOST_STEPS
 
 
 def at_intervals(first: Progress, later: Iterator[Progress]) -> Iterator[Progress]:

@@ -1,4 +1,4 @@
-"""Products with X that touch only listed (row, class) entries of the scores."""
+"""Sums of x or x² over listed (row, class) entries, each with a factor, for each class."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,9 @@ from fastsoftmax.kernels.fitting.algebra import add_multiple
 from fastsoftmax.kernels.micro.packing import pack_rows
 from fastsoftmax.kernels.micro.sparse_products import (
     Run,
-    column_at,
     count_owners,
     entries_of,
     read_run,
-    value_at,
 )
 from fastsoftmax.kernels.operands.matrices import StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
@@ -23,22 +21,17 @@ from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
     clear,
-    doubled,
-    fma,
-    lane_sum,
     lanes,
     load,
     maximum,
     minimum,
     on_stack,
     release,
-    splat,
     store,
 )
 
 # Rows that are packed together: few enough to stay in the first-level cache.
 GROUP_ROWS = 4
-TASKS_PER_THREAD = 8
 # A thread's share of a dense row is at least this many vectors.
 LEAST_SHARE = 4
 
@@ -48,87 +41,12 @@ class Entries(NamedTuple):
 
     starts: Indices
     classes: Labels
-    probabilities: Doubles = None  # with these two, each row has a Hessian: see `SampledHessian`
-    weights: Doubles = None  # for each row
-
-
-@inlined
-def _dense_dot(x: Floats, line: Floats, size: int) -> float:
-    total, width = splat(doubled(x), 0.0), lanes(doubled(x))
-    for v in range(size // width):
-        total = fma(load(doubled(x + v * width)), load(doubled(line + v * width)), total)
-    if size % width:
-        return lane_sum(total) + lane_sum(load(x + (size - lanes(x))) * load(line + (size - lanes(x))))
-    return lane_sum(total)
 
 
 @inlined
 def _square(x: Floats, size: int) -> None:
     for v in range(size // lanes(x)):
         store(x + v * lanes(x), load(x + v * lanes(x)) * load(x + v * lanes(x)))
-
-
-@inlined
-def _apply_row_hessian(entries: Entries, first: int, end: int, weight: float, scores: Doubles) -> None:
-    """Multiply a row's scores by weight * (diag(p) - p pᵀ). Nothing cancels if the first p is near 1."""
-    anchor, mean = scores[first], 0.0
-    for e in range(first + 1, end):
-        mean += entries.probabilities[e] * (scores[e] - anchor)
-    for e in range(first, end):
-        scores[e] = weight * entries.probabilities[e] * ((scores[e] - anchor) - mean)
-
-
-@parallel
-def _gather_rows(
-    task: int,
-    worker: int,
-    task_rows: int,
-    rows: Rows,
-    entries: Entries,
-    vector: Floats,
-    squared: bool,
-    scratch: Floats,
-    out: Doubles,
-) -> None:
-    layout, first = rows.layout, task * task_rows
-    end = minimum(first + task_rows, rows.order.length)
-    size = ceil_div(layout.features, lanes(vector)) * lanes(vector)
-    for i in range(first, end):
-        start, stop = entries.starts[i], entries.starts[i + 1]
-        for e in range(start, stop):
-            out[e] = vector[layout.bias_start + entries.classes[e]]
-        if layout.sparse:
-            first_value, end_value = entries_of(rows, i)
-            for stored in range(first_value, end_value):
-                column = column_at(rows, stored)
-                value, line = value_at(rows, stored, column), vector + column * layout.pitch
-                value = value * value if squared else value
-                for e in range(start, stop):
-                    out[e] += value * line[entries.classes[e]]
-        else:
-            tile = scratch + worker * GROUP_ROWS * size
-            if (i - first) % GROUP_ROWS == 0:
-                pack_rows(rows.values, rows.order, i, minimum(GROUP_ROWS, end - i), rows.center, tile, size)
-            x = tile + (i - first) % GROUP_ROWS * size
-            if squared:
-                _square(x, size)
-            for e in range(start, stop):
-                out[e] += _dense_dot(x, vector + entries.classes[e] * layout.pitch, size)
-        if present(entries.weights):
-            _apply_row_hessian(entries, start, stop, entries.weights[i], out)
-
-
-@entry
-def run_gather(team: int, rows: Rows, entries: Entries, vector: Floats, squared: bool, out: Doubles) -> None:
-    """out = each entry's score under a vector of parameters, with x² for x if `squared`.
-
-    If the entries have weights, each row's scores are then multiplied by its Hessian.
-    """
-    count, layout = rows.order.length, rows.layout
-    scratch = allocate(vector, 0 if layout.sparse else team_size(team) * GROUP_ROWS * layout.pitch)
-    task_rows = maximum(ceil_div(count, TASKS_PER_THREAD * team_size(team)), 1)
-    _gather_rows(team, ceil_div(count, task_rows), task_rows, rows, entries, vector, squared, scratch, out)
-    release(scratch)
 
 
 @inlined
@@ -212,7 +130,7 @@ def _scatter_dense(
 
 
 @entry
-def run_scatter(
+def run_moments(
     team: int, rows: Rows, entries: Entries, factors: Doubles, squared: bool, out: Floats
 ) -> None:
     """Add factor * (x, 1) into each entry's class of `out`, with x² for x if `squared`.
