@@ -300,11 +300,12 @@ def test_no_more_threads_than_cores_are_used():
 )
 def test_fits_work_after_the_main_thread_has_ended(start, tmp_path):
     code = f"""
-import atexit, threading, numpy as np, fastsoftmax as fs, fastsoftmax.selection
+import atexit, threading, numpy as np, fastsoftmax as fs
+from fastsoftmax.training.selection import choose_C
 X = np.random.default_rng(0).standard_normal((2000, 20), np.float32)
 np.save(path := {str(tmp_path / "X.npy")!r}, X)
 def fit():
-    print(fs.train([path], X[:, 0] > 0).converged, fs.selection.choose_C(X, X[:, 0] > 0, Cs=[1e-3, 1]))
+    print(fs.train([path], X[:, 0] > 0).converged, choose_C(X, X[:, 0] > 0, Cs=[1e-3, 1]))
 {start}
 """
     assert python("-c", code) == "True 1.0"

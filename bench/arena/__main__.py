@@ -32,16 +32,32 @@ from .peers import fastest_peer
 RELEASED = "62249b3"
 # A fit is timed up to this often, until the turns have taken so long.
 MOST_TURNS, TURN_SECONDS = 3, 6
+# A peer's call is stopped after so many seconds, unless that is under LEAST_CAP times ours.
+PEER_SECONDS, LEAST_CAP = 4, 1.2
+NEAR_GAP = 1e-5
 LEGEND = f"""\
 Default calls of `train`, whole and warm, with their proof; the best of up to {MOST_TURNS} turns. C is
-scikit-learn's. `passes` is the time over that of one `loss_and_gradient`. Commit {RELEASED} takes turns with
-ours, and only estimates its gap. The solver was not tuned on the held-out problems.
+scikit-learn's. `passes` is the time over that of one `loss_and_gradient`. `tail` is the time after the first
+iteration that ends within {NEAR_GAP:.0e} of the last objective, over the time before. Commit {RELEASED} takes
+turns with ours, and only estimates its gap. The solver was not tuned on the held-out problems.
 
 A peer gets the loosest tolerance that reaches a gap of 1e-4. The peers are those of the everyday fits, and
-saga for sparse X or L1. Each call is stopped at {{cap:g}} times ours. If none arrives, the lead counts as
-that, so a mean that includes it is a lower bound.
+saga for sparse X or L1. Each call is stopped at {{cap:g}} times ours; or sooner, once it has taken both
+{PEER_SECONDS} s and {LEAST_CAP} times ours. If none arrives, the lead counts as that limit, so a mean that
+includes it is a lower bound.
 """
-HEADINGS = ["problem", "shape", "C", "time", "passes", "gap", f"over {RELEASED}", "fastest peer", "lead"]
+HEADINGS = [
+    "problem",
+    "shape",
+    "C",
+    "time",
+    "passes",
+    "tail",
+    "gap",
+    f"over {RELEASED}",
+    "fastest peer",
+    "lead",
+]
 
 Timer = Callable[[Any, np.ndarray, dict[str, Any]], float]
 
@@ -77,6 +93,12 @@ def _released() -> Iterator[Timer]:
         ask(None)
 
 
+def _tail(model: fs.Model, seconds: float) -> float:
+    near = (1 + NEAR_GAP) * model.history[-1].objective
+    before = next(record.seconds for record in model.history if record.objective <= near)
+    return seconds / before - 1
+
+
 def _line(name: str, case: Case, released: Timer | None, cap: float) -> Line:
     X, y = data = case.load()
     C, l1_ratio = softmax_penalty(case.C, case.l1_ratio, y.max() + 1)
@@ -94,7 +116,8 @@ def _line(name: str, case: Case, released: Timer | None, cap: float) -> Line:
     gain, peer, lead = min(theirs) / seconds if theirs else None, None, None
     if cap:
         least = objective(X, y, model.weights, model.bias, **penalty)
-        peer, peer_seconds = fastest_peer(data, case, least, cap * seconds)
+        limit = min(cap * seconds, max(PEER_SECONDS, LEAST_CAP * seconds))
+        peer, peer_seconds = fastest_peer(data, case, least, limit)
         lead = peer_seconds / seconds
     cells = [
         name,
@@ -102,6 +125,7 @@ def _line(name: str, case: Case, released: Timer | None, cap: float) -> Line:
         f"{case.C:g}",
         report.duration(seconds),
         f"{seconds / one_pass:.0f}",
+        f"{_tail(model, ours[-1]):.2f}",
         f"{model.gap:.0e}" if model.converged else "not converged",
         f"{gain:.2f}×" if gain else "",
         peer or ("none arrives" if lead else "not run"),

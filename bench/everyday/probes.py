@@ -31,7 +31,7 @@ def _unit(X: np.ndarray, classes: int) -> float:
 def _probe(name: str, X: np.ndarray, y: np.ndarray, least: float | None = None) -> list[str]:
     unit = _unit(X, y.max() + 1)
 
-    def is_over(record: fs.model.Record) -> bool:
+    def is_over(record: fs.Record) -> bool:
         return least is not None and (
             record.objective <= (1 + GAP) * least or record.seconds > MOST_UNITS * unit
         )

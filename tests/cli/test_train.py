@@ -10,6 +10,7 @@ import fastsoftmax
 from fastsoftmax import SGD, Adam
 from fastsoftmax.cli import datasets
 from fastsoftmax.tables.readers import read_data, read_test_split
+from fastsoftmax.training.selection import choose_C
 
 # CMU 10-714, homework 0: train loss, train error, test loss and test error after each epoch.
 COURSE_TABLE = np.array(
@@ -206,7 +207,7 @@ def test_a_holdout_is_scored_after_each_epoch_and_leaves_a_lone_row_to_training(
 
 def test_C_auto_is_the_cross_validated_choice(report, table):
     found = report("train", "table.csv", "-C", "auto")
-    assert found["settings"]["C"] == fastsoftmax.selection.choose_C(table[[*"abc"]], table.kind)
+    assert found["settings"]["C"] == choose_C(table[[*"abc"]], table.kind)
 
 
 def test_C_auto_goes_past_its_grid_and_says_when_it_ends_at_an_edge(run, report, table):

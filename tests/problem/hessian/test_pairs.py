@@ -29,7 +29,7 @@ def test_the_factor_is_that_of_the_hessian(store, classes, entries, error):
     stepper = SmoothStepper(objective, penalty := objective.penalty(0.01, 0.0))
     here, _ = stepper.begin(penalty, 1e-6, start)
     stepper._pacing.entries = entries
-    stepper._factorise(stepper._fitting, stepper._ranked, here)
+    stepper._factorise(here)
     size = stepper._factored.support.length
     lines = stepper._factored.factor.reshape(-1, stepper._factored.support.pitch)
     factor = (np.triu(lines[:size, :size], 1) + np.diag(1 / lines[size, :size])) / lines[size + 1, :size]

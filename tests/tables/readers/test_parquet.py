@@ -52,10 +52,10 @@ def test_columns_are_matched_by_name_and_labels_keep_their_type(write):
         ([[1, 2], [3, 4], [5, None]], LABELS, "row 3, column 1.*empty"),
         ([[1, 2], None, [5, 6]], LABELS, "row 2, column 1.*empty"),
         ([[1, 2], [3], [4, 5, 6]], LABELS, "row 2, column 1.*has 1 values, but row 1 has 2"),
-        (["1", "2", "3"], LABELS, "holds string.*--drop a"),
+        (["1", "2", "3"], LABELS, "holds string.*drop='a'"),
         ([1, 2, 3], ["x", "y", None], "row 3, column 2.*label is empty"),
         ([1, 2, 3], [1.0, np.nan, 1.0], "row 2, column 2.*label is empty"),
-        ([1, 2, 3], VECTORS, "not labels.*--label"),
+        ([1, 2, 3], VECTORS, "not labels.*with label"),
         ([], [], "no rows"),
     ],
 )
