@@ -254,7 +254,7 @@ def test_a_headerless_table_that_fits_two_ways_is_refused(train, run, flags):
     frame.to_csv("raw.csv", index=False, header=False)
     expected = train(None, *flags)[0].predict(frame.set_axis(range(4), axis=1)).tolist()
     frame.iloc[:, :3].to_csv("new.csv", index=False, header=False)
-    assert "may be [3] or [1]" in run("predict", "raw.npz", "new.csv").stderr
+    assert "may be [3] or [1]. Leave those out, with --drop" in run("predict", "raw.npz", "new.csv").stderr
     assert run("predict", "raw.npz", "new.csv", "--drop", 1).stdout.split()[1:] == expected
 
 

@@ -120,3 +120,12 @@ def test_the_key_has_the_system_and_processor_but_not_the_release_of_macos(monke
 
     assert key("arm64-apple-darwin23.4.0") == key("arm64-apple-darwin24.1.0")
     assert len({key("arm64-apple-darwin23.4.0"), key("x86_64-apple-darwin23.4.0"), key("arm64-linux")}) == 3
+
+
+def test_saving_removes_the_code_of_modules_that_have_gone(file):
+    folder = saved(file).parent
+    gone, other = (folder / f"{module}.run.float32.0.0.nbc" for module in ("old.kernels", "drivers.softmax"))
+    gone.touch()
+    other.touch()
+    file.save(b"new")
+    assert (gone.exists(), other.exists(), file.load()) == (False, True, b"new")

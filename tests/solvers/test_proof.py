@@ -109,14 +109,21 @@ def test_separation_by_two_columns_together_is_named(dtype, rows):
     assert not model.converged
 
 
-def test_weights_that_the_rows_leave_undetermined_count_as_separation(monkeypatch):
+def test_weights_that_the_rows_leave_undetermined_are_named(monkeypatch):
     """Even if no direction is found that narrows no margin."""
     monkeypatch.setattr("fastsoftmax.solvers.exact.descent.separates", lambda *_: False)
     random = np.random.default_rng(0)
     X, y = random.standard_normal((300, 5)), random.integers(2, size=300)
     y[X[:, 0] + X[:, 1] > 1] = 2
-    with pytest.warns(fs.ConvergenceWarning, match="separation is by column [01]"):
+    with pytest.warns(fs.ConvergenceWarning, match="undetermined.* separation by column [01]"):
         assert not fs.train(X, y, C=np.inf).converged
+
+
+def test_a_dummy_of_rows_that_another_column_saturates_is_no_separation():
+    random = np.random.default_rng(1)
+    x = random.normal(size=200) * np.where(np.arange(200) < 20, 20, 1)
+    y = 8 * x + random.logistic(size=200) > 0
+    assert fs.train(np.column_stack([x, abs(x) > 8]), y, C=np.inf).converged
 
 
 def test_separation_by_two_unpenalised_columns_is_named():

@@ -215,5 +215,7 @@ class CodeFile:
                 is_dead = (
                     path.name.endswith(".nbc.tmp") and time.time() - path.stat().st_mtime > _DRAFT_SECONDS
                 )
-                if is_dead or (path.name.startswith(self._kernel) and path.name != self._name):
+                is_outdated = path.name.startswith(self._kernel) and path.name != self._name
+                is_orphan = path.suffix == ".nbc" and path.name.rsplit(".", 5)[0] not in _SOURCES
+                if is_dead or is_outdated or is_orphan:
                     path.unlink(missing_ok=True)

@@ -26,18 +26,11 @@ class VectorType(types.Type):
 
 
 class PointerType(types.CPointer):
-    """A pointer that can be indexed, and moved by adding a number of elements.
+    """A pointer that can be indexed, and moved by adding a number of elements."""
 
-    The vectors that go with it are `registers` times the CPU's width.
-    """
-
-    def __init__(self, dtype: Any, registers: int = 1) -> None:
+    def __init__(self, dtype: Any) -> None:
         super().__init__(dtype)
-        self.name, self.registers = f"pointer({dtype}, {registers})", registers
-
-    @property
-    def key(self) -> tuple[Any, int]:
-        return self.dtype, self.registers
+        self.name = f"pointer({dtype})"
 
 
 def llvm_type(numba_type: Any) -> Any:

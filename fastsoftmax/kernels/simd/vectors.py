@@ -33,14 +33,7 @@ TYPED_POINTERS = binding.llvm_version_info < (17,)
 
 def vector_type(like: Any) -> VectorType:
     """The vector that goes with a pointer or another vector."""
-    registers = getattr(like.type, "registers", 1)
-    return VectorType(like.dtype, like.lanes or registers * cpu.lanes_of(like.dtype.bitwidth // 8))
-
-
-@primitive
-def doubled(pointer: Any) -> Any:
-    """The same pointer, with vectors of two registers. A long formula then has two chains to overlap."""
-    return pointer.like(pointer.ir, PointerType(pointer.dtype, 2))
+    return VectorType(like.dtype, like.lanes or cpu.lanes_of(like.dtype.bitwidth // 8))
 
 
 @primitive

@@ -106,7 +106,7 @@ def descend(task: Task, asked_tol: float, max_iter: int) -> Steps:
     if isinstance(fit, _Relay) and fit.escape is not None:
         whole = objective.rounding_cost(parameters, task.penalty, 0.0, 0.0) <= allowed / schedule.ROUNDED / 2
         named = at_fault(fit.descent.here.objective, task.penalty, fit.escape)
-        return outcomes.separable(objective, named, whole=whole)
+        return outcomes.separable(objective, named, whole=whole, proved=fit.is_escape_proved)
     rounding = objective.rounding_cost(parameters, task.penalty, min(fit.bound, value), allowed)
     outcome = Outcome(True)
     if isinstance(fit, _Relay) and verdict is Verdict.STALLED:
@@ -162,6 +162,7 @@ class _Relay:
         self.truth = objective  # what figures are measured on, and the model is made from
         self._tamed = Tamed(objective, [])  # what steps are taken on
         self.escape: Array | None = None  # a direction in which the loss falls for ever
+        self.is_escape_proved = True  # or else it only leaves the loss as it is
         self._next: Callable[[], None] | None = None  # a handover, which waits for the next iteration
         self._bounded = objective.bounds(task.penalty)
         first = first or schedule.first_descent(objective, task.penalty)
@@ -311,5 +312,6 @@ class _Relay:
         if separates(objective, direction, self.truth):
             return direction
         if has_ended and is_undetermined(descent.here, direction, self._tol * descent.here.value):
-            return self._empty_cells if self._empty_cells is not None else direction
+            self.is_escape_proved = self._empty_cells is not None
+            return self._empty_cells if self.is_escape_proved else direction
         return self._empty_cells if has_ended or isinstance(descent, NewtonCGDescent) else None

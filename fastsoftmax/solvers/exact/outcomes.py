@@ -67,7 +67,9 @@ class Outcomes:
     def rounded_away(self, objective: ScaledObjective) -> Outcome:
         return self._failure(self._rounding(objective))
 
-    def separable(self, objective: ScaledObjective, at_fault: dict[int, Array], *, whole: bool) -> Outcome:
+    def separable(
+        self, objective: ScaledObjective, at_fault: dict[int, Array], *, whole: bool, proved: bool
+    ) -> Outcome:
         labels = self._names.classes.tolist()
 
         def classes(numbers: Array) -> str:
@@ -77,8 +79,14 @@ class Outcomes:
 
         named = _some(f"{self._column(j)} ({classes(numbers)})" for j, numbers in at_fault.items())
         remedy = "Raise penalty_factor above 0 there" if self._penalty.strength else "Set a finite C"
-        return self._failure(
-            "some classes can be separated from the others, so without a "
-            f"penalty no finite weights are best. The separation is by {named or 'the bias'}. {remedy}."
-            + ("" if whole else f" Besides, {self._rounding(objective)}")
-        )
+        if proved:
+            cause = (
+                "some classes can be separated from the others, "
+                "so without a penalty no finite weights are best"
+            )
+            finding = "The separation is by"
+        else:
+            cause = "some rows' probabilities are all but 0 or 1, so the data leaves weights undetermined"
+            finding = "The likely cause is separation by"
+        besides = "" if whole else f" Besides, {self._rounding(objective)}"
+        return self._failure(f"{cause}. {finding} {named or 'the bias'}. {remedy}.{besides}")

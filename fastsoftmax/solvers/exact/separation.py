@@ -56,11 +56,11 @@ def separates(objective: ScaledObjective, direction: Array, truth: ScaledObjecti
 def is_undetermined(here: Point, direction: Array, allowed: float) -> bool:
     """Whether a direction moves ordinary rows' margins very far, and a long step along it costs nothing.
 
-    Only separation leaves so many rows saturated. The direction itself need not separate: where two classes
-    are tied by curvature, it treats them alike, and that can narrow their margins over the others.
+    That is a sign of separation, but no proof. With three or more classes the part without curvature can miss
+    a real one: it treats alike two classes that overlap, which can narrow their margins over a third.
     """
     objective = here.objective
-    if objective.data.targets.smoothing:
+    if objective.data.targets.smoothing or objective.layout.classes < 3:
         return False
     near = aligned_copy(direction)
     objective.layout.weights(near)[objective.far] = 0

@@ -15,7 +15,12 @@ class Role(StrEnum):
 
 
 def match_layout(
-    layout: Sequence[Role], present: Sequence[int], free: Sequence[int], label: int | None, labelled: bool
+    layout: Sequence[Role],
+    present: Sequence[int],
+    free: Sequence[int],
+    label: int | None,
+    labelled: bool,
+    advice: str = "Leave those out.",
 ) -> tuple[list[int], int | None] | None:
     """The features' and the label's columns, in a table like the training table; or None.
 
@@ -42,6 +47,6 @@ def match_layout(
         )
         raise ValueError(
             f"The table has no header, and the columns that are not the model's features may be {unused}. "
-            "Leave those out."
+            + advice
         )
     return next(((list(features), found) for features, found in matches.items()), None)

@@ -135,7 +135,8 @@ def choose_columns(
     if names is not None and request.feature_names is not None:
         features = table.find_features(request.feature_names, taken)
     elif request.encoder is not None and not widths:
-        match = match_layout(request.encoder.layout, shown, free, label, request.labelled)
+        advice = f"Leave those out, with {spelled('drop')} or {spelled('id')}."
+        match = match_layout(request.encoder.layout, shown, free, label, request.labelled, advice)
         features, label = match or (None, label)
     if request.labelled and label is None:
         if not (left := set(free) - {*(features or ()), *asked}):

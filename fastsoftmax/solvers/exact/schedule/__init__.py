@@ -1,6 +1,6 @@
 """The thresholds of the Exact solver, and the choices made with them. No vector is touched here.
 
-`budget.py`, `course.py`, `compiled.py` and `newton_cg.py` have the choices that keep a state.
+The other modules here have those of one kind of step each; `budget.py` and `course.py` are for L-BFGS.
 
 Choices follow from counted work and never from a clock, so that a fit repeats exactly. Work is in the
 multiply-adds of `kernels.runtime.costs`. A value without a derivation was measured on the benchmark problems.
@@ -35,7 +35,7 @@ PROVING_MOVE = 0.5
 TAMED_SHARE = 0.05
 # Such a row is saturated by a margin of about this, so pulling it in asks more of its column's weights.
 SATURATING_MARGIN = 40
-# Sampled steps have settled once they predict a fall of under this many tol.
+# L-BFGS steps have settled once they predict a fall of under this many tol.
 SETTLED = 2
 # The bound of an unfinished fit takes at most so many steps on the bias, to bring it within reach.
 MOST_BALANCING_STEPS = 20
@@ -107,7 +107,7 @@ NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
 # One of its products costs this many passes, and a whole descent about so many.
 PRODUCT_PASSES, NEWTON_CG_PASSES = 1.5, 300
-# It takes over from sampled steps that have done as much work, if a pass is under this work; otherwise after
+# It takes over from L-BFGS steps that have done as much work, if a pass is under this work; otherwise after
 # so many steps. But they go on while their bound halves within the last count of steps.
 SMALL_PASS_WORK, MOST_SAMPLED_STEPS, BOUND_STEPS = 1e8, 110, 3
 # Its preconditioner's factors are worth this many passes, and a solve with them this many.
@@ -260,7 +260,7 @@ class Verdict(enum.Enum):
     PROVED = enum.auto()
     JUDGED = enum.auto()  # a bound, but with slopes at the level of rounding counted as zero in every column
     STALLED = enum.auto()
-    NEEDS_CARE = enum.auto()  # the compiled descent has faltered
+    NEEDS_CARE = enum.auto()  # the compiled descent or dual ascent has faltered
     NEEDS_NEWTON = enum.auto()
     NEEDS_NEWTON_CG = enum.auto()
 

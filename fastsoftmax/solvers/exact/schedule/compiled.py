@@ -61,9 +61,10 @@ STEPPING, SCREENING = Admission(0.95, 32, 1.0), Admission(0.75, 48, 1.5)
 SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
 # The most parameters of a matrix. With its Gram matrices and its factor, it then takes about 128 MiB.
 MOST_MATRIX = 2048
-# A dense sigmoid's terms each cover the whole matrix, so it soon costs more than first-order steps.
+# The same for two classes on dense X. Each row then adds to the whole matrix, which soon costs more than
+# first-order steps.
 MOST_DENSE_SIGMOID = 1024
-# So do those of groups, whose own curvature makes first-order steps quick.
+# The same for the grouped penalty. It adds curvature of its own, which makes first-order steps quick.
 MOST_GROUPED = 1024
 # A nearly exact Hessian saves steps, so its terms may take this work, or so many passes.
 LEAST_LASSO_WORK, LASSO_PASSES = 2e9, 8
