@@ -187,11 +187,12 @@ def _dealt_task(
 ) -> None:
     """The first adds the whole block into the bias, times a scale. Each other adds one owner's values."""
     tiling, place, end = space.tiling, dealt.starts[maximum(task - 1, 0)], dealt.starts[task]
-    for i in range(0 if task else ceil_div(job.end - job.first, tiling.rows)):
-        count = minimum(tiling.rows, job.end - job.first - i * tiling.rows)
-        add_to_bias(
-            rows.layout, count, space.kept + i * tiling.kept_size, tiling.row_pitch, bias, job.gradient
-        )
+    if not task:
+        for i in range(ceil_div(job.end - job.first, tiling.rows)):
+            count = minimum(tiling.rows, job.end - job.first - i * tiling.rows)
+            add_to_bias(
+                rows.layout, count, space.kept + i * tiling.kept_size, tiling.row_pitch, bias, job.gradient
+            )
     while place < end:
         run = run_at(dealt, place, end)
         add_run(

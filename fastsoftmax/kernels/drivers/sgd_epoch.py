@@ -35,8 +35,9 @@ class Batches(NamedTuple):
 
 @serial
 def _multiply(weights: Floats, size: int, factor: float) -> None:
-    for v in range(size // lanes(weights) if factor != 1.0 else 0):
-        store(weights + v * lanes(weights), load(weights + v * lanes(weights)) * factor)
+    if factor != 1.0:
+        for v in range(size // lanes(weights)):
+            store(weights + v * lanes(weights), load(weights + v * lanes(weights)) * factor)
 
 
 @entry

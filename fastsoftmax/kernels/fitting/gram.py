@@ -75,9 +75,10 @@ def _row_terms(job: GramJob, position: int, classes: int, plain: Doubles, own: D
     for c in range(classes):
         kept = where(p[c] > _LEAST, p[c], 0.0)
         plain[c], peak, others = kept, maximum(kept, peak), others + minimum(kept, peak)
-    for c in range(classes if others else 0):
-        own[c] = sqrt(weight * plain[c] * (others + (peak - plain[c])))
-        plain[c] *= root
+    if others:
+        for c in range(classes):
+            own[c] = sqrt(weight * plain[c] * (others + (peak - plain[c])))
+            plain[c] *= root
     return others > 0
 
 
@@ -128,9 +129,10 @@ def _add_dense(
             count += 1
         last = listing.starts[listing.classes[size - 1]]
         add_products(team, u, count, size, pitch, 0, last, within + size * pitch)
-        for c in range(0 if listing.whole else classes):
-            stop = listing.starts[c + 1]
-            add_products(team, v, count, stop, pitch, listing.starts[c], stop, within)
+        if not listing.whole:
+            for c in range(classes):
+                stop = listing.starts[c + 1]
+                add_products(team, v, count, stop, pitch, listing.starts[c], stop, within)
 
 
 @inlined

@@ -153,18 +153,21 @@ def _newton_step(
         pair_hessian(team, fitting, candidates, here.parameters, support, entries, hessian)
         matrices, free[0] = Matrices(hessian, hessian + size * support.pitch, free), 0
     _model_step(team, fitting, candidates, rules, lassos, transposed, support, matrices, here, there)
-    for _ in range(lassos.most_chords if present(matrices.hessian) and there.figures[LENGTH] == 1 else 0):
-        gap, value = duality_gap(fitting, there.figures, 0.0), there.figures[OBJECTIVE]
-        falling = gap < lassos.chord_gain * duality_gap(fitting, here.figures, 0.0)
-        if not (
-            falling and gap > rules.allowed * value and there.figures[PROMISED] < lassos.chord_fall * value
-        ):
-            break
-        copy_site(layout, there, here)
-        _model_step(team, fitting, candidates, rules, lassos, transposed, support, matrices, here, there)
-        if not there.figures[LENGTH]:
-            copy_site(layout, here, there)
-            break
+    if present(matrices.hessian) and there.figures[LENGTH] == 1:
+        for _ in range(lassos.most_chords):
+            gap, value = duality_gap(fitting, there.figures, 0.0), there.figures[OBJECTIVE]
+            falling = gap < lassos.chord_gain * duality_gap(fitting, here.figures, 0.0)
+            if not (
+                falling
+                and gap > rules.allowed * value
+                and there.figures[PROMISED] < lassos.chord_fall * value
+            ):
+                break
+            copy_site(layout, there, here)
+            _model_step(team, fitting, candidates, rules, lassos, transposed, support, matrices, here, there)
+            if not there.figures[LENGTH]:
+                copy_site(layout, here, there)
+                break
     if present(matrices.hessian):
         release(matrices.hessian)
     release(free)

@@ -51,8 +51,9 @@ def _square(x: Floats, size: int) -> None:
 
 @inlined
 def _scatter_run(run: Run, entries: Entries, i: int, factors: Doubles, squared: bool, out: Floats) -> None:
-    for j in range(run.length if squared else 0):
-        run.values[j] *= run.values[j]
+    if squared:
+        for j in range(run.length):
+            run.values[j] *= run.values[j]
     for e in range(entries.starts[i], entries.starts[i + 1]):
         column, factor = out + entries.classes[e], factors[e]
         for j in range(run.length):

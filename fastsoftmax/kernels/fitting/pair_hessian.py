@@ -107,9 +107,10 @@ def _add_dense(team: int, rows: Rows, room: Room, drawn: Order, weights: Floats,
         line = room.lines + r * room.pitch
         row = source.data + drawn.rows[r] * source.row_step
         root = sqrt(weights[r])
-        for a in range(listed if listed < features else 0):
-            value = read_element(line, source.kind, row + room.union[a] * source.column_step)
-            line[a] = value - rows.center[room.union[a]] if present(rows.center) else value
+        if listed < features:
+            for a in range(listed):
+                value = read_element(line, source.kind, row + room.union[a] * source.column_step)
+                line[a] = value - rows.center[room.union[a]] if present(rows.center) else value
         for v in range(ceil_div(listed, width)):
             store(line + v * width, load(line + v * width, listed - v * width) * root)
         if listed < room.size:
@@ -187,10 +188,12 @@ def _fill_gram(task: int, worker: int, team: int, grams: Grams, scratch: Floats,
     room = Room(size, pitch, union, as_labels(lines + 8 * support.pitch), lines)
     matrix = grams.matrices + grams.offsets[c * classes + k] + slot * size * pitch
     clear(matrix, size * pitch)
-    for a in range(size if sparse else 0):
-        room.numbers[union[a]] = a + 1
-    for r in range(BAND if size and not sparse else 0):  # where only the bias goes
-        store(lines + (r + 1) * pitch + (-lanes(lines)), splat(lines, 0.0))
+    if sparse:
+        for a in range(size):
+            room.numbers[union[a]] = a + 1
+    elif size:  # where only the bias goes
+        for r in range(BAND):
+            store(lines + (r + 1) * pitch + (-lanes(lines)), splat(lines, 0.0))
     if size:
         _add_rows(team, grams, room, c, k, slot, matrix)
     for a in range(size):

@@ -128,14 +128,18 @@ def _level_line(line: Floats, classes: int) -> None:
 @inlined
 def _level(layout: Layout, corner: Floats, lines: int, length: int) -> None:
     """Take each feature's mean over the classes from its weights."""
-    for line in range(lines if layout.sparse else 0):
-        _level_line(corner + line * layout.pitch, length)
-    for v in range(0 if layout.sparse else ceil_div(length, lanes(corner))):
-        column, total = corner + v * lanes(corner), splat(corner, 0.0)
+    if layout.sparse:
         for line in range(lines):
-            total += load(column + line * layout.pitch)
-        for line in range(lines):
-            store(column + line * layout.pitch, fma(total, -1 / lines, load(column + line * layout.pitch)))
+            _level_line(corner + line * layout.pitch, length)
+    else:
+        for v in range(ceil_div(length, lanes(corner))):
+            column, total = corner + v * lanes(corner), splat(corner, 0.0)
+            for line in range(lines):
+                total += load(column + line * layout.pitch)
+            for line in range(lines):
+                store(
+                    column + line * layout.pitch, fma(total, -1 / lines, load(column + line * layout.pitch))
+                )
 
 
 @parallel
@@ -188,13 +192,14 @@ def run_scale(
     tasks, room = ceil_div(layout.features, _features_per_task(layout)), layout.size - layout.bias_start
     couplings = allocate(out, tasks * room)
     _scale_piece(team, tasks, layout, scaling, halves, level, vector, out, couplings)
-    for v in range(room // lanes(out) if halves & SECOND_HALF else 0):
-        c = v * lanes(out)
-        root = load(scaling.roots + layout.bias_start + c)
-        value = load(vector + layout.bias_start + c) * root * root
-        for task in range(tasks):
-            value -= load(couplings + task * room + c)
-        store(out + layout.bias_start + c, value)
+    if halves & SECOND_HALF:
+        for v in range(room // lanes(out)):
+            c = v * lanes(out)
+            root = load(scaling.roots + layout.bias_start + c)
+            value = load(vector + layout.bias_start + c) * root * root
+            for task in range(tasks):
+                value -= load(couplings + task * room + c)
+            store(out + layout.bias_start + c, value)
     if halves & SECOND_HALF and layout.classes > 1:
         _level_line(out + layout.bias_start, layout.classes)
     release(couplings)

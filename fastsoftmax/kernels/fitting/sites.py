@@ -134,11 +134,12 @@ def measure_groups(layout: Layout, l1: float, site: Site) -> None:
     for j in range(layout.features):
         length, slope = lengths.parameters[j], lengths.gradient[j]
         figures[NORM], figures[STEEPEST] = figures[NORM] + length, maximum(figures[STEEPEST], slope)
-        for c in range(layout.classes if length else 0):
-            place = j * down + c * across
-            part = site.gradient[place] + l1 * site.parameters[place] / length
-            figures[SLOPE_SQUARES] += part * part
-        if not length and slope > l1:
+        if length:
+            for c in range(layout.classes):
+                place = j * down + c * across
+                part = site.gradient[place] + l1 * site.parameters[place] / length
+                figures[SLOPE_SQUARES] += part * part
+        elif slope > l1:
             figures[SLOPE_SQUARES] += (slope - l1) * (slope - l1)
     release(lengths.parameters)
 
@@ -200,7 +201,9 @@ def backtrack(
     """
     size, value, length = fitting.rows.layout.size, here.figures[OBJECTIVE], 1.0
     there.figures[LENGTH] = 0.0
-    for _ in range(rules.most_trials if slope < 0 else 0):
+    if not slope < 0:
+        return 0.0
+    for _ in range(rules.most_trials):
         _combine(team, size, there.parameters, length, direction, 1.0, here.parameters, null(direction))
         measure(team, fitting, there)
         rise = there.figures[OBJECTIVE] - value

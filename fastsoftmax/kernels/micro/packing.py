@@ -44,19 +44,21 @@ def _transpose(
         while c < columns:
             taken = width if columns - c >= width else 4 if columns - c > 2 and columns >= 4 else 2
             c = minimum(c, columns - taken)
-            for i in range(width if source_pitch > FAR_PITCH else 0):
-                prefetch(source + (r + 2 * width + i) * source_pitch + c + (taken - 1))
+            if source_pitch > FAR_PITCH:
+                for i in range(width):
+                    prefetch(source + (r + 2 * width + i) * source_pitch + c + (taken - 1))
             start, end = source + r * source_pitch + c, target + c * target_pitch + r
             gather_columns(start, source_pitch, end, target_pitch, taken)
             c += taken
-    for v in range(ceil_div(columns, width) if gathered * width < rows else 0):
-        c, r = minimum(v * width, columns - width), gathered * width
-        while r < rows:
-            taken = 4 if rows - r > 2 and rows >= 4 else 2
-            r = minimum(r, rows - taken)
-            start, end = source + r * source_pitch + c, target + c * target_pitch + r
-            scatter_columns(start, source_pitch, end, target_pitch, taken)
-            r += taken
+    if gathered * width < rows:
+        for v in range(ceil_div(columns, width)):
+            c, r = minimum(v * width, columns - width), gathered * width
+            while r < rows:
+                taken = 4 if rows - r > 2 and rows >= 4 else 2
+                r = minimum(r, rows - taken)
+                start, end = source + r * source_pitch + c, target + c * target_pitch + r
+                scatter_columns(start, source_pitch, end, target_pitch, taken)
+                r += taken
 
 
 @serial
@@ -78,9 +80,10 @@ def copy_block(
     short, long = minimum(rows, columns), maximum(rows, columns)
     if source_across == 1 and target_across == 1:
         for r in range(rows):
-            for v in range(ceil_div(columns, width) + 1 if far else 0):
-                prefetch(source + (r + FAR_LEAD) * source_down + v * width)
-                prefetch(target + (r + FAR_LEAD) * target_down + v * width)
+            if far:
+                for v in range(ceil_div(columns, width) + 1):
+                    prefetch(source + (r + FAR_LEAD) * source_down + v * width)
+                    prefetch(target + (r + FAR_LEAD) * target_down + v * width)
             for v in range(ceil_div(columns, width)):
                 c = v * width
                 store(
@@ -132,8 +135,9 @@ def pack_rows(
         start, kind = source.data + row * source.row_step, source.kind
         room = maximum((source.rows - 1 - row) * source.row_step, -row * source.row_step)
         if not contiguous or overrun > room:
-            for c in range(0 if copied else columns):
-                out[c] = read_element(tile, kind, start + c * source.column_step)
+            if not copied:
+                for c in range(columns):
+                    out[c] = read_element(tile, kind, start + c * source.column_step)
             start, kind = as_bytes(out), kind_of(tile)
         elif order.scattered and first + r + 2 < order.length:
             _prefetch_row(source, order.rows[first + r + 2])
@@ -156,10 +160,12 @@ def gather_targets(
     whole = 0 if present(order.rows) or not present(targets.labels) else count // width
     for v in range(whole):
         store(labels + v * width, load_beside(weights, targets.labels + first + v * width))
-    for r in range(whole * width, count if present(targets.labels) else 0):
-        labels[r] = targets.labels[row_number(order, first + r)]
-    for r in range(count if present(targets.weights) else 0):
-        weights[r] = targets.weights[row_number(order, first + r)] / targets.weight_unit
+    if present(targets.labels):
+        for r in range(whole * width, count):
+            labels[r] = targets.labels[row_number(order, first + r)]
+    if present(targets.weights):
+        for r in range(count):
+            weights[r] = targets.weights[row_number(order, first + r)] / targets.weight_unit
 
 
 @serial

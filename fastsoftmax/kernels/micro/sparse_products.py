@@ -159,12 +159,13 @@ def add_run(layout: Layout, run: Run, residuals: Floats, gradient: Floats) -> No
 def add_to_bias(
     layout: Layout, count: int, residuals: Floats, pitch: int, scale: float, gradient: Floats
 ) -> None:
-    for v in range(ceil_div(layout.classes, lanes(gradient)) if scale else 0):
-        c, total = v * lanes(gradient), splat(gradient, 0.0)
-        for r in range(count):
-            total += load(residuals + r * pitch + c, layout.classes - c)
-        bias = gradient + layout.bias_start + c
-        store(bias, fma(total, scale, load(bias)))
+    if scale:
+        for v in range(ceil_div(layout.classes, lanes(gradient))):
+            c, total = v * lanes(gradient), splat(gradient, 0.0)
+            for r in range(count):
+                total += load(residuals + r * pitch + c, layout.classes - c)
+            bias = gradient + layout.bias_start + c
+            store(bias, fma(total, scale, load(bias)))
 
 
 @serial

@@ -172,8 +172,9 @@ def score_tile(
     """Fill the tile's scores by class. Return what is left to prefetch."""
     layout, width, pitch = rows.layout, lanes(parameters), tiling.class_pitch
     if layout.sparse:
-        for c in range(layout.classes if tile.rows % width else 0):  # lanes past the last row
-            store(tile.by_class + c * pitch + tile.rows // width * width, splat(parameters, 0.0))
+        if tile.rows % width:  # lanes past the last row
+            for c in range(layout.classes):
+                store(tile.by_class + c * pitch + tile.rows // width * width, splat(parameters, 0.0))
         if is_sparse_line(rows):
             line_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_class)
         else:

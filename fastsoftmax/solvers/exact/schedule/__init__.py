@@ -25,50 +25,57 @@ from fastsoftmax.support.arrays import Array
 
 # The least gap that each size of float can show.
 LEAST_TOL = {4: 1e-10, 8: 1e-15}
-# The promise is 10 tol. A bound may use this many, and the model's rounding this many.
+# A converged fit is promised to be within 10 tol. Its bound may use BOUNDED of those, and the rounding of the
+# model ROUNDED.
 BOUNDED, ROUNDED = 6, 3
 # The bound costs a sweep, so it is tried only once a step predicts a fall of under this many tol.
 BOUND_FALL = 1e3
 # A Newton step proves its bound if no score moves by more than 1; half leaves room for rounding.
 PROVING_MOVE = 0.5
-# Pulled-in cells may change the objective by this share of tol. Their rows' entropy is some 20 times that.
+# Pulling in the rows with huge cells may change the objective by this share of tol. The entropy of those rows
+# is some 20 times as much.
 TAMED_SHARE = 0.05
-# Such a row is saturated by a margin of about this, so pulling it in asks more of its column's weights.
+# At a margin of about this, a row's probabilities are 0 and 1 to every digit of float64.
 SATURATING_MARGIN = 40
 # L-BFGS steps have settled once they predict a fall of under this many tol.
 SETTLED = 2
-# The bound of an unfinished fit takes at most so many steps on the bias, to bring it within reach.
+# The most Newton steps on the bias that are taken to prove a bound for an unfinished fit.
 MOST_BALANCING_STEPS = 20
 
 # -- Polishing, for the estimators
 
-# Up to this many rows × features × classes every digit costs next to nothing.
+# A problem of up to this many rows × features × classes is always polished, for that costs next to nothing.
 TINY_SIZE = 10_000
-# Even the least gap shows only half the digits. Each restart takes one more step, and gains about another.
+# Even the least gap fixes only half the digits of the weights. Each restart takes one more step, and gains
+# about one more digit. A restart may take RESTART_STEPS iterations.
 RESTARTS, RESTART_STEPS = 2, 20
-# Where a proof of the last digits is dear, polishing ends after so many steps in a row that gain nothing.
+# Where the last digits are costly to prove, polishing ends after this many steps in a row that gain nothing.
 IDLE_POLISH_STEPS = 3
-# The compiled descent's bound rests on the gradient, which has every digit. Under L1 it is of first order.
+# The least gap that polishing asks of compiled steps, whose bound rests on the gradient and so can be far
+# smaller than the objective's rounding. Under L1 the bound is of first order, and cannot be so small.
 LEAST_BOUND, LEAST_L1_BOUND = {4: LEAST_TOL[4], 8: 1e-21}, 1e-12
 
 # -- Newton's method on the exact Hessian
 
-# The most parameters that it lists. Their matrix takes 50 MiB, and a solve needs about six such.
+# The most parameters of an exact Hessian. It then takes 50 MiB, and a solve needs about six such matrices.
 MOST_LISTED = 2560
-# Under L1 it lists the weights at zero whose slope is at least this share of the penalty's.
+# Under L1, a weight at zero joins the Hessian if its slope is at least this share of the penalty's.
 NEARLY_FREE = 0.9
 # Among many parameters, far and unpenalised columns get an exact Hessian up to this size.
 MOST_FAR_PARAMETERS = 1024
-# A Hessian is affordable at this many passes, or at this much work, which takes some 20 ms.
+# A Hessian is affordable if it costs under AFFORDABLE_PASSES, or under AFFORDABLE_WORK, which takes some 20
+# ms.
 AFFORDABLE_PASSES, AFFORDABLE_WORK = 20, 5e8
-# Under L1 a step factorises it about this many times.
+# Under L1, one step factorises the Hessian about this many times.
 FACTORS_PER_STEP = 20
-# L-BFGS steps around an exact Hessian go on for as long as a new one would take, but at most so many, and
-# until they predict this many tol: by then the next exact step is short enough for a proof.
+# L-BFGS reuses an exact Hessian for as much work as a new one would take, but for at most MOST_QUASI_STEPS.
+# It stops once a step predicts a fall of QUASI_FALL × tol, for the next exact step is then short enough for a
+# proof.
 MOST_QUASI_STEPS, QUASI_FALL = 40, 1e-5
 # The penalty's bound is out of reach where it is this many times the predicted fall.
 LOOSE_BOUND = 1e5
-# A pivot under this share of its diagonal is rounding. One model takes at most so many factorisations.
+# A pivot under `flat` of its diagonal is rounding. One quadratic model is factorised at most `most_rounds`
+# times.
 ACTIVE_SET = ActiveSetRules(flat=1e-14, most_rounds=100)
 # The penalty's quadratic model holds while a group moves by a small share of its length.
 GROUPS = GroupRules(
@@ -81,38 +88,43 @@ GROUPS = GroupRules(
     most_pinned=8,
     turn=0.1,
 )
-# A slope under this share of a feature's scale is the rounding of float64's sums. That of X's own float32
-# digits knows nothing of the labels, so its slope stays under its epsilon over the root of the rows.
+# A slope under SLOPE_NOISE of a feature's scale is the rounding of float64's sums. The rounding of a float32
+# X is unrelated to the labels, so it gives a slope under FLOAT32_NOISE / √rows.
 SLOPE_NOISE, FLOAT32_NOISE = 1e-13, 2.0**-23
 # Under this relative decrease, the slope along a step is rounding. The step is then taken whole.
 UNMEASURABLE = 1e-27
-# It has stalled after so many steps that together gain under tol. An exponential tail can take half.
+# Newton's method has stalled after this many steps that together gain under tol. Following an exponential
+# tail can take half as many.
 NEWTON_PATIENCE = 40
 # A last step is kept though its objective is higher by this share, which is rounding.
 ROUNDING = 1e-14
 # Without a penalty, a step is kept only if it gains this many tol.
 WORTH_KEEPING = 0.5
-# A separating direction widens some margin by this much, and narrows none by more than this share of that.
-# It is looked for among steps, and among directions with under the last share of their curvature.
+# A direction separates if it widens some margin by ESCAPE_MOVE, and narrows none by more than ESCAPE_LOSS of
+# that. The candidates are Newton's steps, and directions with under ESCAPE_FLAT of their usual curvature.
 ESCAPE_MOVE, ESCAPE_LOSS, ESCAPE_FLAT = 0.5, 1e-4, 1e-12
 # A direction without curvature is tried by following it until some margin has grown by this much.
 FLAT_LEAP = 10
-# Rows with under this share of the mean weight may be too light to show it. A second fit then looks for it
-# with even weights, to this tol.
+# Rows with under LIGHT_ROW of the mean weight may hide a separation. A second fit then looks for one with
+# even weights, and with a tol of ESCAPE_TOL.
 LIGHT_ROW, ESCAPE_TOL = 1e-2, 1e-6
-# Its features are found by a lasso of this strength, and named if they move scores by this share of the most.
+# A lasso of strength NAMING_L1 finds the features that separate. The warning names those that move the scores
+# by at least NAMING_SHARE of the most.
 NAMING_L1, NAMING_SHARE = 1e-3, 0.1
 
 # -- Newton's method by conjugate gradients
 
-# One of its products costs this many passes, and a whole descent about so many.
+# What a product with the Hessian costs, and about what a whole descent does, in passes.
 PRODUCT_PASSES, NEWTON_CG_PASSES = 1.5, 300
-# It takes over from L-BFGS steps that have done as much work, if a pass is under this work; otherwise after
-# so many steps. But they go on while their bound halves within the last count of steps.
+# If a pass costs under SMALL_PASS_WORK, Newton-CG takes over once L-BFGS has spent NEWTON_CG_PASSES.
+# Otherwise it takes over after MOST_SAMPLED_STEPS. But L-BFGS goes on while its bound halves within
+# BOUND_STEPS.
 SMALL_PASS_WORK, MOST_SAMPLED_STEPS, BOUND_STEPS = 1e8, 110, 3
-# Its preconditioner's factors are worth this many passes, and a solve with them this many.
+# Newton-CG's preconditioner gets Cholesky factors if building them costs under SOLVE_FACTOR_PASSES, and a
+# solve with them under FACTOR_SOLVE_PASSES.
 SOLVE_FACTOR_PASSES, FACTOR_SOLVE_PASSES = 50, 3
-# Where the scores' terms add up to this, they cancel, and the exact Hessian's matrix has too few digits.
+# If the terms of a typical score add up to this in size, they cancel, and a matrix has too few digits for the
+# Hessian.
 MOST_CANCELLING = 1e6
 # Past this squared relative residual, a solve is accurate enough to show separation.
 SOLVED = 1e-8
@@ -121,7 +133,7 @@ SEPARATED_FALL = 0.3
 
 # -- L-BFGS
 
-# After so many iterations, it may hand over to Newton's method even though it still gains.
+# After this many iterations, L-BFGS may hand over to Newton's method even though it still gains.
 PATIENCE = 30
 # A full first step overshoots into confident mistakes, where there is no curvature to steer by.
 FIRST_LENGTH = 0.5
@@ -133,15 +145,16 @@ WARM_FALL = 0.01
 MOST_CAUTION, FAILED_CAUTION, CAUTION_FACTOR, TIMID = 1e3, 100, 2, 0.05
 # L-BFGS's scale is capped, for a pair along which nothing curves would make it infinite.
 MOST_SCALE = 1e6
-# More than the least pairs are kept only within the budget, and while they cost less than a pass.
-# Vectors under the last size are in cache, and cost next to nothing.
+# L-BFGS keeps more than LEAST_PAIRS only within PAIR_BYTES, and while they cost less than a pass. Vectors
+# under CACHED_VECTOR_BYTES stay in the cache, so it keeps MOST_PAIRS of those.
 LEAST_PAIRS, MOST_PAIRS, PAIR_BYTES, CACHED_VECTOR_BYTES = 3, 12, 128 << 20, 1 << 18
 # Wolfe's curvature condition: the usual loose one, and a close one that carries a step through a fading tail.
 LOOSE_SEARCH, CLOSE_SEARCH = 0.9, 0.2
 
 # -- The sampled Hessian
 
-# A sample has this many entries for each parameter, unless it would then cost too much beside a pass.
+# A sample has this many entries for each parameter. To stay cheap beside a pass, it has at most
+# SHARE_OF_SCORES of all (row, class) pairs or SHARE_OF_ROWS for each row, whichever is more.
 ENTRIES_PER_PARAMETER = 8
 SHARE_OF_SCORES, SHARE_OF_ROWS = 0.03, 0.7
 LEAST_ENTRIES, MOST_ENTRIES = 4096, 4_000_000
@@ -155,8 +168,8 @@ LEAST_BALANCE = 1e-9
 LEVERAGE_PENALTIES = 10
 # Where every probability is 0 or 1 a sample is empty, and a slope there must still count.
 LEAST_CURVATURE = 1e-30
-# A new sample waits until so many times its own work has been done. It waits longer while the objective is
-# above UNCHANGED of what it was, for the Hessian has then hardly changed.
+# A new sample waits until CHANGED_WAIT times its own work has been done. While the objective is above
+# UNCHANGED of what it was, the Hessian has hardly changed, and it waits UNCHANGED_WAIT times.
 CHANGED_WAIT, UNCHANGED_WAIT, UNCHANGED = 1.5, 6, 0.98
 
 # -- The preconditioner
@@ -164,13 +177,15 @@ CHANGED_WAIT, UNCHANGED_WAIT, UNCHANGED = 1.5, 6, 0.98
 # Correlations are factorised when the Hessian's trace is this many times the penalty, and they fit.
 ILL_CONDITIONED = 1e4
 FACTOR_BYTES = 256 << 20
-# A factor is built from so many rows for each feature, and so many more.
+# A factor is built from ROWS_PER_FEATURE × features + FACTOR_ROWS rows.
 ROWS_PER_FEATURE, FACTOR_ROWS = 5, 1000
-# With few features a factor is cheap, so its rows are thinned out only if they exceed that by this much.
+# With at most FEW_FEATURES a factor is cheap, so its rows are thinned out only if there are SPARE_ROWS times
+# too many.
 FEW_FEATURES, SPARE_ROWS = 64, 1.2
-# Factors are worth this many passes before any work has been done without them: for each class, or shared.
+# Factors are built at once if they cost under this many passes: one for each class, or one that all share.
+# Costlier ones wait until as much work has been done without them.
 CLASS_FACTOR_PASSES, SHARED_FACTOR_PASSES = 3, 10
-# On a small problem a pass counts as this much dearer, for the rest of an iteration costs as much.
+# The Python of one iteration. On a small problem it costs more than the pass does.
 ITERATION_WORK = 1000 * costs.PYTHON_WORK
 # Added to a correlation matrix's diagonal, by the size of the dtype: a little more than its rounding.
 JITTER = {4: 2e-6, 8: 1e-13}

@@ -16,13 +16,14 @@ from fastsoftmax.solvers.exact import schedule
 
 # An iteration is one call, so its passes must be short enough for Ctrl-C.
 MOST_PASS_WORK = costs.CALL_WORK / 2
-# With more classes than two: the most of those, and of the probabilities that are kept at once.
+# Limits for more than two classes: on the classes, and on the probabilities that are in memory at once.
 MOST_CLASSES, MOST_PROBABILITIES = 64, 1 << 21
-# The same for a lasso on sparse rows, which needs no matrix.
+# The same two limits for a lasso on sparse rows, which needs no matrix.
 MOST_COLUMN_CLASSES, MOST_COLUMN_PROBABILITIES = 1024, 1 << 23
-# Beyond this work for a pass, a sampled Hessian repays its calls from Python, unless parameters are so few.
+# A problem is small if a pass costs under SMALL_PASS_WORK, or if it has at most FEW_PARAMETERS. On larger
+# ones, steps that are driven from Python repay their overhead.
 SMALL_PASS_WORK, FEW_PARAMETERS = 4e7, 512
-# Under L1, it is this many times more, for only the working set needs a Hessian.
+# Under L1 a small problem's pass may cost this many times more, for only the working set needs a Hessian.
 LASSO_LARGER = 8
 
 # -- When it gives up
@@ -33,31 +34,34 @@ MOST_ITERATIONS, PATIENCE, IDLE_SHARE = 66, 8, 0.01
 
 # -- Curvature without L1
 
-# It comes from at most this many evenly spaced rows.
+# The Hessian is sampled from at most this many evenly spaced rows.
 MOST_CANDIDATES = 1 << 16
-# A scaling will do while the Hessian's trace is under this many times the penalty. Beyond that the Hessian is
-# factorised, up to so many parameters.
+# Scaling the features is enough while the Hessian's trace is under WELL_CONDITIONED times the penalty. Beyond
+# that the Hessian is factorised, if it has at most MOST_FACTORED parameters.
 WELL_CONDITIONED, MOST_FACTORED = 300, 1536
-# It has so many terms for each parameter, or as many as this work or this many passes buy.
+# The sample has ENTRIES_EACH terms for each parameter. It has more if LEAST_ENTRY_WORK or ENTRY_PASSES buy
+# more.
 ENTRIES_EACH, LEAST_ENTRY_WORK, ENTRY_PASSES = 10, 2e6, 1.5
-# A factor that costs up to this many steps is built at once. A dearer one waits until as much work has been
-# done without it, or this many times more if the gap is already under that share.
+# A factor that costs up to FIRST_FACTOR_STEPS is built at once. A costlier one waits until as much work has
+# been done without it, or NEAR_WAIT times as much if the gap is already under NEAR_GAP.
 FIRST_FACTOR_STEPS, NEAR_WAIT, NEAR_GAP = 12, 3, 0.01
-# A factor serves for this many times its own work. It is then renewed if the objective is under this share of
-# what it was; or, with twice the terms, if a step promises over that share of the last one's fall.
+# A factor serves for FACTOR_WAIT times its own work. It is then renewed if the objective is under
+# FACTOR_CHANGE of what it was. If instead a step promises over SLOW of the last one's fall, it is renewed
+# with twice the terms.
 FACTOR_WAIT, FACTOR_CHANGE, SLOW = 2.5, 0.97, 0.1
-# A scaling costs a pass. It is renewed every so many steps, if the objective is under this share.
+# A scaling costs a pass. It is renewed every SCALING_WAIT steps, if the objective is under SCALING_CHANGE of
+# what it was.
 SCALING_WAIT, SCALING_CHANGE = 3, 0.8
 # Added to the diagonal of a whole Hessian, which rounds more than one class's correlations do.
 HESSIAN_JITTER = {4: 2e-6, 8: 1e-11}
-# L-BFGS keeps more pairs where parameters are few, or a pass costs this many sweeps over them.
+# L-BFGS keeps MANY_PAIRS if the parameters are few, or if a pass costs SWEEPS_PER_PASS sweeps over them.
 FEW_PAIRS, MANY_PAIRS, SWEEPS_PER_PASS = 3, 8, 100
 
 # -- L1
 
 # A working set may double at each step. Screening looks further ahead, for it must last a whole fit.
 STEPPING, SCREENING = Admission(0.95, 32, 1.0), Admission(0.75, 48, 1.5)
-# Columns are copied if they are at most this share of all, and take at most so many values.
+# Screened columns are copied if they are at most SCREENED_SHARE of all, and have at most MOST_COPIED values.
 SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
 # The most parameters of a matrix. With its Gram matrices and its factor, it then takes about 128 MiB.
 MOST_MATRIX = 2048
@@ -66,12 +70,13 @@ MOST_MATRIX = 2048
 MOST_DENSE_SIGMOID = 1024
 # The same for the grouped penalty. It adds curvature of its own, which makes first-order steps quick.
 MOST_GROUPED = 1024
-# A nearly exact Hessian saves steps, so its terms may take this work, or so many passes.
+# A nearly exact Hessian saves steps, so its terms may cost LEAST_LASSO_WORK or LASSO_PASSES, whichever is
+# more.
 LEAST_LASSO_WORK, LASSO_PASSES = 2e9, 8
-# A lasso on sparse rows goes by columns once a matrix would be this large, and have this share of the stored
-# values. A sweep takes this work for each value that it visits, and Ctrl-C limits a solve to one call's work.
+# A lasso on sparse rows goes by columns once a matrix would have over LEAST_MATRIX parameters, and as many
+# cells as MATRIX_SHARE of X's stored values. A sweep costs VALUE_WORK for each value that it visits.
 LEAST_MATRIX, MATRIX_SHARE, VALUE_WORK = 128, 0.1, 32
-# The listed columns take 12 bytes for each of at most so many values, or as many as X stores.
+# The working set's columns may have this many values, or as many as X stores. Each takes 12 bytes.
 MOST_LISTED_VALUES = 1 << 25
 SOLVING = SolveRules(
     closest=0.03,

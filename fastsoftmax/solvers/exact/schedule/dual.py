@@ -19,41 +19,44 @@ from fastsoftmax.support.arrays import Array
 
 # The residuals and any copy of X may take this much memory, or as much as X.
 BUDGET_BYTES = 1 << 30
-# Steps are taken in float32 down to the first tol, and in float64 down to the second.
+# Steps are taken in float32 for a tol down to FLOAT32_TOL, and in float64 down to LEAST_TOL.
 FLOAT32_TOL, LEAST_TOL = 1e-6, 1e-10
 
 # -- The metric
 
-# No feature gives the rows more than this share of their stiffness, or more than so many even shares.
+# No feature may give the rows more than MOST_SHARE of their stiffness, or EVEN_SHARES / features if that is
+# more.
 MOST_SHARE, EVEN_SHARES = 1 / 20, 4
 # A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
 MOST_LOAD = 6.0
-# The load is steered so that the rows' divergence is this many times the proximal term. It follows the
-# fourth root of their ratio, by at most this factor an epoch.
+# The load is steered so that the rows' divergence is BALANCE times the proximal term. It follows the fourth
+# root of their ratio, by at most a factor of MOST_STEERING in an epoch.
 BALANCE, MOST_STEERING = 12.0, 1.25
-# Momentum piles up what sweeps leave undone. It is cut if the divergence has not fallen in so many epochs.
+# Momentum piles up what sweeps leave undone. It is cut if the divergence has not fallen in this many epochs.
 LAG = 3
 
 # -- Rows and batches
 
 # Every row is visited in at least this share of the epochs.
 LEAST_VISITS = 0.2
-# Rows are drawn in runs of neighbours, which share cache lines. Neighbours may be much alike, so each run is
-# spread over a stretch of so many runs.
+# Rows are drawn in runs of RUN_ROWS neighbours, which share cache lines. Neighbours may be much alike, so the
+# rows of STRETCH_RUNS runs are interleaved.
 RUN_ROWS, STRETCH_RUNS = 8, 256
 LEAST_BATCH, MOST_BATCH = 4, 256
 
 # -- Progress
 
-# A proof is tried once it would give about this many tol. After a failure, the gap must fall by this factor.
+# A proof is tried once it would give about PROOF_TOLS × tol. After a failure, the gap must first fall by a
+# factor of RETRY_FALL.
 PROOF_TOLS, RETRY_FALL = 3, 3
-# An iteration ends after so many epochs, or once the gap has fallen by this factor.
+# An iteration ends after ITERATION_EPOCHS, or once the gap has fallen by a factor of ITERATION_FALL.
 ITERATION_EPOCHS, ITERATION_FALL = 8, 100
-# It gives way to Newton's method unless so many epochs shrink the gap by this factor.
+# Dual ascent gives way to other steps unless PATIENCE epochs shrink the gap by a factor of PATIENT_FALL.
 PATIENCE, PATIENT_FALL = 50, 3
-# Epochs grow with the root of the metric over the L2 penalty, while factors of a dense Hessian do not care.
-# So it also gives way once that ratio has settled above the first number; or is above the second, with so
-# much summed loss for each parameter that the Hessian changes little and one factor lasts.
+# The epochs needed grow as √(metric / L2 penalty), while factors of a dense Hessian do as well at any
+# penalty. So dual ascent also gives way once that ratio has settled above WEAK_PENALTY. It gives way above
+# MILD_PENALTY if the summed loss is over LASTING_LOSS for each parameter, for the Hessian then changes little
+# and one factor lasts.
 WEAK_PENALTY, MILD_PENALTY, LASTING_LOSS = 200, 10, 3
 
 

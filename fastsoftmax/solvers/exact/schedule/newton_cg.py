@@ -22,17 +22,20 @@ UNBOUNDED_TOLS = 0.5  # the same, where there may be no optimum
 FALLBACK_TOL = 1e-6  # a fit that stalls short of a smaller tol proves this for its gap, if it can
 ATTEMPT_FALL = 0.03  # of the squared residual, between two attempts at a proof
 EXHAUSTED = 1e-28  # the squared relative residual at which float64 has no more to give
-FLAT_SOLVE = 1e-18  # the same, at which the directions without curvature stand out
-# Such a direction nearly separates if it narrows no margin by this share of its gain. It is then followed
-# for a while and found again, with FLAT_FALL times less curvature, up to MOST_FLAT_RETRIES times.
+# The squared relative residual at which the directions without curvature stand out.
+FLAT_SOLVE = 1e-18
+# A direction without curvature nearly separates if it narrows no margin by NEARLY_SEPARATING of its largest
+# gain. It is then followed for a while and found again, with FLAT_FALL times less curvature, up to
+# MOST_FLAT_RETRIES times.
 NEARLY_SEPARATING, FLAT_FALL, MOST_FLAT_RETRIES = 0.3, 100, 4
 LEAST_GAIN = 1e-6  # under this, a margin's growth may be what the solve has left
 
 # -- The preconditioner
 
-# The exact block may cost this many passes, or this much work.
+# The exact block may cost BLOCK_PASSES or BLOCK_WORK, whichever is more.
 BLOCK_PASSES, BLOCK_WORK = 10, 5e7
-LEAST_FAR_COLUMNS = 8  # that join it whatever they cost
+# This many far columns join the exact block whatever they cost.
+LEAST_FAR_COLUMNS = 8
 MOST_TERMS = 1536  # of an inverse among the rows
 # Woodbury's identity loses digits where the Hessian dwarfs the diagonal beside it, so that is raised to this
 # share of the Hessian's.
@@ -41,18 +44,20 @@ LEAST_DIAGONAL_SHARE = 1e-9
 # -- Damping, as a share of a feature's typical square times the objective
 
 USUAL_DAMPING = 1e-16  # keeps rounding from driving a step far along redundant columns
-FLOAT32_DAMPING = 1e-11  # does the same for the rounding of float32 X, where there is no penalty
+# Where there is no penalty, this keeps the rounding of a float32 X from doing so.
+FLOAT32_DAMPING = 1e-11
 # Nearly equal columns need less. Damping falls while it has over this share of a step's curvature.
 HELD_SHARE = 1e-2
 DAMPING_FALL, LEAST_DAMPING = 1e3, 1e-24
 SPENT = 1e-9  # it returns to the usual once a step promises under this share of the objective
-# Rounding alone gives it some curvature: this many squared slopes at the level of rounding, and so many more
-# for each class.
+# Rounding alone gives the damping some curvature. In squared slopes at the level of rounding, it is
+# ROUNDED_SLOPES, plus ROUNDED_SLOPES_EACH for each class.
 ROUNDED_SLOPES, ROUNDED_SLOPES_EACH = 0.3, 0.015
 
 # -- The cushion
 
-SHORT, WHOLE = 0.1, 0.6  # a step's length is short under the one, and whole over the other
+# A step is short if its length is under SHORT, and whole if it is over WHOLE.
+SHORT, WHOLE = 0.1, 0.6
 FIRST_CUSHION = 0.1  # times the objective, over the classes
 CUSHION_RISE = 5  # after a short step
 CUSHION_FALL = 3  # after a whole one
@@ -65,9 +70,11 @@ BARRIER_RANGE = 1e-5, 0.1  # of the first barrier, in shares of the objective
 LAST_BARRIER = 0.1  # in tol
 CENTRED = 30  # it is lowered after a step that promised under this many barriers
 ASTRAY = 1e3  # it is raised after a short step that promised over this many
-BARRIER_MOVES = 10, 2  # the factor by which it moves; and after a step that is not whole
+# The factor by which the barrier moves: usually, and after a step that is not whole.
+BARRIER_MOVES = 10, 2
 DUAL_SLACK = 0.01  # a dual's distance from the unit sphere is at least this share of the primal's
-LEAST_SLACK = 1e-14  # and more than rounding
+# That distance is also at least this, which is more than rounding.
+LEAST_SLACK = 1e-14
 PRUNED = 1e-4  # a weight is set to zero if that costs under this many tol
 
 

@@ -5,7 +5,7 @@ from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.solvers.exact.schedule import compiled
 
-# They have this many features for each row, and the rows' products cost under so many passes.
+# Such a fit has FEATURES_PER_ROW or more, and the products of its rows cost under MOST_PASSES.
 FEATURES_PER_ROW, MOST_PASSES = 4, 60
 
 
