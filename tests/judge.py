@@ -168,4 +168,12 @@ def is_separable(X, y):
     margins = sparse.hstack([signs * column[rows, None] for column in design.T], "csr")
     limits = optimize.LinearConstraint(margins, 0, 1)
     best = optimize.milp(-margins.sum(axis=0), constraints=limits, bounds=optimize.Bounds(-1e6, 1e6))
-    return bool(best.fun is not None and best.fun < -0.5)
+    if best.fun is None or best.fun > -0.5:
+        return False
+    if (margins @ best.x).min() > -1e-10:
+        return True
+    # Within the default tolerance of 1e-7, one row with a large code can seem to be separated.
+    both_sides = sparse.vstack([-margins, margins]), np.repeat([0, 1], margins.shape[0])
+    options = {"primal_feasibility_tolerance": 1e-10}
+    strict = optimize.linprog(-margins.sum(axis=0), *both_sides, bounds=(-1e6, 1e6), options=options)
+    return bool(not strict.success or strict.fun < -0.5)
