@@ -81,6 +81,9 @@ def goes_first(objective: ScaledObjective, penalty: Penalty) -> bool:
     """Before the compiled descent, whose steps cost less Python, and whose working sets suit L1."""
     if penalty.l1:
         return not (objective.data.targets.sigmoid or compiled.is_small(objective, penalty))
+    features, _, sparse, *_ = objective.layout
+    if objective.data.targets.sigmoid and not sparse and features < compiled.MOST_FACTORED:
+        return False  # the compiled descent factorises the whole Hessian, and then needs few passes
     is_easy = compiled.is_well_conditioned(objective, penalty.l2)
     return not is_easy and objective.pass_work > schedule.SMALL_PASS_WORK
 
