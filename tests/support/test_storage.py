@@ -83,7 +83,7 @@ def test_an_archive_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path):
 def test_a_save_clears_dead_drafts_and_leaves_live_ones(tmp_path):
     code = f"""
 import os
-from fastsoftmax.storage import replacing
+from fastsoftmax.support.storage import replacing
 with replacing({str(tmp_path / "killed")!r}) as file:
     file.write(b"half"), file.flush(), os._exit(0)
 """
