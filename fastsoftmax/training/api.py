@@ -10,9 +10,7 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.model.model import Model
-from fastsoftmax.solvers.base import (
-    Solver,
-)
+from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.support.storage import PathLike
 from fastsoftmax.training.inputs import Validation

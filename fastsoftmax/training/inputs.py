@@ -16,10 +16,7 @@ from fastsoftmax.kernels.api import checks
 from fastsoftmax.model.conversion import sklearn_penalty
 from fastsoftmax.model.model import Evaluation, Model
 from fastsoftmax.problem.objective import Objective, objective_of
-from fastsoftmax.solvers.base import (
-    Names,
-    Solver,
-)
+from fastsoftmax.solvers.base import Names, Solver
 from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.tables.encoding.encoder import Encoder
 from fastsoftmax.training.starts import empty_classes, refuse_lost_classes

@@ -20,14 +20,7 @@ from fastsoftmax.kernels.runtime.waiting import clock
 from fastsoftmax.kernels.simd.dtypes import dtype_name
 from fastsoftmax.model.model import Model, Record
 from fastsoftmax.problem.objective import Figures, Objective, Penalty
-from fastsoftmax.solvers.base import (
-    ConvergenceWarning,
-    Iterate,
-    Outcome,
-    Solver,
-    State,
-    Task,
-)
+from fastsoftmax.solvers.base import ConvergenceWarning, Iterate, Outcome, Solver, State, Task
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import PathLike

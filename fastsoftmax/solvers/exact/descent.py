@@ -311,7 +311,9 @@ class _Relay:
         direction = free_part(descent.here, direction)
         if separates(objective, direction, self.truth):
             return direction
+        if (has_ended or isinstance(descent, NewtonCGDescent)) and self._empty_cells is not None:
+            return self._empty_cells
         if has_ended and is_undetermined(descent.here, direction, self._tol * descent.here.value):
-            self.is_escape_proved = self._empty_cells is not None
-            return self._empty_cells if self.is_escape_proved else direction
-        return self._empty_cells if has_ended or isinstance(descent, NewtonCGDescent) else None
+            self.is_escape_proved = False
+            return direction
+        return None

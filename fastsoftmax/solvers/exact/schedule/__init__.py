@@ -168,6 +168,8 @@ LEAST_BALANCE = 1e-9
 LEVERAGE_PENALTIES = 10
 # Where every probability is 0 or 1 a sample is empty, and a slope there must still count.
 LEAST_CURVATURE = 1e-30
+# The Python of drawing one sample.
+SAMPLE_WORK = 300 * costs.PYTHON_WORK
 # A new sample waits until CHANGED_WAIT times its own work has been done. While the objective is above
 # UNCHANGED of what it was, the Hessian has hardly changed, and it waits UNCHANGED_WAIT times.
 CHANGED_WAIT, UNCHANGED_WAIT, UNCHANGED = 1.5, 6, 0.98

@@ -78,8 +78,9 @@ class Budget:
     def is_sample_due(self, value: float) -> bool:
         """Whether enough work has been done with the old sample to repay a new one."""
         objective = self.objective
-        cost = objective.pass_work + 2 * self._moments_work + 12 * objective.vector_work
-        cost += 3 * schedule.ITERATION_WORK / 10
+        cost = (
+            objective.pass_work + 2 * self._moments_work + 12 * objective.vector_work + schedule.SAMPLE_WORK
+        )
         has_changed = value < schedule.UNCHANGED * self._sampled_value
         return self._since_sample >= cost * (
             schedule.CHANGED_WAIT if has_changed else schedule.UNCHANGED_WAIT
