@@ -276,3 +276,11 @@ def broken_csr(X, array, position, value):
     matrix = sparse.csr_array(X)
     getattr(matrix, array)[position] = value
     return matrix
+
+
+def hessian(X, point, shares):
+    """Of the mean loss, as (columns, classes, columns, classes). The point's last line is the bias."""
+    design = np.column_stack([X, np.ones(len(X))])
+    p = softmax(design @ point).astype(float)
+    by_row = p[:, :, None] * (np.eye(p.shape[1]) - p[:, None]) * (shares / shares.sum())[:, None, None]
+    return np.einsum("ij,ick,il->jclk", design, by_row, design, optimize=True)

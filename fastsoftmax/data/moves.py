@@ -5,7 +5,7 @@ import numpy as np
 from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.drivers.predict import SCORES
-from fastsoftmax.kernels.fitting.gram import run_largest_move
+from fastsoftmax.kernels.fitting.moves import run_largest_move
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.support.arrays import Array
 

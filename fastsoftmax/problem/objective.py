@@ -10,12 +10,21 @@ import numpy as np
 from fastsoftmax.data.dataset import Dataset, dataset_of
 from fastsoftmax.data.matrices import has_sparse_rows
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.blocks import Sums
 from fastsoftmax.kernels.drivers.parameters import pack
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches
 from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
-from fastsoftmax.kernels.fitting.algebra import combine, dot, team_of
+from fastsoftmax.kernels.fitting.algebra import team_of
 from fastsoftmax.kernels.fitting.groups import run_feature_combine, run_feature_dots
-from fastsoftmax.kernels.fitting.l1 import run_l1_norm
+from fastsoftmax.kernels.fitting.penalty import (
+    FIGURES,
+    MEAN_ERROR,
+    MEAN_LOSS,
+    OBJECTIVE,
+    Penalty,
+    Point,
+    run_penalise,
+)
 from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.support.arrays import Array
@@ -25,23 +34,6 @@ class Figures(NamedTuple):
     objective: float
     loss: float
     error: float
-
-
-class Penalty(NamedTuple):
-    """l2 ‖weights‖² / 2 + l1 ‖weights‖₁, and the C that it stands for.
-
-    If `grouped`, the L1 part sums the lengths of the features' weights. An objective's factors
-    scale both parts.
-    """
-
-    C: float
-    l1: float
-    l2: float
-    grouped: bool = False
-
-    @property
-    def strength(self) -> float:
-        return self.l1 + self.l2
 
 
 class PenaltyFactors(NamedTuple):
@@ -134,7 +126,8 @@ class Objective:
 
     def own_penalty(self, penalty: Penalty) -> Penalty:
         """The same penalty, as a function of this form's weights."""
-        return Penalty(penalty.C, penalty.l1, penalty.l2 / 2) if self.data.targets.sigmoid else penalty
+        l2 = penalty.l2 / 2 if self.data.targets.sigmoid else penalty.l2
+        return Penalty(penalty.C, penalty.l1, l2, penalty.grouped, self.factor_vector)
 
     def column_number(self, feature: int) -> int:
         """In the X that was given."""
@@ -149,27 +142,25 @@ class Objective:
         self.layout.weights(vector)[:] = weights
         return vector
 
-    def _factored(self, weights: Array) -> Array:
-        return weights if self.factor_vector is None else weights * self.factor_vector[: len(weights)]
+    def penalise(self, point: Point, penalty: Penalty, loss: float, error: float) -> Figures:
+        """Complete a point whose mean loss is known. Any gradient is that of the loss, and gains the L2 part."""
+        figures = point.figures
+        figures[MEAN_LOSS], figures[MEAN_ERROR] = loss, error
+        run_penalise[self.dtype](team_of(point.parameters), self.layout, self.own_penalty(penalty), point)
+        return Figures(figures.item(OBJECTIVE), loss, error)
 
     def figures(self, parameters: Array, penalty: Penalty, loss: float, error: float) -> Figures:
-        weights, cost = parameters[: self.layout.bias_start], 0.0
-        if penalty.l2:
-            cost += penalty.l2 / 2 * dot(weights, self._factored(weights))
-        if penalty.grouped:
-            cost += float((self.per_feature(penalty.l1) * self.feature_lengths(parameters)).sum())
-        elif penalty.l1:
-            cost += penalty.l1 * run_l1_norm[self.dtype](
-                team_of(weights), len(weights), self.factor_vector, weights
-            )
-        return Figures(loss + cost, loss, error)
+        return self.penalise(Point(parameters, None, np.empty(FIGURES)), penalty, loss, error)
+
+    def sums(self, parameters: Array, gradient: Array | None) -> Sums:
+        """Of the loss alone."""
+        return self.data.sums(parameters, gradient, self.fit_bias)
 
     def measure(self, parameters: Array, penalty: Penalty, gradient: Array | None = None) -> Figures:
         """The figures at a point. `gradient` is overwritten with that of all but the L1 penalty."""
-        means, penalty = self.data.sums(parameters, gradient, self.fit_bias), self.own_penalty(penalty)
-        if gradient is not None and penalty.l2:
-            combine(gradient, penalty.l2, self._factored(parameters[: self.layout.bias_start]), 1.0, gradient)
-        return self.figures(parameters, penalty, *means)
+        return self.penalise(
+            Point(parameters, gradient, np.empty(FIGURES)), penalty, *self.sums(parameters, gradient)
+        )
 
     def sample_loss(self, parameters: Array) -> float:
         """The mean loss of a few rows."""

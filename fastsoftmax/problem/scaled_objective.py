@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,16 @@ from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.data.labels import class_totals
 from fastsoftmax.data.matrices import without_empty_columns
 from fastsoftmax.data.moves import largest_move, margin_changes
-from fastsoftmax.kernels.drivers.blocks import row_costs
-from fastsoftmax.kernels.operands.layout import aligned_copy, lay_out, padded
+from fastsoftmax.kernels.drivers.blocks import Sums, row_costs
+from fastsoftmax.kernels.fitting.penalty import Penalty
+from fastsoftmax.kernels.fitting.supports import Support, whole_columns
+from fastsoftmax.kernels.operands.layout import aligned_copy, lay_out
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.problem.hessian.drawing import Quota, sample_hessian
-from fastsoftmax.problem.hessian.exact import Listed, exact_hessian
-from fastsoftmax.problem.hessian.full import hessian_product
-from fastsoftmax.problem.hessian.sampled import SampledHessian
-from fastsoftmax.problem.objective import Figures, Objective, Penalty, UsedColumns
+from fastsoftmax.problem.hessian.matrix import exact_hessian
+from fastsoftmax.problem.hessian.product import hessian_product
+from fastsoftmax.problem.objective import Objective, UsedColumns
 from fastsoftmax.support.arrays import Array, first_true
 
 # A class without rows gets this bias. Its optimum is minus infinity, and this is as good.
@@ -48,13 +48,8 @@ class ScaledObjective(Objective):
     shares: Array  # each class's share of the targets
     absent: Array  # classes without rows, whose bias is left where it starts
     stored_per_row: float
-    row_size: float  # the work of one score
     pass_work: float
     vector_work: float  # of one sweep over a vector of parameters
-
-    @property
-    def row_bytes(self) -> float:
-        return self.stored_per_row * (self.data.X.dtype.itemsize + 4 * self.layout.sparse) + 8
 
     @functools.cached_property
     def certain(self) -> bool:
@@ -75,7 +70,7 @@ class ScaledObjective(Objective):
         shares = self.shares if self.fit_bias else np.full(len(self.shares), 1 / len(self.shares))
         return (shares * (1 - shares))[-self.layout.classes :]
 
-    @property
+    @functools.cached_property
     def huge_columns(self) -> Array:
         """Far ones that may have a value which swamps the rest of its row's scores."""
         limits = outliers.HUGE_DEVIATION * self.typical[self.far]
@@ -94,11 +89,6 @@ class ScaledObjective(Objective):
         """Two classes with one line of weights, as a sigmoid, or with two."""
         data = self.data.relined(lines, self.dtype.itemsize)
         return replace(self, data=data, **_costs(data, self.stored_per_row))
-
-    def recast(self, dtype: np.dtype[Any], center: Array | None) -> Self:
-        return replace(
-            super().recast(dtype, center), reaches=padded(self.reaches[: len(self.spreads)], dtype)
-        )
 
     @property
     def fits_float32(self) -> bool:
@@ -128,20 +118,29 @@ class ScaledObjective(Objective):
         center = 0.0 if self.center is None else self.center[column]
         return max(self.data.each(outliers.furthest_value, column, center))[1:]
 
-    def measure(self, parameters: Array, penalty: Penalty, gradient: Array | None = None) -> Figures:
-        figures = super().measure(parameters, penalty, gradient)
+    def sums(self, parameters: Array, gradient: Array | None) -> Sums:
+        means = super().sums(parameters, gradient)
         if gradient is not None and len(self.absent):
             self.layout.bias(gradient)[self.absent] = 0
-        return figures
+        return means
 
-    def sample_hessian(self, parameters: Array, quota: Quota) -> SampledHessian:
-        return sample_hessian(self.data, parameters, quota)
+    def with_bias(self, features: Array) -> Array:
+        """Some features' columns, and the bias's if it is fitted."""
+        return np.append(features, self.layout.features) if self.fit_bias else features
 
-    def exact_hessian(self, parameters: Array, listed: Listed, cushion: float = 0.0) -> Array:
+    def whole_columns(self, features: Array) -> Support:
+        """Every class's weights on some features, which are in rising order, and its bias."""
+        return whole_columns(self.layout, self.with_bias(features))
+
+    @property
+    def parameter_count(self) -> int:
+        return (self.layout.features + self.fit_bias) * self.layout.classes
+
+    def exact_hessian(self, parameters: Array, support: Support, cushion: float = 0.0) -> Array:
         """Of the loss. Classes without rows are left out, as at the infimum."""
-        hessian = exact_hessian(self.data, parameters, listed, cushion)
+        hessian = exact_hessian(self.data, parameters, support, cushion)
         if len(self.absent):
-            present = self.shares[listed.classes] > 0
+            present = self.shares[support.classes] > 0
             hessian = hessian * present * present[:, None]
         return hessian
 
@@ -232,10 +231,10 @@ def _spreads(objective: Objective) -> tuple[Array, Any]:
 
 
 def _costs(data: Dataset, stored_per_row: float) -> dict[str, Any]:
-    row_size, row_work = row_costs(data.layout, stored_per_row)
+    _, row_work = row_costs(data.layout, stored_per_row)
     vector_work = data.layout.size * costs.MEMORY_WORK + costs.PYTHON_WORK
     pass_work = data.count * row_work + 2 * vector_work + 10 * costs.PYTHON_WORK
-    return {"row_size": row_size, "pass_work": pass_work, "vector_work": vector_work}
+    return {"pass_work": pass_work, "vector_work": vector_work}
 
 
 def _scaled(objective: Objective, spreads: Array, stored: Any, deviations: Array) -> ScaledObjective:
@@ -262,7 +261,7 @@ def _scaled(objective: Objective, spreads: Array, stored: Any, deviations: Array
         densities=np.broadcast_to(stored / data.count, features),
         spreads=spreads,
         total_spread=float(spreads.sum()),
-        reaches=padded(reaches, objective.dtype),
+        reaches=reaches,
         typical=typical,
         far=far,
         shares=shares,

@@ -4,7 +4,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
-from fastsoftmax.problem.objective import Figures, Objective, Penalty
+from fastsoftmax.kernels.fitting.penalty import Penalty
+from fastsoftmax.problem.objective import Figures, Objective
 from fastsoftmax.support.arrays import Array
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.update import ADAM_MOMENTUM, Rule
-from fastsoftmax.problem.objective import Objective, Penalty
+from fastsoftmax.kernels.fitting.penalty import Penalty
+from fastsoftmax.problem.objective import Objective
 from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
 from fastsoftmax.support.arrays import Array
 

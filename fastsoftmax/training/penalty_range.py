@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from fastsoftmax.kernels.fitting.penalty import Penalty
 from fastsoftmax.kernels.operands.layout import aligned_copy
-from fastsoftmax.problem.objective import Objective, Penalty
+from fastsoftmax.problem.objective import Objective
 from fastsoftmax.problem.scaled_objective import ScaledObjective, refine, survey
 from fastsoftmax.solvers.base import Names, Task
 from fastsoftmax.solvers.exact import Exact

@@ -14,12 +14,13 @@ from numpy.typing import ArrayLike
 from fastsoftmax.data import frames
 from fastsoftmax.data.labels import Encoded
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.fitting.penalty import Penalty
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.kernels.runtime.waiting import clock
 from fastsoftmax.kernels.simd.dtypes import dtype_name
 from fastsoftmax.model.model import Model, Record
-from fastsoftmax.problem.objective import Figures, Objective, Penalty
+from fastsoftmax.problem.objective import Figures, Objective
 from fastsoftmax.solvers.base import ConvergenceWarning, Iterate, Outcome, Solver, State, Task
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.support.arrays import Array

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 
 import fastsoftmax as fs
-from fastsoftmax.solvers.exact import descent
-from fastsoftmax.solvers.exact.schedule import compiled, dual
+from fastsoftmax.solvers.exact import plan
+from fastsoftmax.solvers.exact.plan import proximal
 
 
 def clicks(rows, classes, seed):
@@ -25,10 +25,8 @@ def clicks(rows, classes, seed):
 def by_columns(X, y, **options):
     """No other kind of step may finish the fit."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiled, "LEAST_MATRIX", 40)
-        patch.setattr(compiled, "MATRIX_SHARE", 0)
-        patch.setattr(dual, "suits", lambda *_: False)
-        patch.setattr(descent._Relay, "iterate", None)
+        patch.setattr(proximal, "MOST_SPARSE_MATRIX", 40)
+        patch.setattr(plan, "routes", lambda *_: [plan.Route.PROXIMAL])
         return fs.train(X, y, progress=False, **options)
 
 
@@ -55,8 +53,8 @@ def test_it_reaches_the_optimum(classes, l1_ratio, controls, seed):
 
 def test_other_steps_finish_a_fit_whose_columns_would_take_too_much_memory(monkeypatch):
     X, y = clicks(900, 7, 0)
-    monkeypatch.setattr(compiled, "MOST_LISTED_VALUES", 0)
-    with pytest.raises(TypeError):
+    monkeypatch.setattr(proximal, "MOST_LISTED_VALUES", 0)
+    with pytest.warns(fs.ConvergenceWarning):
         by_columns(sparse.csr_array(X), y, C=2.0, l1_ratio=1.0)
     model = fs.train(sparse.csr_array(X), y, C=2.0, l1_ratio=1.0)
     assert model.converged

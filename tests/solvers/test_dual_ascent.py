@@ -10,32 +10,35 @@ from problems import generate
 from scipy import sparse, special
 
 import fastsoftmax as fs
-from fastsoftmax.solvers.exact import schedule
-from fastsoftmax.solvers.exact.schedule import dual
+from fastsoftmax.solvers.exact import plan
+from fastsoftmax.solvers.exact.plan import dual
 
 ROWS, FEATURES = 300, 37
 
 
-class Phases(logging.Handler):
+class Methods(logging.Handler):
     def __init__(self):
         super().__init__()
         self.seen = []
 
     def emit(self, record):
-        self.seen.append(record.args["phase"])
+        self.seen.append(record.args["method"])
 
 
 def fit(X, y, *, ascent=True, **options):
-    """A model, and the phase of each iteration. Problems this small would otherwise get Newton's method."""
-    logger, phases = logging.getLogger("fastsoftmax.exact"), Phases()
+    """A model, and the method of each iteration. Problems this small would otherwise get other methods."""
+    logger, methods = logging.getLogger("fastsoftmax.exact"), Methods()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(logger, "handlers", [phases])
+        patch.setattr(logger, "handlers", [methods])
         patch.setattr(logger, "isEnabledFor", lambda _: True)
         if ascent:
-            patch.setattr(schedule, "is_affordable", lambda *_: False)
-            patch.setattr(dual, "goes_first", lambda *_: True)
+            patch.setattr(plan, "is_affordable", lambda *_: False)
+            patch.setattr(plan, "_is_small", lambda *_: False)
+            patch.setattr(plan, "_l1_routes", lambda *_: [plan.Route.DUAL])
+            patch.setattr(plan, "_is_easy", lambda *_: False)
+            patch.setattr(plan, "MOST_SIGMOID_FEATURES", 0)
             patch.setattr(dual.Metric, "favours_factors", lambda *_: False)
-        return fs.train(X, y, progress=False, **options), phases.seen
+        return fs.train(X, y, progress=False, **options), methods.seen
 
 
 def problem(classes, seed=0, rows=ROWS):
@@ -75,12 +78,12 @@ def objective(
 
 def assert_proved(X, y, stored=None, **options):
     """The bound is checked against Newton's method in float64, and both are measured by NumPy."""
-    model, phases = fit(X if stored is None else stored, y, **options)
+    model, methods = fit(X if stored is None else stored, y, **options)
     best, others = fit(X, y, ascent=False, solver=fs.Exact(tol=1e-11), **options)
     options.pop("fit_bias", None)
     value, least = (objective(X, y, each.weights, each.bias, **options) for each in (model, best))
-    assert set(phases) == {"dual"}
-    assert "dual" not in others
+    assert set(methods) == {"dual ascent"}
+    assert "dual ascent" not in others
     assert model.converged
     assert value / least - 1 <= model.gap <= 1e-5
     return model, best
@@ -149,10 +152,10 @@ def test_l1_gives_the_optimum_with_exact_zeros(store, classes, l1_ratio, grouped
 @given(st.integers(0, 10_000), st.integers(2, 20), st.integers(40, 200), st.floats(-2, 3), st.floats(-4, -1))
 def test_the_bound_holds_at_any_tol(seed, classes, rows, log_C, log_tol):
     (X, y), C = problem(classes, seed, rows), 10**log_C
-    model, phases = fit(X, y, C=C, solver=fs.Exact(tol=10**log_tol / 10))
+    model, methods = fit(X, y, C=C, solver=fs.Exact(tol=10**log_tol / 10))
     best = fit(X, y, ascent=False, C=C, solver=fs.Exact(tol=1e-11))[0]
     value, least = (objective(X, y, each.weights, each.bias, C=C) for each in (model, best))
-    assert phases[0] == "dual"
+    assert methods[0] == "dual ascent"
     assert value / least - 1 <= model.gap + 1e-11 <= 10**log_tol * 2
 
 
@@ -161,34 +164,36 @@ def test_the_bound_holds_at_any_tol(seed, classes, rows, log_C, log_tol):
 def test_threads_change_no_bit(store, l1_ratio, monkeypatch):
     monkeypatch.setattr("fastsoftmax.kernels.runtime.costs.THREAD_WORK", 1000)
     X, y = problem(40, rows=2500)
-    (one, phases), (three, _) = (fit(STORES[store](X), y, l1_ratio=l1_ratio, threads=each) for each in (1, 3))
-    assert set(phases) == {"dual"}
+    (one, methods), (three, _) = (
+        fit(STORES[store](X), y, l1_ratio=l1_ratio, threads=each) for each in (1, 3)
+    )
+    assert set(methods) == {"dual ascent"}
     np.testing.assert_array_equal(one.weights, three.weights)
     assert one.gap == three.gap
 
 
 def test_a_class_without_rows_does_not_block_the_proof():
     X, y = problem(4)
-    model, phases = fit(X, y, classes=range(5))
+    model, methods = fit(X, y, classes=range(5))
     best = fit(X, y, ascent=False)[0]
-    assert set(phases) == {"dual"}
+    assert set(methods) == {"dual ascent"}
     np.testing.assert_allclose(model.predict_proba(X)[:, :4], best.predict_proba(X), atol=5e-3)
 
 
 def test_a_start_at_the_optimum_is_proved_at_once():
     X, y = problem(5)
-    model, phases = fit(X, y, start=fit(X, y, ascent=False, solver=fs.Exact(tol=1e-10))[0])
+    model, methods = fit(X, y, start=fit(X, y, ascent=False, solver=fs.Exact(tol=1e-10))[0])
     assert model.converged
-    assert phases == ["dual"]
+    assert methods == ["dual ascent"]
 
 
 def test_nearly_equal_columns_are_handed_over_to_newton():
     X, y = problem(3)
     X[:, 2] = 1e6 * np.random.default_rng(0).standard_normal(ROWS)
     X[:, 3] = X[:, 2] + y
-    model, phases = fit(X, y)
+    model, methods = fit(X, y)
     best = fit(X, y, ascent=False)[0]
-    assert phases[0] == "dual" != phases[-1]
+    assert methods[0] == "dual ascent" != methods[-1]
     assert objective(X, y, model.weights, model.bias, C=1) <= objective(
         X, y, best.weights, best.bias, C=1
     ) * (1 + 1e-5)
@@ -196,9 +201,9 @@ def test_nearly_equal_columns_are_handed_over_to_newton():
 
 @pytest.mark.parametrize(("budget", "first"), [(1 << 30, True), (0, False)])
 def test_residuals_past_the_budget_are_not_kept(budget, first, monkeypatch):
-    monkeypatch.setattr(dual, "BUDGET_BYTES", budget)
+    monkeypatch.setattr(plan, "DUAL_BYTES", budget)
     X, y = problem(90)
-    assert (fit(X.astype(np.float32), y)[1][0] == "dual") == first
+    assert (fit(X.astype(np.float32), y)[1][0] == "dual ascent") == first
 
 
 @pytest.mark.parametrize("units", [167, 503])
@@ -209,17 +214,17 @@ def test_soft_targets_whose_sum_rounds_up_leave_the_bound_true(units):
     y[:70] = np.arange(70)
     targets = np.eye(70)[y]
     targets[np.arange(500), (y + 1) % 70] = units * 2.0**-24
-    model, phases = fit(X, targets, C=3000)
+    model, methods = fit(X, targets, C=3000)
     best = fit(X.astype(float), targets, C=3000, solver=fs.Exact(tol=1e-11))[0]
     value, least = (objective(X, targets, each.weights, each.bias, C=3000) for each in (model, best))
-    assert phases[0] == "dual"
+    assert methods[0] == "dual ascent"
     assert value / least - 1 <= model.gap <= 1e-5
 
 
 @pytest.mark.parametrize(("C", "stays"), [(1e-3, True), (10, False)])
 def test_many_ill_fitted_rows_go_to_newton_unless_the_penalty_is_strong(C, stays):
     X, y = generate(10_000, 300, 12, decay=1.0)[:2]
-    model, phases = fit(X, y, ascent=False, C=C)
+    model, methods = fit(X, y, ascent=False, C=C)
     assert model.converged
-    assert phases[0] == "dual"
-    assert ("dual" in phases[1:]) == stays
+    assert methods[0] == "dual ascent"
+    assert ("dual ascent" in methods[1:]) == stays

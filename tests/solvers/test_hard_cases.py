@@ -8,9 +8,8 @@ import problems
 import pytest
 
 import fastsoftmax as fs
-from fastsoftmax.solvers.exact import schedule
-from fastsoftmax.solvers.exact.sampled_descent import SampledDescent
-from fastsoftmax.solvers.exact.schedule import compiled
+from fastsoftmax.solvers.exact import plan
+from fastsoftmax.solvers.exact.methods.quasi_newton import QuasiNewton
 
 
 def data(dtype=np.float64):
@@ -34,8 +33,7 @@ def test_a_saturated_start_still_reaches_the_optimum(l1_ratio):
 
 @pytest.mark.parametrize("max_iter", [1, 2, 100])
 def test_the_model_is_the_last_point_when_a_fit_moves_to_float64(monkeypatch, max_iter):
-    monkeypatch.setattr(compiled, "suits", lambda *_: False)
-    monkeypatch.setattr(SampledDescent, "iterate", lambda _: schedule.Verdict.NEEDS_NEWTON_CG)
+    monkeypatch.setattr(QuasiNewton, "certify", lambda _: plan.Verdict.GIVES_WAY)
     X, y = data(np.float32)
     with warnings.catch_warnings(action="ignore", category=fs.ConvergenceWarning):
         model = fs.train(X, y, solver=fs.Exact(max_iter=max_iter))

@@ -75,5 +75,5 @@ def test_exact_logs_each_iteration(caplog, options, part):
     assert all(line["method"] and line["seconds"][part] > 0 for line in lines[:-1])
     assert lines[0]["length"] > 0
     assert lines[0]["gap"] > 1e-3 > 1e-5 > lines[-1]["gap"]
-    assert sum(line["inner_steps"] for line in lines) > 0
-    assert "iteration 1, " in caplog.text
+    assert (sum(line["inner_steps"] for line in lines) > 0) == ("l1_ratio" in options)
+    assert "iteration 1: " in caplog.text

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fastsoftmax.solvers.exact.conjugate_gradients import conjugate_gradients
-from fastsoftmax.solvers.exact.lbfgs import LBFGS
-from fastsoftmax.solvers.exact.line_search import Probe, line_search
-from fastsoftmax.solvers.exact.schedule import search_rules
+from fastsoftmax.kernels.fitting.line_search import Probe
+from fastsoftmax.solvers.exact.methods.conjugate_gradients import conjugate_gradients
+from fastsoftmax.solvers.exact.methods.lbfgs import LBFGS
+from fastsoftmax.solvers.exact.point import line_search
 
 SIZE = 16
 ROOT = ref.normal((40, SIZE))
@@ -90,7 +90,7 @@ def test_the_line_search_descends_and_flattens_up_to_a_wall(place, steepness, fl
         tried.append(length)
         return Probe(value(length) - value(0), slope(0) * length, slope(length) * length)
 
-    step = line_search(probe, 1.0, search_rules(flatness, 1.0, np.dtype(float)))
+    step = line_search(probe, flatness, 1e-15)
     assert (step.length, step.trials) == (tried[-1], len(tried))
     assert value(step.length) < value(0)
     assert slope(step.length) / slope(0) <= flatness or step.trials >= 15
@@ -98,5 +98,4 @@ def test_the_line_search_descends_and_flattens_up_to_a_wall(place, steepness, fl
 
 @pytest.mark.parametrize("found", [None, Probe(math.nan, math.nan, math.nan), Probe(1.0, -1.0, 2.0)])
 def test_a_line_that_never_falls_gives_no_step(found):
-    rules = search_rules(0.9, 1.0, np.dtype(float))._replace(most_trials=2000)  # until the bracket closes
-    assert line_search(lambda length: found, 1.0, rules) is None
+    assert line_search(lambda length: found, 0.9, 1e-15) is None

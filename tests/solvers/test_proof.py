@@ -17,7 +17,7 @@ from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 import fastsoftmax as fs
-from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact import plan, polish
 
 LEVELS = 900
 HARD_MANY = [
@@ -59,8 +59,8 @@ def value_of(model, X, y, table=0, **options):
     return judge_many.Objective(X, y, table, **options)(np.vstack([model.weights, model.bias]).astype(float))
 
 
-def phases_of(caplog):
-    return {record.args["phase"] for record in caplog.records}
+def methods_of(caplog):
+    return {record.args["method"] for record in caplog.records}
 
 
 @pytest.mark.data
@@ -85,7 +85,7 @@ def test_start_and_end_times_do_as_well_as_a_duration(options, caplog):
         model = fs.train(X, y, **options)
     assert model.converged
     assert value_of(model, X, y, 2, **options) < (1 + 1e-5) * value_of(witness, X, y, 2, **options)
-    assert "Newton-CG" in phases_of(caplog)
+    assert "Newton-CG" in methods_of(caplog)
     assert (model.gap is None) == ("C" in options)
 
 
@@ -111,7 +111,7 @@ def test_separation_by_two_columns_together_is_named(dtype, rows):
 
 def test_weights_that_the_rows_leave_undetermined_are_named(monkeypatch):
     """Even if no direction is found that narrows no margin."""
-    monkeypatch.setattr("fastsoftmax.solvers.exact.descent.separates", lambda *_: False)
+    monkeypatch.setattr("fastsoftmax.solvers.exact.separation.separates", lambda *_: False)
     random = np.random.default_rng(0)
     X, y = random.standard_normal((300, 5)), random.integers(2, size=300)
     y[X[:, 0] + X[:, 1] > 1] = 2
@@ -156,7 +156,7 @@ def test_a_tol_out_of_reach_still_leaves_a_close_gap():
 
 
 def test_classes_too_many_to_list_are_proved_too(monkeypatch):
-    monkeypatch.setattr(schedule, "MOST_LISTED", 50)
+    monkeypatch.setattr(plan, "MOST_LISTED", 50)
     X, y = problems.generate(400, 3, 70)[:2]
     model = fs.train(X, y)
     excess = problems.objective(X, y, model.weights, model.bias) / newton.solve(X, y).objective - 1
@@ -200,14 +200,14 @@ def test_a_float32_column_that_repeats_others_gets_no_huge_weights():
 
 
 @pytest.mark.parametrize("options", PENALTIES.values(), ids=PENALTIES)
-def test_newton_cg_finds_the_zeros_that_the_exact_hessian_finds(options, monkeypatch, caplog):
+def test_newton_cg_finds_the_zeros_that_the_usual_steps_find(options, monkeypatch, caplog):
     X, y = problems.generate(300, 30, 4)[:2]
     X, options = X.astype(float), options | {"C": 0.1, "penalty_factor": np.linspace(0.5, 2, 30)}
     exact = fs.train(X, y, solver=fs.Exact(tol=1e-12), **options)
-    monkeypatch.setattr(schedule, "first_descent", lambda *_: schedule.Verdict.NEEDS_NEWTON_CG)
+    monkeypatch.setattr(plan, "routes", lambda *_: [plan.Route.NEWTON_CG])
     with caplog.at_level(logging.DEBUG, "fastsoftmax.exact"):
         model = fs.train(X, y, solver=fs.Exact(tol=1e-10), **options)
-    assert phases_of(caplog) == {"Newton-CG"}
+    assert methods_of(caplog) == {"Newton-CG"}
     np.testing.assert_allclose(model.predict_proba(X), exact.predict_proba(X), atol=1e-4)
     assert np.count_nonzero(model.weights.any(axis=1)) == np.count_nonzero(exact.weights.any(axis=1))
     assert "l1_ratio" not in options or np.count_nonzero(model.weights) < model.weights.size
@@ -271,8 +271,8 @@ def test_a_polished_estimator_has_its_gap():
 def test_polishing_a_large_l1_fit_ends_once_its_steps_gain_nothing(monkeypatch):
     X, y = problems.generate_text(400, 1500, 70)[:2]
     steps = []
-    for idle in (schedule.IDLE_POLISH_STEPS, 1000):
-        monkeypatch.setattr(schedule, "IDLE_POLISH_STEPS", idle)
+    for idle in (polish._IDLE_POLISH_STEPS, 1000):
+        monkeypatch.setattr(polish, "_IDLE_POLISH_STEPS", idle)
         fitted = fs.SoftmaxRegression(C=10, l1_ratio=1, tol=1e-4).fit(X, y)
         steps.append(
             (fitted.n_iter_[0], problems.objective(X, y, fitted.coef_.T, fitted.intercept_, C=10, l1_ratio=1))
@@ -285,6 +285,6 @@ def test_polishing_a_large_l1_fit_ends_once_its_steps_gain_nothing(monkeypatch):
 @pytest.mark.parametrize("seed", [9, 10, 14, 21, 26, 28, 49, 147, 157, 100455, 200069, 901094, 1100132])
 def test_a_dirty_problem_of_many_parameters_is_judged_right(seed):
     X, y = dirty_many.generate(seed)[1:3]
-    assert (X.shape[1] + 1) * (y.shape[1] if y.ndim == 2 else y.max() + 1) > schedule.MOST_LISTED
+    assert (X.shape[1] + 1) * (y.shape[1] if y.ndim == 2 else y.max() + 1) > plan.MOST_LISTED
     with warnings.catch_warnings(action="error"):
         assert not {soak.FALSE, soak.UNRESOLVED} & {each.result for each in soak.examine_many(seed)}

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from scipy import optimize, special
 
 import fastsoftmax as fs
-from fastsoftmax.solvers.exact import descent
-from fastsoftmax.solvers.exact.schedule import compiled
+from fastsoftmax.solvers.exact import loop, plan
 
 ROWS, FEATURES = 40, 700
 
@@ -16,10 +15,10 @@ ROWS, FEATURES = 40, 700
 @pytest.fixture(autouse=True, scope="module")
 def spaces():
     """Those that fits have made. Problems this small would otherwise make none."""
-    made, make = [], descent.RowSpace
+    made, make = [], loop.RowSpace
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(compiled, "SMALL_PASS_WORK", 0)
-        patch.setattr(descent, "RowSpace", lambda objective: made.append(1) or make(objective))
+        patch.setattr(plan, "SMALL_PASS_WORK", 0)
+        patch.setattr(loop, "RowSpace", lambda objective: made.append(1) or make(objective))
         yield made
 
 

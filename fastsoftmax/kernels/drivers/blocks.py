@@ -1,5 +1,6 @@
 """A block of rows in memory, and the passes that can be run over it."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,12 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
-from fastsoftmax.kernels.drivers.predict import PROBABILITIES, SCORES, Prediction, run_prediction
+from fastsoftmax.kernels.drivers.predict import SCORES, Prediction, run_prediction
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
 from fastsoftmax.kernels.drivers.update import Rule
 from fastsoftmax.kernels.micro.tiles import ENTROPY, ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
 from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros
-from fastsoftmax.kernels.operands.matrices import Order, stored_matrix
+from fastsoftmax.kernels.operands.matrices import NO_MATRIX, Order, stored_matrix
 from fastsoftmax.kernels.operands.rows import Rows, is_sparse, refuse_non_finite, rows_of
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
@@ -53,7 +54,6 @@ class Block:
     ) -> None:
         self.X, self.layout, self.center = X, layout, center
         self.origin = origin  # the number in the whole data of the first row, or of each row
-        self.importance: Array | None = None  # for each position, once a sampled Hessian has worked it out
         self.targets = Targets() if targets is None else targets
         weights = self.targets.weights
         by_row = (self.targets.labels, self.targets.soft.data, weights, self.targets.offsets)
@@ -104,9 +104,9 @@ class Block:
             self.refuse_non_finite()
 
     def _read(self, tally: Array) -> Sums:
-        self._check_scores(tally[FLAWS])
+        self._check_scores(tally.item(FLAWS))
         unit = self.targets.weight_unit
-        return Sums(float(tally[LOSS]) * unit, float(tally[ERRORS]) * unit)
+        return Sums(tally.item(LOSS) * unit, tally.item(ERRORS) * unit)
 
     def sums(
         self,
@@ -114,7 +114,6 @@ class Block:
         gradient: Array | None = None,
         scale: float = 1.0,
         fit_bias: bool = True,
-        curvatures: bool = False,
         step: Array | None = None,
         cushion: float = 0.0,
     ) -> Sums:
@@ -122,27 +121,39 @@ class Block:
 
         With a step, it is overwritten with their Hessian times that step instead, and the sums are zero.
         """
-        scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), curvatures, cushion)
-        return self._read(self._tally(Round(0, 0, parameters, scales, gradient, step)))
+        scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), False, cushion)
+        return self._read(self._tally(Round(0, 0, parameters, scales, gradient, step), self.targets))
+
+    def curvature_sums(self, parameters: Array, out: Array, scale: float) -> None:
+        """Overwrite `out` with scale * Σ weight p (1 - p) (x, 1) for each class."""
+        plain = self.targets._replace(soft=NO_MATRIX, smoothing=0.0)
+        scales = Scales(1.0, scale * plain.weight_unit, 1.0, True)
+        self._tally(Round(0, 0, parameters, scales, out), plain)
 
     def dual_sums(
         self, parameters: Array, residuals: Array, slopes: Array, scale: float
     ) -> tuple[Sums, float]:
         """Loss and errors, and the entropy of targets + residuals. `slopes` gets scale * Xᵀ residuals."""
         scales = Scales(1.0, scale * self.targets.weight_unit, 1.0)
-        tally = self._tally(Round(0, 0, parameters, scales, slopes, None, stored_matrix(residuals)))
+        tally = self._tally(
+            Round(0, 0, parameters, scales, slopes, None, stored_matrix(residuals)), self.targets
+        )
         return self._read(tally), float(tally[ENTROPY]) * self.targets.weight_unit
 
-    def _tally(self, job: Round) -> Array:
+    @functools.cached_property
+    def _spans(self) -> list[tuple[int, int]]:
+        return list(costs.spans(self.count, self.row_work, _SPAN_ROWS))
+
+    def _tally(self, job: Round, targets: Targets) -> Array:
         """Do a job for every row."""
         tally, gradient, earlier = np.zeros(TALLY_SIZE), job.gradient, None
-        for first, end in costs.spans(self.count, self.row_work, _SPAN_ROWS):
+        for first, end in self._spans:
             if gradient is not None and first:
                 earlier = (
                     gradient.astype(np.float64) if earlier is None else np.add(earlier, gradient, out=earlier)
                 )
-            team, span = team_for((end - first) * self.row_work), job._replace(first=first, end=end)
-            run_pass[job.parameters.dtype](team, self.rows, self.targets, span, tally)
+            team, span = team_for((end - first) * self.row_work), Round(first, end, *job[2:])
+            run_pass[job.parameters.dtype](team, self.rows, targets, span, tally)
         if gradient is not None and earlier is not None:
             gradient += earlier
         return tally
@@ -193,19 +204,6 @@ class Block:
             parameters, first, end, form or SCORES, out, None if form is None else self.targets.offsets
         )
         return out
-
-    def probabilities(self, parameters: Array, first: int, end: int, cushion: float) -> Array:
-        """For a Hessian. A class that lags the likeliest by m gets cushion / (1 + m)² more odds.
-
-        An unlikely class has next to no curvature, so Newton's step may raise its score far too much. The
-        cushion is a log barrier's curvature, which keeps each move in proportion to its lag.
-        """
-        if not cushion:
-            return self.numbers(parameters, first, end, PROBABILITIES)
-        lags = self.numbers(parameters, first, end, SCORES)
-        lags -= lags.max(axis=1, keepdims=True)
-        odds = np.exp(lags) + cushion / np.square(1 - lags)
-        return odds / odds.sum(axis=1, keepdims=True)
 
     def descend(self, parameters: Array, batches: Batches, rule: Rule, positions: Array | None) -> Sums:
         """Step in batches through the given positions, or all in turn, and return the running sums."""

@@ -30,7 +30,7 @@ from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial, shared_entry
 from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, null, pointer_like, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.vectors import (
@@ -263,7 +263,7 @@ def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round,
         first = end
 
 
-@entry
+@shared_entry
 def run_pass(team: int, rows: Rows, targets: Targets, job: Round, tally: Doubles) -> None:
     """One sweep, over at least one row."""
     by_rows = has_small_gradient(rows) or not present(job.gradient)

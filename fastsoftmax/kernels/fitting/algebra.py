@@ -1,15 +1,12 @@
 """Threaded arithmetic on whole vectors of parameters. With sparse X, it is most of a solver's work."""
 
-from typing import NamedTuple
-
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, inlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_doubles, null, present
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, inlined
+from fastsoftmax.kernels.runtime.pointers import as_doubles, present
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_for
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
-    clear,
     fma,
     lane_sum,
     lanes,
@@ -84,9 +81,6 @@ def run_combine(
     return sum_in_order(sums, tasks)
 
 
-_combine = run_combine.function
-
-
 def team_of(vector: Array) -> int:
     """The team for one sweep over a vector."""
     return ALONE if len(vector) < _SHARED_SIZE else team_for(len(vector) * costs.MEMORY_WORK)
@@ -101,81 +95,3 @@ def combine(
 
 def dot(x: Array, z: Array) -> float:
     return combine(None, 1.0, x, z=z)
-
-
-class Ring(NamedTuple):
-    """L-BFGS's pairs of a step and its change of gradient, and room for its two loops."""
-
-    size: int
-    slots: int
-    steps: Floats
-    changes: Floats
-    inverse_products: Doubles
-    factors: Doubles
-    remainder: Floats  # what the first loop leaves
-    solved: Floats  # that, times an approximate inverse Hessian
-
-
-@serial
-def _loop(
-    team: int,
-    ring: Ring,
-    tests: Floats,
-    moves: Floats,
-    slot: int,
-    turn: int,
-    count: int,
-    source: Floats,
-    scale: float,
-    out: Floats,
-    last_test: Floats,
-) -> float:
-    """Start from out = scale * source, and return out · last_test.
-
-    Each slot does: factor -= inverse_product * (test · out); out += factor * move.
-    """
-    size, slot = ring.size, slot % ring.slots
-    product = _combine(
-        team, size, out, scale, source, 0.0, null(out), tests + slot * size if count else last_test
-    )
-    for i in range(count):
-        ring.factors[slot] -= ring.inverse_products[slot] * product
-        following = (slot + turn) % ring.slots
-        test = tests + following * size if i + 1 < count else last_test
-        product = _combine(team, size, out, 1.0, out, ring.factors[slot], moves + slot * size, test)
-        slot = following
-    return product
-
-
-@entry
-def run_first_loop(team: int, ring: Ring, spare: int, pairs: int, gradient: Floats) -> None:
-    """Take from minus the gradient what the pairs before the spare slot explain, newest first."""
-    clear(ring.factors, ring.slots)
-    _loop(
-        team,
-        ring,
-        ring.steps,
-        ring.changes,
-        spare - 1,
-        -1,
-        pairs,
-        gradient,
-        -1.0,
-        ring.remainder,
-        null(gradient),
-    )
-
-
-@entry
-def run_second_loop(
-    team: int, ring: Ring, spare: int, pairs: int, scale: float, out: Floats, gradient: Floats
-) -> float:
-    """out = scale * solved, corrected by each pair in turn. Return its slope."""
-    for slot in range(ring.slots):
-        ring.factors[slot] = -ring.factors[slot]
-    return _loop(
-        team, ring, ring.changes, ring.steps, spare - pairs, 1, pairs, ring.solved, scale, out, gradient
-    )
-
-
-first_loop, second_loop = run_first_loop.function, run_second_loop.function

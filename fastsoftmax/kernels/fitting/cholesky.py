@@ -1,15 +1,19 @@
 """Gram matrices, their Cholesky factors, and solves with them. No BLAS, so its threads cannot change a bit.
 
 A matrix has `size` lines of `pitch` elements. Only its upper triangle, from the vector that holds the
-diagonal, is used. A factor U keeps zeros on the diagonal, and the diagonal's inverses in one more line.
+diagonal, is used. It is factorised in place, once it is scaled to a diagonal of at most 1. The factor U keeps
+zeros on its diagonal. Two more lines hold that diagonal's inverses, and the scales.
 """
 
+from typing import NamedTuple
+
 from fastsoftmax.kernels.fitting.algebra import add_multiple
-from fastsoftmax.kernels.runtime.compiler import Floats, float64_entry, serial
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes
-from fastsoftmax.kernels.runtime.pool import ALONE, parallel
+from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
 from fastsoftmax.kernels.simd.register_tiles import OUTER_LINES, add_outers, outer_vectors
 from fastsoftmax.kernels.simd.vectors import (
+    allocate,
     ceil_div,
     clear,
     fma,
@@ -20,6 +24,7 @@ from fastsoftmax.kernels.simd.vectors import (
     load,
     maximum,
     minimum,
+    release,
     splat,
     sqrt,
     store,
@@ -30,8 +35,20 @@ from fastsoftmax.kernels.simd.vectors import (
 BAND, PIECE_VECTORS = 16 * OUTER_LINES, 16
 # Lines of a factor that are finished together.
 PANEL = 2 * OUTER_LINES
-# A variable with less curvature than this is left out, for float32 could not hold its scale.
-LEAST_DIAGONAL = 1e-36
+
+
+class Factors(NamedTuple):
+    """Matrices of one size, each with its two more lines."""
+
+    lines: Floats
+    matrices: int
+    size: int
+    pitch: int
+
+
+@inlined
+def matrix_at(factors: Factors, number: int) -> Floats:
+    return factors.lines + number * (factors.size + 2) * factors.pitch
 
 
 @parallel
@@ -77,7 +94,7 @@ def add_products(
 
 
 @serial
-def factorise(
+def _factorise_band(
     team: int, matrix: Floats, size: int, pitch: int, band: int, least_pivot: float, loose: float
 ) -> None:
     """Take one band of lines from minus A, for a diagonal of at most 1, to U with UᵀU = A. Go in order.
@@ -102,37 +119,49 @@ def factorise(
                 store(line + v * width, where(lane_numbers(line) > i - v * width, scaled, 0.0))
 
 
-@serial
-def scale_to_unit(matrix: Floats, size: int, pitch: int, scales: Floats) -> None:
-    """Turn a matrix into minus its correlations. A scale is 1 over a diagonal's root, or 0 to omit it."""
-    width = lanes(matrix)
+@inlined
+def _scale_and_negate(matrix: Floats, size: int, pitch: int) -> None:
+    width, scales = lanes(matrix), matrix + (size + 1) * pitch
     for i in range(size):
         line = matrix + i * pitch
         for v in range(i // width, ceil_div(size, width)):
             store(line + v * width, load(line + v * width) * load(scales + v * width) * -scales[i])
-        line[i] = -1.0
 
 
-@serial
-def factorise_scaled(team: int, matrix: Floats, size: int, pitch: int, jitter: float, scales: Floats) -> None:
-    """Factorise a whole matrix's correlations, after adding a share to its diagonal, and fill `scales`."""
-    clear(scales, pitch)
-    for i in range(size):
-        if matrix[i * pitch + i] > LEAST_DIAGONAL:
-            scales[i] = 1 / sqrt(matrix[i * pitch + i] * (1 + jitter))
-    scale_to_unit(matrix, size, pitch, scales)
-    for band in range(ceil_div(size, BAND)):
-        factorise(team, matrix, size, pitch, band, jitter / 4, 1.0)
+@parallel
+def _factorise_matrix(
+    number: int,
+    worker: int,
+    team: int,
+    factors: Factors,
+    first: int,
+    end: int,
+    least_pivot: float,
+    loose: float,
+) -> None:
+    matrix = matrix_at(factors, number)
+    if not first:
+        _scale_and_negate(matrix, factors.size, factors.pitch)
+    for band in range(first, end):
+        _factorise_band(team, matrix, factors.size, factors.pitch, band, least_pivot, loose)
 
 
-@serial
-def solve(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats) -> None:
-    """result = (UᵀU)⁻¹ vector. Both are zero from `size` to `pitch`, and the vector is used up."""
+@entry
+def run_factorise(
+    team: int, factors: Factors, first: int, end: int, least_pivot: float, loose: float
+) -> None:
+    """A range of bands of every matrix, whose scales must be filled in. A scale of 0 omits its variable."""
+    # Threads take whole matrices if that keeps them all busy, and otherwise share each.
+    outer, inner = (team, ALONE) if factors.matrices >= 4 * team_size(team) else (ALONE, team)
+    _factorise_matrix(outer, factors.matrices, inner, factors, first, end, least_pivot, loose)
+
+
+@inlined
+def _substitute(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats) -> None:
+    """result = (UᵀU)⁻¹ vector. It must start at zero, and the vector is used up."""
     width, inverses = lanes(vector), factor + size * pitch
     for i in range(size):
         add_multiple(vector, -vector[i] * inverses[i], factor + i * pitch, i, size)
-    for v in range(ceil_div(size, width)):
-        store(result + v * width, splat(vector, 0.0))
     for back in range(size):
         i, total = size - 1 - back, splat(vector, 0.0)
         for step in range(ceil_div(size, width) - i // width):  # from the far end, which is long since known
@@ -142,15 +171,22 @@ def solve(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats)
         store(result + j, where(lane_numbers(result) == i - j, value, load(result + j)))
 
 
-@float64_entry
-def run_factorise(
-    team: int, matrix: Floats, size: int, pitch: int, first: int, end: int, least_pivot: float
+@parallel
+def _solve_part(
+    part: int, worker: int, factors: Factors, places: Indices, vector: Floats, out: Floats
 ) -> None:
-    """`factorise` for a range of bands. A line that is cut loose gets an inverse of 0."""
-    for band in range(first, end):
-        factorise(team, matrix, size, pitch, band, least_pivot, 0.0)
+    factor, size, pitch = matrix_at(factors, part % factors.matrices), factors.size, factors.pitch
+    scales, own, given = factor + (size + 1) * pitch, places + part * size, allocate(out, 2 * pitch)
+    clear(given, 2 * pitch)
+    for a in range(size):
+        given[a] = vector[own[a]] * scales[a]
+    _substitute(factor, size, pitch, given, given + pitch)
+    for a in range(size):
+        out[own[a]] = given[pitch + a] * scales[a]
+    release(given)
 
 
-@float64_entry
-def run_solve(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats) -> None:
-    solve(factor, size, pitch, vector, result)
+@entry
+def run_solve(team: int, factors: Factors, parts: int, places: Indices, vector: Floats, out: Floats) -> None:
+    """Multiply parts of a vector by the matrices' inverses, in turn. `places` lists one part after another."""
+    _solve_part(team, parts, factors, places, vector, out)

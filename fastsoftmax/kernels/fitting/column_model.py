@@ -8,12 +8,12 @@ A sigmoid needs only the last line, with √(p (1 - p)) d, and its bias is alway
 from typing import NamedTuple
 
 from fastsoftmax.kernels.fitting.algebra import TINY, add_multiple, run_combine
-from fastsoftmax.kernels.fitting.matrix_lasso import Lasso
-from fastsoftmax.kernels.fitting.pair_hessian import Support
-from fastsoftmax.kernels.fitting.pairs import Roots
-from fastsoftmax.kernels.fitting.sites import Fitting
+from fastsoftmax.kernels.fitting.matrix_lasso import JITTER, Lasso
+from fastsoftmax.kernels.fitting.points import Fitting
+from fastsoftmax.kernels.fitting.roots import Roots
+from fastsoftmax.kernels.fitting.supports import Support
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, inlined, outlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, null, present
+from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, null
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
@@ -33,18 +33,11 @@ _combine = run_combine.function
 
 
 class Transposed(NamedTuple):
-    """A sparse matrix by columns, with no row twice in one. A softmax's X has a last column of ones."""
+    """A sparse matrix by columns, with no row twice in one. X's last column is the bias's."""
 
     starts: Indices
     positions: Labels
     values: Floats
-
-
-class ColumnRules(NamedTuple):
-    damping: float  # of each weight, by its column's largest value
-    jitter: float
-    dropped: float  # the curvature that a softmax's weight may lose with its thinnest rows, by their values
-    most_listed: int  # values
 
 
 class ColumnModel(NamedTuple):
@@ -59,7 +52,7 @@ class ColumnModel(NamedTuple):
     previous: Floats  # the weights after the sweep before
     couplings: Floats  # with a sigmoid's bias
     curvatures: Floats
-    ridges: Floats
+    ridges: Floats  # with the damping
     compliance: float  # the inverse of that bias's curvature, or 0
 
 
@@ -122,78 +115,46 @@ def _list_sigmoid(model: ColumnModel, a: int, X: Transposed, column: int, depths
 
 @outlined
 def _list_softmax(
-    model: ColumnModel, a: int, X: Transposed, column: int, c: int, roots: Roots, totals: Floats, least: float
-) -> int:
-    """Count the rows that are not too thin, and list them if there is room."""
-    own, kept, squares, listed = roots.lines + c * roots.pitch, 0, 0.0, model.X
-    for e in range(X.starts[column], X.starts[column + 1]):
-        row, value = X.positions[e], X.values[e]
-        curvature = own[row] * (totals[row] - own[row])
-        if curvature * magnitude(value) > least:
-            if present(listed.values):
-                first = listed.starts[a] + kept
-                second = ((listed.starts[a] + listed.starts[a + 1]) >> 1) + kept
-                listed.positions[first] = c * roots.pitch + row
-                listed.positions[second] = roots.classes * roots.pitch + row
-                listed.values[first] = value * sqrt(own[row] * totals[row])
-                listed.values[second] = value * own[row]
-            kept, squares = kept + 1, fma(value * value, curvature, squares)
+    model: ColumnModel, a: int, X: Transposed, column: int, c: int, roots: Roots, totals: Floats
+) -> None:
+    own, squares, listed, first = roots.lines + c * roots.pitch, 0.0, model.X, model.X.starts[a]
+    count = X.starts[column + 1] - X.starts[column]
+    for i in range(count):
+        row, value = X.positions[X.starts[column] + i], X.values[X.starts[column] + i]
+        listed.positions[first + i] = c * roots.pitch + row
+        listed.positions[first + count + i] = roots.classes * roots.pitch + row
+        listed.values[first + i] = value * sqrt(own[row] * totals[row])
+        listed.values[first + count + i] = value * own[row]
+        squares = fma(value * value, own[row] * (totals[row] - own[row]), squares)
     model.couplings[a], model.curvatures[a] = 0.0, squares
-    return kept
 
 
 @parallel
 def _list_weights(
     task: int,
     worker: int,
-    fitting: Fitting,
     model: ColumnModel,
     X: Transposed,
     support: Support,
     roots: Roots,
     depths: Floats,
-    rules: ColumnRules,
+    damping: float,
 ) -> None:
-    """If the model has no room for its values yet, only leave each weight's count of them after its start."""
     c = 0
     for a in range(task * TASK_WEIGHTS, minimum(task * TASK_WEIGHTS + TASK_WEIGHTS, model.length)):
         while support.starts[c + 1] <= a:
             c += 1
         column, reach = support.columns[a], 0.0
-        length = X.starts[column + 1] - X.starts[column]
         if model.classes:
-            least = rules.dropped / maximum(length, 1)
-            length = 2 * _list_softmax(model, a, X, column, c, roots, depths, least)
-        if not present(model.X.values):
-            model.X.starts[a + 1] = length
-            continue
-        if not model.classes:
+            _list_softmax(model, a, X, column, c, roots, depths)
+        else:
             _list_sigmoid(model, a, X, column, depths)
         for e in range(X.starts[column], X.starts[column + 1]):
             reach = maximum(magnitude(X.values[e]), reach)
-        model.ridges[a] = rules.damping * reach + (fitting.l2 if model.lasso.kinks[a] else 0.0)
-        model.curvatures[a] *= 1 + rules.jitter
+        model.ridges[a] = damping * reach + model.lasso.ridges[a]
+        model.curvatures[a] *= 1 + JITTER
         model.curvatures[a] += model.ridges[a] - model.couplings[a] ** 2 * model.compliance
         model.origins[a] = model.previous[a] = model.lasso.values[a]
-
-
-@inlined
-def _model_in(
-    lines: Floats, count: int, X: Transposed, classes: int, pitch: int, lasso: Lasso, compliance: float
-) -> ColumnModel:
-    return ColumnModel(
-        count,
-        X,
-        classes,
-        pitch,
-        lasso,
-        lines,
-        lines + count,
-        lines + 2 * count,
-        lines + 3 * count,
-        lines + 4 * count,
-        compliance,
-    )
 
 
 @inlined
@@ -210,35 +171,45 @@ def _find_depths(fitting: Fitting, roots: Roots) -> Floats:
     return depths
 
 
+@inlined
+def values_listed(X: Transposed, column: int, sigmoid: bool) -> int:
+    """For one weight. A sigmoid's bias is not listed, and its column is empty."""
+    return (X.starts[column + 1] - X.starts[column]) * (1 if sigmoid else 2)
+
+
 @serial
 def column_model(
-    team: int,
-    fitting: Fitting,
-    X: Transposed,
-    support: Support,
-    lasso: Lasso,
-    roots: Roots,
-    rules: ColumnRules,
+    team: int, fitting: Fitting, X: Transposed, support: Support, lasso: Lasso, roots: Roots, damping: float
 ) -> ColumnModel:
-    """`roots` are those of every row. Release `origins` and `X.values`, which is null if too many."""
-    classes, pitch, compliance = 0 if fitting.targets.sigmoid else roots.classes, roots.pitch, 0.0
-    depths, nothing, count = _find_depths(fitting, roots), null(roots.lines), lasso.length
-    if fitting.fit_bias and fitting.targets.sigmoid:
-        curvature = _combine(ALONE, pitch, nothing, 1.0, depths, 0.0, nothing, depths)
-        compliance, count = 1 / maximum(curvature, TINY), count - 1
-    lines, tasks = allocate(depths, 6 * count + 1), ceil_div(count, TASK_WEIGHTS)
-    starts = as_indices(lines + 5 * count)
-    model = _model_in(
-        lines, count, Transposed(starts, as_labels(0), nothing), classes, pitch, lasso, compliance
+    """Each weight is damped by its column's largest value. Release `origins` and `X.values` when done."""
+    sigmoid, depths, count, compliance = (
+        fitting.targets.sigmoid,
+        _find_depths(fitting, roots),
+        lasso.length,
+        0.0,
     )
-    _list_weights(team, tasks, fitting, model, X, support, roots, depths, rules)
+    if fitting.fit_bias and sigmoid:
+        curvature = _combine(ALONE, roots.pitch, null(depths), 1.0, depths, 0.0, null(depths), depths)
+        compliance, count = 1 / maximum(curvature, TINY), count - 1
+    lines = allocate(depths, 6 * count + 1)
+    starts = as_indices(lines + 5 * count)
     starts[0] = 0
     for a in range(count):
-        starts[a + 1] += starts[a]
-    if starts[count] <= rules.most_listed:
-        values = allocate(depths, starts[count] + ceil_div(starts[count], 2))
-        listed = Transposed(starts, as_labels(values + starts[count]), values)
-        model = _model_in(lines, count, listed, classes, pitch, lasso, compliance)
-        _list_weights(team, tasks, fitting, model, X, support, roots, depths, rules)
+        starts[a + 1] = starts[a] + values_listed(X, support.columns[a], sigmoid)
+    values = allocate(depths, starts[count] + ceil_div(starts[count], 2))
+    model = ColumnModel(
+        count,
+        Transposed(starts, as_labels(values + starts[count]), values),
+        0 if sigmoid else roots.classes,
+        roots.pitch,
+        lasso,
+        lines,
+        lines + count,
+        lines + 2 * count,
+        lines + 3 * count,
+        lines + 4 * count,
+        compliance,
+    )
+    _list_weights(team, ceil_div(count, TASK_WEIGHTS), model, X, support, roots, depths, damping)
     release(depths)
     return model

@@ -1,219 +1,217 @@
-"""The exact Hessian of the loss, over a list of parameters, as sums of outer products in float64.
+"""Gram matrices of rows that are weighted by a curvature: of every row, or of a sample.
 
-Between the weight of feature j for class c and that of feature l for class k, a row adds
-weight * x[j] x[l] * p[c] (1 - p[c]) if c is k, and -weight * x[j] x[l] * p[c] p[k] if it is not.
+A row joins the sum with a chance in proportion to its curvature, and is scaled up by that chance (Horvitz and
+Thompson, 1952). The result is positive semi-definite, and exact once every chance reaches 1.
 """
 
 import math
 from typing import NamedTuple
 
-from fastsoftmax.kernels.fitting.cholesky import BAND, add_products
+from fastsoftmax.kernels.fitting.cholesky import BAND, Factors, add_products, matrix_at
+from fastsoftmax.kernels.fitting.roots import Roots
 from fastsoftmax.kernels.micro.packing import pack_rows
 from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at
+from fastsoftmax.kernels.operands.matrices import Order, row_number
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import (
-    Doubles,
-    Floats,
-    Indices,
-    entry,
-    float64_entry,
-    inlined,
-    serial,
-)
-from fastsoftmax.kernels.runtime.pointers import as_indices
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, Vector, entry, inlined, outlined
+from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, present
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
+from fastsoftmax.kernels.simd.dtypes import read_element
+from fastsoftmax.kernels.simd.elementary import negligible
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
+    any_lane,
     ceil_div,
     clear,
+    fma,
+    lane_sum,
     lanes,
     load,
-    maximum,
     minimum,
+    on_stack,
     release,
-    round_up,
+    splat,
     sqrt,
     store,
     where,
 )
 
-# A probability below this is taken as 0, which keeps products out of the slow subnormal range.
-_LOG_LEAST = -345.0
-_LEAST = math.exp(_LOG_LEAST)
+GOLDEN = (math.sqrt(5) - 1) / 2
+_MOST_RATE = 1e30  # that float32 holds
 
 
-class Listing(NamedTuple):
-    """Parameters in order of class. The bias is the column after the last feature."""
+class Draw(NamedTuple):
+    """A row's curvature is `first` times `second`. Its chance is that, times its importance and the rate."""
 
-    length: int
-    pitch: int  # of a matrix over them
+    first: Floats
+    second: Floats
+    importance: Floats  # null if it is even
+    rate: float  # infinite for every row
+    seed: int
+
+
+class Gram(NamedTuple):
+    """A matrix over some columns, in rising order. The bias is the column after the last feature."""
+
     columns: Indices
-    classes: Indices
-    starts: Indices  # where each class's parameters start, and then the length
-    firsts: Indices  # for sparse rows: each column's first parameter, or -1
-    nexts: Indices  # and each parameter's next one in its column
-    has_weights: bool
-    whole: bool  # whether every class has the same columns; dense rows then add no pairs within a class
+    size: int
+    pitch: int
+    matrix: Floats  # only its upper triangle counts
 
 
-class GramJob(NamedTuple):
-    """Each slot has a share of the positions, and two matrices: for pairs within a class, and across."""
-
-    first: int
-    end: int
-    probabilities: Doubles  # these two start at the first position
-    weights: Doubles
-    slots: int
-    sums: Doubles
-
-
-@inlined
-def _row_terms(job: GramJob, position: int, classes: int, plain: Doubles, own: Doubles) -> bool:
-    """plain = p √weight, and own = √(weight p (1 - p)) without cancellation. False if both are 0."""
-    p, weight = job.probabilities + (position - job.first) * classes, job.weights[position - job.first]
-    peak, others, root = 0.0, 0.0, sqrt(weight)
-    for c in range(classes):
-        kept = where(p[c] > _LEAST, p[c], 0.0)
-        plain[c], peak, others = kept, maximum(kept, peak), others + minimum(kept, peak)
-    if others:
-        for c in range(classes):
-            own[c] = sqrt(weight * plain[c] * (others + (peak - plain[c])))
-            plain[c] *= root
-    return others > 0
+@outlined
+def _add_dense(team: int, rows: Rows, drawn: Order, weights: Floats, lines: Floats, gram: Gram) -> None:
+    source, features, width = rows.values, rows.layout.features, lanes(lines)
+    listed = gram.size - (gram.columns[gram.size - 1] == features)
+    if listed == features:
+        pack_rows(source, drawn, 0, drawn.length, rows.center, lines, gram.pitch)
+    for r in range(drawn.length):
+        line, row, root = (
+            lines + r * gram.pitch,
+            source.data + drawn.rows[r] * source.row_step,
+            sqrt(weights[r]),
+        )
+        if listed < features:
+            for a in range(listed):
+                value = read_element(line, source.kind, row + gram.columns[a] * source.column_step)
+                line[a] = value - rows.center[gram.columns[a]] if present(rows.center) else value
+        for v in range(ceil_div(listed, width)):
+            store(line + v * width, load(line + v * width, listed - v * width) * root)
+        if listed < gram.size:
+            line[listed] = root
+    add_products(team, lines, drawn.length, gram.size, gram.pitch, 0, gram.size, gram.matrix)
 
 
 @inlined
-def _pack_row(
-    listing: Listing, classes: int, x: Doubles, plain: Doubles, own: Doubles, u: Doubles, v: Doubles
-) -> None:
-    """u = x plain and v = x own, for each parameter. For whole columns, only u."""
-    if listing.whole:
-        width = listing.starts[1]
-        for a in range(width):
-            v[a] = x[listing.columns[a]]
-        for c in range(classes):
-            for i in range(ceil_div(width, lanes(u))):  # running over, into what is written next
-                store(u + c * width + i * lanes(u), load(v + i * lanes(u)) * plain[c])
-        return
-    for c in range(classes):
-        for a in range(listing.starts[c], listing.starts[c + 1]):
-            u[a], v[a] = x[listing.columns[a]] * plain[c], x[listing.columns[a]] * own[c]
+def _insert(places: Indices, values: Floats, count: int, place: int, value: float) -> int:
+    """Into a list that is in order, and has no place twice. Return its new length."""
+    i = count
+    while i and places[i - 1] > place:
+        i -= 1
+    if i and places[i - 1] == place:
+        values[i - 1] += value
+        return count
+    for back in range(count - i):
+        places[count - back], values[count - back] = places[count - back - 1], values[count - back - 1]
+    places[i], values[i] = place, value
+    return count + 1
 
 
-@serial
-def _add_dense(
-    team: int,
-    rows: Rows,
-    listing: Listing,
-    job: GramJob,
-    first: int,
-    end: int,
-    within: Doubles,
-    room: Doubles,
-) -> None:
-    features, classes = (rows.layout.features, rows.layout.classes)
-    size = listing.length
-    pitch = listing.pitch
-    u, v, plain = room, room + BAND * pitch, room + 2 * BAND * pitch
-    own, x = plain + classes, plain + 2 * classes
-    while first < end:
-        count = 0
-        while count < BAND and first < end:
-            first += 1
-            if not _row_terms(job, first - 1, classes, plain, own):
-                continue
-            if listing.has_weights:
-                pack_rows(rows.values, rows.order, first - 1, 1, rows.center, x, 0)
-            x[features] = 1.0
-            _pack_row(listing, classes, x, plain, own, u + count * pitch, v + count * pitch)
-            count += 1
-        last = listing.starts[listing.classes[size - 1]]
-        add_products(team, u, count, size, pitch, 0, last, within + size * pitch)
-        if not listing.whole:
-            for c in range(classes):
-                stop = listing.starts[c + 1]
-                add_products(team, v, count, stop, pitch, listing.starts[c], stop, within)
-
-
-@inlined
-def _note(listing: Listing, column: int, value: float, x: Doubles, touched: Indices, count: int) -> int:
-    """Add a value to each parameter of its column. x is NaN where the row has not touched it."""
-    a = listing.firsts[column]
-    while a >= 0:
-        if x[a] == x[a]:
-            x[a] += value
-        else:
-            x[a], touched[count] = value, a
-            count += 1
-        a = listing.nexts[a]
-    return count
-
-
-@serial
+@outlined
 def _add_sparse(
-    rows: Rows, listing: Listing, job: GramJob, first: int, end: int, within: Doubles, room: Doubles
+    rows: Rows, drawn: Order, weights: Floats, numbers: Labels, values: Floats, gram: Gram
 ) -> None:
-    """Fill `within` alone, and whole."""
-    classes, pitch = rows.layout.classes, listing.pitch
-    x, u, touched, plain = room, room + pitch, as_indices(room + 2 * pitch), room + 3 * pitch
-    own = plain + classes
-    for a in range(listing.length):
-        x[a] = math.nan
-    for position in range(first, end):
-        if not _row_terms(job, position, classes, plain, own):
-            continue
-        count = _note(listing, rows.layout.features, 1.0, x, touched, 0)
-        start, stop = entries_of(rows, position)
-        for stored in range(start, stop):
+    """`numbers` has 1 + each column's place in the matrix, or 0."""
+    places = as_indices(values + gram.pitch)
+    chosen = Rows(rows.values, rows.columns, rows.starts, rows.wide_indices, drawn, rows.center, rows.layout)
+    for r in range(drawn.length):
+        (start, end), count = entries_of(chosen, r), 0
+        for stored in range(start, end):
             column = column_at(rows, stored)
-            count = _note(listing, column, value_at(rows, stored, column), x, touched, count)
+            if numbers[column]:
+                count = _insert(places, values, count, numbers[column] - 1, value_at(rows, stored, column))
+        if numbers[rows.layout.features]:
+            count = _insert(places, values, count, gram.size - 1, 1.0)
         for i in range(count):
-            u[i] = x[touched[i]] * plain[listing.classes[touched[i]]]
-        for i in range(count):
-            line, c = within + touched[i] * pitch, listing.classes[touched[i]]
-            across, inside = -u[i], x[touched[i]] * own[c] * own[c]
-            for k in range(count):
-                b = touched[k]
-                line[b] += where(listing.classes[b] == c, inside * x[b], across * u[k])
-        for i in range(count):
-            x[touched[i]] = math.nan
+            line, value = gram.matrix + places[i] * gram.pitch, values[i] * weights[r]
+            for j in range(i, count):
+                line[places[j]] = fma(value, values[j], line[places[j]])
+
+
+@inlined
+def importance_at(importance: Floats, i: int) -> Vector:
+    return load(importance + i) if present(importance) else splat(importance, 1.0)
+
+
+@inlined
+def _curvature_and_chance(draw: Draw, i: int) -> tuple[Vector, Vector]:
+    """The chance may be above 1, and is NaN without any curvature."""
+    curvature = load(draw.first + i) * load(draw.second + i)
+    return curvature, curvature * importance_at(draw.importance, i) * draw.rate
+
+
+@outlined
+def add_gram(team: int, rows: Rows, draw: Draw, first: int, end: int, gram: Gram) -> None:
+    """Add the rows that are drawn from a range of vectors of them."""
+    width, sparse, count = lanes(gram.matrix), rows.layout.sparse, 0
+    room_size = 3 * gram.pitch + rows.layout.features + 1 if sparse else BAND * gram.pitch
+    room = allocate(gram.matrix, room_size)
+    clear(room, room_size)
+    numbers = as_labels(room + 3 * gram.pitch)
+    if sparse:
+        for a in range(gram.size):
+            numbers[gram.columns[a]] = a + 1
+    drawn, weights, found = on_stack(gram.columns), on_stack(room), on_stack(room)
+    for lane in range(width):  # evenly spread numbers between 0 and 1
+        found[lane] = ((first * width + lane + 1) * GOLDEN + draw.seed * math.pi) % 1.0
+    bar = where(load(found) >= 1.0, 0.0, load(found))  # float32 may round up to 1
+    advance = width * GOLDEN % 1.0
+    for v in range(first, end):
+        curvature, chance = _curvature_and_chance(draw, v * width)
+        if any_lane(chance > bar):
+            is_drawn = (chance > bar) & (curvature > negligible(curvature))
+            store(found, where(is_drawn, curvature / minimum(chance, 1.0), 0.0))
+            for lane in range(minimum(width, rows.order.length - v * width)):
+                drawn[count], weights[count] = row_number(rows.order, v * width + lane), found[lane]
+                count += found[lane] > 0
+        bar += advance
+        bar = where(bar >= 1.0, bar - 1.0, bar)
+        if count > BAND - width or (count and v == end - 1):
+            if sparse:
+                _add_sparse(rows, Order(drawn, count, True), weights, numbers, room, gram)
+            else:
+                _add_dense(team, rows, Order(drawn, count, True), weights, room, gram)
+            count = 0
+    release(room)
+
+
+@inlined
+def _at_rate_for(draw: Draw, vectors: int, terms: float) -> Draw:
+    """About so many rows are drawn. Chances stop at 1, so the rate is found by trial."""
+    if vectors * lanes(draw.first) <= terms:
+        return Draw(draw.first, draw.second, draw.importance, math.inf, draw.seed)
+    for _ in range(3):
+        total = splat(draw.first, 0.0)
+        for v in range(vectors):
+            total += minimum(_curvature_and_chance(draw, v * lanes(total))[1], 1.0)
+        rate = minimum(draw.rate * terms / lane_sum(total), _MOST_RATE)
+        draw = Draw(draw.first, draw.second, draw.importance, rate, draw.seed)
+    return draw
 
 
 @parallel
-def _add_slot(
-    slot: int, worker: int, team: int, rows: Rows, listing: Listing, job: GramJob, scratch: Doubles, room: int
+def _add_class(
+    c: int,
+    worker: int,
+    team: int,
+    rows: Rows,
+    roots: Roots,
+    others: Floats,
+    importance: Floats,
+    terms: float,
+    columns: Indices,
+    out: Factors,
 ) -> None:
-    count, within = job.end - job.first, job.sums + slot * 2 * listing.length * listing.pitch
-    first, end = job.first + count * slot // job.slots, job.first + count * (slot + 1) // job.slots
-    if rows.layout.sparse and listing.has_weights:
-        _add_sparse(rows, listing, job, first, end, within, scratch + worker * room)
-    else:
-        _add_dense(team, rows, listing, job, first, end, within, scratch + worker * room)
-
-
-@float64_entry
-def run_gram(team: int, rows: Rows, listing: Listing, job: GramJob) -> None:
-    """Add to the upper triangles of job.sums, for at least one parameter."""
-    outer, inner = (team, ALONE) if job.slots > 1 else (ALONE, team)
-    room = round_up(2 * BAND * listing.pitch + 2 * rows.layout.classes + rows.layout.features + 32, 8)
-    size = minimum(team_size(outer), job.slots) * room
-    scratch = allocate(job.sums, size)
-    clear(scratch, size)
-    _add_slot(outer, job.slots, inner, rows, listing, job, scratch, room)
-    release(scratch)
+    vectors, draw = (
+        roots.pitch // lanes(others),
+        Draw(roots.lines + c * roots.pitch, others + c * roots.pitch, importance, 1.0, c),
+    )
+    gram = Gram(columns, out.size, out.pitch, matrix_at(out, c))
+    add_gram(team, rows, _at_rate_for(draw, vectors, terms), 0, vectors, gram)
 
 
 @entry
-def run_largest_move(count: int, classes: int, scores: Floats, moves: Floats) -> float:
-    """The widest range of a row's moves, among its classes that have any probability before or after."""
-    widest = 0.0
-    for r in range(count):
-        z, move, anchor, low, high = scores + r * classes, moves + r * classes, 0, 0.0, 0.0
-        for c in range(classes):
-            anchor = where(z[c] > z[anchor], c, anchor)
-        for c in range(classes):
-            change = move[c] - move[anchor]
-            if not z[c] - z[anchor] + maximum(change, 0.0) < _LOG_LEAST:
-                low, high = minimum(change, low), maximum(change, high) if change == change else math.inf
-        widest = maximum(high - low, widest)
-    return widest
+def run_class_grams(
+    team: int,
+    rows: Rows,
+    roots: Roots,
+    others: Floats,
+    importance: Floats,
+    terms: float,
+    columns: Indices,
+    out: Factors,
+) -> None:
+    """Add about so many terms to each class's matrix. A row's curvature there is its root times `others`."""
+    # Threads take whole matrices if that keeps them all busy, and otherwise share each.
+    outer, inner = (team, ALONE) if out.matrices >= 4 * team_size(team) else (ALONE, team)
+    _add_class(outer, out.matrices, inner, rows, roots, others, importance, terms, columns, out)

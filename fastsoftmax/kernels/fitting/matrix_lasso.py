@@ -7,11 +7,13 @@ coordinate descent finds which groups are zero. Where it is slow, Newton's metho
 from typing import NamedTuple
 
 from fastsoftmax.kernels.fitting.algebra import TINY, add_multiple
-from fastsoftmax.kernels.fitting.cholesky import factorise_scaled, solve
-from fastsoftmax.kernels.runtime.compiler import Floats, Indices, float64_entry, inlined, serial
+from fastsoftmax.kernels.fitting.cholesky import BAND, Factors, run_factorise, run_solve
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
+from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.elementary import soft_threshold
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
+    ceil_div,
     clear,
     lanes,
     magnitude,
@@ -22,9 +24,20 @@ from fastsoftmax.kernels.simd.vectors import (
     sqrt,
 )
 
+_factorise, _solve = run_factorise.function, run_solve.function
+
+# A solve ends once its slopes have shrunk by CLOSENESS, or after MOST_SWEEPS.
+CLOSENESS, MOST_SWEEPS = 0.05, 300
+# Between two factors come LEAST_SWEEPS, and one more for each PARAMETERS_PER_SWEEP.
+LEAST_SWEEPS, PARAMETERS_PER_SWEEP = 4, 32
+# A step along the factor's direction is cut to a quarter at most so many times.
+MOST_CUTS = 12
+# This share of the diagonal is added to it, to outweigh rounding.
+JITTER = 1e-11
+
 
 class Lasso(NamedTuple):
-    """A quadratic model over a support. Each line has the support's pitch.
+    """A quadratic model over a support. Its lines have the pitch of a matrix over that.
 
     Group j has the variables j, j + groups, j + 2 groups and so on.
     """
@@ -35,40 +48,15 @@ class Lasso(NamedTuple):
     values: Floats  # of the parameters, which a solve moves
     slopes: Floats  # of the quadratic, at those values
     kinks: Floats  # the L1 penalty of each
+    ridges: Floats  # and its L2 penalty
 
 
 class Matrices(NamedTuple):
     """A Hessian over the support, and the last factor of a part of it, which later solves may use again."""
 
     hessian: Floats
-    factor: Floats  # with room for four more lines
+    factor: Floats  # with room for two more lines
     free: Indices  # how many parameters the factor has, and then which
-
-
-class SolveRules(NamedTuple):
-    """A solve ends when its slopes have shrunk by the root of the relative fall, within a range."""
-
-    closest: float
-    loosest: float
-    most_sweeps: int
-    least_sweeps: int  # between two factors, and one more for each so many parameters:
-    parameters_per_sweep: int
-    cut: float  # of a refused step along the factor's direction
-    most_cuts: int
-    jitter: float
-    damping: float  # of sparse columns, by their largest value and the typical pseudo-gradient
-    dropped: float  # their curvature that may be left out, as a share of the L1 penalty
-    most_listed: int  # of their values, in memory at once
-    most_values: float  # that the sweeps of one solve visit
-    most_common: int  # such columns that are solved for together
-    outward: float  # the over-relaxation of their last sweeps
-
-
-@inlined
-def enough(rules: SolveRules, first: float, objective: float) -> float:
-    """The Σ curvature * move² of a last sweep, given that of the first."""
-    closeness = minimum(maximum(sqrt(first / objective), rules.closest), rules.loosest)
-    return first * closeness * closeness
 
 
 @serial
@@ -133,8 +121,8 @@ def _step_group(lasso: Lasso, hessian: Floats, j: int, targets: Floats) -> float
     return energy
 
 
-@float64_entry
-def run_sweep_matrix(lasso: Lasso, hessian: Floats) -> float:
+@serial
+def _sweep(lasso: Lasso, hessian: Floats) -> float:
     """Step each group in turn. Return Σ curvature * move²."""
     size, energy = group_size(lasso), 0.0
     room = allocate(hessian, size)
@@ -146,9 +134,6 @@ def run_sweep_matrix(lasso: Lasso, hessian: Floats) -> float:
                 energy += _step_variable(lasso, hessian, c * lasso.groups + j)
     release(room)
     return energy
-
-
-sweep_matrix = run_sweep_matrix.function
 
 
 @serial
@@ -180,7 +165,7 @@ def _move_if_lower(lasso: Lasso, hessian: Floats, direction: Floats, length: flo
 
 
 @inlined
-def _factorise_face(team: int, lasso: Lasso, matrices: Matrices, jitter: float, lengths: Floats) -> None:
+def _factorise_face(team: int, lasso: Lasso, matrices: Matrices, lengths: Floats) -> None:
     """For the groups that are not at zero, with their lengths' curvature, unless they are last time's."""
     hessian, factor, free = matrices.hessian, matrices.factor, matrices.free + 1
     count, same, size = 0, True, group_size(lasso)
@@ -202,7 +187,12 @@ def _factorise_face(team: int, lasso: Lasso, matrices: Matrices, jitter: float, 
             for c in range(size - i // moving):
                 along = lasso.values[a] / length * (lasso.values[a + c * lasso.groups] / length)
                 line[i + c * moving] += lasso.kinks[a] / length * ((c == 0) - along)
-    factorise_scaled(team, factor, count, pitch, jitter, factor + (count + 1) * pitch)
+    scales = factor + (count + 1) * pitch
+    clear(scales, pitch)
+    for i in range(count):
+        factor[i * pitch + i] *= 1 + JITTER
+        scales[i] = 1 / sqrt(factor[i * pitch + i]) if factor[i * pitch + i] > TINY else 0.0
+    _factorise(team, Factors(factor, 1, count, pitch), 0, ceil_div(count, BAND), JITTER / 4, 1.0)
 
 
 @inlined
@@ -216,52 +206,54 @@ def _first_zero(lasso: Lasso, direction: Floats) -> float:
 
 
 @serial
-def solve_face(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules) -> None:
+def _solve_face(team: int, lasso: Lasso, matrices: Matrices) -> None:
     """Newton's step on the groups that are not at zero."""
-    hessian, factor, free = matrices.hessian, matrices.factor, matrices.free + 1
+    hessian, free = matrices.hessian, matrices.free + 1
     direction = allocate(hessian, 3 * lasso.pitch)
     room = lengths = direction + lasso.pitch
     for j in range(lasso.groups):
         lengths[j] = group_length(lasso.values + j, group_size(lasso), lasso.groups)
-    _factorise_face(team, lasso, matrices, rules.jitter, lengths)
+    _factorise_face(team, lasso, matrices, lengths)
     count = matrices.free[0]
-    pitch = round_up(count, lanes(hessian))
-    scales = factor + (count + 1) * pitch
-    given, result = scales + pitch, scales + 2 * pitch
-    clear(given, pitch)
     clear(direction, lasso.pitch)
     for i in range(count):
         a = free[i]
-        unit = lasso.values[a] / maximum(lengths[a % lasso.groups], TINY)
-        given[i] = -(lasso.slopes[a] + lasso.kinks[a] * unit) * scales[i]
-    solve(factor, count, pitch, given, result)
-    for i in range(count):
-        direction[free[i]] = result[i] * scales[i]
+        direction[a] = -lasso.slopes[a] - lasso.kinks[a] * (
+            lasso.values[a] / maximum(lengths[a % lasso.groups], TINY)
+        )
+    _solve(
+        ALONE,
+        Factors(matrices.factor, 1, count, round_up(count, lanes(hessian))),
+        1,
+        free,
+        direction,
+        direction,
+    )
     # Up to the first zero, a lasso's model must fall. That of groups need not, for their lengths curve.
     is_grouped = group_size(lasso) > 1
     length, safe = 1.0, 0.0 if is_grouped else _first_zero(lasso, direction)
-    for _ in range(rules.most_cuts):
+    for _ in range(MOST_CUTS):
         if _move_if_lower(lasso, hessian, direction, length, room) or length <= safe:
             break
-        length = maximum(length * rules.cut, safe)
+        length = maximum(length / 4, safe)
         if is_grouped:
             matrices.free[0] = 0  # the factor has the curvature of older lengths
     release(direction)
 
 
 @serial
-def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices, rules: SolveRules, objective: float) -> int:
-    """Return the number of sweeps."""
-    energy = sweep_matrix(lasso, matrices.hessian)
-    last = enough(rules, energy, objective)
-    period = rules.least_sweeps + lasso.length // rules.parameters_per_sweep
-    since = period - rules.least_sweeps if matrices.free[0] else 1  # a factor from before may still fit
-    for sweeps in range(1, rules.most_sweeps):
-        if not energy > last:
+def solve_on_matrix(team: int, lasso: Lasso, matrices: Matrices) -> int:
+    """Return the number of sweeps. The Hessian includes the ridges."""
+    energy = _sweep(lasso, matrices.hessian)
+    enough = energy * CLOSENESS * CLOSENESS
+    period = LEAST_SWEEPS + lasso.length // PARAMETERS_PER_SWEEP
+    since = period - LEAST_SWEEPS if matrices.free[0] else 1  # a factor from before may still fit
+    for sweeps in range(1, MOST_SWEEPS):
+        if not energy > enough:
             return sweeps
         if since >= period:
-            solve_face(team, lasso, matrices, rules)
+            _solve_face(team, lasso, matrices)
             since = 0
-        energy = sweep_matrix(lasso, matrices.hessian)
+        energy = _sweep(lasso, matrices.hessian)
         since += 1
-    return rules.most_sweeps
+    return MOST_SWEEPS

@@ -6,13 +6,25 @@ from fastsoftmax.kernels.simd.vectors import fma, load, maximum, splat, store, w
 
 
 @inlined
+def cushioned_odds(lag: Vector, cushion: float) -> Vector:
+    """Of a class whose score is the peak's plus `lag`. The cushion adds cushion / (1 - lag)².
+
+    An unlikely class has next to no curvature, so Newton's step may raise its score far too much. The cushion
+    is a log barrier's curvature, which keeps each move in proportion to its lag.
+    """
+    odds = scaled_exp(lag, splat(lag, 0.0)) * (1 / UNIT)
+    if cushion:
+        odds += cushion / ((1.0 - lag) * (1.0 - lag))
+    return where(odds < negligible(odds), 0.0, odds)
+
+
+@inlined
 def multiply_moves(
     scores: Floats, moves: Floats, classes: int, pitch: int, gain: Vector, cushion: float
 ) -> None:
     """For one vector of rows, overwrite the scores with gain * p * (move - p · move).
 
     Moves are measured against the likeliest class's, so that nothing cancels where its p is nearly 1.
-    The probabilities are those of `Block.probabilities`, with its cushion.
     """
     peak, anchor = load(scores), load(moves)
     for c in range(1, classes):
@@ -22,9 +34,7 @@ def multiply_moves(
     zero = splat(scores, 0.0)
     total, moved = zero, zero
     for c in range(classes):
-        lag = load(scores + c * pitch) - peak
-        odds = scaled_exp(lag, zero) * (1 / UNIT) + cushion / ((1.0 - lag) * (1.0 - lag))
-        odds = where(odds < negligible(odds), 0.0, odds)
+        odds = cushioned_odds(load(scores + c * pitch) - peak, cushion)
         store(scores + c * pitch, odds)
         total += odds
         moved = fma(odds, load(moves + c * pitch) - anchor, moved)

@@ -26,12 +26,12 @@ def lesser_odds(scores: Vector) -> Vector:
 
 
 @inlined
-def logistic_loss(scores: Floats, count: int, stats: RowStats, scale: float) -> tuple[float, float, float]:
-    """Turn scores into scale * weight * (p - t), and return the weighted sums of loss, errors and p (1 - p).
+def logistic_loss(scores: Floats, count: int, stats: RowStats, scale: float) -> tuple[float, float]:
+    """Turn scores into scale * weight * (p - t), and return the weighted sums of loss and errors.
 
     With m the score of the wrong class against the right one, the loss is log(1 + exp(m)).
     """
-    loss = errors = curvature = widen(splat(scores, 0.0))
+    loss = errors = widen(splat(scores, 0.0))
     for v in range(ceil_div(count, lanes(scores))):
         r = v * lanes(scores)
         score, weight = load(scores + r), load(stats.weights + r)
@@ -40,7 +40,13 @@ def logistic_loss(scores: Floats, count: int, stats: RowStats, scale: float) -> 
         loss += widen((maximum(0.0, miss) + log1p(odds)) * weight)
         errors += widen(where(score > 0.0, where(second, 0.0, weight), where(second, weight, 0.0)))
         likelier = 1.0 / (odds + 1.0)
-        curvature += widen(odds * likelier * likelier * weight)
         wrong = where(miss > 0.0, 1.0, odds) * likelier * (weight * scale)
         store(scores + r, where(second, -wrong, wrong))
-    return lane_sum(loss), lane_sum(errors), lane_sum(curvature)
+    return lane_sum(loss), lane_sum(errors)
+
+
+@inlined
+def logistic_curvature(scores: Vector) -> Vector:
+    """p (1 - p)."""
+    odds = lesser_odds(scores)
+    return odds / ((odds + 1.0) * (odds + 1.0))

@@ -20,7 +20,7 @@ from fastsoftmax.kernels.micro.packing import (
     lies_packed,
     pack_rows,
 )
-from fastsoftmax.kernels.micro.sigmoid import logistic_loss
+from fastsoftmax.kernels.micro.sigmoid import logistic_curvature, logistic_loss
 from fastsoftmax.kernels.micro.softmax import in_place
 from fastsoftmax.kernels.micro.sparse_line import line_gradient, line_scores
 from fastsoftmax.kernels.micro.sparse_products import (
@@ -71,8 +71,8 @@ PART_CLASSES = 240
 MOST_UNPACKED_CLASSES = 16
 
 # A tally is an array of these float64 sums. FLAWS is NaN if a row's scores are not finite.
-# A sigmoid also sums weight * p (1 - p), and stored residuals their weighted entropy.
-LOSS, ERRORS, FLAWS, CURVATURE, ENTROPY, TALLY_SIZE = 0, 1, 2, 3, 4, 8
+# Stored residuals also sum their weighted entropy.
+LOSS, ERRORS, FLAWS, ENTROPY, TALLY_SIZE = 0, 1, 2, 3, 8
 
 
 class Tiling(NamedTuple):
@@ -234,8 +234,7 @@ def loss_and_residuals(
     classes, pitch, stats = rows.layout.classes, tiling.class_pitch, stats_in(tile.stats, tiling.rows)
     gather_targets(targets, rows.order, tile.first, tile.rows, stats.labels, stats.weights)
     if targets.sigmoid:
-        loss, errors, curvature = logistic_loss(tile.by_class, tile.rows, stats, scales.residuals)
-        tally[CURVATURE] += curvature
+        loss, errors = logistic_loss(tile.by_class, tile.rows, stats, scales.residuals)
     else:
         loss, errors = _softmax_loss(rows, targets, tiling, tile, stats, scales.residuals, backward)
     tally[LOSS] += loss
@@ -248,7 +247,7 @@ def loss_and_residuals(
 def residual_changes(
     rows: Rows, targets: Targets, tiling: Tiling, tile: Tile, step: Floats, scales: Scales, tally: Doubles
 ) -> None:
-    """Turn a softmax's scores into the rate at which a step changes their scaled residuals."""
+    """Turn the scores into the rate at which a step changes their scaled residuals."""
     stats, width = stats_in(tile.stats, tiling.rows), lanes(step)
     moves = Tile(tile.first, tile.rows, tile.x, False, tile.spare, tile.by_row, tile.spare, tile.stats)
     score_tile(rows, null(tally), tiling, moves, step, 1.0, tally, Ahead(as_bytes(tally), 0))
@@ -256,6 +255,12 @@ def residual_changes(
     for v in range(ceil_div(tile.rows, width)):
         r = v * width
         gain = load(stats.weights + r) * scales.residuals
+        if targets.sigmoid:
+            store(
+                tile.by_class + r,
+                logistic_curvature(load(tile.by_class + r)) * gain * load(moves.by_class + r),
+            )
+            continue
         multiply_moves(
             tile.by_class + r,
             moves.by_class + r,

@@ -10,6 +10,9 @@ from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
 from fastsoftmax.support.arrays import Array
 
+# Aligning a vector of up to this many elements takes longer than it saves.
+_SHORT = 128
+
 _lanes_of = register_jitable(cpu.lanes_of)
 
 
@@ -51,7 +54,9 @@ def lay_out(features: int, classes: int, sparse: bool, itemsize: int) -> Layout:
 
 
 def aligned_zeros(size: int, dtype: DTypeLike) -> Array:
-    """A vector that starts on a cache line, so that no load straddles two."""
+    """A vector that starts on a cache line, so that no load straddles two. A short one need not."""
+    if size <= _SHORT:
+        return np.zeros(size, dtype)
     itemsize = np.dtype(dtype).itemsize
     padded = np.zeros(size + LINE_BYTES // itemsize, dtype)
     start = -padded.__array_interface__["data"][0] % LINE_BYTES // itemsize

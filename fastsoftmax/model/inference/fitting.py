@@ -22,7 +22,7 @@ from fastsoftmax.model.inference.summary import Summary
 from fastsoftmax.problem.objective import objective_of
 from fastsoftmax.problem.scaled_objective import ScaledObjective, refine, survey
 from fastsoftmax.solvers.exact import Exact
-from fastsoftmax.solvers.exact.schedule import MOST_LISTED
+from fastsoftmax.solvers.exact.plan import MOST_LISTED
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.warning import warn_caller
 

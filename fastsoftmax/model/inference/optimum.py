@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.drivers.blocks import Block
+from fastsoftmax.kernels.fitting.supports import support_of
 from fastsoftmax.kernels.operands.rows import is_sparse
-from fastsoftmax.problem.hessian.dense import Cholesky
-from fastsoftmax.problem.hessian.exact import Listed, exact_hessian
+from fastsoftmax.problem.hessian.cholesky import Cholesky
+from fastsoftmax.problem.hessian.matrix import exact_hessian
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.separation import separates
 from fastsoftmax.support.arrays import Array
@@ -63,7 +64,9 @@ def independent_columns(
     features, classes, *_ = objective.layout
     every = np.arange(features + 1)
     # At zero scores, a class's Hessian is the Gram matrix times p (1 - p).
-    gram = exact_hessian(objective.data.without_offsets(), objective.zeros(), Listed(every, 0 * every))
+    gram = exact_hessian(
+        objective.data.without_offsets(), objective.zeros(), support_of(objective.layout, every, 0 * every)
+    )
     gram = gram * classes**2 / (classes - 1)
     order, squares = every.copy(), gram.diagonal().copy()
     means = gram[-1, :-1] + (0 if objective.center is None else objective.center)
@@ -76,7 +79,7 @@ def independent_columns(
         raw = squares[:-1] + (0 if objective.center is None else objective.center**2)
         floors[:-1] = raw * _FLOAT32_ROUNDING * (objective.data.total(_inexact_columns)[0] > 0)
     flat, scales = np.empty(features + 1, bool), np.sqrt(np.maximum(squares, floors / _REDUNDANT))
-    flat[order] = Cholesky(gram[np.ix_(order, order)], scales[order], _REDUNDANT).flat
+    flat[order] = Cholesky.of(gram[np.ix_(order, order)], scales[order], _REDUNDANT).flat
     kept = np.flatnonzero(~flat & ((every < features) | fit_bias))
     return Independent(
         kept,
@@ -116,8 +119,8 @@ class Likelihood:
     def __init__(self, objective: ScaledObjective, reference: int, kept: Array, gram: Array) -> None:
         self._objective, self._kept, layout = objective, kept, objective.layout
         others = np.delete(np.arange(layout.classes), reference)
-        self._listed = Listed(np.tile(kept, len(others)), np.repeat(others, len(kept)))
-        self._places, self._shape = self._listed.places(layout), (layout.features + 1, len(others))
+        self._support = support_of(layout, np.tile(kept, len(others)), np.repeat(others, len(kept)))
+        self._places, self._shape = self._support.places, (layout.features + 1, len(others))
         # An outlier would set the scale of its column, though its row may have no curvature.
         gram, far = gram.copy(), objective.far
         gram[far] = gram[:, far] = 0
@@ -162,7 +165,7 @@ class Likelihood:
             parameters = self._parameters(values)
             if (loss := objective.data.sums(parameters, gradient).loss) < least_loss:
                 raise NotOptimalError
-            hessian = self._whitened(self._whitened(objective.exact_hessian(parameters, self._listed)).T)
+            hessian = self._whitened(self._whitened(objective.exact_hessian(parameters, self._support)).T)
             if not np.isfinite(hessian).all():
                 return None
             curvatures, axes = np.linalg.eigh(hessian)

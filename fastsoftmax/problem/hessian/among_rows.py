@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax.data.dataset import Dataset
-from fastsoftmax.kernels.drivers.multiply import product
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.rows import is_sparse
-from fastsoftmax.problem.hessian.dense import Cholesky
+from fastsoftmax.problem.hessian.cholesky import Cholesky
+from fastsoftmax.problem.hessian.curvatures import Place, runs
+from fastsoftmax.problem.hessian.product import times
 from fastsoftmax.support.arrays import Array
 
 # A term that adds under this share to the diagonal D is left out.
@@ -25,12 +26,6 @@ _LEAST_LEVERAGE = 1e-2
 _LEAST_PIVOT = 1e-15
 # Sparse rows that store this share of their values are multiplied sooner as dense ones.
 _DENSE_SHARE = 0.1
-
-
-def _times(a: Any, b: Any) -> Array:
-    if not is_sparse(a):
-        return product(a, b)
-    return (a @ b).toarray() if is_sparse(b) else a @ b
 
 
 class RankedTerms(NamedTuple):
@@ -52,9 +47,10 @@ def rank_terms(data: Dataset, parameters: Array, cushion: float, diagonal: Array
     X, weights = block.centred(numbers), block.weights_of(numbers) / data.total_weight
     if is_sparse(X) and X.nnz > _DENSE_SHARE * X.shape[0] * X.shape[1]:
         X = X.toarray()
-    p = block.probabilities(parameters, 0, block.count, cushion)
+    p = np.vstack([run.lines.T for run in runs(block, Place(parameters, 1.0, cushion), 0.0)])
+    p /= p.sum(axis=1, keepdims=True)
     everyone, anchors = np.arange(len(p)), p.argmax(axis=1)
-    lengths = np.broadcast_to(_times(X * X, 1 / diagonal[:-1]) + 1 / diagonal[-1], p.shape)
+    lengths = np.broadcast_to(times(X * X, 1 / diagonal[:-1]) + 1 / diagonal[-1], p.shape)
     leverages = weights[:, None] * p * (lengths + lengths[everyone, anchors, None])
     leverages[everyone, anchors] = 0
     ranked = np.argsort(-leverages, axis=None, kind="stable")[: np.count_nonzero(leverages > _LEAST_LEVERAGE)]
@@ -73,19 +69,19 @@ class RowsInverse:
         matrix[np.diag_indices_from(matrix)] += 1 / (weights[rows] * p[rows, classes])
         for c in range(p.shape[1]):
             if c < diagonal.shape[1]:
-                gram = _times(X * self._inverse[:-1, c], X.T) + self._inverse[-1, c]
+                gram = times(X * self._inverse[:-1, c], X.T) + self._inverse[-1, c]
             own = np.flatnonzero((classes == c) | (self._anchors == c))
             signs = np.where(classes[own] == c, 1.0, -1.0)
             matrix[np.ix_(own, own)] += gram[np.ix_(rows[own], rows[own])] * signs * signs[:, None]
-        self._factor = Cholesky(matrix, np.sqrt(matrix.diagonal()), _LEAST_PIVOT)
+        self._factor = Cholesky.of(matrix, np.sqrt(matrix.diagonal()), _LEAST_PIVOT)
 
     def apply(self, vector: Array, out: Array) -> None:
         layout, inverse, rows = self._layout, self._inverse, self._rows
         weights, bias = layout.weights(vector) * inverse[:-1], layout.bias(vector) * inverse[-1]
-        moves = _times(self._X, weights) + bias
+        moves = times(self._X, weights) + bias
         solved = self._factor.solve(moves[rows, self._classes] - moves[rows, self._anchors])
         residuals = np.zeros(moves.shape)
         residuals[rows, self._classes] = solved
         np.subtract.at(residuals, (rows, self._anchors), solved)
-        layout.weights(out)[:] = weights - _times(self._X.T, residuals) * inverse[:-1]
+        layout.weights(out)[:] = weights - times(self._X.T, residuals) * inverse[:-1]
         layout.bias(out)[:] = bias - residuals.sum(axis=0) * inverse[-1]

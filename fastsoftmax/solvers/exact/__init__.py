@@ -1,13 +1,14 @@
-"""The solver that finds the optimum without tuning. `descent.py` runs it, as `schedule` says."""
+"""The solver that finds the optimum without tuning. `loop.py` runs it, as `plan` says."""
 
 from dataclasses import KW_ONLY, dataclass
 
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.problem.objective import Objective, Penalty
+from fastsoftmax.kernels.fitting.penalty import Penalty
+from fastsoftmax.problem.objective import Objective
 from fastsoftmax.problem.scaled_objective import ScaledObjective, prepare
 from fastsoftmax.solvers.base import Iterate, Solver, Steps, Task
 from fastsoftmax.solvers.exact.carried import Carried
-from fastsoftmax.solvers.exact.descent import descend
+from fastsoftmax.solvers.exact.loop import descend
 from fastsoftmax.solvers.exact.unfinished import gap_at
 
 

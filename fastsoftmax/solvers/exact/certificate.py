@@ -1,14 +1,24 @@
-"""Bounds on how far a point is above the optimum. docs/exact.md derives them."""
+"""The bound on how far a point is above the optimum. docs/exact.md derives it.
+
+It needs probabilities q under which the parameters that have no penalty have no slope. Here they come from
+a Newton step on the bias. Newton's methods and dual ascent bring their own, and call `bound_from`.
+"""
 
 import math
 
 import numpy as np
 
-from fastsoftmax.kernels.fitting.algebra import combine, dot
+from fastsoftmax.kernels.drivers.multiply import product
+from fastsoftmax.kernels.fitting import penalty as compiled
+from fastsoftmax.kernels.fitting.algebra import combine
+from fastsoftmax.kernels.fitting.bias import run_bias_step
+from fastsoftmax.kernels.fitting.penalty import FIGURES, OBJECTIVE, UNBOUNDED, Penalty, run_duality_gap
+from fastsoftmax.kernels.fitting.supports import Support
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.problem.hessian.exact import Listed
-from fastsoftmax.problem.objective import Objective, Penalty
+from fastsoftmax.problem.hessian.matrix import pair_curvatures, rows_drawn_from
+from fastsoftmax.problem.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact import plan
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.support.arrays import Array
 
@@ -16,65 +26,81 @@ from fastsoftmax.support.arrays import Array
 _LEAST_SHARE = 1e-12
 
 
-def _sizes(values: Array, grouped: bool) -> Array:
-    return np.sqrt(np.einsum("jc,jc->j", values, values))[:, None] if grouped else abs(values)
-
-
-def duality_gap(
-    objective: Objective, penalty: Penalty, value: float, weights: Array, slopes: Array, rest: float
+def bound_from(
+    objective: ScaledObjective,
+    penalty: Penalty,
+    value: float,
+    parameters: Array,
+    slopes: Array,
+    divergence: float,
 ) -> float:
-    """A bound on f - f*, from the loss's slopes under some probabilities q. Both are (features, classes).
+    """On f - f*, from the loss's slopes under q, which are overwritten. `value` is f.
 
-    `value` is f. `rest` bounds KL(q ‖ p), plus the terms of any parameters that are passed as zeros.
+    `divergence` bounds KL(q ‖ p), plus the terms of any weights that are passed as zeros.
     """
-    weights, slopes = weights.astype(FLOAT64, copy=False), slopes.astype(FLOAT64, copy=False)
-    l1, l2 = objective.per_feature(penalty.l1), objective.per_feature(penalty.l2)
-    cost = float(np.einsum("j,jc,jc->", l2, weights, weights)) / 2
-    if penalty.l1:
-        cost += float(np.einsum("j,jc->", l1, _sizes(weights, penalty.grouped)))
-    tangent, sizes = float(np.einsum("jc,jc->", slopes, weights)), _sizes(slopes, penalty.grouped)
-    steep = sizes > l1[:, None]
-    sizes = sizes[steep]
-    l1, l2 = (np.broadcast_to(each[:, None], steep.shape)[steep] for each in (l1, l2))
-
-    def gap(share: float, conjugate: float) -> float:
-        """For the probabilities t + share * (q - t)."""
-        return (1 - share) * (value - cost) + share * (rest + tangent) + cost + conjugate
-
-    best = gap(float(np.min(l1 / sizes, initial=1.0)), 0.0)
-    if len(sizes) and l2.all():
-        conjugate = float((np.square(sizes - l1) / l2).sum()) / 2
-        share = min(max((value - cost - rest - tangent) / (2 * conjugate + 1e-300), 0.0), 1.0)
-        # The conjugate at share × slopes is at most share² times that at the slopes.
-        best = min(best, gap(share, share**2 * conjugate), gap(1.0, conjugate))
-    return max(best, 0.0) if math.isfinite(best + tangent) else math.inf
+    point = compiled.Point(parameters, slopes, np.empty(FIGURES))
+    objective.penalise(point, penalty, 0.0, 0.0)
+    if point.figures[UNBOUNDED]:
+        return math.inf
+    point.figures[OBJECTIVE] = value
+    return run_duality_gap[FLOAT64](objective.own_penalty(penalty), point.figures, divergence, 0.0, 0.0)
 
 
-def _unlisted(here: Point, vector: Array, listed: Listed) -> Array:
-    """The weights of a copy, with zeros for the listed ones."""
-    layout, rest = here.objective.layout, aligned_copy(vector)
-    rest[listed.places(layout)] = 0
-    return layout.weights(rest)
+def rough_bound(here: Point, divergence: float = 0.0) -> float:
+    """If some q this far from p, in χ², balances what has no penalty. By Cauchy and Schwarz, it has nearly
+    the same slopes.
+    """
+    objective, blur, peak = here.objective, 0.0, 0.0
+    if divergence:
+        share, factors = divergence / (4 if objective.data.targets.sigmoid else 1), objective.per_feature(1.0)
+        blurs = objective.spreads / factors
+        blur, peak = share * float(blurs.sum()), math.sqrt(share * float((blurs / factors).max(initial=0.0)))
+    return run_duality_gap[FLOAT64](objective.own_penalty(here.penalty), here.figures, divergence, blur, peak)
 
 
-def bound_beside(here: Point, listed: Listed, step: Array, decrease: float) -> float:
-    """A bound on f - f*, from an exact Newton step on some parameters and the decrease it gives."""
-    objective, layout = here.objective, here.objective.layout
-    if len(listed.columns) == (layout.features + objective.fit_bias) * layout.classes:
-        return decrease
-    objective.hessian_product(here.parameters, step, slopes := objective.zeros())
+def bias_step(objective: ScaledObjective, pairs: Array, slopes: Array) -> tuple[Array, float, float]:
+    """Newton's step from each pair's curvature; its χ²; and the most that it moves one class against another."""
+    step, present = np.zeros(len(pairs)), objective.shares > 0  # the others stay out, as at the infimum
+    pairs, part = np.ascontiguousarray(pairs[present][:, present]), step[present]
+    divergence, move = run_bias_step[FLOAT64](len(part), pairs, slopes[present], part)
+    step[present] = part
+    return step, divergence, move
+
+
+def bound_after(here: Point, step: Array, divergence: float, solved: Support | None = None) -> float:
+    """For the q that a step gives to first order. It must be an exact one on the bias, and on any `solved`."""
+    objective, weights, slopes = here.objective, here.parameters, here.objective.zeros()
+    objective.hessian_product(here.parameters, step, slopes)
     combine(slopes, 1.0, slopes, 1.0, here.loss_slopes())
-    weights, slopes = (_unlisted(here, each, listed) for each in (here.parameters, slopes))
-    return duality_gap(objective, here.penalty, here.value, weights, slopes, decrease)
+    if solved is not None:
+        weights = aligned_copy(weights)
+        weights[solved.places] = slopes[solved.places] = 0
+    return bound_from(objective, here.penalty, here.value, weights, slopes, divergence)
 
 
-def likely_bound(here: Point, listed: Listed) -> float:
-    """About what `bound_beside` would be, once the listed parameters have nothing left to give. No proof."""
-    if here.penalty.l1 or here.objective.factors is not None:
-        weights, slopes = (_unlisted(here, each, listed) for each in (here.parameters, here.loss_slopes()))
-        return duality_gap(here.objective, here.penalty, here.value, weights, slopes, 0.0)
-    slopes = here.gradient[: here.objective.layout.bias_start]
-    return dot(slopes, slopes) / (2 * here.penalty.l2) if here.penalty.l2 else math.inf
+def certify(here: Point, allowed: float, roots: Array | None = None) -> float:
+    """A bound on f - f*, where every weight has a penalty. `roots` are those of every row, if they are known."""
+    objective, layout, is_sigmoid = here.objective, here.objective.layout, here.objective.data.targets.sigmoid
+    if not objective.fit_bias:
+        return rough_bound(here)
+    slopes = layout.bias(here.gradient).astype(FLOAT64)
+    slopes = np.array([-slopes[0], slopes[0]]) if is_sigmoid else slopes
+    # Some of the rows can usually bear the whole step, and its effect on the other slopes need not be measured.
+    share = rows_drawn_from(objective.rows, len(slopes) ** 2) / objective.rows if roots is None else 1.0
+    pairs = (
+        pair_curvatures(objective.data, here.parameters, share) if roots is None else product(roots, roots.T)
+    )
+    step, divergence, move = bias_step(objective, pairs, slopes)
+    if move <= plan.PROVING_MOVE and (bound := rough_bound(here, divergence)) <= allowed:
+        return bound
+    if share < 1:
+        step, divergence, move = bias_step(
+            objective, pair_curvatures(objective.data, here.parameters, 1.0), slopes
+        )
+    if move > plan.PROVING_MOVE:
+        return math.inf
+    layout.bias(whole_step := objective.zeros())[:] = step[1] - step[0] if is_sigmoid else step
+    return bound_after(here, whole_step, divergence)
 
 
 def score_rounding(here: Point, parameters: Array, curvatures: Array) -> float:

@@ -1,11 +1,17 @@
-"""Why a fit has not converged, and what to change."""
+"""Whether a fit has converged. If not: why, and what to change."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Outcome, Task
+from fastsoftmax.solvers.exact import plan
+from fastsoftmax.solvers.exact.certificate import relative_gap
+from fastsoftmax.solvers.exact.course import Course
+from fastsoftmax.solvers.exact.plan import Verdict
+from fastsoftmax.solvers.exact.separation import at_fault
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.wording import first_few
 
@@ -17,7 +23,7 @@ def _some(items: Iterable[str]) -> str:
     return first_few(items, most=_MOST_NAMED)
 
 
-class Outcomes:
+class _Failures:
     def __init__(self, task: Task) -> None:
         self._penalty, self._names, self._number = task.penalty, task.names, task.objective.column_number
 
@@ -90,3 +96,29 @@ class Outcomes:
             finding = "The likely cause is separation by"
         besides = "" if whole else f" Besides, {self._rounding(objective)}"
         return self._failure(f"{cause}. {finding} {named or 'the bias'}. {remedy}.{besides}")
+
+
+def outcome_of(course: Course, verdict: Verdict | None, asked_tol: float, max_iter: int) -> Outcome:
+    failures, objective, penalty, tol = _Failures(course.task), course.truth, course.task.penalty, course.tol
+    if verdict is None:
+        return failures.out_of_iterations(objective, max_iter)
+    _, parameters, (value, *_), _ = course.best
+    # Complete separation leaves no objective for tol to be a share of.
+    allowed = plan.ROUNDED * tol * (value if objective.bounds(penalty) or value > tol else 1.0)
+    if (escape := course.separation.escape) is not None:
+        whole = objective.rounding_cost(parameters, penalty, 0.0, 0.0) <= allowed / plan.ROUNDED / 2
+        named = at_fault(course.method.here.objective, penalty, escape)
+        return failures.separable(objective, named, whole=whole, proved=course.separation.is_proved)
+    rounding = objective.rounding_cost(parameters, penalty, min(course.bound, value), allowed)
+    outcome = Outcome(True)
+    if verdict not in plan.CONVERGED:
+        outcome = failures.stalled(objective, course.flat_columns)
+    elif tol > asked_tol:
+        outcome = failures.tol_too_small(objective, asked_tol)
+    elif rounding > allowed:
+        outcome = failures.rounded_away(objective)
+    # A huge value times a rounded weight can swamp the scores, and with them the measure of that rounding.
+    is_measured = objective.model_dtype == FLOAT64 or not len(objective.huge_columns)
+    if verdict is Verdict.JUDGED or not is_measured:
+        return outcome
+    return outcome._replace(gap=relative_gap(value, course.bound, rounding))

@@ -7,20 +7,36 @@ about as many digits as it has, and its checks require a weighted row and a repe
 import itertools
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.problem.scaled_objective import ScaledObjective
-from fastsoftmax.solvers.base import Iterate, Outcome, Solver, Steps, Task
-from fastsoftmax.solvers.exact import Exact, schedule
+from fastsoftmax.solvers.base import Iterate, Solver, Steps, Task
+from fastsoftmax.solvers.exact import Exact, plan
 from fastsoftmax.solvers.exact.carried import Carried
-from fastsoftmax.solvers.exact.compiled_descent import CompiledDescent
-from fastsoftmax.solvers.exact.descent import compiled_descent, is_compiled
-from fastsoftmax.solvers.exact.schedule import LEAST_TOL, Verdict
+from fastsoftmax.solvers.exact.course import Course
+from fastsoftmax.solvers.exact.loop import iterations
+from fastsoftmax.solvers.exact.plan import LEAST_TOL, Route, Verdict
 from fastsoftmax.solvers.exact.trace import Trace
 
+Result = TypeVar("Result")
 
-def _with_last(steps: Steps) -> Generator[Iterate, None, tuple[Outcome, Iterate, int]]:
-    """The same steps, whose outcome comes with the last of them, and their number."""
+# A problem of up to this many rows × features × classes is always polished, for that costs next to nothing.
+_TINY_SIZE = 10_000
+# Even the least gap fixes only half the digits of the weights. Each restart takes one more step, and gains
+# about one more digit. A restart may take _RESTART_STEPS iterations.
+_RESTARTS, _RESTART_STEPS = 2, 20
+# Where the last digits are costly to prove, polishing ends after this many steps in a row that gain nothing.
+_IDLE_POLISH_STEPS = 3
+# The least gap that is asked of a bound that rests on the gradient, and so can be far smaller than the
+# objective's rounding. Under L1 the bound is of first order, and cannot be so small.
+_LEAST_BOUND, _LEAST_L1_BOUND = {4: LEAST_TOL[4], 8: 1e-21}, 1e-12
+
+
+def _with_last(
+    steps: Generator[Iterate, None, Result],
+) -> Generator[Iterate, None, tuple[Result, Iterate, int]]:
+    """The same steps, whose result comes with the last of them, and their number."""
     step, taken = next(steps), 1
     while True:
         yield step
@@ -37,28 +53,31 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
     def resumed() -> Task:
         return task._replace(start=aligned_copy(task.objective.adopt(*last[:2])))
 
-    if is_compiled(task):
-        least, verdict = schedule.LEAST_L1_BOUND if task.penalty.l1 else schedule.LEAST_BOUND[size], None
-        descent = compiled_descent(resumed(), max(gap, least), Trace())
-        while verdict is None:
-            verdict = descent.iterate()
-            yield (last := descent.best)
+    assert isinstance(task.objective, ScaledObjective)
+    route = next(
+        each for each in plan.routes(task.objective, task.penalty, gap) if each not in task.carried.faltered
+    )
+    if task.objective.bounds(task.penalty) and route is (Route.PROXIMAL if task.penalty.l1 else Route.LBFGS):
+        tol = max(gap, _LEAST_L1_BOUND if task.penalty.l1 else _LEAST_BOUND[size])
+        verdict, last, _ = yield from _with_last(
+            iterations(Course(resumed(), [route], tol, Trace()), plan.MOST_STEPS)
+        )
         if verdict is Verdict.PROVED:
             return
     runs = [steps]
     if gap < LEAST_TOL[size] and size == 8:
-        runs += [schedule.RESTART_STEPS] * schedule.RESTARTS
+        runs += [_RESTART_STEPS] * _RESTARTS
     for most in runs:
         solver = Exact(tol=max(gap, LEAST_TOL[size]), max_iter=most)
         _, last, _ = yield from _with_last(
-            solver._minimise(resumed()._replace(carried=Carried(faltered={CompiledDescent})))
+            solver._minimise(resumed()._replace(carried=Carried(faltered={Route.PROXIMAL})))
         )
 
 
 def _is_dear_to_prove(task: Task) -> bool:
     """L1's bound is of first order, so with many parameters a tiny gap is far dearer to prove than reach."""
     assert isinstance(task.objective, ScaledObjective)
-    return bool(task.penalty.l1) and not schedule.has_few_parameters(task.objective)
+    return bool(task.penalty.l1) and not plan.has_few_parameters(task.objective)
 
 
 def _while_gaining(steps: Iterator[Iterate], start: Iterate, gap: float) -> Iterator[Iterate]:
@@ -68,7 +87,7 @@ def _while_gaining(steps: Iterator[Iterate], start: Iterate, gap: float) -> Iter
         yield step
         idle = 0 if step.figures.objective < (1 - gap) * least else idle + 1
         least = min(least, step.figures.objective)
-        if idle >= schedule.IDLE_POLISH_STEPS:
+        if idle >= _IDLE_POLISH_STEPS:
             return
 
 
@@ -88,7 +107,7 @@ class Polished(Exact):
             return self.tol**2
         objective = task.objective
         size = objective.rows * objective.layout.features * len(task.names.classes)
-        return 0.0 if size <= schedule.TINY_SIZE and objective.model_dtype.itemsize == 8 else None
+        return 0.0 if size <= _TINY_SIZE and objective.model_dtype.itemsize == 8 else None
 
     def _minimise(self, task: Task) -> Steps:
         steps, gap = super()._minimise(task), self._goal(task)
@@ -98,7 +117,7 @@ class Polished(Exact):
         outcome, last, taken = yield from _with_last(steps)
         if outcome.converged and (left := self.max_iter - taken - 1) > 0:
             converged = last._replace(parameters=aligned_copy(last.parameters))
-            most = left if self.tol_given else schedule.RESTART_STEPS
+            most = left if self.tol_given else _RESTART_STEPS
             further: Iterator[Iterate] = itertools.islice(_polish(task, converged, gap, most), left)
             if _is_dear_to_prove(task):
                 further = _while_gaining(further, converged, gap)
@@ -118,8 +137,8 @@ class Polished(Exact):
         assert isinstance(polished.objective, ScaledObjective)
         value = converged.figures.objective
         tol = max(self.tol, LEAST_TOL[task.objective.model_dtype.itemsize])
-        slack = max(schedule.ROUNDED * tol, schedule.ROUNDING) * value
-        noise = schedule.search_rules(0.0, value, converged.objective.dtype).noise
+        slack = max(plan.ROUNDED * tol, plan.ROUNDING) * value
+        noise = plan.value_noise(converged.objective) * value
         rise = polished.figures.objective - value
         if rise > tol * value + noise:
             return None

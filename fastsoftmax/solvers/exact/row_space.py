@@ -10,14 +10,15 @@ from fastsoftmax.kernels.drivers.multiply import product
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT32
 from fastsoftmax.kernels.simd.dtypes import computable
-from fastsoftmax.problem.hessian.dense import Cholesky
+from fastsoftmax.problem.hessian.cholesky import Cholesky
 from fastsoftmax.problem.objective import objective_of
 from fastsoftmax.problem.scaled_objective import ScaledObjective, prepare
 from fastsoftmax.solvers.base import Iterate, Task
-from fastsoftmax.solvers.exact import schedule
 from fastsoftmax.support.arrays import Array
 
 _RUN_VALUES = 1 << 19
+# A smaller share of a diagonal is the rounding of float32.
+_LEAST_PIVOT = 2e-6
 
 
 class RowSpace:
@@ -30,7 +31,7 @@ class RowSpace:
         for columns in self._runs():
             part = self._centred(columns)
             gram += product(part, part.T)
-        self._factor = Cholesky(gram, np.sqrt(gram.diagonal()), schedule.JITTER[4])
+        self._factor = Cholesky.of(gram, np.sqrt(gram.diagonal()), _LEAST_PIVOT)
         self._lower = self._factor.lower()
         X = np.zeros((block.X.shape[0], block.count))
         X[self._rows] = self._lower

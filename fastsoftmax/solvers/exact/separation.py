@@ -6,30 +6,19 @@ import numpy as np
 
 from fastsoftmax.data.moves import count_signs
 from fastsoftmax.kernels.fitting.algebra import combine
+from fastsoftmax.kernels.fitting.penalty import Penalty
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
-from fastsoftmax.problem.hessian.dense import multiply
-from fastsoftmax.problem.hessian.exact import Listed
-from fastsoftmax.problem.objective import Penalty
+from fastsoftmax.problem.hessian.cholesky import multiply
 from fastsoftmax.problem.scaled_objective import ScaledObjective
-from fastsoftmax.solvers.exact import schedule
-from fastsoftmax.solvers.exact.active_set import QuadraticModel, minimise
-from fastsoftmax.solvers.exact.newton import free_parameters, quadratic_model
+from fastsoftmax.solvers.base import Iterate
+from fastsoftmax.solvers.exact import plan
+from fastsoftmax.solvers.exact.methods.active_set import QuadraticModel, minimise
+from fastsoftmax.solvers.exact.methods.base import Method
+from fastsoftmax.solvers.exact.methods.newton_step import vector_over
+from fastsoftmax.solvers.exact.plan import Verdict
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.support.arrays import Array
-
-
-def _vector(objective: ScaledObjective, listed: Listed, values: Array) -> Array:
-    vector = objective.zeros()
-    vector[listed.places(objective.layout)] = values
-    return vector
-
-
-def free_part(here: Point, vector: Array) -> Array:
-    """A copy, with zero in the weights that have a penalty."""
-    part = aligned_copy(vector)
-    here.objective.layout.weights(part)[~here.objective.unpenalised(here.penalty)] = 0
-    return part
 
 
 def separates(objective: ScaledObjective, direction: Array, truth: ScaledObjective | None = None) -> bool:
@@ -42,7 +31,7 @@ def separates(objective: ScaledObjective, direction: Array, truth: ScaledObjecti
     if objective.data.targets.smoothing:
         return False
     gain, loss = objective.margin_changes(direction)
-    if not schedule.is_escape(gain, loss):
+    if not plan.is_escape(gain, loss):
         return False
     if not len(objective.far):
         return True
@@ -50,7 +39,7 @@ def separates(objective: ScaledObjective, direction: Array, truth: ScaledObjecti
     weights = objective.layout.weights(near)
     typical = (np.ptp(weights[objective.far], axis=1) * objective.typical[objective.far]).max()
     weights[objective.far] = 0
-    return loss <= schedule.ESCAPE_LOSS * max(typical, *(truth or objective).margin_changes(near))
+    return loss <= plan.ESCAPE_LOSS * max(typical, *(truth or objective).margin_changes(near))
 
 
 def is_undetermined(here: Point, direction: Array, allowed: float) -> bool:
@@ -65,21 +54,10 @@ def is_undetermined(here: Point, direction: Array, allowed: float) -> bool:
     near = aligned_copy(direction)
     objective.layout.weights(near)[objective.far] = 0
     gain = min(objective.margin_changes(each)[0] for each in (direction, near))
-    if not gain > schedule.SATURATING_MARGIN:
+    if not gain > plan.SATURATING_MARGIN:
         return False
-    combine(near, schedule.FLAT_LEAP / gain, direction, 1.0, here.parameters)
+    combine(near, plan.FLAT_LEAP / gain, direction, 1.0, here.parameters)
     return objective.measure(near, here.penalty).objective <= here.value + allowed
-
-
-def flat_part(here: Point) -> Array:
-    """Of few parameters, the part along which the loss has no curvature left. Separation ends there."""
-    objective, listed = here.objective, free_parameters(here.objective, here.penalty)
-    model, classes = quadratic_model(here, listed), objective.layout.classes
-    by_class, curvatures = model.x.reshape(classes, -1), model.hessian.diagonal().reshape(classes, -1)
-    x = (by_class - np.take_along_axis(by_class, curvatures.argmax(axis=0)[None], 0)).ravel()
-    curved = model._replace(gradient=multiply(model.hessian, x), noise=np.full(len(x), np.inf))
-    rules = schedule.ACTIVE_SET._replace(flat=schedule.ESCAPE_FLAT)
-    return _vector(objective, listed, x + minimise(curved, classes, rules).step)
 
 
 def along_empty_cells(objective: ScaledObjective, penalty: Penalty) -> Array | None:
@@ -98,35 +76,66 @@ def along_empty_cells(objective: ScaledObjective, penalty: Penalty) -> Array | N
     return objective.packed(moves / scales[:, None], np.zeros(objective.layout.classes))
 
 
+class Separation:
+    """What one fit has found so far."""
+
+    escape: Array | None = None  # a direction in which the loss falls for ever
+    is_proved = True  # or else that direction only leaves the loss as it is
+
+    def __init__(self, penalty: Penalty, tol: float) -> None:
+        self._penalty, self._tol, self._has_counted_cells = penalty, tol, False
+
+    def look(self, method: Method, reached: Iterate, verdict: Verdict | None) -> Verdict | None:
+        """After a step. `reached` is the method's point on the true rows. Return the verdict that then holds."""
+        truth, here, (value, _, error) = reached.objective, method.here, reached.figures
+        assert isinstance(truth, ScaledObjective)
+        if error == 0 and value < self._tol and truth.certain:
+            direction = here.unpenalised_part(here.parameters)
+            is_alone = self._penalty.strength == 0 and truth.data.targets.offsets is None
+            if is_alone or separates(here.objective, direction, truth):  # complete, so the infimum is 0
+                self.escape = direction
+                return Verdict.PROVED
+        # Separation shows once little is left to gain.
+        if self.escape is None and verdict is not Verdict.GIVES_WAY and method.gap < plan.BOUNDED * self._tol:
+            self.escape = self._find_escape(method, truth, verdict is not None)
+        return Verdict.JUDGED if self.escape is not None and method.has_little_left else verdict
+
+    def _find_escape(self, method: Method, truth: ScaledObjective, has_ended: bool) -> Array | None:
+        here, direction = method.here, method.runaway(has_ended)
+        if direction is None:
+            return None
+        direction = here.unpenalised_part(direction)
+        if separates(here.objective, direction, truth):
+            return direction
+        if (has_ended or not method.only_descends) and not self._has_counted_cells:
+            self._has_counted_cells = True
+            if (by_cells := along_empty_cells(here.objective, self._penalty)) is not None:
+                return by_cells
+        if has_ended and is_undetermined(here, direction, self._tol * here.value):
+            self.is_proved = False
+            return direction
+        return None
+
+
 def _sparsest(objective: ScaledObjective, penalty: Penalty, vector: Array) -> Array:
     """Among directions that move the scores nearly alike, one with few weights: a lasso."""
-    listed = free_parameters(objective, penalty)
-    direction = vector[listed.places(objective.layout)]
-    gram = objective.exact_hessian(objective.zeros(), listed)
-    lengths = np.sqrt(gram.diagonal())
-    size = math.sqrt(float((direction * multiply(gram, direction)).sum()))
-    l1 = schedule.NAMING_L1 * size * lengths * (listed.columns < objective.layout.features)
-    lasso = QuadraticModel(
-        listed,
-        gram,
-        -multiply(gram, direction),
-        0 * lengths,
-        l1,
-        0 * lengths,
-        lengths,
-        schedule.NAMING_L1 * l1,
-    )
-    return _vector(objective, listed, minimise(lasso, objective.layout.classes, schedule.ACTIVE_SET).step)
+    support = objective.whole_columns(np.flatnonzero(objective.unpenalised(penalty)))
+    gram = objective.exact_hessian(objective.zeros(), support)
+    slopes, lengths = -multiply(gram, vector[support.places]), np.sqrt(gram.diagonal())
+    size = math.sqrt(-float((vector[support.places] * slopes).sum()))
+    l1 = plan.NAMING_L1 * size * lengths * (support.columns < objective.layout.features)
+    lasso = QuadraticModel(support, gram, slopes, 0 * lengths, l1, 0 * lengths, lengths, plan.NAMING_L1 * l1)
+    return vector_over(objective, support, minimise(lasso, objective.layout.classes, plan.FLAT_PIVOT).step)
 
 
 def at_fault(objective: ScaledObjective, penalty: Penalty, direction: Array) -> dict[int, Array]:
     """The features that move the scores most along a direction, most first, each with its classes."""
-    if schedule.has_few_parameters(objective) and objective.dtype == FLOAT64:
+    if plan.has_few_parameters(objective) and objective.dtype == FLOAT64:
         direction = _sparsest(objective, penalty, direction)
     weights = objective.layout.weights(direction)
     middle = np.sort(weights, axis=1)[:, weights.shape[1] // 2, None]
-    moves = abs(weights - middle) * np.sqrt(objective.reaches[: len(weights), None], dtype=FLOAT64)
-    large = moves > schedule.NAMING_SHARE * moves.max(initial=0.0)
+    moves = abs(weights - middle) * np.sqrt(objective.reaches[:, None])
+    large = moves > plan.NAMING_SHARE * moves.max(initial=0.0)
     return {
         int(j): np.flatnonzero(large[j]) for j in np.argsort(-moves.max(axis=1))[: large.any(axis=1).sum()]
     }

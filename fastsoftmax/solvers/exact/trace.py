@@ -19,7 +19,6 @@ class Trace:
         self._reset()
 
     def _reset(self) -> None:
-        self.methods: list[str] = []
         self.length, self.inner_steps = 0.0, 0
         self._seconds: dict[str, float] = defaultdict(float)
         self._part, self._since = "other", time.perf_counter()
@@ -41,18 +40,17 @@ class Trace:
         self._turn_to(outer)
         return result
 
-    def log(self, phase: str, value: float, gap: float) -> None:
+    def log(self, method: str, value: float, gap: float) -> None:
         """End an iteration. The record's `args` is a dict of the fields."""
         self._iteration += 1
         if self._enabled:
             self._turn_to("other")
             logger.debug(
-                "iteration %(iteration)d, %(phase)s: %(method)s, length %(length).3g, %(inner_steps)d inner "
+                "iteration %(iteration)d: %(method)s, length %(length).3g, %(inner_steps)d inner "
                 "steps, objective %(objective).12g, gap about %(gap).1e, seconds %(seconds)s",
                 {
                     "iteration": self._iteration,
-                    "phase": phase,
-                    "method": " + ".join(self.methods),
+                    "method": method,
                     "length": self.length,
                     "inner_steps": self.inner_steps,
                     "objective": value,

@@ -2,14 +2,18 @@
 
 import math
 
-from fastsoftmax.problem.objective import Penalty
+import numpy as np
+
+from fastsoftmax.kernels.fitting.penalty import Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.base import Iterate
-from fastsoftmax.solvers.exact import schedule
+from fastsoftmax.solvers.exact import plan
 from fastsoftmax.solvers.exact.certificate import relative_gap
-from fastsoftmax.solvers.exact.newton import newton_iteration, unbounded_block
+from fastsoftmax.solvers.exact.methods.newton_step import newton_step
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.trace import Trace
+
+_MOST_STEPS = 20
 
 
 def gap_at(last: Iterate, penalty: Penalty) -> float | None:
@@ -19,16 +23,18 @@ def gap_at(last: Iterate, penalty: Penalty) -> float | None:
     # Along unpenalised columns that may run away, a slope at the level of rounding can hide any fall.
     if not objective.bounds(penalty):
         return None
-    if len(objective.huge_columns) or len(objective.shares) > schedule.MOST_LISTED:
+    if len(objective.huge_columns) or len(objective.shares) > plan.MOST_LISTED:
         return None
-    if objective.data.targets.sigmoid:
-        objective = objective.relined(2)
+    objective = objective.relined(2) if objective.data.targets.sigmoid else objective
     model = objective.parameters_of(*last.objective.model_of(last.parameters))
     here, there = Point(objective, penalty, model), Point(objective, penalty, objective.zeros())
     here.measure()
-    value, block = here.value, unbounded_block(objective)
-    for _ in range(schedule.MOST_BALANCING_STEPS):
-        moved, _, bound, doubt = newton_iteration(here, there, block, here.value, Trace())
+    value, block = (
+        here.value,
+        objective.whole_columns(np.sort(objective.far[: plan.most_far_columns(objective)])),
+    )
+    for _ in range(_MOST_STEPS):
+        moved, _, bound, doubt = newton_step(here, there, block, here.value, Trace())
         if bound < math.inf:
             return relative_gap(here.value, bound + doubt, value - here.value)
         if not moved:

@@ -1,0 +1,173 @@
+"""The thresholds and choices of dual ascent."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastsoftmax.kernels.fitting.algebra import TINY
+from fastsoftmax.kernels.fitting.dual_sweep import TILE_ROWS
+from fastsoftmax.problem.scaled_objective import ScaledObjective
+from fastsoftmax.solvers.exact import plan
+from fastsoftmax.support.arrays import Array
+
+# -- The metric
+
+# No feature may give the rows more than MOST_SHARE of their stiffness, or EVEN_SHARES / features if that is
+# more.
+MOST_SHARE, EVEN_SHARES = 1 / 20, 4
+# A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
+MOST_LOAD = 6.0
+# The load is steered so that the rows' divergence is BALANCE times the proximal term. It follows the fourth
+# root of their ratio, by at most a factor of MOST_STEERING in an epoch.
+BALANCE, MOST_STEERING = 12.0, 1.25
+# Momentum piles up what sweeps leave undone. It is cut if the divergence has not fallen in this many epochs.
+LAG = 3
+
+# -- Rows and batches
+
+# Every row is visited in at least this share of the epochs.
+LEAST_VISITS = 0.2
+# Rows are drawn in runs of RUN_ROWS neighbours, which share cache lines. Neighbours may be much alike, so the
+# rows of STRETCH_RUNS runs are interleaved.
+RUN_ROWS, STRETCH_RUNS = 8, 256
+LEAST_BATCH, MOST_BATCH = 4, 256
+
+# -- Progress
+
+# A proof is tried once it would give about PROOF_TOLS × tol. After a failure, the gap must first fall by a
+# factor of RETRY_FALL.
+PROOF_TOLS, RETRY_FALL = 3, 3
+# An iteration ends after ITERATION_EPOCHS, or once the gap has fallen by a factor of ITERATION_FALL.
+ITERATION_EPOCHS, ITERATION_FALL = 8, 100
+# Dual ascent gives way to other steps unless PATIENCE epochs shrink the gap by a factor of PATIENT_FALL.
+PATIENCE, PATIENT_FALL = 50, 3
+# The epochs needed grow as √(metric / L2 penalty), while factors of a dense Hessian do as well at any
+# penalty. So dual ascent also gives way once that ratio has settled above WEAK_PENALTY. It gives way above
+# MILD_PENALTY if the summed loss is over LASTING_LOSS for each parameter, for the Hessian then changes little
+# and one factor lasts.
+WEAK_PENALTY, MILD_PENALTY, LASTING_LOSS = 200, 10, 3
+
+
+def first_batch(objective: ScaledObjective) -> int:
+    """Rows that step side by side get in each other's way, but less so the more classes they spread over."""
+    return min(TILE_ROWS * int(math.sqrt(1 / objective.shares.max())), MOST_BATCH)
+
+
+class Motion(NamedTuple):
+    """What an epoch has shown."""
+
+    load: float  # the rows' mean
+    divergence: float  # of the rows' probabilities from those that the weights give
+    moved: float  # the proximal term
+    onward: float  # negative if the sweep has undone some of the extrapolation
+
+
+class Metric:
+    """A large metric lets one sweep solve the proximal problem, and a small one lets that solution go far.
+
+    Its shape is the size of each feature's stored values. Its scale follows the rows' curvature.
+    """
+
+    def __init__(self, objective: ScaledObjective, ridges: Array, loss: float) -> None:
+        spreads = objective.spreads
+        sizes = np.sqrt(spreads / np.maximum(objective.densities, TINY))
+        usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
+        plain = shape = np.where(sizes > 0, sizes / usual, 1.0)
+        for _ in range(4):  # holding some features back lowers the total, and so the limit
+            most = float((spreads / shape).sum()) * max(MOST_SHARE, EVEN_SHARES / len(spreads)) or 1.0
+            shape = np.maximum(plain, spreads / most)
+        self._shape = np.append(shape, 1 / most)  # the bias is a column of ones that is held at the limit
+        self._ridges, self._least = ridges, np.median(ridges[:-1])
+        self._load, self._steps = 1.0, 0
+        self._divergences: list[float] = []
+        self._scales: list[float] = []
+        curvature = -math.expm1(-loss) / (1 + objective.data.targets.sigmoid)
+        self._set(float((spreads / shape).sum()) * curvature / objective.rows)
+
+    def _set(self, scale: float) -> None:
+        self._scales.append(scale := max(scale, self._least, plan.LEAST_CURVATURE))
+        self.values = np.maximum(scale * self._shape, self._ridges)  # for each feature and the bias
+
+    def favours_factors(self, objective: ScaledObjective, loss: float) -> bool:
+        features, classes, sparse, *_ = objective.layout
+        fit = classes * features**2 * objective.dtype.itemsize < plan.FACTOR_BYTES
+        if sparse or not fit or len(objective.far):  # far columns would take a whole Hessian
+            return False
+        ratio = self._scales[-1] / self._least
+        if objective.rows * loss > LASTING_LOSS * features * classes:
+            return bool(ratio > MILD_PENALTY)
+        # The metric of rows that can be separated starts high too, but keeps falling.
+        has_settled = len(self._scales) > ITERATION_EPOCHS and self._scales[-1] > self._scales[-1 - LAG] / 2
+        return has_settled and bool(ratio > WEAK_PENALTY)
+
+    def adapt(self, motion: Motion) -> Array:
+        """Change the metric, and return the anchor's momentum for each feature and the bias."""
+        steering = (BALANCE * motion.moved / max(motion.divergence, TINY)) ** (1 / 4)
+        self._load = min(self._load * min(max(steering, 1 / MOST_STEERING), MOST_STEERING), MOST_LOAD)
+        self._set(self._scales[-1] * motion.load / self._load)
+        self._steps = 0 if motion.onward < 0 else self._steps + 1
+        self._divergences.append(motion.divergence)
+        if len(self._divergences) > ITERATION_EPOCHS and motion.divergence > self._divergences[-1 - LAG]:
+            self._steps //= 2
+        roots = np.sqrt(self._ridges / self.values)
+        return np.minimum(max(self._steps - 1, 0) / (self._steps + 2), (1 - roots) / (1 + roots))
+
+
+class Visits:
+    """Which rows an epoch takes. Those that are well fitted have little to give, and take turns."""
+
+    def __init__(self, count: int) -> None:
+        self._random = np.random.default_rng(0)
+        self._credits = 1 + self._random.random(count, np.float32)
+
+    def note(self, loads: Array, divergences: Array) -> None:
+        """A row with the mean of either is visited in every epoch."""
+        shares = [each / max(each.mean(), plan.LEAST_CURVATURE) for each in (loads, divergences)]
+        self._credits += np.clip(np.add(*shares), LEAST_VISITS, 1)
+
+    def draw(self) -> Array:
+        due, random, stretch = self._credits >= 1, self._random, RUN_ROWS * STRETCH_RUNS
+        self._credits -= due
+        rows = np.roll(np.flatnonzero(due), random.integers(len(due)))
+        runs, rest = np.split(rows, [len(rows) // stretch * stretch])
+        runs = runs.reshape(-1, RUN_ROWS)[random.permutation(len(runs) // RUN_ROWS)]
+        return np.append(
+            runs.reshape(-1, STRETCH_RUNS, RUN_ROWS).transpose(0, 2, 1), random.permutation(rest)
+        )
+
+
+class Headway:
+    """When to measure, to try a proof, and to give up; by about what a proof would give after each epoch."""
+
+    def __init__(self, tol: float, batch: int, first_order: bool) -> None:
+        """A bound of first order falls as the root of the true gap does."""
+        self._fall = math.sqrt(PATIENT_FALL) if first_order else PATIENT_FALL
+        self._tol, self._wanted, self.batch = tol, PROOF_TOLS * tol, batch
+        self._gaps, self._measured, self._value = [math.inf], 0, math.inf
+
+    def note_epoch(self, gap: float) -> None:
+        self._gaps.append(gap)
+
+    @property
+    def wants_proof(self) -> bool:
+        return self._gaps[-1] <= self._wanted
+
+    def note_failed_proof(self) -> None:
+        self._wanted = self._gaps[-1] / RETRY_FALL
+
+    @property
+    def wants_measure(self) -> bool:
+        since = self._gaps[self._measured :]
+        return len(since) > ITERATION_EPOCHS or since[-1] < since[0] / ITERATION_FALL
+
+    def note_value(self, value: float) -> None:
+        """If the objective has risen, the rows of a batch have been in each other's way."""
+        if not value < self._value * (1 + self._tol):
+            self.batch = max(self.batch // 2, LEAST_BATCH)
+        self._value, self._measured = value, len(self._gaps) - 1
+
+    @property
+    def has_stalled(self) -> bool:
+        recent, earlier = self._gaps[-PATIENCE:], self._gaps[:-PATIENCE]
+        return bool(earlier) and not min(recent) < min(earlier) / self._fall
