@@ -164,8 +164,10 @@ class ScaledObjective(Objective):
                 lines[..., 0] = 0 - lines[..., 1]
         return super().model_of(parameters)
 
-    def rounding_cost(self, parameters: Array, penalty: Penalty, gap: float, negligible: float) -> float:
-        """How much more objective the model has than its parameters, which are at most `gap` above f*.
+    def rounding_cost(
+        self, parameters: Array, penalty: Penalty, value: float, gap: float, negligible: float
+    ) -> float:
+        """How much more objective the model has than its parameters, whose `value` is at most `gap` above f*.
 
         It is measured, unless a bound on it is negligible.
         """
@@ -177,7 +179,7 @@ class ScaledObjective(Objective):
             if (bound := curved + 2 * math.sqrt(curved * gap)) <= negligible:
                 return bound
         rounded = self.parameters_of(*self.model_of(parameters))
-        return self.measure(rounded, penalty).objective - self.measure(parameters, penalty).objective
+        return self.measure(rounded, penalty).objective - value
 
     def prepare_start(self, parameters: Array, penalty: Penalty) -> None:
         """Mend in a start what needs no pass to mend."""

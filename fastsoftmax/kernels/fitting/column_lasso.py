@@ -40,6 +40,8 @@ _combine = run_combine.function
 
 # A weight is damped by this share of a typical pseudo-gradient, for a rare column has little curvature.
 DAMPING = 0.1
+# Near the end, plain sweeps and those that mend only steep slopes take turns of this many.
+TURN_SWEEPS = 32
 # The sweeps of one solve visit at most this many values, so that Ctrl-C is noticed.
 MOST_VISITS = costs.CALL_WORK / (2 * costs.MEMORY_WORK)
 
@@ -109,17 +111,23 @@ def solve_on_columns(
     clear(room, 2 * size)
     moves, before = room, room + size
     enough, everything, only_steep, run, sweeps, value = 0.0, True, False, 0, 0, 0.0
+    has_neared = False
     affordable = int(MOST_VISITS / (model.X.starts[model.length] + size))
     most_sweeps = maximum(minimum(affordable, MOST_SWEEPS), LEAST_SWEEPS)
     for sweeps in range(1, most_sweeps + 1):
         swept = _sweep(model, moves, everything, only_steep)
         enough = swept.energy * CLOSENESS * CLOSENESS if sweeps == 1 else enough
-        if only_steep or (not fitting.penalty.l2 and swept.energy + swept.slack < allowed * objective / 3):
-            if only_steep and swept.excess < allowed / 2:
-                break
-            everything = only_steep = True
+        if only_steep and swept.excess < allowed / 2:
+            break
+        is_near = not fitting.penalty.l2 and swept.energy + swept.slack < allowed * objective / 3
+        has_neared, only_steep = (
+            has_neared or is_near,
+            (only_steep or is_near) and sweeps // TURN_SWEEPS % 2 == 0,
+        )
+        if only_steep:
+            everything, run = True, 0
             continue
-        if (everything and not swept.energy > enough) or sweeps == most_sweeps:
+        if (everything and not (has_neared or swept.energy > enough)) or sweeps == most_sweeps:
             break
         everything = not swept.energy > enough or sweeps % LEAST_SWEEPS == 1
         value, last_value = model_value(model, moves), value

@@ -8,8 +8,7 @@ from fastsoftmax.kernels.fitting.column_model import Transposed, values_listed
 from fastsoftmax.kernels.fitting.matrix_lasso import (
     Lasso,
     Matrices,
-    group_length,
-    group_size,
+    kink_change,
     solve_on_matrix,
 )
 from fastsoftmax.kernels.fitting.pair_hessian import run_pair_hessian
@@ -113,27 +112,25 @@ def _model_step(
     there: Point,
 ) -> Step:
     """Towards the minimum of a quadratic model. Its Hessian is the given one or, if that is null, X's own."""
-    size, groups, slope = fitting.rows.layout.size, lasso.groups, 0.0
-    direction = allocate(here.gradient, size + groups)
-    lengths = direction + size
+    size, slope = fitting.rows.layout.size, 0.0
+    direction = allocate(here.gradient, size + lasso.pitch)
+    moves = direction + size
     clear(direction, size)
     for a in range(lasso.length):
         lasso.values[a], lasso.slopes[a] = (
             here.parameters[support.places[a]],
             here.gradient[support.places[a]],
         )
-    for j in range(groups):
-        lengths[j] = group_length(lasso.values + j, group_size(lasso), groups)
     if present(matrices.hessian):
         sweeps = solve_on_matrix(team, lasso, matrices)
     else:
         sweeps = solve_on_columns(team, fitting, plan.X, support, lasso, here, plan.allowed)
     for a in range(lasso.length):
         place = support.places[a]
-        direction[place] = lasso.values[a] - here.parameters[place]
-        slope += direction[place] * here.gradient[place]
-    for j in range(groups):
-        slope += lasso.kinks[j] * (group_length(lasso.values + j, group_size(lasso), groups) - lengths[j])
+        direction[place] = moves[a] = lasso.values[a] - here.parameters[place]
+        slope += moves[a] * here.gradient[place]
+        lasso.values[a] = here.parameters[place]
+    slope += kink_change(lasso, moves)
     length = move_along(team, fitting, here, direction, slope, there)
     release(direction)
     return Step(length, sweeps)

@@ -68,12 +68,12 @@ def _group_dot(a: Floats, b: Floats, count: int, step: int) -> float:
 
 
 @serial
-def group_length(values: Floats, count: int, step: int) -> float:
+def _group_length(values: Floats, count: int, step: int) -> float:
     return sqrt(_group_dot(values, values, count, step))
 
 
 @inlined
-def group_size(lasso: Lasso) -> int:
+def _group_size(lasso: Lasso) -> int:
     return lasso.length // maximum(lasso.groups, 1)
 
 
@@ -101,9 +101,9 @@ def _step_variable(lasso: Lasso, hessian: Floats, a: int) -> float:
 @serial
 def _step_group(lasso: Lasso, hessian: Floats, j: int, targets: Floats) -> float:
     """Move a group to zero if that is its minimum, or else take a proximal step under Gershgorin's bound."""
-    size, step = group_size(lasso), lasso.groups
+    size, step = _group_size(lasso), lasso.groups
     values, slopes, kink = lasso.values + j, lasso.slopes + j, lasso.kinks[j]
-    if not (group_length(values, size, step) or group_length(slopes, size, step) > kink):
+    if not (_group_length(values, size, step) or _group_length(slopes, size, step) > kink):
         return 0.0
     bound, at_zero, energy = TINY, 0.0, 0.0
     for c in range(size):
@@ -114,7 +114,7 @@ def _step_group(lasso: Lasso, hessian: Floats, j: int, targets: Floats) -> float
         bound, at_zero = maximum(reach, bound), at_zero + slope * slope
     for c in range(size):
         targets[c] = values[c * step] * bound - slopes[c * step]
-    length = group_length(targets, size, 1)
+    length = _group_length(targets, size, 1)
     shrink = (1 - kink / length) / bound if length > kink and at_zero > kink * kink else 0.0
     for c in range(size):
         energy += _set(lasso, hessian, c * step + j, targets[c] * shrink)
@@ -124,7 +124,7 @@ def _step_group(lasso: Lasso, hessian: Floats, j: int, targets: Floats) -> float
 @serial
 def _sweep(lasso: Lasso, hessian: Floats) -> float:
     """Step each group in turn. Return Σ curvature * move²."""
-    size, energy = group_size(lasso), 0.0
+    size, energy = _group_size(lasso), 0.0
     room = allocate(hessian, size)
     for j in range(lasso.groups):
         if size > 1 and lasso.kinks[j]:
@@ -137,23 +137,38 @@ def _sweep(lasso: Lasso, hessian: Floats) -> float:
 
 
 @serial
+def kink_change(lasso: Lasso, moves: Floats) -> float:
+    """In the L1 part, if the values move by so much. A difference of lengths would lose a short move's digits."""
+    size, step, change = _group_size(lasso), lasso.groups, 0.0
+    for j in range(lasso.groups):
+        before, after, growth = 0.0, 0.0, 0.0
+        for c in range(size):
+            value, move = lasso.values[c * step + j], moves[c * step + j]
+            before, after, growth = (
+                before + value * value,
+                after + (value + move) ** 2,
+                growth + move * (2 * value + move),
+            )
+        change += lasso.kinks[j] * growth / maximum(sqrt(before) + sqrt(after), TINY)
+    return change
+
+
+@serial
 def _move_if_lower(lasso: Lasso, hessian: Floats, direction: Floats, length: float, room: Floats) -> bool:
     """Go along a direction if that lowers the model. A group that would turn about stops at zero."""
-    size, step = group_size(lasso), lasso.groups
-    moves, products, change = room, room + lasso.pitch, 0.0
+    size, step, moves, products = _group_size(lasso), lasso.groups, room, room + lasso.pitch
     clear(products, lasso.pitch)
     for j in range(lasso.groups):
-        values, own = lasso.values + j, moves + j
-        squares = _group_dot(values, values, size, step)
-        turns = lasso.kinks[j] > 0 and squares + length * _group_dot(values, direction + j, size, step) <= 0
+        values = lasso.values + j
+        onward = _group_dot(values, values, size, step) + length * _group_dot(
+            values, direction + j, size, step
+        )
         for c in range(size):
             a = c * step + j
-            moves[a] = -lasso.values[a] if turns else length * direction[a]
+            moves[a] = -lasso.values[a] if lasso.kinks[j] > 0 and onward <= 0 else length * direction[a]
             if moves[a]:
                 add_multiple(products, moves[a], hessian + a * lasso.pitch, 0, lasso.length)
-        growth = 2 * _group_dot(values, own, size, step) + _group_dot(own, own, size, step)
-        after = 0.0 if turns else sqrt(maximum(squares + growth, 0.0))
-        change += lasso.kinks[j] * growth / maximum(sqrt(squares) + after, TINY)
+    change = kink_change(lasso, moves)
     for a in range(lasso.length):
         change += moves[a] * (lasso.slopes[a] + products[a] / 2)
     if not change < 0:
@@ -168,7 +183,7 @@ def _move_if_lower(lasso: Lasso, hessian: Floats, direction: Floats, length: flo
 def _factorise_face(team: int, lasso: Lasso, matrices: Matrices, lengths: Floats) -> None:
     """For the groups that are not at zero, with their lengths' curvature, unless they are last time's."""
     hessian, factor, free = matrices.hessian, matrices.factor, matrices.free + 1
-    count, same, size = 0, True, group_size(lasso)
+    count, same, size = 0, True, _group_size(lasso)
     for a in range(lasso.length):
         if lengths[a % lasso.groups] or not lasso.kinks[a]:
             same = same and count < matrices.free[0] and free[count] == a
@@ -212,7 +227,7 @@ def _solve_face(team: int, lasso: Lasso, matrices: Matrices) -> None:
     direction = allocate(hessian, 3 * lasso.pitch)
     room = lengths = direction + lasso.pitch
     for j in range(lasso.groups):
-        lengths[j] = group_length(lasso.values + j, group_size(lasso), lasso.groups)
+        lengths[j] = _group_length(lasso.values + j, _group_size(lasso), lasso.groups)
     _factorise_face(team, lasso, matrices, lengths)
     count = matrices.free[0]
     clear(direction, lasso.pitch)
@@ -230,7 +245,7 @@ def _solve_face(team: int, lasso: Lasso, matrices: Matrices) -> None:
         direction,
     )
     # Up to the first zero, a lasso's model must fall. That of groups need not, for their lengths curve.
-    is_grouped = group_size(lasso) > 1
+    is_grouped = _group_size(lasso) > 1
     length, safe = 1.0, 0.0 if is_grouped else _first_zero(lasso, direction)
     for _ in range(MOST_CUTS):
         if _move_if_lower(lasso, hessian, direction, length, room) or length <= safe:

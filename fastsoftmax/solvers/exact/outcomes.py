@@ -106,10 +106,10 @@ def outcome_of(course: Course, verdict: Verdict | None, asked_tol: float, max_it
     # Complete separation leaves no objective for tol to be a share of.
     allowed = plan.ROUNDED * tol * (value if objective.bounds(penalty) or value > tol else 1.0)
     if (escape := course.separation.escape) is not None:
-        whole = objective.rounding_cost(parameters, penalty, 0.0, 0.0) <= allowed / plan.ROUNDED / 2
+        whole = objective.rounding_cost(parameters, penalty, value, 0.0, 0.0) <= allowed / plan.ROUNDED / 2
         named = at_fault(course.method.here.objective, penalty, escape)
         return failures.separable(objective, named, whole=whole, proved=course.separation.is_proved)
-    rounding = objective.rounding_cost(parameters, penalty, min(course.bound, value), allowed)
+    rounding = objective.rounding_cost(parameters, penalty, value, min(course.bound, value), allowed)
     outcome = Outcome(True)
     if verdict not in plan.CONVERGED:
         outcome = failures.stalled(objective, course.flat_columns)

@@ -142,5 +142,7 @@ class Polished(Exact):
         rise = polished.figures.objective - value
         if rise > tol * value + noise:
             return None
-        rounding = polished.objective.rounding_cost(polished.parameters, task.penalty, slack, slack)
+        rounding = polished.objective.rounding_cost(
+            polished.parameters, task.penalty, polished.figures.objective, slack, slack
+        )
         return (max(rise, 0.0) + rounding) / value if rounding <= slack else None

@@ -17,7 +17,7 @@ from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import plan
 from fastsoftmax.solvers.exact.methods.base import Setting
 from fastsoftmax.solvers.exact.methods.quick import QuickMethod
-from fastsoftmax.solvers.exact.plan.proximal import lasso_plan
+from fastsoftmax.solvers.exact.plan.proximal import aim, lasso_plan
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.support.arrays import Array
 
@@ -55,7 +55,7 @@ class ProximalNewton(QuickMethod):
             steps, self.here.gradient[:] = self._carried.lasso
         if self._is_measured:
             self.here.measure_start()
-        self._plan, self._there = steps._replace(allowed=plan.BOUNDED * self._tol), self.here.another()
+        self._plan, self._there = steps._replace(allowed=aim(objective) * self._tol), self.here.another()
         self._watch = plan.Watch(self._tol, plan.PATIENCE)
         self._fitting = Fitting(
             block.rows,

@@ -77,8 +77,10 @@ WELL_CONDITIONED = 300
 # The most parameters of an exact Hessian. It then takes 50 MiB, and a solve needs about six such matrices.
 MOST_LISTED = 2560
 # A Hessian is affordable if it costs under AFFORDABLE_PASSES, or under AFFORDABLE_WORK, which takes some 20
-# ms. Under L1, one step factorises it about FACTORS_PER_STEP times.
-AFFORDABLE_PASSES, AFFORDABLE_WORK, FACTORS_PER_STEP = 20, 5e8, 20
+# ms.
+AFFORDABLE_PASSES, AFFORDABLE_WORK = 20, 5e8
+# Under L1, a step on it needs about FACTORS_PER_STEP factors, and Newton-CG about BARRIER_PASSES in all.
+FACTORS_PER_STEP, BARRIER_PASSES = 10, 1000
 # The memory of a preconditioner's factors, and of dual ascent's residuals and copies unless X takes more.
 FACTOR_BYTES, DUAL_BYTES = 256 << 20, 1 << 30
 # Dual ascent takes its steps in float32 for a tol down to this, and in float64 down to float32's least.
@@ -165,7 +167,7 @@ def is_affordable(objective: ScaledObjective, work: float) -> bool:
 def affords_newton(objective: ScaledObjective, size: int) -> bool:
     """On an exact Hessian of this size. With few parameters it always does."""
     work = hessian_work(objective, size) + FACTORS_PER_STEP * size**3 / 2
-    return has_few_parameters(objective) or is_affordable(objective, work)
+    return has_few_parameters(objective) or work < BARRIER_PASSES * objective.pass_work
 
 
 def _has_cheap_hessian(objective: ScaledObjective) -> bool:
@@ -240,7 +242,7 @@ def routes(objective: ScaledObjective, penalty: Penalty, tol: float) -> list[Rou
     """The methods that suit a fit, from the quickest to the most careful."""
     careful = careful_routes(objective, penalty)
     # A sample's flat directions are held in check only by a penalty.
-    if not objective.bounds(penalty) and has_few_parameters(objective) and _has_cheap_hessian(objective):
+    if not penalty.strength and has_few_parameters(objective) and _has_cheap_hessian(objective):
         return careful
     quick = (_l1_routes if penalty.l1 else _l2_routes)(objective, penalty, tol)
     # Outliers mislead a sample of the Hessian.

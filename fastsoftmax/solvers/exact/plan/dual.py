@@ -16,9 +16,8 @@ from fastsoftmax.support.arrays import Array
 # No feature may give the rows more than MOST_SHARE of their stiffness, or EVEN_SHARES / features if that is
 # more.
 MOST_SHARE, EVEN_SHARES = 1 / 20, 4
-# A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
-MOST_LOAD = 6.0
-# The load is steered so that the rows' divergence is BALANCE times the proximal term. It follows the fourth
+# A row's load is its stiffness times its curvature. Their mean starts at 1. It is steered so that
+# the rows' divergence is BALANCE times the proximal term. It follows the fourth
 # root of their ratio, by at most a factor of MOST_STEERING in an epoch.
 BALANCE, MOST_STEERING = 12.0, 1.25
 # Momentum piles up what sweeps leave undone. It is cut if the divergence has not fallen in this many epochs.
@@ -28,9 +27,6 @@ LAG = 3
 
 # Every row is visited in at least this share of the epochs.
 LEAST_VISITS = 0.2
-# Rows are drawn in runs of RUN_ROWS neighbours, which share cache lines. Neighbours may be much alike, so the
-# rows of STRETCH_RUNS runs are interleaved.
-RUN_ROWS, STRETCH_RUNS = 8, 256
 LEAST_BATCH, MOST_BATCH = 4, 256
 
 # -- Progress
@@ -38,8 +34,8 @@ LEAST_BATCH, MOST_BATCH = 4, 256
 # A proof is tried once it would give about PROOF_TOLS × tol. After a failure, the gap must first fall by a
 # factor of RETRY_FALL.
 PROOF_TOLS, RETRY_FALL = 3, 3
-# An iteration ends after ITERATION_EPOCHS, or once the gap has fallen by a factor of ITERATION_FALL.
-ITERATION_EPOCHS, ITERATION_FALL = 8, 100
+# The objective is measured after this many epochs, which make an iteration.
+ITERATION_EPOCHS = 8
 # Dual ascent gives way to other steps unless PATIENCE epochs shrink the gap by a factor of PATIENT_FALL.
 PATIENCE, PATIENT_FALL = 50, 3
 # The epochs needed grow as √(metric / L2 penalty), while factors of a dense Hessian do as well at any
@@ -104,7 +100,7 @@ class Metric:
     def adapt(self, motion: Motion) -> Array:
         """Change the metric, and return the anchor's momentum for each feature and the bias."""
         steering = (BALANCE * motion.moved / max(motion.divergence, TINY)) ** (1 / 4)
-        self._load = min(self._load * min(max(steering, 1 / MOST_STEERING), MOST_STEERING), MOST_LOAD)
+        self._load = self._load * min(max(steering, 1 / MOST_STEERING), MOST_STEERING)
         self._set(self._scales[-1] * motion.load / self._load)
         self._steps = 0 if motion.onward < 0 else self._steps + 1
         self._divergences.append(motion.divergence)
@@ -127,14 +123,9 @@ class Visits:
         self._credits += np.clip(np.add(*shares), LEAST_VISITS, 1)
 
     def draw(self) -> Array:
-        due, random, stretch = self._credits >= 1, self._random, RUN_ROWS * STRETCH_RUNS
+        due = self._credits >= 1
         self._credits -= due
-        rows = np.roll(np.flatnonzero(due), random.integers(len(due)))
-        runs, rest = np.split(rows, [len(rows) // stretch * stretch])
-        runs = runs.reshape(-1, RUN_ROWS)[random.permutation(len(runs) // RUN_ROWS)]
-        return np.append(
-            runs.reshape(-1, STRETCH_RUNS, RUN_ROWS).transpose(0, 2, 1), random.permutation(rest)
-        )
+        return self._random.permutation(np.flatnonzero(due))
 
 
 class Headway:
@@ -144,7 +135,7 @@ class Headway:
         """A bound of first order falls as the root of the true gap does."""
         self._fall = math.sqrt(PATIENT_FALL) if first_order else PATIENT_FALL
         self._tol, self._wanted, self.batch = tol, PROOF_TOLS * tol, batch
-        self._gaps, self._measured, self._value = [math.inf], 0, math.inf
+        self._gaps, self._value = [math.inf], math.inf
 
     def note_epoch(self, gap: float) -> None:
         self._gaps.append(gap)
@@ -158,14 +149,13 @@ class Headway:
 
     @property
     def wants_measure(self) -> bool:
-        since = self._gaps[self._measured :]
-        return len(since) > ITERATION_EPOCHS or since[-1] < since[0] / ITERATION_FALL
+        return len(self._gaps) % ITERATION_EPOCHS == 2  # the first epoch too
 
     def note_value(self, value: float) -> None:
         """If the objective has risen, the rows of a batch have been in each other's way."""
         if not value < self._value * (1 + self._tol):
             self.batch = max(self.batch // 2, LEAST_BATCH)
-        self._value, self._measured = value, len(self._gaps) - 1
+        self._value = value
 
     @property
     def has_stalled(self) -> bool:

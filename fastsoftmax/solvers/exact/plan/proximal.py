@@ -18,6 +18,13 @@ SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
 MOST_MATRIX, MOST_SPARSE_MATRIX = 2048, 128
 # The working set's columns may have this many values, or as many as X stores. Each takes 12 bytes.
 MOST_LISTED_VALUES = 1 << 25
+# Steps on a matrix aim at this many tol. The last digits are cheap there, and spare the certificate a pass.
+MATRIX_AIM = 0.3
+
+
+def aim(objective: ScaledObjective) -> float:
+    """The gap at which steps may end, in tol."""
+    return plan.BOUNDED if objective.layout.sparse else MATRIX_AIM
 
 
 def lasso_plan(objective: ScaledObjective, grouped: bool) -> LassoPlan:
