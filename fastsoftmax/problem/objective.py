@@ -143,7 +143,7 @@ class Objective:
         return vector
 
     def penalise(self, point: Point, penalty: Penalty, loss: float, error: float) -> Figures:
-        """Complete a point whose mean loss is known. Any gradient is that of the loss, and gains the L2 part."""
+        """Complete a point whose mean loss is known. Any gradient is the loss's, and gains the L2 part."""
         figures = point.figures
         figures[MEAN_LOSS], figures[MEAN_ERROR] = loss, error
         run_penalise[self.dtype](team_of(point.parameters), self.layout, self.own_penalty(penalty), point)

@@ -32,7 +32,7 @@ def fit(X, y, *, ascent=True, **options):
         patch.setattr(logger, "handlers", [methods])
         patch.setattr(logger, "isEnabledFor", lambda _: True)
         if ascent:
-            patch.setattr(plan, "is_affordable", lambda *_: False)
+            patch.setattr(plan, "_has_cheap_hessian", lambda *_: False)
             patch.setattr(plan, "_is_small", lambda *_: False)
             patch.setattr(plan, "_l1_routes", lambda *_: [plan.Route.DUAL])
             patch.setattr(plan, "_is_easy", lambda *_: False)

@@ -220,9 +220,6 @@ def test_steps_that_creep_under_a_loose_bound_hand_over_early(log, reference_dat
 def test_factors_and_soft_targets_keep_a_fit_quick(
     log, monkeypatch, store, l1_ratio, grouped, features, classes, least_factor
 ):
-    monkeypatch.setattr(
-        plan, "is_affordable", lambda *_: False
-    )  # or a factor of 0 would go to Newton's method
     monkeypatch.setattr(plan, "_suits_dual", lambda *_: False)
     X, y = table(150, features, classes, density=0.3)
     targets, factors = 0.9 * np.eye(classes)[y] + 0.1 / classes, np.linspace(3, 0.3, features)

@@ -188,5 +188,5 @@ def _solve_part(
 
 @entry
 def run_solve(team: int, factors: Factors, parts: int, places: Indices, vector: Floats, out: Floats) -> None:
-    """Multiply parts of a vector by the matrices' inverses, in turn. `places` lists one part after another."""
+    """Multiply parts of a vector by the matrices' inverses, in turn. `places` has each part's."""
     _solve_part(team, parts, factors, places, vector, out)

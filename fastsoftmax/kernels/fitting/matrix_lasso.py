@@ -138,7 +138,7 @@ def _sweep(lasso: Lasso, hessian: Floats) -> float:
 
 @serial
 def kink_change(lasso: Lasso, moves: Floats) -> float:
-    """In the L1 part, if the values move by so much. A difference of lengths would lose a short move's digits."""
+    """In the L1 part, after some moves. A difference of lengths would lose a short move's digits."""
     size, step, change = _group_size(lasso), lasso.groups, 0.0
     for j in range(lasso.groups):
         before, after, growth = 0.0, 0.0, 0.0

@@ -186,7 +186,8 @@ def run_duality_gap(
     """A bound on f - f*, from figures whose slopes are those of probabilities q. docs/exact.md derives it.
 
     The bias and any weights without a penalty must have no slope under q, and `divergence` must bound
-    KL(q ‖ p). If a group's slopes may be out by e, `blur` bounds Σ e² / factor and `peak_blur` any e / factor.
+    KL(q ‖ p). Each group's slopes may be out by some e. `blur` then bounds Σ e² / factor, and `peak_blur`
+    bounds every e / factor.
     """
     cost, product = figures[COST], figures[PRODUCT] + peak_blur * figures[NORM]
     loss, steepest = figures[OBJECTIVE] - cost, figures[STEEPEST] + peak_blur

@@ -28,7 +28,7 @@ BAR_RISE = 1.15
 
 
 class Admission(NamedTuple):
-    """Weights at zero join if their slope is above a bar: about `least`, and `growth` for each other weight."""
+    """Zero weights join if their slope is above a bar: about `least`, and `growth` for each of the rest."""
 
     bar: float  # as a share of the L1 penalty
     least: int

@@ -163,7 +163,7 @@ def _classes_block(
 
 
 def class_hessians(data: Dataset, place: Place, columns: Array, sample: Sample, *, shared: bool) -> Array:
-    """The upper triangle of each class's own block, or of their mean, from a sample and in a `matrix_room`."""
+    """In a `matrix_room`, from a sample: the upper triangle of each class's block, or of their mean."""
     (room,) = data.total(
         _classes_block, place, columns, sample, data.count, 1 if shared else data.layout.classes
     )

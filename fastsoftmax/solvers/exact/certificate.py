@@ -47,8 +47,9 @@ def bound_from(
 
 
 def rough_bound(here: Point, divergence: float = 0.0) -> float:
-    """If some q this far from p, in χ², balances what has no penalty. By Cauchy and Schwarz, it has nearly
-    the same slopes.
+    """The bound that holds if some q, within this χ² of p, balances all that has no penalty.
+
+    Such a q has nearly p's slopes, by Cauchy and Schwarz's inequality. With 0 the result is only a guide.
     """
     objective, blur, peak = here.objective, 0.0, 0.0
     if divergence:
@@ -59,7 +60,7 @@ def rough_bound(here: Point, divergence: float = 0.0) -> float:
 
 
 def bias_step(objective: ScaledObjective, pairs: Array, slopes: Array) -> tuple[Array, float, float]:
-    """Newton's step from each pair's curvature; its χ²; and the most that it moves one class against another."""
+    """Newton's step from each pair's curvature; its χ²; and how far it moves one class against another."""
     step, present = np.zeros(len(pairs)), objective.shares > 0  # the others stay out, as at the infimum
     pairs, part = np.ascontiguousarray(pairs[present][:, present]), step[present]
     divergence, move = run_bias_step[FLOAT64](len(part), pairs, slopes[present], part)
@@ -68,7 +69,7 @@ def bias_step(objective: ScaledObjective, pairs: Array, slopes: Array) -> tuple[
 
 
 def bound_after(here: Point, step: Array, divergence: float, solved: Support | None = None) -> float:
-    """For the q that a step gives to first order. It must be an exact one on the bias, and on any `solved`."""
+    """For the q that a step gives to first order. The step must be exact on the bias and on `solved`."""
     objective, weights, slopes = here.objective, here.parameters, here.objective.zeros()
     objective.hessian_product(here.parameters, step, slopes)
     combine(slopes, 1.0, slopes, 1.0, here.loss_slopes())
@@ -79,13 +80,13 @@ def bound_after(here: Point, step: Array, divergence: float, solved: Support | N
 
 
 def certify(here: Point, allowed: float, roots: Array | None = None) -> float:
-    """A bound on f - f*, where every weight has a penalty. `roots` are those of every row, if they are known."""
+    """A bound on f - f*, where every weight has a penalty. `roots` are the rows', if they are known."""
     objective, layout, is_sigmoid = here.objective, here.objective.layout, here.objective.data.targets.sigmoid
     if not objective.fit_bias:
         return rough_bound(here)
     slopes = layout.bias(here.gradient).astype(FLOAT64)
     slopes = np.array([-slopes[0], slopes[0]]) if is_sigmoid else slopes
-    # Some of the rows can usually bear the whole step, and its effect on the other slopes need not be measured.
+    # First the cheap way: only some rows change their q, and the effect on the weights' slopes is bounded.
     share = rows_drawn_from(objective.rows, len(slopes) ** 2) / objective.rows if roots is None else 1.0
     pairs = (
         pair_curvatures(objective.data, here.parameters, share) if roots is None else product(roots, roots.T)

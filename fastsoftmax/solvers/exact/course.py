@@ -120,7 +120,7 @@ class Course:
 
     @property
     def _keeps_every_step(self) -> bool:
-        """Most steps only go down. But outliers blur the figures, and with no penalty weights may run away."""
+        """Most steps only go down. But outliers blur the figures, and unpenalised weights may run away."""
         is_blurred = self._routes[0] in plan.CAREFUL_ROUTES and len(self.truth.far)
         return self._is_bounded and self.method.only_descends and not is_blurred
 

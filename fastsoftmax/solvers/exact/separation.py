@@ -86,7 +86,7 @@ class Separation:
         self._penalty, self._tol, self._has_counted_cells = penalty, tol, False
 
     def look(self, method: Method, reached: Iterate, verdict: Verdict | None) -> Verdict | None:
-        """After a step. `reached` is the method's point on the true rows. Return the verdict that then holds."""
+        """After a step, return the verdict that holds. `reached` is the method's point on the true rows."""
         truth, here, (value, _, error) = reached.objective, method.here, reached.figures
         assert isinstance(truth, ScaledObjective)
         if error == 0 and value < self._tol and truth.certain:

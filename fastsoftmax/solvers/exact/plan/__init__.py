@@ -76,8 +76,7 @@ SMALL_PASS_WORK, FEW_PARAMETERS, LASSO_LARGER = 4e7, 512, 8
 WELL_CONDITIONED = 300
 # The most parameters of an exact Hessian. It then takes 50 MiB, and a solve needs about six such matrices.
 MOST_LISTED = 2560
-# A Hessian is affordable if it costs under AFFORDABLE_PASSES, or under AFFORDABLE_WORK, which takes some 20
-# ms.
+# A Hessian is affordable if it costs under AFFORDABLE_PASSES, or under AFFORDABLE_WORK: some 20 ms.
 AFFORDABLE_PASSES, AFFORDABLE_WORK = 20, 5e8
 # Under L1, a step on it needs about FACTORS_PER_STEP factors, and Newton-CG about BARRIER_PASSES in all.
 FACTORS_PER_STEP, BARRIER_PASSES = 10, 1000
@@ -85,7 +84,7 @@ FACTORS_PER_STEP, BARRIER_PASSES = 10, 1000
 FACTOR_BYTES, DUAL_BYTES = 256 << 20, 1 << 30
 # Dual ascent takes its steps in float32 for a tol down to this, and in float64 down to float32's least.
 FLOAT32_TOL = 1e-6
-# For two classes, L-BFGS factorises the whole Hessian of this many dense features sooner than dual ascent ends.
+# For two classes and fewer dense features than this, a factor of the whole Hessian beats dual ascent.
 MOST_SIGMOID_FEATURES = 1536
 # Proximal Newton's limits on the classes and on the probabilities in memory: with a matrix, and by columns.
 MOST_PAIRED_CLASSES, MOST_PROBABILITIES = 64, 1 << 21
@@ -160,10 +159,6 @@ def hessian_work(objective: ScaledObjective, size: int) -> float:
     return objective.rows * row_work(objective.layout, size, objective.stored_per_row) + size**3 / 2
 
 
-def is_affordable(objective: ScaledObjective, work: float) -> bool:
-    return work < max(AFFORDABLE_PASSES * objective.pass_work, AFFORDABLE_WORK)
-
-
 def affords_newton(objective: ScaledObjective, size: int) -> bool:
     """On an exact Hessian of this size. With few parameters it always does."""
     work = hessian_work(objective, size) + FACTORS_PER_STEP * size**3 / 2
@@ -171,7 +166,8 @@ def affords_newton(objective: ScaledObjective, size: int) -> bool:
 
 
 def _has_cheap_hessian(objective: ScaledObjective) -> bool:
-    return is_affordable(objective, hessian_work(objective, objective.parameter_count))
+    work = hessian_work(objective, objective.parameter_count)
+    return work < max(AFFORDABLE_PASSES * objective.pass_work, AFFORDABLE_WORK)
 
 
 def goes_by_columns(objective: ScaledObjective, grouped: bool) -> bool:
@@ -225,11 +221,8 @@ def _l2_routes(objective: ScaledObjective, penalty: Penalty, tol: float) -> list
 def _l1_routes(objective: ScaledObjective, penalty: Penalty, tol: float) -> list[Route]:
     dual = [Route.DUAL] if _suits_dual(objective, penalty, tol) else []
     proximal = [Route.PROXIMAL] if _suits_proximal(objective, penalty) else []
-    return (
-        proximal + dual
-        if objective.data.targets.sigmoid or _is_small(objective, penalty)
-        else dual + proximal
-    )
+    is_quick = objective.data.targets.sigmoid or _is_small(objective, penalty)
+    return proximal + dual if is_quick else dual + proximal
 
 
 def careful_routes(objective: ScaledObjective, penalty: Penalty) -> list[Route]:

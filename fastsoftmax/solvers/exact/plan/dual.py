@@ -16,8 +16,9 @@ from fastsoftmax.support.arrays import Array
 # No feature may give the rows more than MOST_SHARE of their stiffness, or EVEN_SHARES / features if that is
 # more.
 MOST_SHARE, EVEN_SHARES = 1 / 20, 4
-# A row's load is its stiffness times its curvature. Their mean starts at 1. It is steered so that
-# the rows' divergence is BALANCE times the proximal term. It follows the fourth
+# A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
+MOST_LOAD = 6.0
+# The load is steered so that the rows' divergence is BALANCE times the proximal term. It follows the fourth
 # root of their ratio, by at most a factor of MOST_STEERING in an epoch.
 BALANCE, MOST_STEERING = 12.0, 1.25
 # Momentum piles up what sweeps leave undone. It is cut if the divergence has not fallen in this many epochs.
@@ -100,7 +101,7 @@ class Metric:
     def adapt(self, motion: Motion) -> Array:
         """Change the metric, and return the anchor's momentum for each feature and the bias."""
         steering = (BALANCE * motion.moved / max(motion.divergence, TINY)) ** (1 / 4)
-        self._load = self._load * min(max(steering, 1 / MOST_STEERING), MOST_STEERING)
+        self._load = min(self._load * min(max(steering, 1 / MOST_STEERING), MOST_STEERING), MOST_LOAD)
         self._set(self._scales[-1] * motion.load / self._load)
         self._steps = 0 if motion.onward < 0 else self._steps + 1
         self._divergences.append(motion.divergence)

@@ -36,8 +36,6 @@ PRODUCT_PASSES = 1.5  # what a product with the Hessian costs
 
 # The exact block may cost BLOCK_PASSES or BLOCK_WORK, whichever is more.
 BLOCK_PASSES, BLOCK_WORK = 10, 5e7
-# This many far columns join the exact block whatever they cost.
-LEAST_FAR_COLUMNS = 8
 MOST_TERMS = 1536  # of an inverse among the rows
 # Woodbury's identity loses digits where the Hessian dwarfs the diagonal beside it, so that is raised to this
 # share of the Hessian's.
@@ -123,7 +121,7 @@ def stiff_columns(objective: ScaledObjective, curvatures: Array) -> Array:
     if objective.layout.classes > plan.MOST_LISTED:
         return np.arange(0)
     cheap, factors = _cheap_block_columns(objective), objective.per_feature(1.0)
-    far = objective.far[: max(cheap, LEAST_FAR_COLUMNS)]
+    far = objective.far[:cheap]
     unbounded = np.append(far, np.setdiff1d(np.flatnonzero(factors == 0), far))[
         : plan.most_far_columns(objective)
     ]

@@ -20,11 +20,10 @@ MOST_SOLVE_STEPS = 3
 # A preconditioner serves for WAIT times its own work. It is then renewed if the objective is under CHANGED
 # of what it was.
 WAIT, CHANGED = 2.5, 0.97
-# Conjugate gradients take many passes, so their factors may cost this many at once.
-SOLVE_PASSES = 50
+# Factors may cost FIRST_STEPS at once. Conjugate gradients take many passes, so theirs may cost SOLVE_PASSES.
+FIRST_STEPS, SOLVE_PASSES = 3, 50
 # With no penalty, factors get this share of the curvature, or weights that a sample misses would run away.
 UNPENALISED_RIDGE = 1e-3
-FIRST = 3.0
 
 
 class Shape(enum.IntEnum):
@@ -42,6 +41,7 @@ def _matrices(objective: ScaledObjective, shape: Shape) -> tuple[int, int]:
 
 
 def _step_work(objective: ScaledObjective) -> float:
+    """A pass, and L-BFGS's sweeps over its vectors."""
     return objective.pass_work + 20 * objective.vector_work
 
 
@@ -69,9 +69,7 @@ class Pacing:
 
     def __init__(self, objective: ScaledObjective) -> None:
         self._objective, self._step_work = objective, _step_work(objective)
-        shapes = (
-            [Shape.WHOLE] if objective.layout.classes == 1 else [Shape.WHOLE, Shape.BY_CLASS, Shape.SHARED]
-        )
+        shapes = [Shape.WHOLE] + ([Shape.BY_CLASS, Shape.SHARED] if objective.layout.classes > 1 else [])
         self._costs = {shape: self._factor_work(shape) for shape in shapes if self._fits(shape)}
         self._costs[Shape.SCALING] = self._step_work + 30 * objective.vector_work
         if Shape.SHARED in self._costs:
@@ -82,6 +80,7 @@ class Pacing:
     def _solve_work(self, shape: Shape | None) -> float:
         if shape is None or shape is Shape.SCALING:
             return 0.0
+        # A step solves twice: for its direction, and for that direction's scale.
         return 2 * SOLVE_WORK * self._objective.parameter_count * _matrices(self._objective, shape)[1]
 
     def _fits(self, shape: Shape) -> bool:
@@ -96,9 +95,8 @@ class Pacing:
         classes, terms = len(objective.shares), count * _terms(objective, shape)
         rows = rows_drawn_from(objective.rows, terms)
         choices = rows * (classes * (classes - 1) / 2 if shape is Shape.WHOLE else classes)
-        drawing = (
-            60 * costs.PYTHON_WORK + objective.pass_work * rows / objective.rows + costs.MEMORY_WORK * choices
-        )
+        scoring = objective.pass_work * rows / objective.rows
+        drawing = 60 * costs.PYTHON_WORK + scoring + costs.MEMORY_WORK * choices
         return drawing + min(terms, choices) * _term_work(objective) + count * size**2 * (size / 4 + 64)
 
     def begin_fit(self, penalty: Penalty) -> None:
@@ -114,27 +112,23 @@ class Pacing:
 
     def for_step(self, value: float, share_left: float) -> Shape | None:
         """The shape to build now, if any. About `share_left` of the work so far is still to come."""
-        # Under L1, factors would have to change whenever a weight reaches or leaves zero.
-        current = None if self._has_kinks and self._value == math.inf else self._shape
-        credit = 0.0 if self._has_kinks else (self._spent + FIRST * self._step_work) * min(share_left, 1.0)
-        shape = max(
-            [current or Shape.SCALING, *(each for each, work in self._costs.items() if work < credit)]
-        )
-        if shape is current and not (
-            self._since >= WAIT * self._costs[shape] and value < CHANGED * self._value
-        ):
+        best = self._shape or Shape.SCALING
+        if self._has_kinks:  # factors would have to change whenever a weight reaches or leaves zero
+            best = Shape.SCALING
+        else:
+            credit = (self._spent + FIRST_STEPS * self._step_work) * min(share_left, 1.0)
+            best = max(shape for shape, work in self._costs.items() if work < credit or shape is best)
+        is_stale = self._since >= WAIT * self._costs[best] and value < CHANGED * self._value
+        if best is self._shape and not is_stale:
             return None
         self._value = value
-        return self._choose(shape)
+        return self._choose(best)
 
     def for_solve(self) -> Shape | None:
-        """The same before conjugate gradients. A barrier's curvature differs by class, and from step to step."""
-        credit, is_plain = max(SOLVE_PASSES * self._step_work, self._since), not self._has_kinks
-        shapes = (
-            (Shape.BY_CLASS, Shape.SHARED)
-            if is_plain and self._objective.factors is None
-            else (Shape.BY_CLASS,)
-        )
+        """The same before conjugate gradients. Only a plain L2 penalty lets factors be shared."""
+        is_plain = not self._has_kinks and self._objective.factors is None
+        shapes = [Shape.BY_CLASS, Shape.SHARED] if is_plain else [Shape.BY_CLASS]
+        credit = max(SOLVE_PASSES * self._step_work, self._since)
         shape = next((each for each in shapes if self._costs.get(each, math.inf) < credit), Shape.SCALING)
-        keeps_old = is_plain and self._shape is not None and self._shape > shape
+        keeps_old = is_plain and shape < min(self._shape or Shape.SCALING, Shape.BY_CLASS)
         return None if keeps_old else self._choose(shape)
