@@ -183,9 +183,7 @@ def interrupted_fits():
     solver = fs.SGD(batch_size=1, epochs=1)
     interrupt(lambda: fs.train(wide, labels, solver=solver), {"minibatch.py", "blocks.py"}, "compiler.py")
     hard = ref.normal((20_000, 200), np.float32)
-    interrupt(
-        lambda: fs.train(hard, labels[:20_000] % 500, C=1e6), {"descent.py", "blocks.py"}, "compiler.py"
-    )
+    interrupt(lambda: fs.train(hard, labels[:20_000] % 500, C=1e6), {"loop.py", "blocks.py"}, "compiler.py")
     assert work() == expected
 
 
