@@ -76,11 +76,11 @@ def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> tuple[Array
     features, work = block.layout.features, block.row_size * costs.MEMORY_WORK
     pitch = lay_out(features, 1, False, 4).pitch
     slots = int(min(block.count * block.row_size / (_SLOT_DEPTH * pitch + _SLOT_VALUES), _MOST_SLOTS)) or 1
-    sums = aligned_zeros(2 * slots * pitch, FLOAT64).reshape(slots, 2, pitch)
+    sums = aligned_zeros(3 * slots * pitch, FLOAT64).reshape(slots, 3, pitch)
     for first, end in costs.spans(block.count, work):
         team = team_for((end - first) * work)
         run_squares[dtype](team, block.rows, block.targets.weights, scale, first, end, slots, pitch, sums)
-    total, stored = (sums.sum(axis=0) if slots > 1 else sums[0])[:, :features]
+    total, stored = (sums[:, :2].sum(axis=0) if slots > 1 else sums[0, :2])[:, :features]
     if not np.isfinite(total).all():
         block.refuse_non_finite()
     return total, stored if block.layout.sparse else block.count

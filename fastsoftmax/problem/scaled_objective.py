@@ -137,9 +137,9 @@ class ScaledObjective(Objective):
         return (self.layout.features + self.fit_bias) * self.layout.classes
 
     def exact_hessian(self, parameters: Array, support: Support, cushion: float = 0.0) -> Array:
-        """Of the loss. Classes without rows are left out, as at the infimum."""
+        """Of the loss. A bias takes classes without rows to minus infinity, so those are left out."""
         hessian = exact_hessian(self.data, parameters, support, cushion)
-        if len(self.absent):
+        if len(self.absent) and self.fit_bias:
             present = self.shares[support.classes] > 0
             hessian = hessian * present * present[:, None]
         return hessian

@@ -173,20 +173,21 @@ def _substitute(factor: Floats, size: int, pitch: int, vector: Floats, result: F
 
 @parallel
 def _solve_part(
-    part: int, worker: int, factors: Factors, places: Indices, vector: Floats, out: Floats
+    part: int, worker: int, factors: Factors, places: Indices, vector: Floats, out: Floats, scratch: Floats
 ) -> None:
     factor, size, pitch = matrix_at(factors, part % factors.matrices), factors.size, factors.pitch
-    scales, own, given = factor + (size + 1) * pitch, places + part * size, allocate(out, 2 * pitch)
+    scales, own, given = factor + (size + 1) * pitch, places + part * size, scratch + worker * 2 * pitch
     clear(given, 2 * pitch)
     for a in range(size):
         given[a] = vector[own[a]] * scales[a]
     _substitute(factor, size, pitch, given, given + pitch)
     for a in range(size):
         out[own[a]] = given[pitch + a] * scales[a]
-    release(given)
 
 
 @entry
 def run_solve(team: int, factors: Factors, parts: int, places: Indices, vector: Floats, out: Floats) -> None:
     """Multiply parts of a vector by the matrices' inverses, in turn. `places` has each part's."""
-    _solve_part(team, parts, factors, places, vector, out)
+    scratch = allocate(out, team_size(team) * 2 * factors.pitch)
+    _solve_part(team, parts, factors, places, vector, out, scratch)
+    release(scratch)

@@ -40,6 +40,20 @@ from fastsoftmax.kernels.simd.vectors import (
 GROUP_ROWS, TASK_ROWS = 8, 256
 
 
+@inlined
+def _add_cross_terms(
+    rows: Rows, start: int, stop: int, share: float, earlier: Doubles, squares: Doubles
+) -> None:
+    """Values that a row stores for one column add up before they are squared. `earlier` is left at zero."""
+    for place in range(start, stop):
+        column = column_at(rows, place)
+        value = float(value_at(rows, place, column))
+        squares[column] += 2 * value * share * earlier[column]
+        earlier[column] += value
+    for place in range(start, stop):
+        earlier[column_at(rows, place)] = 0
+
+
 @parallel
 def _square_slot(
     slot: int,
@@ -54,8 +68,8 @@ def _square_slot(
     scratch: Floats,
     sums: Doubles,
 ) -> None:
-    squares = sums + 2 * slot * pitch
-    stored = sums + (2 * slot + 1) * pitch
+    squares = sums + 3 * slot * pitch
+    stored, earlier = squares + pitch, squares + 2 * pitch
     tile = scratch + worker * GROUP_ROWS * pitch
     first, end, shares = (
         first + (end - first) * slot // slots,
@@ -68,12 +82,15 @@ def _square_slot(
             shares[r] = scale * weights[row_number(rows.order, first + r)] if present(weights) else scale
         if rows.layout.sparse:
             for r in range(count):
-                start, stop = entries_of(rows, first + r)
+                (start, stop), last, is_sorted = entries_of(rows, first + r), -1, True
                 for place in range(start, stop):
                     column = column_at(rows, place)
                     value = float(value_at(rows, place, column))
                     squares[column] += value * shares[r] * value
                     stored[column] += 1
+                    last, is_sorted = column, is_sorted & (column > last)
+                if not is_sorted:
+                    _add_cross_terms(rows, start, stop, shares[r], earlier, squares)
         else:
             pack_rows(rows.values, rows.order, first, count, rows.center, tile, pitch)
             for v in range(ceil_div(rows.layout.features, lanes(tile))):
@@ -97,7 +114,9 @@ def run_squares(
     pitch: int,
     sums: Doubles,
 ) -> None:
-    """Add to each slot's two lines: scale * Σ weight (x - centre)², and for sparse rows how many store it."""
+    """Add scale * Σ weight (x - centre)² to each slot's first line. Of sparse rows, count those that store it
+    in the second. The third is scratch, and must be zero.
+    """
     scratch = allocate(rows.center, 0 if rows.layout.sparse else team_size(team) * GROUP_ROWS * pitch)
     _square_slot(team, slots, rows, weights, scale, first, end, slots, pitch, scratch, sums)
     release(scratch)

@@ -30,6 +30,7 @@ from fastsoftmax.kernels.simd.vectors import (
     minimum,
     on_stack,
     release,
+    round_up,
     splat,
     sqrt,
     store,
@@ -130,13 +131,18 @@ def _curvature_and_chance(draw: Draw, i: int) -> tuple[Vector, Vector]:
     return curvature, curvature * importance_at(draw.importance, i) * draw.rate
 
 
+@inlined
+def gram_room(rows: Rows, pitch: int) -> int:
+    """The scratch elements that `add_gram` needs, in whole vectors as the pitch is."""
+    numbers = round_up(rows.layout.features + 1, lanes(rows.center))
+    return 3 * pitch + numbers if rows.layout.sparse else BAND * pitch
+
+
 @outlined
-def add_gram(team: int, rows: Rows, draw: Draw, first: int, end: int, gram: Gram) -> None:
+def add_gram(team: int, rows: Rows, draw: Draw, first: int, end: int, gram: Gram, room: Floats) -> None:
     """Add the rows that are drawn from a range of vectors of them."""
     width, sparse, count = lanes(gram.matrix), rows.layout.sparse, 0
-    room_size = 3 * gram.pitch + rows.layout.features + 1 if sparse else BAND * gram.pitch
-    room = allocate(gram.matrix, room_size)
-    clear(room, room_size)
+    clear(room, gram_room(rows, gram.pitch))
     numbers = as_labels(room + 3 * gram.pitch)
     if sparse:
         for a in range(gram.size):
@@ -162,7 +168,6 @@ def add_gram(team: int, rows: Rows, draw: Draw, first: int, end: int, gram: Gram
             else:
                 _add_dense(team, rows, Order(drawn, count, True), weights, room, gram)
             count = 0
-    release(room)
 
 
 @inlined
@@ -191,13 +196,12 @@ def _add_class(
     terms: float,
     columns: Indices,
     out: Factors,
+    scratch: Floats,
 ) -> None:
-    vectors, draw = (
-        roots.pitch // lanes(others),
-        Draw(roots.lines + c * roots.pitch, others + c * roots.pitch, importance, 1.0, c),
-    )
+    vectors, room = roots.pitch // lanes(others), scratch + worker * gram_room(rows, out.pitch)
+    draw = Draw(roots.lines + c * roots.pitch, others + c * roots.pitch, importance, 1.0, c)
     gram = Gram(columns, out.size, out.pitch, matrix_at(out, c))
-    add_gram(team, rows, _at_rate_for(draw, vectors, terms), 0, vectors, gram)
+    add_gram(team, rows, _at_rate_for(draw, vectors, terms), 0, vectors, gram, room)
 
 
 @entry
@@ -214,4 +218,6 @@ def run_class_grams(
     """Add about so many terms to each class's matrix. A row's curvature there is its root times `others`."""
     # Threads take whole matrices if that keeps them all busy, and otherwise share each.
     outer, inner = (team, ALONE) if out.matrices >= 4 * team_size(team) else (ALONE, team)
-    _add_class(outer, out.matrices, inner, rows, roots, others, importance, terms, columns, out)
+    scratch = allocate(others, team_size(outer) * gram_room(rows, out.pitch))
+    _add_class(outer, out.matrices, inner, rows, roots, others, importance, terms, columns, out, scratch)
+    release(scratch)

@@ -11,7 +11,7 @@ from fastsoftmax.kernels.fitting.matrix_lasso import (
     kink_change,
     solve_on_matrix,
 )
-from fastsoftmax.kernels.fitting.pair_hessian import run_pair_hessian
+from fastsoftmax.kernels.fitting.pair_hessian import MOST_PAIR_VALUES, run_pair_hessian
 from fastsoftmax.kernels.fitting.penalty import OBJECTIVE, Point, run_duality_gap
 from fastsoftmax.kernels.fitting.points import Fitting, copy_point, find_roots, move_along
 from fastsoftmax.kernels.fitting.supports import Support
@@ -91,6 +91,14 @@ def _matrices_at(
 
 
 @inlined
+def _fits_a_matrix(fitting: Fitting, plan: LassoPlan, support: Support) -> bool:
+    classes, squares = fitting.rows.layout.classes, 0
+    for c in range(classes):
+        squares += (support.starts[c + 1] - support.starts[c]) ** 2
+    return support.length <= plan.most_matrix and (classes - 2) * squares <= MOST_PAIR_VALUES
+
+
+@inlined
 def _fits_by_columns(fitting: Fitting, plan: LassoPlan, support: Support) -> bool:
     if not present(plan.X.starts):
         return False
@@ -161,7 +169,7 @@ def newton_step(team: int, fitting: Fitting, plan: LassoPlan, here: Point, there
     """Move `there`, unless the step fails. `here` may be overwritten with a point on the way."""
     support = find_support(fitting.rows.layout, fitting.penalty, fitting.fit_bias, here, plan.stepping)
     lasso, step = _model_over(fitting, support, here.gradient), Step(0.0, 0)
-    if support.length <= plan.most_matrix:
+    if _fits_a_matrix(fitting, plan, support):
         step = _matrix_steps(team, fitting, plan, support, lasso, here, there)
     elif _fits_by_columns(fitting, plan, support):
         no_matrices = Matrices(null(here.gradient), null(here.gradient), null(support.starts))

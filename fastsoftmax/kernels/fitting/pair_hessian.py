@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
-from fastsoftmax.kernels.fitting.gram import Draw, Gram, add_gram, importance_at
+from fastsoftmax.kernels.fitting.gram import Draw, Gram, add_gram, gram_room, importance_at
 from fastsoftmax.kernels.fitting.roots import Roots
 from fastsoftmax.kernels.fitting.supports import Support
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import null, present
-from fastsoftmax.kernels.runtime.pool import ALONE, parallel
+from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     clear,
@@ -27,6 +27,9 @@ from fastsoftmax.kernels.simd.vectors import (
 # With few pairs, each one's rows are cut into slots, up to this many in all, of at least so many rows for
 # each line of the matrix. With fewer slots than the last number, threads share each.
 MOST_SLOTS, SLOT_DEPTH, LEAST_SLOTS = 16, 16, 4
+# The pairs' matrices have (classes - 2) Σ n² + (Σ n)² values, where a class lists n columns. The first term
+# is vast if a few classes list most, so callers take another way once it exceeds this.
+MOST_PAIR_VALUES = 1 << 23
 
 
 class Pairs(NamedTuple):
@@ -37,6 +40,9 @@ class Pairs(NamedTuple):
     slots: int
     offsets: Indices  # of each pair's first matrix, as (classes, classes)
     matrices: Floats
+    unions: Indices  # scratch for each worker, of twice the support's length
+    rooms: Floats  # and of `room_size` elements
+    room_size: int
 
 
 @serial
@@ -62,7 +68,7 @@ def _fill_pair(
     pair, slot, c = task // pairs.slots, task % pairs.slots, 0
     while pair >= pairs.classes - 1 - c:
         pair, c = pair - (pairs.classes - 1 - c), c + 1
-    k, union = c + 1 + pair, allocate(pairs.offsets, pairs.support.length)
+    k, union = c + 1 + pair, pairs.unions + worker * 2 * pairs.support.length
     size = _unite(pairs.support, c, k, union, null(union))
     pitch, vectors = round_up(size, lanes(importance)), roots.pitch // lanes(importance)
     matrix = pairs.matrices + pairs.offsets[c * pairs.classes + k] + slot * size * pitch
@@ -76,16 +82,17 @@ def _fill_pair(
             c * pairs.classes + k,
         )
         first, end = vectors * slot // pairs.slots, vectors * (slot + 1) // pairs.slots
-        add_gram(team, rows, draw, first, end, Gram(union, size, pitch, matrix))
+        room = pairs.rooms + worker * pairs.room_size
+        add_gram(team, rows, draw, first, end, Gram(union, size, pitch, matrix), room)
     for a in range(size):
         for b in range(a):
             matrix[a * pitch + b] = matrix[b * pitch + a]
-    release(union)
 
 
 @parallel
 def _assemble_class(c: int, worker: int, pairs: Pairs, hessian: Floats, hessian_pitch: int) -> None:
-    support, classes, union = pairs.support, pairs.classes, allocate(pairs.offsets, 2 * pairs.support.length)
+    support, classes = pairs.support, pairs.classes
+    union = pairs.unions + worker * 2 * support.length
     places, first, end = union + support.length, support.starts[c], support.starts[c + 1]
     for k in range(classes):
         size = _unite(support, c, k, union, places) if k != c else 0
@@ -98,7 +105,6 @@ def _assemble_class(c: int, worker: int, pairs: Pairs, hessian: Floats, hessian_
                     line[b] += gram[slot * size * pitch + places[b]]
                 for b in range(support.starts[k], support.starts[k + 1]):
                     line[b] -= gram[slot * size * pitch + places[b]]
-    release(union)
 
 
 @inlined
@@ -130,13 +136,17 @@ def run_pair_hessian(
     depth = int(minimum(terms, float(rows.order.length))) // (SLOT_DEPTH * maximum(support.length, 1))
     slots = maximum(minimum(MOST_SLOTS // count, depth + sparse), 1)
     outer, inner = (team, ALONE) if count * slots >= LEAST_SLOTS or sparse else (ALONE, team)
-    offsets, total = allocate(support.starts, classes * classes + support.length), 0
+    offsets = allocate(support.starts, classes * classes + team_size(team) * 2 * support.length)
+    unions, total, room_size = offsets + classes * classes, 0, 0
     for c in range(classes):
         for k in range(c + 1, classes):
-            size = _unite(support, c, k, offsets + classes * classes, null(offsets))
-            offsets[c * classes + k], total = total, total + slots * size * round_up(size, lanes(hessian))
+            size = _unite(support, c, k, unions, null(offsets))
+            line = round_up(size, lanes(hessian))
+            offsets[c * classes + k], total = total, total + slots * size * line
+            room_size = maximum(room_size, gram_room(rows, line))
     rate = math.inf if rows.order.length * count <= terms else terms / _total_chance(roots, importance)
-    pairs = Pairs(support, classes, slots, offsets, allocate(hessian, total))
+    matrices = allocate(hessian, total + minimum(team_size(outer), count * slots) * room_size)
+    pairs = Pairs(support, classes, slots, offsets, matrices, unions, matrices + total, room_size)
     _fill_pair(outer, count * slots, inner, rows, roots, importance, rate, pairs)
     _assemble_class(team, rows.layout.classes, pairs, hessian, pitch)
     release(pairs.matrices)

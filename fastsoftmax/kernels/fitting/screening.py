@@ -18,7 +18,7 @@ from fastsoftmax.kernels.simd.vectors import allocate, ceil_div, clear, itemsize
 PADDING = 8
 COPIED_ROWS = 64
 # The most steps on one choice of columns.
-MOST_STEPS = 8
+MOST_SCREENED_STEPS = 8
 
 
 @serial
@@ -96,7 +96,7 @@ def _solve_screened(
     _exchange(whole, here.parameters, layout, now.parameters, columns, count, False)
     narrow, sweeps = _narrowed(fitting, layout, copy, factors), 0
     measure(team, narrow, now)
-    for _ in range(MOST_STEPS):
+    for _ in range(MOST_SCREENED_STEPS):
         step = newton_step(team, narrow, plan, now, trial)
         if step.length:
             now, trial, sweeps = trial, now, sweeps + step.sweeps

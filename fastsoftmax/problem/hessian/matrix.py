@@ -13,7 +13,7 @@ from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.drivers.multiply import product
 from fastsoftmax.kernels.fitting.cholesky import Factors
 from fastsoftmax.kernels.fitting.gram import run_class_grams
-from fastsoftmax.kernels.fitting.pair_hessian import run_pair_hessian
+from fastsoftmax.kernels.fitting.pair_hessian import MOST_PAIR_VALUES, run_pair_hessian
 from fastsoftmax.kernels.fitting.supports import Support
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.runtime import costs
@@ -105,11 +105,13 @@ def _add_product(block: Block, run: Run, support: Support, matrix: Array) -> Non
 def _exact_block(block: Block, place: Place, support: Support) -> tuple[Array]:
     size, layout, stored = support.length, block.layout, _stored(block)
     room, work = matrix_room(1, size, place.parameters.dtype), row_work(layout, size, stored)
-    if work < _product_work(size):
+    pair_values = (layout.classes - 2) * (np.diff(support.starts) ** 2).sum()
+    if work < _product_work(size) and pair_values <= MOST_PAIR_VALUES:
         for run in runs(block, place, work):
             _add_pairs(block, run, None, math.inf, support, room)
     else:
-        for run in runs(block, place, max(work, costs.CALL_WORK * size / RUN_VALUES), copied=True):
+        work = max(_product_work(size), costs.CALL_WORK * size / RUN_VALUES)
+        for run in runs(block, place, work, copied=True):
             _add_product(block, run, support, room[0, :size, :size])
     return (np.ascontiguousarray(room[0, :size, :size]),)
 

@@ -82,6 +82,8 @@ def bound_after(here: Point, step: Array, divergence: float, solved: Support | N
 def certify(here: Point, allowed: float, roots: Array | None = None) -> float:
     """A bound on f - f*, where every weight has a penalty. `roots` are the rows', if they are known."""
     objective, layout, is_sigmoid = here.objective, here.objective.layout, here.objective.data.targets.sigmoid
+    if here.figures[UNBOUNDED]:  # a penalty factor has rounded to zero
+        return math.inf
     if not objective.fit_bias:
         return rough_bound(here)
     slopes = layout.bias(here.gradient).astype(FLOAT64)

@@ -133,6 +133,7 @@ class Course:
         method, reached = self.method, self._reached()
         value, allowed = reached.figures.objective, self.tol * method.here.value
         self.flat_columns = method.flat_columns or self.flat_columns
+        # A method that stalls by itself hands over. One that only fails the check below needs another taming.
         is_blocked = verdict is Verdict.STALLED and len(self._routes) > 1
         is_faithful = not self._tamed.ties and abs(value - method.here.value) <= plan.TAMED_SHARE * allowed
         if verdict in plan.CONVERGED and not is_faithful:

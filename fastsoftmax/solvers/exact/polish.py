@@ -60,7 +60,7 @@ def _polish(task: Task, last: Iterate, gap: float, steps: int) -> Generator[Iter
     if task.objective.bounds(task.penalty) and route is (Route.PROXIMAL if task.penalty.l1 else Route.LBFGS):
         tol = max(gap, _LEAST_L1_BOUND if task.penalty.l1 else _LEAST_BOUND[size])
         verdict, last, _ = yield from _with_last(
-            iterations(Course(resumed(), [route], tol, Trace()), plan.MOST_STEPS)
+            iterations(Course(resumed(), [route], tol, Trace()), plan.MOST_QUICK_STEPS)
         )
         if verdict is Verdict.PROVED:
             return

@@ -122,8 +122,10 @@ def _sparsest(objective: ScaledObjective, penalty: Penalty, vector: Array) -> Ar
     support = objective.whole_columns(np.flatnonzero(objective.unpenalised(penalty)))
     gram = objective.exact_hessian(objective.zeros(), support)
     slopes, lengths = -multiply(gram, vector[support.places]), np.sqrt(gram.diagonal())
-    size = math.sqrt(-float((vector[support.places] * slopes).sum()))
-    l1 = plan.NAMING_L1 * size * lengths * (support.columns < objective.layout.features)
+    curvature = -float((vector[support.places] * slopes).sum())
+    if curvature <= 0:  # it is lost in rounding
+        return vector
+    l1 = plan.NAMING_L1 * math.sqrt(curvature) * lengths * (support.columns < objective.layout.features)
     lasso = QuadraticModel(support, gram, slopes, 0 * lengths, l1, 0 * lengths, lengths, plan.NAMING_L1 * l1)
     return vector_over(objective, support, minimise(lasso, objective.layout.classes, plan.FLAT_PIVOT).step)
 

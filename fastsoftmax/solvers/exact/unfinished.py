@@ -13,8 +13,6 @@ from fastsoftmax.solvers.exact.methods.newton_step import newton_step
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.solvers.exact.trace import Trace
 
-_MOST_STEPS = 20
-
 
 def gap_at(last: Iterate, penalty: Penalty) -> float | None:
     """A copy takes Newton steps on what the penalty does not bound, until one proves a lower bound on f*."""
@@ -29,11 +27,10 @@ def gap_at(last: Iterate, penalty: Penalty) -> float | None:
     model = objective.parameters_of(*last.objective.model_of(last.parameters))
     here, there = Point(objective, penalty, model), Point(objective, penalty, objective.zeros())
     here.measure()
-    value, block = (
-        here.value,
-        objective.whole_columns(np.sort(objective.far[: plan.most_far_columns(objective)])),
-    )
-    for _ in range(_MOST_STEPS):
+    # A Newton step's model knows no groups, so under them it takes the bias alone.
+    far = objective.far[: 0 if penalty.grouped else plan.most_far_columns(objective)]
+    value, block = here.value, objective.whole_columns(np.sort(far))
+    for _ in range(plan.PROVING_STEPS):
         moved, _, bound, doubt = newton_step(here, there, block, here.value, Trace())
         if bound < math.inf:
             return relative_gap(here.value, bound + doubt, value - here.value)

@@ -186,7 +186,10 @@ class NewtonCG(Method):
         system = NewtonSystem(point, model, Restraint(flat, 0.0), self._curvature)
         objective.hessian_product(point.parameters, vector, slopes)
         for state in system.solving(slopes, NewtonPreconditioner(system).apply, step):
-            if state.size < newton_cg.FLAT_SOLVE * state.first_size or state.steps >= newton_cg.MOST_STEPS:
+            if (
+                state.size < newton_cg.FLAT_SOLVE * state.first_size
+                or state.steps >= newton_cg.MOST_SOLVE_STEPS
+            ):
                 break
         combine(step, 1.0, step, 1.0, vector)
         return step

@@ -38,7 +38,7 @@ class QuickMethod(Method):
                 self.bound, self.gap = bound, bound / value
                 return Verdict.PROVED
         if self._can_prove and not self._penalty.l1:  # the bound stops at f, which would hide any progress
-            gap = max(gap, here.figures.item(MISMATCH) / (2 * self._penalty.l2 * value))
+            gap = max(gap, here.figures.item(MISMATCH) / max(2 * self._penalty.l2 * value, TINY))
         self.gap = min(gap, self._fall)
         return Verdict.GIVES_WAY if self._watch.has_stalled(gap, self._fall) else None
 

@@ -1,5 +1,6 @@
-"""Every choice of the Exact solver: which methods a fit takes, when each gives up, and their thresholds.
+"""Which methods a fit takes, when each gives up, and the thresholds of the steps that Python drives.
 
+A kernel's own constants stand beside it, and so do those of the estimators' `polish`.
 The other modules here pace one method each. Choices follow from counted work and never from a clock, so that
 a fit repeats exactly. Work is in the multiply-adds of `kernels.runtime.costs`. A value without a derivation
 was measured on the benchmark problems.
@@ -62,6 +63,8 @@ ROUNDING = 1e-14
 # A slope under SLOPE_NOISE of a feature's scale is the rounding of float64's sums. The rounding of a float32
 # X is unrelated to the labels, so it gives a slope under FLOAT32_NOISE / √rows.
 SLOPE_NOISE, FLOAT32_NOISE = 1e-13, 2.0**-23
+# An unfinished fit takes at most so many Newton steps in search of a bound.
+PROVING_STEPS = 20
 # A pivot under this share of its diagonal is rounding.
 FLAT_PIVOT = 1e-14
 # Where every probability is 0 or 1 there is no curvature, and a slope there must still count.
@@ -97,8 +100,8 @@ FEATURES_PER_ROW, MOST_GRAM_PASSES = 4, 60
 # L-BFGS and proximal Newton give way after PATIENCE idle steps in a row. A step is idle if the bound has not
 # halved, and it gains under IDLE_SHARE of that bound.
 PATIENCE, IDLE_SHARE = 8, 0.01
-# L-BFGS waits for LONG_PATIENCE where a Hessian is not affordable. Neither takes over MOST_STEPS.
-LONG_PATIENCE, MOST_STEPS = 24, 300
+# L-BFGS waits for LONG_PATIENCE where a Hessian is not affordable. Neither takes over MOST_QUICK_STEPS.
+LONG_PATIENCE, MOST_QUICK_STEPS = 24, 300
 # Newton's method has stalled after this many steps that together gain under tol. Following an exponential
 # tail can take half as many.
 NEWTON_PATIENCE = 40
@@ -281,7 +284,7 @@ class Watch:
             self._idle += 1
         # With no proof to be had, the steps go on while they gain.
         is_spent = fall < self._tol if gap == math.inf else self._idle >= self._patience
-        return is_spent or not fall or self._steps >= MOST_STEPS
+        return is_spent or not fall or self._steps >= MOST_QUICK_STEPS
 
 
 class NewtonWatch:

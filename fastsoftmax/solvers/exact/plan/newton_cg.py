@@ -15,7 +15,7 @@ from fastsoftmax.support.arrays import Array
 # -- Solves
 
 STEP_SOLVE = 0.1  # the relative residual at which a step is taken
-MOST_STEPS = 1000  # of any solve
+MOST_SOLVE_STEPS = 1000  # of any solve
 BOUND_TOLS = 4  # that a bound may use; pruning takes one more
 UNBOUNDED_TOLS = 0.5  # the same, where there may be no optimum
 FALLBACK_TOL = 1e-6  # a fit that stalls short of a smaller tol proves this for its gap, if it can
@@ -78,7 +78,7 @@ def is_step_found(state: Progress) -> bool:
     """Whether the residual is small, and further steps add little to the fall (Nash and Sofer, 1990)."""
     is_small = state.size < STEP_SOLVE**2 * state.first_size
     has_slowed = state.steps * state.gain < 2 * STEP_SOLVE * state.energy
-    return (is_small and has_slowed) or state.steps >= MOST_STEPS
+    return (is_small and has_slowed) or state.steps >= MOST_SOLVE_STEPS
 
 
 def at_intervals(first: Progress, later: Iterator[Progress]) -> Iterator[Progress]:
@@ -86,7 +86,7 @@ def at_intervals(first: Progress, later: Iterator[Progress]) -> Iterator[Progres
     yield first
     size = first.size
     for state in later:
-        is_last = state.steps >= MOST_STEPS or state.size < EXHAUSTED * state.first_size
+        is_last = state.steps >= MOST_SOLVE_STEPS or state.size < EXHAUSTED * state.first_size
         if is_last or state.size < ATTEMPT_FALL * size:
             size = state.size
             yield state

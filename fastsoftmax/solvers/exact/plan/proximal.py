@@ -13,7 +13,7 @@ from fastsoftmax.solvers.exact import plan
 STEPPING, SCREENING = Admission(0.95, 32, 1.0), Admission(0.75, 48, 1.5)
 # Screened columns are copied if they are at most SCREENED_SHARE of all, and have at most MOST_COPIED values.
 SCREENED_SHARE, MOST_COPIED = 0.25, 1 << 22
-# The most parameters of a matrix, which then takes about 128 MiB with its Gram matrices and its factor. On
+# The most parameters of a matrix, which then takes at most 160 MiB with its Gram matrices and its factor. On
 # sparse rows, a lasso goes by columns beyond MOST_SPARSE_MATRIX.
 MOST_MATRIX, MOST_SPARSE_MATRIX = 2048, 128
 # The working set's columns may have this many values, or as many as X stores. Each takes 12 bytes.
