@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-windows wheel soak bench bench-arena bench-solvers bench-everyday bench-sweeps bench-hard bench-loading bench-large bench-page lint
+.PHONY: run test test-arm test-windows wheel soak bench bench-arena bench-solvers bench-everyday bench-sweeps bench-hard bench-loading bench-tables bench-large bench-page lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -38,6 +38,9 @@ bench-solvers: .venv/has-bench
 
 bench-loading: .venv/has-bench
 	$(BIN)/python -m bench.loading $(ARGS)
+
+bench-tables: .venv/has-bench
+	$(FAIR_BLAS) $(BIN)/python -m bench.tables $(ARGS)
 
 bench-large: .venv/has-dask
 	$(FAIR_BLAS) $(BIN)/python -m bench.large $(ARGS)

@@ -17,6 +17,7 @@ SECTIONS = {
     "sweeps": "Large L1 fits, and a path over C",
     "hard": "Hard cases with many parameters",
     "loading": "Loading a table",
+    "tables": "From a raw table to a model",
     "large": "Large data",
     "startup": "Start-up and Ctrl-C",
     "threads": "Threads",

@@ -16,11 +16,13 @@ from fastsoftmax.kernels import (
     sgd_update,
     softmax,
 )
-from fastsoftmax.model.model import Evaluation, Model, Record, load
+from fastsoftmax.model.evaluation import Evaluation
+from fastsoftmax.model.model import Model, Record, load
 from fastsoftmax.solvers.base import ConvergenceWarning
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.solvers.minibatch import SGD, Adam
 from fastsoftmax.support.pickles import give_public_names, install_former_modules
+from fastsoftmax.tables.encoding.choices import Encoding
 from fastsoftmax.training.api import train, train_path
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ __all__ = [
     "SGD",
     "Adam",
     "ConvergenceWarning",
+    "Encoding",
     "Evaluation",
     "Exact",
     "Model",

@@ -19,6 +19,7 @@ from fastsoftmax.cli.predict import predict
 from fastsoftmax.cli.summary import summary
 from fastsoftmax.cli.train import train
 from fastsoftmax.support.spelling import spelling_options
+from fastsoftmax.support.wording import plain
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 
@@ -43,7 +44,7 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise  # Click exits quietly when a reader such as `head` has seen enough.
         except (ValueError, TypeError, FloatingPointError, OSError, ImportError) as error:
-            raise click.ClickException("\n".join(map(terminal.plain, str(error).split("\n")))) from error
+            raise click.ClickException("\n".join(map(plain, str(error).split("\n")))) from error
         except MemoryError as error:
             raise click.ClickException(f"Out of memory. {error}") from error
         except KeyboardInterrupt:

@@ -49,7 +49,7 @@ def demo(rows: int, features: int) -> None:
     def numpy() -> tuple[Array, Array]:
         return numpy_sgd(X, y, CLASSES, learning_rate=LEARNING_RATE, batch_size=BATCH_SIZE, epochs=EPOCHS)
 
-    click.echo("Warming up. The first run compiles the kernels, which can take a minute.", err=True)
+    click.echo("Warming up.", err=True)
     first = _timed(ours)
     # NumPy goes last because BLAS threads keep spinning after a call, and would slow whatever follows.
     fits = {"fastsoftmax": _fastest(ours), "NumPy": _fastest(numpy)}
@@ -62,7 +62,7 @@ def demo(rows: int, features: int) -> None:
         click.echo(f"{name:11}  {fit.seconds:7.3f}  {accuracy:13.2%}")
     seconds = fits["fastsoftmax"].seconds
     click.echo(f"\nfastsoftmax ran at {fits['NumPy'].seconds / seconds:.1f} times NumPy's speed.")
-    click.echo(f"Not counted: {max(first.seconds - seconds, 0):.1f} s to compile or load the kernels.")
+    click.echo(f"Not counted: {max(first.seconds - seconds, 0):.1f} s of warming up.")
 
 
 def _generate(rows: int, features: int) -> tuple[Array, Array]:

@@ -7,16 +7,20 @@ import click
 import numpy as np
 
 import fastsoftmax
-from fastsoftmax.cli import options, plots, terminal
+from fastsoftmax.cli import figures, options, terminal
+from fastsoftmax.cli.figures import percent
 from fastsoftmax.cli.labels import class_indices, label_if_present, labels_of, refuse_mismatch
-from fastsoftmax.cli.metrics import Tally
-from fastsoftmax.cli.notes import class_names, expectations, noted
+from fastsoftmax.cli.notes import expectations
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.model import plots
+from fastsoftmax.model.evaluation import Tally
+from fastsoftmax.model.model import class_names, noted
 from fastsoftmax.support.wording import texts
 from fastsoftmax.tables import readers
+from fastsoftmax.tables.labels import leaving_out, said_of_empty, unlabelled, without_empty
 
 
 @click.command(epilog=options.example("evaluate model.npz test.csv --plot confusions.png"))
@@ -49,61 +53,68 @@ def evaluate(
     if labels is None and reading["label"] is None:
         reading["label"] = label_if_present(path, noted(model, "label"), reading | expectations(model))
     with using_threads(threads):
-        tally, names = _tally(model, path, labels, test_split=test_split, **reading)
-    report, shown = tally.report(), names or texts(model.classes)
+        result, names = _evaluate(model, path, labels, test_split=test_split, **reading)
+    report, shown = figures.in_full(result), names or texts(model.classes)
     if as_json:
         for each, name in zip(report["classes"], names or (), strict=False):
             each["name"] = name
         terminal.print_json(report)
     else:
-        _print(report, dict(zip(model.classes.tolist(), shown, strict=True)))
+        _print(result, report, dict(zip(model.classes.tolist(), shown, strict=True)))
     if plot:
-        plots.confusion_matrix(plot, tally.confusions, shown)
+        plots.confusion_matrix(plot, result._confusions, shown)
+        terminal.say(f"Drew {plot}.")
 
 
-def _tally(
+def _evaluate(
     model: fastsoftmax.Model, path: Path, labels: Path | None, **reading: Any
-) -> tuple[Tally, list[str] | None]:
-    """The sums, and the names of classes that are only numbers."""
-    tally, names = Tally(model.classes), None
+) -> tuple[fastsoftmax.Evaluation, list[str] | None]:
+    """The figures, and the names of classes that are only numbers."""
+    tally, names, empties = Tally(len(model.classes)), None, []
     given = None if labels is None else readers.read_labels(labels, reading["encoding"])
-    for first, scores, y, weights, _, its_names in score_file(
-        model, path, labelled=labels is None, **reading
-    ):
-        names = its_names
+    for batch in score_file(model, path, labelled=labels is None, **reading):
+        scores, first, y, untyped, names = (
+            batch.log_probabilities,
+            batch.first_row,
+            batch.y,
+            batch.untyped,
+            batch.class_names,
+        )
         if labels is not None and given is not None:
-            y = given[first : first + len(scores)]
+            y, untyped = given.y[first : first + len(scores)], given.untyped
             if len(y) < len(scores):
-                refuse_mismatch(labels, len(given), path, "more")
+                refuse_mismatch(labels, len(given.y), path, "more")
         y = labels_of(y, path)
-        truth = class_indices(y, model.classes, labels or path, first_row=first)
-        weights = checks.sample_weights(weights, len(y))
-        tally.add(scores, truth, np.ones(len(y)) if weights is None else weights.astype(np.float64))
+        empties.append(empty := unlabelled(y, untyped, model.classes))
+        weights = leaving_out(empty, checks.sample_weights(batch.weights, len(y)))
+        weights = np.ones(len(y)) if weights is None else weights
+        if not empty.all():
+            truth = class_indices(without_empty(y, empty), model.classes, labels or path, first_row=first)
+            tally.add(*(each[weights > 0] for each in (scores, truth, weights)))
     if labels is not None and given is not None:
-        refuse_mismatch(labels, len(given), path, tally.rows)
-    return tally, class_names(model, names)
+        refuse_mismatch(labels, len(given.y), path, sum(map(len, empties)))
+    if any(map(np.any, empties)):
+        terminal.say(said_of_empty(np.concatenate(empties), path))
+    return tally.evaluation(model.classes), class_names(model, names)
 
 
-def _percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:.2%}"
-
-
-def _print(report: dict[str, Any], names: dict[Any, str]) -> None:
+def _print(result: fastsoftmax.Evaluation, report: dict[str, Any], names: dict[Any, str]) -> None:
+    facts = figures.headline_facts(result)
     terminal.print_facts(
         {
-            "rows": f"{report['rows']:,}",
-            "loss": f"{report['loss']:.5f}",
-            "error": _percent(report["error"]),
-            "accuracy": _percent(report["accuracy"]),
-            "top-5 accuracy": _percent(report["top_5_accuracy"]),
-            "macro F1": _percent(report["macro_f1"]),
-            "weighted F1": _percent(report["weighted_f1"]),
+            "rows": f"{result.rows:,}",
+            "loss": facts.pop("loss"),
+            "error": percent(result.error),
+            **facts,
+            "top-5 accuracy": percent(result.top_5_accuracy),
+            "macro F1": percent(result.macro_f1),
+            "weighted F1": percent(result.weighted_f1),
         }
     )
     classes = [
         (
             names[each["label"]],
-            *(_percent(each[figure]) or "-" for figure in ("precision", "recall", "f1")),
+            *(percent(each[figure]) or "-" for figure in ("precision", "recall", "f1")),
             f"{each['support']:,.9g}",
         )
         for each in report["classes"]

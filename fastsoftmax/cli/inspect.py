@@ -8,9 +8,11 @@ import click
 import numpy as np
 
 import fastsoftmax
-from fastsoftmax.cli import options, plots, terminal
-from fastsoftmax.cli.notes import noted, shown_classes
+from fastsoftmax.cli import options, terminal
+from fastsoftmax.cli.notes import shown_classes
 from fastsoftmax.cli.outputs import check_outputs
+from fastsoftmax.model import plots
+from fastsoftmax.model.model import counts_epochs
 from fastsoftmax.support.arrays import Array
 
 
@@ -27,9 +29,7 @@ def inspect(model_path: Path, top: int, plot: Path | None, as_json: bool) -> Non
     plots.check(plot)
     model = fastsoftmax.load(model_path)
     names = model.feature_names or range(len(model.weights))
-    # A weight times its feature's spread is the same in any unit.
-    effects = model.weights if model.spreads is None else model.weights * model.spreads[:, None]
-    unit, classes = "weight per unit" if model.spreads is None else "weight × spread", shown_classes(model)
+    effects, unit = model._effects
     report = {
         "features": len(names),
         "dtype": model.weights.dtype.name,
@@ -51,9 +51,10 @@ def inspect(model_path: Path, top: int, plot: Path | None, as_json: bool) -> Non
     if as_json:
         terminal.print_json(report)
     else:
-        _print(report, classes)
+        _print(report, shown_classes(model), counts_epochs(model))
     if plot:
-        plots.weights(plot, effects, names, classes, noted(model, "image_shape"), unit)
+        model.plot_weights(plot)
+        terminal.say(f"Drew {plot}.")
 
 
 def _strongest(weights: Array, effects: Array, names: Sequence[object], top: int) -> list[dict[str, object]]:
@@ -80,10 +81,8 @@ def _setting(value: Any) -> Any:
     return value
 
 
-def _print(report: dict[str, Any], classes: list[str]) -> None:
+def _print(report: dict[str, Any], classes: list[str], by_epoch: bool) -> None:
     last = report["history"][-1] if report["history"] else {}
-    solver = report["settings"].get("solver")
-    by_epoch = isinstance(solver, dict) and "epochs" in solver
     terminal.print_facts(
         {
             "features": f"{report['features']:,}",

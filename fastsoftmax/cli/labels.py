@@ -1,7 +1,7 @@
 """Labels as files give them: finding them, and matching them to a model's classes."""
 
 import contextlib
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +10,7 @@ import numpy as np
 from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.support.wording import texts
 from fastsoftmax.tables import readers
-
-_TRUTH = {"true": "1", "false": "0"}
-
-
-def _number(text: str) -> Decimal | None:
-    try:
-        number = Decimal(_TRUTH.get(text.lower(), text))
-    except InvalidOperation:
-        return None
-    return number if number.is_finite() and "_" not in text else None
+from fastsoftmax.tables.labels import value_of
 
 
 def _is_text(labels: Array) -> bool:
@@ -36,9 +27,9 @@ def class_indices(labels: Array, classes: Array, source: object, *, first_row: i
     by_text = {name: index for index, name in enumerate(names)}
     by_value: dict[Decimal | None, int] = {}
     if not (_is_text(distinct) and _is_text(classes)):
-        for index, number in enumerate(map(_number, names)):
+        for index, number in enumerate(map(value_of, names)):
             by_value[number] = -1 if number is None or number in by_value else index
-    found = [by_text.get(text, by_value.get(_number(text), -1)) for text in texts(distinct)]
+    found = [by_text.get(text, by_value.get(value_of(text), -1)) for text in texts(distinct)]
     indices = np.array(found, np.intp)[places]
     row = first_true(indices < 0)
     if row is not None:

@@ -16,13 +16,15 @@ import numpy as np
 
 import fastsoftmax
 from fastsoftmax.cli import options, terminal
-from fastsoftmax.cli.notes import class_names, shown_classes
+from fastsoftmax.cli.notes import shown_classes
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.cli.scoring import score_file
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.model.model import class_names
+from fastsoftmax.model.ranking import top_classes
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import replacing
-from fastsoftmax.support.wording import as_text, texts
+from fastsoftmax.support.wording import as_text, plain, texts
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -105,7 +107,7 @@ def _cell_writer(as_json: bool, on_terminal: bool) -> Callable[[Any], Any]:
             return None if isinstance(cell, float) and not math.isfinite(cell) else cell
         if not isinstance(cell, str):
             return cell
-        return terminal.plain(_defused(cell)) if on_terminal else _defused(cell)
+        return plain(_defused(cell)) if on_terminal else _defused(cell)
 
     return write
 
@@ -117,17 +119,17 @@ def _defused(label: str) -> str:
 
 def _rows(scores: Array, labels: Array, probabilities: bool, top: int | None) -> Iterator[tuple[Any, ...]]:
     if top:
-        ranked = np.argsort(-scores, axis=1, kind="stable")[:, :top]
-        shares = _probabilities(np.take_along_axis(scores, ranked, axis=1))
-        columns = [column for pair in zip(labels[ranked.T], shares.T, strict=True) for column in pair]
+        ranked, shares = top_classes(scores, top)
+        columns = [
+            column for pair in zip(labels[ranked.T], _printable(shares).T, strict=True) for column in pair
+        ]
     else:
-        columns = [labels[scores.argmax(axis=1)], *(_probabilities(scores).T if probabilities else ())]
+        columns = [labels[scores.argmax(axis=1)], *(_printable(np.exp(scores)).T if probabilities else ())]
     return zip(*(column.tolist() for column in columns), strict=True)
 
 
-def _probabilities(scores: Array) -> Array:
+def _printable(shares: Array) -> Array:
     """As float64. A float32 passes through its shortest text, or it would print with nine digits of noise."""
-    shares = np.exp(scores)
     return shares if shares.dtype == np.float64 else shares.astype(str).astype(np.float64)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastsoftmax import Model
-from fastsoftmax.cli import tables, terminal
+from fastsoftmax.cli import terminal
 from fastsoftmax.cli.notes import expectations
 from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.support.arrays import Array, first_true
@@ -26,6 +26,7 @@ class Batch(NamedTuple):
     weights: Array | None
     ids: list[Any] | None
     class_names: list[str] | None
+    untyped: bool
 
 
 def score_file(model: Model, path: Path, *, test_split: bool, **columns: Any) -> Iterator[Batch]:
@@ -42,13 +43,14 @@ def score_file(model: Model, path: Path, *, test_split: bool, **columns: Any) ->
     else:
         raise ValueError(f"{path} has no test split. Leave out --test-split.")
     done, step = 0, max(1, _BATCH_SCORES // len(model.classes))
-    for part in (tables.encoded(part, encoder, seen) for part in parts):
+    for part in parts:
+        X = encoder.encode(part.table, seen) if encoder and part.table else part.X
         columns_of_rows = part.y, part.weights, part.ids and part.ids.cells()
-        for first in range(0, part.X.shape[0], step):
+        for first in range(0, X.shape[0], step):
             rows = slice(first, first + step)
-            scores = _score(bare, part.X[rows], path, done)
+            scores = _score(bare, X[rows], path, done)
             beside: Any = (None if each is None else each[rows] for each in columns_of_rows)
-            yield Batch._make([done, scores, *beside, part.class_names])
+            yield Batch._make([done, scores, *beside, part.class_names, part.untyped])
             done += len(scores)
     for sentence in seen.sentences():
         terminal.say(sentence)

@@ -7,14 +7,16 @@ import click
 import numpy as np
 
 import fastsoftmax
-from fastsoftmax.cli import options, plots, terminal
+from fastsoftmax.cli import options, terminal
 from fastsoftmax.cli.datasets import read_dataset
 from fastsoftmax.cli.labels import class_indices, label_if_present
-from fastsoftmax.cli.notes import expectations, noted
+from fastsoftmax.cli.notes import expectations
 from fastsoftmax.cli.outputs import check_outputs
 from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.model import plots
 from fastsoftmax.model.inference.fitting import refuse_settings
 from fastsoftmax.model.inference.summary import Summary
+from fastsoftmax.model.model import noted
 from fastsoftmax.support.wording import texts
 
 _FIELDS = (
@@ -85,7 +87,9 @@ def summary(
     if labels is None and reading["label"] is None:
         reading["label"] = label_if_present(path, noted(model, "label"), reading | expectations(model))
     missing = noted(model, "missing") or "mean"
-    X, y, weights = read_dataset(path, labels=labels, start=model, missing=missing, **reading).train
+    X, y, weights = read_dataset(
+        path, labels=labels, start=model, missing=missing, standardize=False, **reading
+    ).train
     place = 0 if reference is None else class_indices(np.array([reference]), model.classes, "--reference")[0]
     with using_threads(threads):
         found = model._summary(X, y, model.classes.tolist()[place], weights, None, robust, level)
@@ -96,6 +100,7 @@ def summary(
             terminal.print_line(line)
     if plot:
         plots.intervals(plot, found, texts(found.classes))
+        terminal.say(f"Drew {plot}.")
 
 
 def _plain(found: Summary, name: str) -> Any:

@@ -4,22 +4,13 @@ import contextlib
 import decimal
 import json
 import math
-import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
 
-from fastsoftmax.support.wording import as_text
-
-# Control characters, line separators, overrides of the writing direction, and lone surrogates.
-_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: object) -> str:
-    """The text with its control characters spelled out, as in \\x1b."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+from fastsoftmax.support.wording import as_text, plain
 
 
 def gap_text(gap: float | None) -> str | None:

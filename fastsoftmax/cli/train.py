@@ -8,22 +8,24 @@ import click
 import numpy as np
 
 import fastsoftmax
-from fastsoftmax.cli import fitting, options, plots, terminal
-from fastsoftmax.cli.datasets import Split, Splits, read_dataset
-from fastsoftmax.cli.notes import noted
+from fastsoftmax.cli import figures, fitting, options, terminal
+from fastsoftmax.cli.datasets import LabelOptions, Split, Splits, read_dataset
 from fastsoftmax.cli.outputs import check_outputs
-from fastsoftmax.cli.scaling import Standardizer, spreads_of
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.kernels.runtime.waiting import clock
-from fastsoftmax.model.model import Model, Record
+from fastsoftmax.model import plots
+from fastsoftmax.model.evaluation import Evaluation
+from fastsoftmax.model.model import Model, Record, noted
+from fastsoftmax.solvers.minibatch import SCHEDULES
 from fastsoftmax.support.wording import counted
+from fastsoftmax.tables.encoding.choices import MISSING
 from fastsoftmax.training.selection import choose_C
 from fastsoftmax.training.starts import penalty_options
 from fastsoftmax.training.trainer import Trainer
 
 POSITIVE = click.FloatRange(min=0, min_open=True)
-SOLVER_FLAGS = ("tol", "max_iter", "learning_rate", "batch_size", "epochs", "shuffle")
+SOLVER_FLAGS = ("tol", "max_iter", "learning_rate", "batch_size", "epochs", "shuffle", "momentum", "schedule")
 
 # Heading -> field of a history record.
 TRAIN_COLUMNS = {"train loss": "loss", "train error": "error"}
@@ -38,19 +40,32 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option(
     "--fractional-labels", is_flag=True, help="Take labels as classes though they look like measurements."
 )
+@click.option(
+    "--text-labels", is_flag=True, help="Take labels as they are spelled: 1, 1.0 and NA are three classes."
+)
+@click.option("--drop-na-labels", is_flag=True, help="Leave out the rows whose label is NA, null or ?.")
 @options.drop
 @options.weight
 @click.option("--category", multiple=True, metavar="COLUMN", help="A column of codes, to encode one-hot.")
 @click.option("--text", multiple=True, metavar="COLUMN", help="A column of free text, to encode as TF-IDF.")
-@click.option("--keep", multiple=True, metavar="COLUMN", help="A feature that looks like an identifier.")
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="COLUMN",
+    help="A column to take as it is, though it looks like an identifier or has a code such as 9999.",
+)
 @click.option(
     "--missing",
-    type=click.Choice(["mean", "drop", "error"]),
+    type=click.Choice(MISSING),
     default="mean",
     show_default=True,
     help="For a gap among numbers: fill it, beside an indicator; drop its row; or stop.",
 )
-@click.option("--standardize", is_flag=True, help="Scale numeric columns, so the penalty treats them alike.")
+@click.option(
+    "--standardize/--no-standardize",
+    default=None,
+    help="Scale numeric columns, so the penalty treats them alike.  [default: for a table]",
+)
 @options.text_form
 @click.option("--test", type=options.DATA, metavar="DATA", help="Rows to test on.")
 @click.option("--test-labels", type=options.DATA, help="As --labels, for the rows of --test.")
@@ -70,6 +85,12 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
     metavar="balanced|LABEL=WEIGHT",
     help="Weigh the classes. Repeat for more labels.",
 )
+@click.option(
+    "--label-smoothing",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    help="The share of each target that is spread over all classes.",
+)
 @click.option("--bias/--no-bias", default=True, show_default=True, help="Fit a bias for each class.")
 @click.option(
     "--start", type=options.FILE, metavar="MODEL", help="Continue from this model, with its penalty."
@@ -87,6 +108,14 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("--epochs", type=options.COUNT, help="sgd, adam: passes over the data.  [default: 10]")
 @click.option(
     "--shuffle/--no-shuffle", default=None, help="sgd, adam: reorder each epoch.  [default: shuffle]"
+)
+@click.option(
+    "--momentum",
+    type=click.FloatRange(0, 1, max_open=True),
+    help="sgd: the share of a step that the next keeps.  [default: 0]",
+)
+@click.option(
+    "--schedule", type=click.Choice(SCHEDULES), help="sgd, adam: of the learning rate.  [default: constant]"
 )
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="Fixes the holdout, folds and shuffles.")
 @options.threads
@@ -107,13 +136,14 @@ def train(
     plot: Path | None,
     checkpoint: Path | None,
     as_json: bool,
-    standardize: bool,
+    label_smoothing: float,
     **flags: Any,
 ) -> None:
     """Fit a model to DATA.
 
-    DATA is a table (CSV, TSV, Parquet, ARFF), an array (.npy, .npz, sparse .npz, .safetensors), LIBSVM
-    text, a folder of MNIST-style IDX files, or a folder or quoted glob of a table's parts or of shards.
+    DATA is a table (CSV, TSV, Parquet, JSON lines, .xlsx, ARFF), an array (.npy, .npz, sparse .npz,
+    .safetensors), LIBSVM text, a folder of MNIST-style IDX files, or a folder or quoted glob of a table's
+    parts or of shards.
     """
     method = fitting.choose_solver(solver, seed, **{name: flags.pop(name) for name in SOLVER_FLAGS})
     options.refuse_together({"--label": flags["label"], "--labels": flags["labels"]})
@@ -125,26 +155,20 @@ def train(
     )
     plots.check(plot)
     first = None if start is None else fastsoftmax.load(start)
-    data = read_dataset(path, seed=seed, start=first, **flags)
-    standardize = standardize or bool(noted(first, "standardized"))
+    label_options = LabelOptions(*map(flags.pop, LabelOptions._fields))
+    data = read_dataset(path, seed=seed, start=first, fit_bias=bias, label_options=label_options, **flags)
     for line in (_describe(data), *data.remarks):
         terminal.say(line)
-    if standardize:
-        terminal.say("Numeric columns are standardised.")
 
-    scaling, (rows, test), begun = None, data[:2], first and first._bare()
-    if standardize:
-        numeric = data.width if data.encoder is None else len(data.encoder.means)
-        scaling = Standardizer.learn(rows.X, rows.weights, numeric, bias)
-        rows, begun = rows._replace(X=scaling.rows(rows.X)), begun and scaling.for_scaled(begun)
-        test = test and test._replace(X=rows.X if test.X is data.train.X else scaling.rows(test.X))
+    (rows, test), begun = data[:2], first and data.features.start_from(first)
     fit: dict[str, Any] = {
         "solver": method,
         "fit_bias": bias,
         "sample_weight": rows.weights,
         "class_weight": fitting.for_classes(class_weight, data.classes),
+        "label_smoothing": label_smoothing,
         "threads": threads,
-        "column_names": data.source.feature_names,
+        "column_names": data.features.names,
         "classes": data.classes,
         **penalty_options(first, C=C, l1_ratio=l1_ratio, grouped=None, penalty_factor=None),
     }
@@ -163,35 +187,34 @@ def train(
     except KeyboardInterrupt as interrupt:
         so_far = getattr(interrupt, "_model_so_far", None)
         if output and so_far and np.isfinite(so_far.weights).all() and np.isfinite(so_far.bias).all():
-            _finished(so_far, data, scaling, first, flags["missing"]).save(output)
+            _finished(so_far, data, first).save(output)
             terminal.say(f"Saved the model so far to {output}. Continue from it with --start.")
         raise
     seconds = clock() - began
 
-    model = _finished(model, data, scaling, first, flags["missing"])
+    fitted, model = model, _finished(model, data, first)
     if output:
         model.save(output)
+    sets = {"train": rows} | ({"test": test} if test else {})
     with using_threads(threads):
-        _report(model._bare(), data, seconds, losses, as_json=as_json, by_epoch=by_epoch)
+        results = {
+            name: fitted.evaluate(X, y, sample_weight=weights) for name, (X, y, weights) in sets.items()
+        }
+    _report(model, results, seconds, losses, as_json=as_json, by_epoch=by_epoch)
     terminal.say(f"Saved the model to {output}." if output else "To keep the model, add -o MODEL.")
     if plot:
-        plots.learning_curves(plot, model.history, "epoch" if by_epoch else "iteration")
+        model.plot_history(plot)
+        terminal.say(f"Drew {plot}.")
 
 
-def _finished(
-    model: Model, data: Splits, scaling: Standardizer | None, start: Model | None, missing: str
-) -> Model:
+def _finished(model: Model, data: Splits, start: Model | None) -> Model:
     """The model for raw rows, with what the other commands need to know of the file."""
-    model, source = model if scaling is None else scaling.for_raw(model), data.source
-    model.feature_names, model.encoder = source.feature_names or model.feature_names, data.encoder
-    model.spreads = spreads_of(data.train.X, data.train.weights)
+    model, source = data.features.finished(model, data.train.X, data.train.weights), data.source
     rare = {
         "class_names": source.class_names or noted(start, "class_names"),
         "first_index": source.first_index,
-        "standardized": scaling and True,
-        "missing": missing if missing == "drop" else None,
     }
-    notes = {"label": source.label_name, "image_shape": source.image_shape}
+    notes = {"label": source.label_name, "image_shape": source.image_shape} | model.settings["data"]
     model.settings["data"] = notes | {name: value for name, value in rare.items() if value is not None}
     model.settings["sample_weight"] = source.weights is not None  # a holdout is made of weights too
     return model
@@ -231,21 +254,21 @@ def _epoch_printer(columns: dict[str, str]) -> Callable[[Record], None]:
 
 
 def _report(
-    model: Model, data: Splits, seconds: float, losses: dict[float, float], *, as_json: bool, by_epoch: bool
+    model: Model,
+    results: dict[str, Evaluation],
+    seconds: float,
+    losses: dict[float, float],
+    *,
+    as_json: bool,
+    by_epoch: bool,
 ) -> None:
-    sets = {"train": data.train} | ({"test": data.test} if data.test else {})
-    scores = {name: model.evaluate(X, y, sample_weight=weights) for name, (X, y, weights) in sets.items()}
     if as_json:
-        results = {
-            name: {"rows": sets[name].used, "loss": loss, "error": error, "accuracy": 1 - error}
-            for name, (loss, error) in scores.items()
-        }
         terminal.print_json(
             {
                 "features": len(model.weights),
                 "classes": model.classes.tolist(),
                 "settings": model.settings,
-                **results,
+                **{name: figures.headline(result) for name, result in results.items()},
                 "seconds": seconds,
                 "converged": model.converged,
                 "gap": model.gap,
@@ -255,8 +278,8 @@ def _report(
         )
         return
     facts: dict[str, object] = {}
-    for name, (loss, error) in scores.items():
-        facts |= {f"{name} loss": f"{loss:.5f}", f"{name} accuracy": f"{1 - error:.2%}"}
+    for name, result in results.items():
+        facts |= {f"{name} {figure}": text for figure, text in figures.headline_facts(result).items()}
     facts |= {"epochs" if by_epoch else "iterations": len(model.history), "seconds": f"{seconds:.2f}"}
     facts["gap"] = terminal.gap_text(model.gap)
     facts["converged"] = "not checked by this solver" if by_epoch else model.converged

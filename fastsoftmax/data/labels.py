@@ -42,7 +42,7 @@ def as_labels(y: ArrayLike, rows: int) -> Array:
     return checks.numbers("y", y) if y.ndim == 2 else y
 
 
-def _is_missing(label: Any) -> bool:
+def is_missing(label: Any) -> bool:
     """None, NaN or pandas' NA, whose comparisons are neither true nor false."""
     same = label == label
     return label is None or not (same is True or same is np.True_)
@@ -65,7 +65,7 @@ def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
             values
         ]
     if labels.dtype.kind in "fO":
-        missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else [_is_missing(each) for each in labels]
+        missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else [is_missing(each) for each in labels]
         if len(faulty := np.flatnonzero(missing)):
             row = faulty[0] if rows is None else rows[faulty[0]]
             raise ValueError(f"y has {y[row]} in row {row}. Give it a label or drop it.")

@@ -32,6 +32,23 @@ def lines_of(weights: Array, bias: Array) -> tuple[Array, Array]:
     return (coef[1:] - coef[:1], bias[1:] - bias[:1]) if len(coef) == 2 else (coef, bias)
 
 
+def as_sklearn(
+    weights: Array,
+    bias: Array,
+    names: Sequence[str] | None,
+    classes: Array,
+    settings: dict[str, Any],
+    steps: int,
+) -> Any:
+    """A model's parts as a plain LogisticRegression, whose classes are sorted."""
+    order = np.argsort(classes)
+    C, l1_ratio = sklearn_penalty(settings.get("C", 1.0), settings.get("l1_ratio", 0.0), len(classes))
+    lines, fit_bias = lines_of(weights[:, order], bias[order]), settings.get("fit_bias", True)
+    return fitted_sklearn(
+        *lines, classes[order], names, steps, C=C, l1_ratio=l1_ratio, fit_intercept=fit_bias
+    )
+
+
 def fitted_sklearn(
     coef: Array,
     intercept: Array,

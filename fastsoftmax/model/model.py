@@ -2,33 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fastsoftmax.data.batches import joined
-from fastsoftmax.data.dataset import dataset_of
+from fastsoftmax.data.dataset import Dataset, dataset_of
 from fastsoftmax.data.frames import column_labels, column_names, feature_order, is_frame, naming_columns
-from fastsoftmax.data.labels import as_offsets, encode_targets
+from fastsoftmax.data.labels import as_labels, as_offsets, encode_targets
 from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.matrices import has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
 from fastsoftmax.kernels import log_softmax, softmax
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.blocks import Sums
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
 from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows, refuse_nan_model
+from fastsoftmax.kernels.operands.layout import lay_out
 from fastsoftmax.kernels.operands.rows import NonFiniteError
-from fastsoftmax.model import conversion, model_file
+from fastsoftmax.model import conversion, model_file, onnx_graph, pipeline, plots
+from fastsoftmax.model.evaluation import Evaluation, Tally, tally_block
 from fastsoftmax.model.inference.fitting import summarise
 from fastsoftmax.model.inference.summary import Summary
+from fastsoftmax.model.ranking import top_classes, top_of_rows
 from fastsoftmax.support.arrays import Array
-from fastsoftmax.support.storage import PathLike
+from fastsoftmax.support.storage import PathLike, replacing
+from fastsoftmax.support.warning import warn_caller
+from fastsoftmax.support.wording import texts
+from fastsoftmax.tables import labels
 from fastsoftmax.tables.encoding import stored
-from fastsoftmax.tables.encoding.encoder import Encoder
-from fastsoftmax.tables.encoding.frames import encode_frame, labels_as_text
+from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities
+from fastsoftmax.tables.encoding.frames import read_for, warn_of
 
 NO_OFFSET = "so it needs one for these rows too. Pass offset=0 for none."
 
@@ -82,28 +91,6 @@ class Record(NamedTuple):
     validation_error: float | None = None
 
 
-class Evaluation(NamedTuple):
-    """What `Model.evaluate` returns. Both figures are weighted means.
-
-    Attributes
-    ----------
-    loss : float
-        The cross-entropy.
-    error : float
-        The share of rows whose likeliest class is wrong.
-
-    Examples
-    --------
-    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["low", "low", "high", "high"]
-    >>> loss, error = fs.train(X, y).evaluate(X, y)
-    >>> error
-    0.0
-    """
-
-    loss: float
-    error: float
-
-
 @dataclass(eq=False, repr=False)
 class Model:
     """A softmax regression, as `train` and `load` return it. One can also be made from weights.
@@ -127,7 +114,7 @@ class Model:
     settings : dict
         The fit's options and solver, in the types that JSON has.
     spreads : ndarray of shape (features,), optional
-        The features' standard deviations, which the command line records.
+        The features' standard deviations, which a fit to a file or to an encoded table records.
     encoder : optional
         How a raw table's columns become features, for a model that was trained on one.
 
@@ -179,6 +166,13 @@ class Model:
     def _spreads(self) -> Array | None:
         return self.spreads if self.spreads is not None and len(self.spreads) == len(self.weights) else None
 
+    @property
+    def _effects(self) -> tuple[Array, str]:
+        """The weights to compare, and their name. Times its spread, a weight is the same in any unit."""
+        if (spreads := self._spreads) is None:
+            return self.weights, "weight per unit"
+        return self.weights * spreads[:, None], "weight × spread"
+
     def _bare(self) -> Model:
         """The same model, for rows that are already encoded."""
         return replace(self, encoder=None)
@@ -187,13 +181,25 @@ class Model:
         """The features of a raw table, if the model was trained on one."""
         if self.encoder is None or (encoder := self._encoder) is None:
             return X
-        if is_frame(X):
-            return encode_frame(encoder, X)
-        encoder.refuse_for("so X must be a data frame with the raw columns.")
+        if (table := read_for(encoder, X)) is None:
+            return X
+        X = encoder.encode(table, seen := Irregularities())
+        warn_of(seen, encoder)
         return X
 
     def _labels(self, y: Any) -> Any:
-        return y if self.encoder is None else labels_as_text(y, np.asarray(self.classes))
+        return y if self.encoder is None else labels.as_classes(computed("y", y), np.asarray(self.classes))
+
+    def _labelled(self, y: Any, sample_weight: Any, rows: int) -> tuple[Any, Any]:
+        """Labels and weights. As in training on a table, rows without a label are left out."""
+        if self.encoder is None:
+            return y, sample_weight
+        column = as_labels(y := computed("y", y), rows)
+        if column.ndim == 1 and (empty := labels.empty_labels(column)).any():
+            warn_caller(labels.said_of_empty(empty, "X"), UserWarning)
+            weights = checks.sample_weights(computed("sample_weight", sample_weight), rows)
+            sample_weight = labels.leaving_out(empty, weights)
+        return self._labels(y), sample_weight
 
     def _check_columns(self, X: Any) -> Any:
         """X as `open_rows` gives it, with a data frame's columns in the order of the model's features."""
@@ -336,6 +342,41 @@ class Model:
         """
         return self._predict(X, None, offset)
 
+    def predict_top(self, X: Any, k: int, *, offset: ArrayLike | None = None) -> tuple[Array, Array]:
+        """Each row's k likeliest labels. It holds the scores of only a few rows at a time.
+
+        Parameters
+        ----------
+        X : array_like, sparse matrix or data frame of shape (rows, features)
+            Or anything else that `train` takes.
+        k : int
+            From 1 to the number of classes.
+        offset : array_like of shape (rows, classes), optional
+            Added to the scores. It is needed if the fit had one.
+
+        Returns
+        -------
+        labels, probabilities : ndarray of shape (rows, k)
+            The likeliest first. A tie goes to the earlier class.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.log([[1.0, 6.0, 3.0]]), np.zeros(3), np.array(["ant", "bee", "cat"]))
+        >>> model.predict_top([[1.0]], 2)
+        (array([['bee', 'cat']], dtype='<U3'), array([[0.6, 0.3]]))
+        """
+        classes = np.asarray(self.classes)
+        if (k := checks.whole_number("k", k, 1)) > len(classes):
+            raise ValueError(f"k is {k}, but the model has only {len(classes)} classes.")
+        if offset is not None:  # that is as large as the scores
+            places, shares = top_classes(np.asarray(self._predict(X, LOG_PROBABILITIES, offset)), k)
+            return classes.take(places), shares
+        self._refuse_offset(NO_OFFSET)
+        X = self._check_columns(given := self._encoded(X))
+        with naming_columns(self._column_names(given)):
+            places, shares = top_of_rows(X, *self._checked(X), k)
+        return classes.take(places), shares
+
     def evaluate(
         self, X: Any, y: ArrayLike, *, sample_weight: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> Evaluation:
@@ -355,7 +396,7 @@ class Model:
         Returns
         -------
         Evaluation
-            The mean cross-entropy, and the share of rows whose likeliest class is wrong.
+            The loss, the error and the accuracy, each class's figures, and the confusion matrix.
 
         Examples
         --------
@@ -363,20 +404,34 @@ class Model:
         >>> model.evaluate([[1.0], [2.0]], ["yes", "no"]).error
         0.5
         """
+        with self._rows_to_score(X, y, sample_weight, offset) as (data, weights, bias, dtype):
+            return functools.reduce(Tally.merge, data.each(tally_block, weights, bias, dtype)).evaluation(
+                self.classes
+            )
+
+    def _measure(self, X: Any, y: ArrayLike, sample_weight: Any, offset: Any) -> Sums:
+        """The loss and the error alone, which one kernel gives."""
+        with self._rows_to_score(X, y, sample_weight, offset) as (data, weights, bias, dtype):
+            return data.sums(packed_for(data.layout.sparse, weights, bias, dtype)[1])
+
+    @contextlib.contextmanager
+    def _rows_to_score(
+        self, X: Any, y: ArrayLike, sample_weight: Any, offset: Any
+    ) -> Iterator[tuple[Dataset, Array, Array, np.dtype[Any]]]:
+        """The rows with their targets, and what `_checked` gives. Errors within name the columns."""
         if offset is None:
             self._refuse_offset(NO_OFFSET)
         X = self._encoded(X)
         names, X = self._column_names(X), self._check_columns(X)
-        if not X.shape[0]:
+        if not (rows := X.shape[0]):
             raise ValueError("X has no rows to evaluate on.")
-        _, targets = encode_targets(self._labels(y), X.shape[0], self.classes, sample_weight).offset_by(
-            offset
-        )
+        y, sample_weight = self._labelled(y, sample_weight, rows)
+        _, targets = encode_targets(y, rows, self.classes, sample_weight).offset_by(offset)
         weights, bias, dtype = self._checked(X)
         refuse_nan_model(weights, bias)
-        layout, parameters = packed_for(has_sparse_rows(X), weights, bias, dtype)
+        layout = lay_out(*weights.shape, has_sparse_rows(X), dtype.itemsize)
         with naming_columns(names):
-            return Evaluation(*dataset_of(X, targets, layout).sums(parameters))
+            yield dataset_of(X, targets, layout), weights, bias, dtype
 
     def summary(
         self,
@@ -436,20 +491,60 @@ class Model:
             self._refuse_offset("so its summary needs that too.")
         categories = self.encoder.category_features if self.encoder else []
         names, X = self.feature_names or column_names(X), self._check_columns(X)
-        encoded = encode_targets(self._labels(y), X.shape[0], self.classes, sample_weight).offset_by(offset)
+        y, sample_weight = self._labelled(y, sample_weight, X.shape[0])
+        encoded = encode_targets(y, X.shape[0], self.classes, sample_weight).offset_by(offset)
         weights, bias, _ = self._checked(X)
         with naming_columns(names):
             return summarise(
                 X, encoded, weights, bias, self.settings, names, categories, reference, robust, level
             )
 
-    def to_sklearn(self) -> Any:
-        """Convert to scikit-learn's own estimator, with the same predictions.
+    def plot_history(self, path: PathLike | None = None) -> Any:
+        """Draw the loss and the error at each step of the fit. It needs the `plot` extra.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A .png, .svg or .pdf file to save it in.
 
         Returns
         -------
-        sklearn.linear_model.LogisticRegression
-            Its classes are sorted.
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> figure = fs.train([[0.0], [1.0]], ["low", "high"]).plot_history("curves.svg")
+        """
+        return plots.learning_curves(path, self.history, "epoch" if counts_epochs(self) else "iteration")
+
+    def plot_weights(self, path: PathLike | None = None) -> Any:
+        """Draw the largest weights, times `spreads` if those are known. It needs the `plot` extra.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A .png, .svg or .pdf file to save it in.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> figure = fs.train([[0.0], [1.0]], ["low", "high"]).plot_weights("weights.svg")
+        """
+        (effects, unit), names = self._effects, self.feature_names or range(len(self.weights))
+        classes = class_names(self) or texts(self.classes)
+        return plots.weights(path, effects, names, classes, noted(self, "image_shape"), unit)
+
+    def to_sklearn(self) -> Any:
+        """Convert to scikit-learn's own objects, with the same predictions.
+
+        Returns
+        -------
+        sklearn.linear_model.LogisticRegression or sklearn.pipeline.Pipeline
+            A Pipeline, which takes a data frame, if the model encodes categories, text or gaps.
+            The classes are sorted.
 
         Examples
         --------
@@ -457,26 +552,40 @@ class Model:
         >>> model.to_sklearn().predict_proba([[1.0]])
         array([[0.25, 0.75]])
         """
-        if self.encoder is not None:
-            self.encoder.refuse_for("which a LogisticRegression cannot do.")
         self._refuse_offset("which a LogisticRegression cannot add.")
-        labels = joined(np.asarray(self.classes))
-        order = np.argsort(labels)
-        weights = checks.floats("weights", self.weights)[:, order]
-        bias = checks.floats("bias", self.bias)[order]
-        settings, classes = self.settings, labels[order]
-        C, l1_ratio = conversion.sklearn_penalty(
-            settings.get("C", 1.0), settings.get("l1_ratio", 0.0), len(classes)
-        )
-        return conversion.fitted_sklearn(
-            *conversion.lines_of(weights, bias),
-            classes,
-            self.feature_names,
-            len(self.history),
-            C=C,
-            l1_ratio=l1_ratio,
-            fit_intercept=settings.get("fit_bias", True),
-        )
+        weights, bias = checks.floats("weights", self.weights), checks.floats("bias", self.bias)
+        fit = joined(np.asarray(self.classes)), self.settings, len(self.history)
+        if self.encoder is None or self.encoder.is_plain:
+            return conversion.as_sklearn(weights, bias, self.feature_names, *fit)
+        transformer, features = pipeline.transformer_of(self.encoder)
+        return pipeline.pipeline_of(transformer, conversion.as_sklearn(weights[features], bias, None, *fit))
+
+    def to_onnx(self, path: PathLike, *, dtype: DTypeLike | None = None) -> None:
+        """Write an ONNX graph with the outputs `label` and `probabilities`. It needs the `onnx` extra.
+
+        Its input is the matrix `X`. A model that encodes a table has an input for each column instead, of
+        that name and of shape (rows, 1): strings for a category or text, or else floats with NaN for a gap.
+
+        Parameters
+        ----------
+        path : str or path
+            If the write fails, a file that was there stays whole.
+        dtype : float32 or float64, optional
+            The graph's precision; by default the model's.
+
+        Examples
+        --------
+        >>> model = fs.Model(np.array([[0.0, np.log(3)]]), np.zeros(2), np.array(["no", "yes"]))
+        >>> model.to_onnx("model.onnx", dtype="float32")
+        """
+        self._refuse_offset("which the ONNX graph has no input for.")
+        weights, bias = checks.floats("weights", self.weights), checks.floats("bias", self.bias)
+        precision = np.dtype(checks.working_dtype(weights.dtype) if dtype is None else dtype)
+        checks.one_of("dtype", precision.name, ("float32", "float64"))
+        parts = np.asarray(self.classes), self.feature_names, self._encoder
+        contents = onnx_graph.serialised(weights, bias, *parts, precision)
+        with replacing(path) as file:
+            file.write(contents)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one .npz file, for `load`.
@@ -495,6 +604,25 @@ class Model:
         """
         contents = model_file.Contents(*(getattr(self, name) for name in model_file.Contents._fields))
         model_file.write(path, contents._replace(encoder=self._encoder, spreads=self._spreads))
+
+
+def noted(model: Model | None, name: str) -> Any:
+    """What training noted of a model's file or table, or None."""
+    notes = None if model is None else model.settings.get("data")
+    return notes.get(name) if isinstance(notes, dict) else None
+
+
+def class_names(model: Model, names: list[str] | None = None) -> list[str] | None:
+    """The names of classes that are numbered from 0: those noted in training, or else these."""
+    names, classes = noted(model, "class_names") or names, model.classes
+    if names and classes.dtype.kind in "iu" and 0 <= classes.min() <= classes.max() < len(names):
+        return [str(names[number]) for number in classes.tolist()]
+    return None
+
+
+def counts_epochs(model: Model) -> bool:
+    solver = model.settings.get("solver")
+    return isinstance(solver, dict) and "epochs" in solver
 
 
 def load(path: PathLike) -> Model:

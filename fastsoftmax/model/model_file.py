@@ -12,7 +12,7 @@ from fastsoftmax.support.storage import PathLike, load_arrays, save_arrays
 from fastsoftmax.tables.encoding import stored
 from fastsoftmax.tables.encoding.encoder import Encoder
 
-FORMAT, VERSION = "fastsoftmax model", 2
+FORMAT, VERSION = "fastsoftmax model", 3
 # The last two columns, which are measured only with a validation set, hold NaN for None.
 _HISTORY_COLUMNS, _ALWAYS_MEASURED = 7, 5
 _LABEL_KINDS = "biufUSMm"
@@ -42,8 +42,7 @@ def write(path: PathLike, contents: Contents) -> None:
     encodes = encoder is not None and not encoder.is_plain
     arrays = {
         "format": np.array(FORMAT),
-        # Version 1's readers skip what they do not know, so they are shut out only where they would go wrong.
-        "version": np.array(VERSION if encodes else 1),
+        "version": np.array(stored.version_for(encoder)),
         "weights": np.asarray(contents.weights),
         "bias": np.asarray(contents.bias),
         "classes": _plain("classes", classes.tolist()) if boxed else classes,

@@ -1,6 +1,15 @@
 """Labels, lists and counts in messages."""
 
+import re
 from collections.abc import Iterable
+
+# Control characters, line separators, overrides of the writing direction, and lone surrogates.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: object) -> str:
+    """The text with its control characters spelled out, as in \\x1b."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def as_text(label: object) -> str:

@@ -12,8 +12,8 @@ from fastsoftmax.data.labels import looks_measured
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.spelling import spelled
 from fastsoftmax.support.wording import counted, first_few, texts
-from fastsoftmax.tables.readers import Data
 from fastsoftmax.tables.readers.faults import listing, quote
+from fastsoftmax.tables.readers.records import Data
 from fastsoftmax.tables.survey import FEWEST_ROWS, Survey, words_of
 
 _LABEL_WORDS = {
@@ -119,7 +119,7 @@ def _likely_label(survey: Survey, look: _Look, y: Array) -> int | None:
     """Another column. The more the last looks like a measurement, the less it takes."""
     named = [place for place in range(survey.table.width) if _is_label_named(survey.name(place))]
     if named := [place for place in named if _levels(survey, place)]:
-        return named[0]
+        return min(named, key=lambda place: len(words_of(survey.name(place)) - _LABEL_WORDS))
     categories = list(survey.table.texts)
     if look == _Look.SURELY:
         others = [0, *categories, survey.table.width - 1]
@@ -150,6 +150,12 @@ def doubt_last_column(survey: Survey, y: Array, name: str | None) -> str | None:
             f"{spelled('label')}."
         )
     if not _is_label_named(name):
+        words = words_of(survey.name(found))
+        if words and words <= _LABEL_WORDS:
+            return (
+                f"{last} would be the label, but {other} is named like one. Give {option}, or name the last "
+                f"column with {spelled('label')}."
+            )
         survey.doubts.append(f"{last} is the label, and {other} a feature. If that is wrong, give {option}.")
     return None
 
@@ -190,8 +196,6 @@ def doubt_classes(classes: Array, counts: Array) -> list[str]:
             "These labels differ only by case, Unicode form or a full stop, but count as different classes: "
             f"{twins}."
         )
-    if "?" in texts(classes):
-        doubts.append("The label '?' counts as a class. If it means unknown, delete those rows.")
     if lone := texts(classes[counts == 1]):
         kind = "The class {} has" if len(lone) == 1 else "The classes {} each have"
         doubts.append(f"{kind.format(listing(lone))} only one row. Look for a mistyped label.")

@@ -8,14 +8,13 @@ import numpy as np
 
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.spelling import spelled
-from fastsoftmax.tables import readers
+from fastsoftmax.tables.encoding import numerals
 from fastsoftmax.tables.encoding.layout import Role
 from fastsoftmax.tables.encoding.table import Coded, Table, text_of
-from fastsoftmax.tables.readers import numerals
-from fastsoftmax.tables.readers.columns import NO_NAMES, describe, key_for, name_faults
-from fastsoftmax.tables.readers.faults import other_mark_fault, quote
-from fastsoftmax.tables.readers.records import Origin
-from fastsoftmax.tables.readers.tables import as_numbers
+from fastsoftmax.tables.encoding.words import word_count
+from fastsoftmax.tables.readers.columns import NO_NAMES, UNNAMED, describe, name_faults
+from fastsoftmax.tables.readers.faults import mark_fault, quote
+from fastsoftmax.tables.readers.records import Data, Origin
 
 # In fewer rows, distinct values prove nothing. An identifier may repeat a few of its own.
 FEWEST_ROWS, _DISTINCT_SHARE = 20, 0.9
@@ -32,7 +31,14 @@ _LEAST_SERIAL = 1000
 # With fewer rows than this for each level, a category is mostly learnt by heart.
 _FEWEST_PER_LEVEL = 3
 _PLACEHOLDER = re.compile(r"#[A-Z/0]+[!?]?|[-\u2013\u2014.*]+")
-_DATE = re.compile(r"\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\1\d{1,4}([ T]\d\d?:.*)?")
+_DAY, _MONTH = r"\d\d?(st|nd|rd|th|\.)?", r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DATE = re.compile(
+    rf"(?i)(\d{{1,4}}([-/.])(\d\d?|[a-z]{{3}})\2\d{{1,4}}"
+    rf"|(\w+,? )?({_DAY} {_MONTH}|{_MONTH} {_DAY}),? \d{{2,4}})"
+    r"(,?[ T](at )?\d\d?:.*)?"
+)
+# An unnamed column with fewer of its cells filled holds stray notes.
+_STRAY_NOTES = 0.1
 _WITH_UNIT = re.compile(r"[-+]?[$€£¥]\s?-?[\d.,]+|[-+]?\d[\d.,]*\s?[%$€£¥°]?[^\W\d]{0,6}(/\w+)?")
 
 
@@ -45,7 +51,7 @@ def words_of(name: str) -> set[str]:
 class Survey:
     """The judgement of a table that was read with `survey`. Columns are places among its features."""
 
-    path: Path
+    path: Path | str
     table: Table
     names: tuple[str, ...] | None
     origin: Origin
@@ -69,8 +75,8 @@ class Survey:
     def title(self, place: int) -> str:
         return describe(self.origin.numbers[place], self.name(place))
 
-    def key(self, place: int) -> str:
-        return key_for(self.origin.numbers[place], self.name(place))
+    def key(self, place: int) -> object:
+        return self.origin.keys[place]
 
     def doubt(self, place: int, doubt: str) -> None:
         drop = spelled("drop", self.key(place))
@@ -80,10 +86,11 @@ class Survey:
         self.faults.setdefault(place, f"{self.path}, {self.title(place)}: {fault}")
 
 
-def survey_of(path: Path, data: readers.Data, *, allows_gaps: bool) -> Survey:
+def survey_of(path: Path | str, data: Data, *, allows_gaps: bool) -> Survey:
     assert data.table is not None
     assert data.origin is not None
     survey = Survey(path, data.table, data.feature_names, data.origin)
+    _judge_unnamed(survey)
     _judge_texts(survey, _read_texts(survey))
     _judge_numbers(survey)
     if not survey.kept:  # a lone column that counts the rows is more likely x than an identifier
@@ -100,6 +107,20 @@ def survey_of(path: Path, data: readers.Data, *, allows_gaps: bool) -> Survey:
     return survey
 
 
+def _judge_unnamed(survey: Survey) -> None:
+    table, numeric = survey.table, survey.table.numeric
+    for place, name in enumerate(survey.names or ()):
+        if UNNAMED.fullmatch(name) and place not in survey.origin.asked:
+            is_text = place in table.texts
+            values = (
+                table.texts[place].numbers(survey.origin.parse)
+                if is_text
+                else table.numbers[:, numeric[place]]
+            )
+            if np.isnan(values).mean() > 1 - _STRAY_NOTES:
+                survey.left_out[place] = "unnamed and almost empty"
+
+
 def _read_texts(survey: Survey) -> dict[int, Coded]:
     """Turn to numbers the texts that are numbers. Return the others that no option has settled."""
     parsed, unsettled = {}, {}
@@ -107,14 +128,26 @@ def _read_texts(survey: Survey) -> dict[int, Coded]:
         option = survey.origin.asked.get(place)
         if option == "text":
             survey.free_text.add(place)
-        elif option != "category":
-            values, strays = as_numbers(column, survey.origin.parse)
-            if strays.any():
+        elif option != "category" and place not in survey.left_out:
+            if np.isinf(values := column.numbers(survey.origin.parse)).any():
                 unsettled[place] = column.map(text_of)
             else:
                 parsed[place] = values
+                _refuse_mixed_units(survey, place, column)
     survey.table = survey.table.with_numbers(parsed)
     return unsettled
+
+
+def _refuse_mixed_units(survey: Survey, place: int, column: Coded) -> None:
+    """A bare number may stand among dollars, but among percentages it could be a share or a percentage."""
+    examples = {
+        numerals.split_unit(cell)[1]: cell for cell in map(text_of, column.levels) if cell.strip("0.,")
+    }
+    if len(examples) > 1 + ("" in examples and "%" not in examples):
+        shown = " and ".join(map(quote, examples.values()))
+        survey.refuse(
+            place, f"it mixes units, as in {shown}. Use one, or give {spelled('drop', survey.key(place))}."
+        )
 
 
 def _is_id_named(survey: Survey, place: int) -> bool:
@@ -132,7 +165,8 @@ def _judge_numbers(survey: Survey) -> None:
         (head % 1 == 0).all(axis=0) & ((np.diff(head, axis=0) == 0).sum(axis=0) <= 2)
     )
     for place, at in survey.table.numeric.items():
-        if place not in survey.origin.asked and (suspect[at] or "id" in survey.name(place).lower()):
+        is_settled = place in survey.origin.asked or place in survey.left_out
+        if not is_settled and (suspect[at] or "id" in survey.name(place).lower()):
             if np.isnan(values := numbers[:, at]).all():
                 survey.left_out[place] = "empty"
             elif (values % 1 == 0).all():
@@ -212,9 +246,9 @@ def _stray_cells(origin: Origin, counts: dict[str, int]) -> set[str]:
     )
 
 
-def _why_not_a_category(key: str, counts: dict[str, int]) -> str | None:
+def _why_not_a_category(key: object, counts: dict[str, int]) -> str | None:
     levels, example = len(counts), quote(next(iter(counts)))
-    words = np.mean([len(level.split()) for level in counts])
+    words = np.mean([word_count(level) for level in counts])
     or_else = f"or give {spelled('category', key)} or {spelled('drop', key)}."
     are_distinct = levels > max(sum(counts.values()), FEWEST_ROWS) / 2
     if (are_distinct and words >= _FEWEST_WORDS) or (levels > _MOST_PHRASES and words >= _FEWEST_WORDS + 1):
@@ -245,17 +279,12 @@ def _name_strays(survey: Survey, texts: dict[int, Coded], strays: dict[int, Arra
         more = [f"{quote(each)} ({where[row]})" for each, row in zip(others, rows[1:], strict=False)]
         if left > 0:
             more.append(f"{left:,} more")
-        if numerals.is_numeral(cell) and "e" not in cell.lower():  # it has not overflowed
-            fault = other_mark_fault()
-        else:
-            nor_others = f", nor {' and '.join(more)}" if more else ""
-            fault = (
-                f"is not a finite number{nor_others}. Mend or empty such cells, or give "
-                f"{spelled('category', survey.key(place))} if the column holds codes."
-            )
-        survey.faults[place] = (
-            f"{survey.path}, {where[rows[0]]}, {survey.title(place)}: {quote(cell)} {fault}"
+        nor_others = f", nor {' and '.join(more)}" if more else ""
+        fault = mark_fault(cell) or (
+            f"{quote(cell)} is not a finite number{nor_others}. Mend or empty such cells, or give "
+            f"{spelled('category', survey.key(place))} if the column holds codes."
         )
+        survey.faults[place] = f"{survey.path}, {where[rows[0]]}, {survey.title(place)}: {fault}"
 
 
 def _refuse_gaps(survey: Survey) -> None:
@@ -271,5 +300,5 @@ def _refuse_gaps(survey: Survey) -> None:
         survey.refuse(
             place,
             f"it has a gap in {len(each):,} of its rows, first in {where[each[0]]}, "
-            f"and {spelled('missing')} is error.",
+            f"which {spelled('missing', 'error')} refuses.",
         )

@@ -8,20 +8,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastsoftmax.data.frames import is_frame
 from fastsoftmax.data.labels import ClassWeight
+from fastsoftmax.kernels.operands.rows import NonFiniteError
 from fastsoftmax.model.model import Model
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.exact import Exact
 from fastsoftmax.support.storage import PathLike
+from fastsoftmax.tables.encoding.choices import Encoding
+from fastsoftmax.training import tables
 from fastsoftmax.training.inputs import Validation
 from fastsoftmax.training.starts import penalty_options
 from fastsoftmax.training.trainer import Callback, Trainer, checked_C
+
+
+def _trainer(X: Any, y: ArrayLike, encoding: Encoding | None, **options: Any) -> Trainer:
+    X, y, options = tables.encoded(X, y, encoding, options)
+    try:
+        return Trainer(X, y, **options)
+    except NonFiniteError as error:
+        if is_frame(X):
+            error.add_note("To have a data frame's gaps filled, pass encoding=Encoding().")
+        raise
 
 
 def train(
     X: Any,
     y: ArrayLike,
     *,
+    encoding: Encoding | None = None,
     solver: Solver = Exact(),
     C: float | None = None,
     l1_ratio: float | None = None,
@@ -53,6 +68,10 @@ def train(
         at a time.
     y : array_like of shape (rows,) or (rows, classes)
         Labels of any type, or target probabilities.
+    encoding : Encoding, optional
+        How a data frame's columns become features. A frame with any column that is not numbers gets
+        `Encoding()`, which takes categories, gaps and identifiers as they come. One of numbers alone is a
+        matrix.
     solver : Exact, SGD or Adam, default Exact()
         `Exact` finds the optimum. The others run for a number of epochs.
     C : float, default 1
@@ -70,7 +89,8 @@ def train(
     offset : array_like of shape (rows, classes), optional
         Added to the scores. Predictions then need one too.
     penalty_factor : array_like of shape (features,), optional
-        A factor on both parts of each feature's penalty; 0 leaves it unpenalised.
+        A factor on both parts of each feature's penalty; 0 leaves it unpenalised. For a table that is
+        encoded, give one for each column.
     grouped : bool, default False
         Let the L1 part take each feature in or out for all classes at once.
     classes : array_like of shape (classes,), optional
@@ -103,9 +123,10 @@ def train(
     """
     penalty = penalty_options(start, C=C, l1_ratio=l1_ratio, grouped=grouped, penalty_factor=penalty_factor)
     chosen_C = penalty.pop("C")
-    trainer = Trainer(
+    trainer = _trainer(
         X,
         y,
+        encoding,
         solver=solver,
         fit_bias=fit_bias,
         sample_weight=sample_weight,
@@ -128,6 +149,7 @@ def train_path(
     y: ArrayLike,
     Cs: Iterable[float] | int | None = None,
     *,
+    encoding: Encoding | None = None,
     solver: Solver = Exact(),
     l1_ratio: float | None = None,
     fit_bias: bool = True,
@@ -180,9 +202,10 @@ def train_path(
     elif not (Cs is None or isinstance(Cs, int | np.integer)):
         raise TypeError(f"Cs must be a list of values of C, a count or None, but is {Cs!r}.")
     penalty = penalty_options(start, l1_ratio=l1_ratio, grouped=grouped, penalty_factor=penalty_factor)
-    trainer = Trainer(
+    trainer = _trainer(
         X,
         y,
+        encoding,
         solver=solver,
         fit_bias=fit_bias,
         sample_weight=sample_weight,

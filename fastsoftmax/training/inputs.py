@@ -13,12 +13,12 @@ from fastsoftmax.data import frames
 from fastsoftmax.data.labels import Encoded, class_totals, encode_targets
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.drivers.blocks import Sums
 from fastsoftmax.model.conversion import sklearn_penalty
-from fastsoftmax.model.model import Evaluation, Model
+from fastsoftmax.model.model import Model
 from fastsoftmax.problem.objective import Objective, objective_of
 from fastsoftmax.solvers.base import Names, Solver
 from fastsoftmax.support.arrays import Array, first_true
-from fastsoftmax.tables.encoding.encoder import Encoder
 from fastsoftmax.training.starts import empty_classes, refuse_lost_classes
 
 Validation = (
@@ -40,7 +40,6 @@ class Problem:
     classes: Array
     empty_classes: Array  # the numbers of those of which no row has ever been seen
     feature_names: tuple[str, ...] | None
-    encoder: Encoder | None
     names: Names  # for messages
     weighting: dict[str, Any]  # the options that weighted or smoothed the targets
     controls: dict[str, Any]  # those of offset, grouped and penalty_factor that are in use
@@ -67,13 +66,13 @@ class Problem:
         }
 
 
-def evaluate(model: Model, X: Any, y: ArrayLike, weights: Any = None, offset: Any = None) -> Evaluation:
+def evaluate(model: Model, X: Any, y: ArrayLike, weights: Any = None, offset: Any = None) -> Sums:
     """Take a validation set's parts by position."""
-    return model.evaluate(X, y, sample_weight=weights, offset=offset)
+    return model._measure(X, y, weights, offset)
 
 
 @contextlib.contextmanager
-def _blaming(argument: str) -> Iterator[None]:
+def blaming(argument: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
@@ -118,7 +117,7 @@ def _with_checked_validation(problem: Problem, validation: Validation) -> Proble
     """Score it once now, so that a fault in it does not cost the first iteration."""
     if "offset" in problem.controls and len(validation) < 4:
         raise ValueError("With offset, validation must be (X, y, sample_weight, offset).")
-    with frames.naming_columns(problem.names.features), _blaming("validation"):
+    with frames.naming_columns(problem.names.features), blaming("validation"):
         blank = problem.model_of(problem.objective, problem.objective.zeros())
         checked: Any = (blank._check_columns(validation[0]), *validation[1:])
         evaluate(blank, *checked)
@@ -150,17 +149,9 @@ def build_problem(
     """
     _check_types(solver, start, validation, grouped)
     l1_ratio = checks.in_range("l1_ratio", l1_ratio, 0, 1, ends="[]")
-    encoder = None if start is None else start._encoder
-    if start is not None and start.encoder is not None:
-        with _blaming("start"):
-            X = start._encoded(X)
-            validation = validation and (start._encoded(validation[0]), *validation[1:])
-        if not isinstance(y, Encoded):
-            y = start._labels(y)
-        start = start._bare()
 
     feature_names = frames.column_names(X)
-    with contextlib.nullcontext() if start is None else _blaming("start"):
+    with contextlib.nullcontext() if start is None else blaming("start"):
         rows = open_rows(X) if start is None else start._check_columns(X)
         if not rows.shape[0]:
             raise ValueError("X has no rows to train on.")
@@ -176,7 +167,6 @@ def build_problem(
             empty = np.intersect1d(empty, empty_classes(start))
     if len(labels) < 2:
         raise ValueError(f"y has only one class, {labels.tolist()[0]!r}, but a classifier needs two.")
-    frames.warn_of_categories(X)
 
     C_factor = sklearn_penalty(1.0, l1_ratio, len(labels))[0] if sklearn_C else 1.0
     names = Names(feature_names or column_names, labels, C_factor)
@@ -199,7 +189,6 @@ def build_problem(
         classes=labels,
         empty_classes=empty,
         feature_names=feature_names,
-        encoder=encoder,
         names=names,
         weighting=weighting,
         controls={name: value for name, value in controls.items() if value},

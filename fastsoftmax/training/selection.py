@@ -255,7 +255,7 @@ def held_out_losses(
 
     def summed_loss(rows: Array) -> Callable[[Model], float]:
         weights = weights_of(rows, X.shape[0], targets.weights)
-        return lambda model: model.evaluate(X, y, sample_weight=weights, offset=offset).loss * weights.sum()
+        return lambda model: model._measure(X, y, weights, offset).loss * weights.sum()
 
     if smoothing := train_options.pop("label_smoothing", 0.0):
         encoded = encode_targets(y, len(y), classes, targets.weights, label_smoothing=smoothing)

@@ -47,7 +47,8 @@ class Trainer:
     """One problem, to be fitted at one value of C after another.
 
     `warning` is the category for a fit that has not converged. `remeasure` replaces an epoch's running
-    figures by those of all rows at its end, as validation does. Other options go to `build_problem`.
+    figures by those of all rows at its end, as validation does. `finish` is applied to each model.
+    Other options go to `build_problem`.
     """
 
     def __init__(
@@ -61,11 +62,13 @@ class Trainer:
         threads: int | None = None,
         warning: type[Warning] = ConvergenceWarning,
         remeasure: bool = False,
+        finish: Callable[[Model], Model] | None = None,
         **options: Any,
     ) -> None:
         self._began = clock()
         self._solver = solver
         self._callback = callback
+        self._finish = finish
         self._progress = progress
         self._warning = warning
         self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
@@ -85,7 +88,7 @@ class Trainer:
 
     def _result(self, C: float, last: Iterate, history: list[Record], outcome: Outcome) -> Model:
         model = self._problem.model_of(last.objective, last.parameters)
-        model.history, model.encoder = history, self._problem.encoder
+        model.history = history
         model.converged, model.gap = outcome.converged, outcome.gap
         model.settings = {
             "C": float(C),
@@ -94,7 +97,7 @@ class Trainer:
         }
         if len(self._problem.empty_classes):
             model.settings["empty_classes"] = self._problem.empty_classes.tolist()
-        return model
+        return model if self._finish is None else self._finish(model)
 
     def _starting_point(self, penalty: Penalty) -> Array:
         objective, start, C = self._objective, self._problem.start, penalty.C

@@ -45,7 +45,7 @@ def table(tmp_path):
     frame = pd.DataFrame(
         np.random.default_rng(0).standard_normal((120, 3)) + 2 * np.eye(3)[y], columns=[*"abc"]
     )
-    frame["kind"] = np.array(["007", "7", "NA"])[y]
+    frame["kind"] = np.array(["007", "7", "N.A."])[y]
     frame.to_csv(tmp_path / "table.csv", index=False)
     return frame
 

@@ -9,14 +9,15 @@ import fastsoftmax
 from fastsoftmax.cli.baseline import numpy_sgd
 
 
-def test_the_demo_learns_as_well_as_numpy_and_reports_compiling_apart(run):
+def test_the_demo_learns_as_well_as_numpy_and_reports_warming_up_apart(run):
     result = run("demo", "--rows", 2_000, "--features", 20)
     assert result.exit_code == 0
     accuracy = dict(re.findall(r"^(\w+) +[\d.]+ +([\d.]+)%$", result.stdout, re.MULTILINE))
     assert float(accuracy["fastsoftmax"]) > 75
     assert float(accuracy["fastsoftmax"]) == pytest.approx(float(accuracy["NumPy"]), abs=0.1)
     assert "times NumPy's speed" in result.stdout
-    assert "to compile" in result.stdout
+    assert "of warming up" in result.stdout
+    assert "compile" not in result.stdout + result.stderr
 
 
 @pytest.mark.parametrize("batch_size", [1, 16, 200])

@@ -76,11 +76,13 @@ def test_other_text_or_an_ambiguous_number_matches_nothing(label, classes):
         class_indices(np.array([label]), np.array(classes), "y")
 
 
-def test_a_faulty_label_column_is_not_passed_over_for_another(run, table, model):
+def test_rows_without_a_label_are_left_out_with_a_count(run, report, table, model):
+    table.drop(index=[5, 6]).to_csv("fewer.csv", index=False)
     table["guess"] = table["kind"]
-    table.loc[5, "kind"] = ""
+    table.loc[[5, 6], "kind"] = ["", "NA"]
     table.to_csv("new.csv", index=False)
-    assert "line 7, column 4 ('kind'): the label is empty" in run("evaluate", "model.npz", "new.csv").stderr
+    assert "Left out 2 of the 120 rows" in run("evaluate", "model.npz", "new.csv").stderr
+    assert report("evaluate", "model.npz", "new.csv") == report("evaluate", "model.npz", "fewer.csv")
 
 
 def test_a_weight_column_is_not_ignored_on_a_test_split(run, folder):

@@ -43,7 +43,7 @@ def test_onnx_runtime_gives_the_models_answers(run, classes, dtype, flags):
 def test_the_graph_names_its_columns(run, model):
     run("export", "model.npz", "-o", "model.onnx")
     notes = {each.key: json.loads(each.value) for each in onnx.load("model.onnx").metadata_props}
-    assert notes == {"classes": ["007", "7", "NA"], "feature_names": ["a", "b", "c"]}
+    assert notes == {"classes": ["007", "7", "N.A."], "feature_names": ["a", "b", "c"]}
 
 
 def test_it_does_not_write_over_the_model(run, model):

@@ -25,7 +25,7 @@ def test_columns_are_matched_by_name_over_many_batches(run, table, model, monkey
 def test_probabilities_and_the_top_k(run, table, model):
     expected = model.predict_proba(table[[*"abc"]])
     header, *rows = cells(run("predict", "model.npz", "table.csv", "--probabilities"))
-    assert header == ["label", "probability_007", "probability_7", "probability_NA"]
+    assert header == ["label", "probability_007", "probability_7", "probability_N.A."]
     assert_allclose(np.array(rows)[:, 1:].astype(float), expected)
     header, *rows = cells(run("predict", "model.npz", "table.csv", "--top", 2))
     assert header == ["label_1", "probability_1", "label_2", "probability_2"]

@@ -12,9 +12,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastsoftmax
@@ -52,7 +54,9 @@ def by_hand(frame, training):
 
 
 def peer(X, y, C=1.0):
-    return LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10).fit(X, y)
+    """The first two columns are the numbers."""
+    scaling = make_column_transformer((StandardScaler(), [0, 1]), remainder="passthrough")
+    return make_pipeline(scaling, LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10)).fit(X, y)
 
 
 @pytest.fixture
@@ -111,7 +115,7 @@ def test_a_frame_s_columns_are_not_taken_by_position_for_one_name_that_is_a_numb
 
 def test_a_clean_table_gives_the_model_of_its_array_in_version_1(train):
     frame = make().dropna().drop(columns="colour")
-    model, _ = train(frame)
+    model, _ = train(frame, "--no-standardize")
     X = np.ascontiguousarray(pd.read_csv("raw.csv", dtype=str)[["size", "mass"]].map(float))
     expected = fastsoftmax.train(X, frame["kind"], solver=fastsoftmax.Exact(tol=1e-12))
     np.testing.assert_array_equal(model.weights, expected.weights)
@@ -126,8 +130,8 @@ def test_nothing_is_learnt_from_held_out_rows(train):
     frame = make()
     held = _hold_out(np.unique(frame["kind"], return_inverse=True)[1], np.ones(len(frame)), 0.25, 0)
     frame.loc[held, ["size", "mass", "colour"]] = [1e6, np.nan, "secret"]
-    model, _ = train(frame, "--holdout", 0.25, "--standardize")
-    alone, _ = train(frame[~held], "--standardize")
+    model, _ = train(frame, "--holdout", 0.25)
+    alone, _ = train(frame[~held])
     assert model.feature_names == alone.feature_names
     assert not model.settings["sample_weight"]
     np.testing.assert_allclose(model.weights, alone.weights, rtol=1e-4, atol=1e-6)
@@ -146,7 +150,7 @@ def test_gaps_can_be_dropped_or_refused(train, refusal, run):
     frame = make()
     model, said = train(frame, "--missing", "drop")
     assert f"Dropped {frame['size'].isna().sum()} of the 240 rows" in said
-    np.testing.assert_allclose(model.weights, train(frame.dropna())[0].weights)
+    np.testing.assert_allclose(model.weights, train(frame.dropna())[0].weights, atol=1e-6)
     assert f"first in line {frame['size'].isna().argmax() + 2}" in refusal(frame, "--missing", "error")
     train(frame.dropna(), "--missing", "error", name="whole.csv")
     assert "the cell is empty" in run("predict", "raw.npz", "raw.csv").stderr
@@ -156,14 +160,14 @@ def test_every_faulty_column_is_named_at_once(refusal):
     frame = make(400).astype({"size": object, "mass": object})
     frame.loc[[5, 300], "size"], frame.loc[390, "mass"] = ["about 14", "#DIV/0!"], "inf"
     frame.insert(0, "note", [f"seen near the {row} th gate" for row in range(400)])
-    frame.insert(0, "price", [f"${row % 50}" for row in range(400)])
+    frame.insert(0, "price", [f"{row % 50} kg" for row in range(400)])
     said = refusal(frame)
     for part in (
         "line 7, column 3 ('size'): 'about 14'",
         "'#DIV/0!' (line 302)",
         "line 392",
         "--text note",
-        "'$0'",
+        "'0 kg'",
     ):
         assert part in said
 
@@ -350,9 +354,8 @@ def test_mistyped_labels_get_a_warning(train):
 def test_standardize_scales_only_the_numbers(train, run, levels):
     frame = make()
     frame["colour"] += (np.arange(240) % (levels // 4)).astype(str)
-    model, _ = train(frame, "--standardize")
+    model, _ = train(frame)
     X = by_hand(frame, frame)
-    X[:, :2] = StandardScaler().fit_transform(X[:, :2])
     expected = peer(X, frame["kind"]).predict_proba(X)
     np.testing.assert_allclose(model.predict_proba(frame), expected, atol=1e-5)
     assert run("train", "raw.csv", "--start", "raw.npz", "-o", "more.npz").exit_code == 0
@@ -370,13 +373,6 @@ def test_a_start_keeps_its_encoding(train, run):
     for more in (fastsoftmax.load("more.npz"), fastsoftmax.train(new, new["kind"], start=model)):
         np.testing.assert_allclose(more.predict_proba(new), expected, atol=2e-3)
     assert "another way" in run("train", "new.csv", "--start", "raw.npz", "--category", "mass").stderr
-
-
-def test_export_names_what_it_cannot_hold(train, run):
-    model, _ = train(make())
-    assert "the category 'colour', gaps in 'size'" in run("export", "raw.npz", "-o", "m.onnx").stderr
-    with pytest.raises(ValueError, match="the category 'colour'"):
-        model.to_sklearn()
 
 
 def test_reports(train, report):

@@ -44,6 +44,8 @@ def figures(result):
         ("--solver adam", {"solver": Adam()}),
         ("--solver adam --learning-rate 0.05 --epochs 3", {"solver": Adam(0.05, epochs=3)}),
         ("--batch-size 7 --no-shuffle --threads 1", {"solver": SGD(batch_size=7, shuffle=False)}),
+        ("--momentum 0.9 --schedule cosine", {"solver": SGD(momentum=0.9, schedule="cosine")}),
+        ("--solver adam --schedule step", {"solver": Adam(schedule="step")}),
         ("--solver sgd -C 0.01", {"solver": SGD(), "C": 0.01}),
         ("--epochs 10 -C inf --no-bias", {"solver": SGD(), "C": math.inf, "fit_bias": False}),
     ],
@@ -141,15 +143,16 @@ def test_fashion_mnist_reaches_the_result_in_dive_into_deep_learning(run, refere
         ("", {}),
         ("--l1-ratio 1 -C 0.1", {"l1_ratio": 1, "C": 0.1}),
         ("--class-weight balanced", {"class_weight": "balanced"}),
-        ("--class-weight 007=3 --class-weight NA=0.5", {"class_weight": {"007": 3, "NA": 0.5}}),
+        ("--class-weight 007=3 --class-weight N.A.=0.5", {"class_weight": {"007": 3, "N.A.": 0.5}}),
+        ("--label-smoothing 0.2", {"label_smoothing": 0.2}),
         ("--tol 1e-3 --max-iter 50", {"solver": fastsoftmax.Exact(tol=1e-3, max_iter=50)}),
     ],
 )
 def test_the_saved_model_is_the_one_that_the_flags_describe(run, table, flags, options):
-    result = run("train", "table.csv", "-o", "model.npz", *flags.split())
+    result = run("train", "table.csv", "-o", "model.npz", "--no-standardize", *flags.split())
     saved, expected = fastsoftmax.load("model.npz"), fastsoftmax.train(table[[*"abc"]], table.kind, **options)
     assert_allclose(saved.weights, expected.weights, atol=1e-8)
-    assert (saved.feature_names, saved.classes.tolist()) == (("a", "b", "c"), ["007", "7", "NA"])
+    assert (saved.feature_names, saved.classes.tolist()) == (("a", "b", "c"), ["007", "7", "N.A."])
     assert saved.settings.items() >= expected.settings.items()
     assert "120 training rows and no test rows: 3 features, 3 classes, label column 'kind'" in result.stderr
     assert result.stdout.splitlines()[-1].split() == ["converged", "yes"]
@@ -163,7 +166,8 @@ def test_columns_get_their_roles_in_the_training_and_test_files(report, table):
         "train", "train.csv", "--label", "kind", "--drop", "id", "--weight", "w", "--test", "test.csv"
     )
     rows = table[[*"abc"]], table.kind
-    expected = fastsoftmax.train(*rows, sample_weight=table.w).evaluate(*rows, sample_weight=table.w)
+    expected = fastsoftmax.train(*rows, sample_weight=table.w, encoding=fastsoftmax.Encoding())
+    expected = expected.evaluate(*rows, sample_weight=table.w)
     assert found["train"] == found["test"]
     assert (found["train"]["rows"], found["train"]["loss"]) == (80, pytest.approx(expected.loss))
 
@@ -173,7 +177,9 @@ def test_arrays_take_their_labels_from_files(run, report, table):
     np.save("y.npy", table.kind.to_numpy(str))
     np.save("short.npy", np.arange(5))
     found = report("train", "X.npy", "--labels", "y.npy", "--test", "X.npy", "--test-labels", "y.npy")
-    assert found["test"]["loss"] == pytest.approx(report("train", "table.csv")["train"]["loss"])
+    assert found["test"]["loss"] == pytest.approx(
+        report("train", "table.csv", "--no-standardize")["train"]["loss"]
+    )
     assert "--labels" in run("train", "X.npy").stderr
     assert "--test-labels" in run("train", "X.npy", "--labels", "y.npy", "--test", "X.npy").stderr
     assert "has 5 labels, but X.npy has 120 rows" in run("train", "X.npy", "--labels", "short.npy").stderr
@@ -206,16 +212,17 @@ def test_a_holdout_is_scored_after_each_epoch_and_leaves_a_lone_row_to_training(
 
 
 def test_C_auto_is_the_cross_validated_choice(report, table):
-    found = report("train", "table.csv", "-C", "auto")
+    found = report("train", "table.csv", "-C", "auto", "--no-standardize")
     assert found["settings"]["C"] == choose_C(table[[*"abc"]], table.kind)
 
 
 def test_C_auto_goes_past_its_grid_and_says_when_it_ends_at_an_edge(run, report, table):
-    plain = report("train", "table.csv", "-C", "auto")
+    raw = "-C", "auto", "--no-standardize"
+    plain = report("train", "table.csv", *raw)
     table.assign(**table[[*"abc"]] * 1e-4).to_csv("tiny.csv", index=False)
-    tiny = report("train", "tiny.csv", "-C", "auto")
+    tiny = report("train", "tiny.csv", *raw)
     assert tiny["settings"]["C"] == pytest.approx(plain["settings"]["C"] * 1e8)
-    assert "value tried" not in run("train", "tiny.csv", "-C", "auto").stderr
+    assert "value tried" not in run("train", "tiny.csv", *raw).stderr
     table.assign(kind=np.random.default_rng(1).permutation(table.kind)).to_csv("noise.csv", index=False)
     assert "the least value tried" in run("train", "noise.csv", "-C", "auto").stderr
     table.assign(a=table.a + 100 * np.repeat([0, 1, 2], [60, 40, 20])).to_csv("clean.csv", index=False)
@@ -253,6 +260,7 @@ def test_no_convergence_is_a_plain_message(run, table):
         ("--solver exact --epochs 3", "takes no --epochs"),
         ("--solver exact --no-shuffle", "takes no --no-shuffle"),
         ("--solver sgd --tol 0.1", "takes no --tol"),
+        ("--solver adam --momentum 0.5", "takes no --momentum"),
         ("--tol 0.1 --epochs 3", "--tol, --epochs"),
         ("--holdout 0.2 --test table.csv", "--test and --holdout"),
         ("--holdout 0.001", "none to test on"),

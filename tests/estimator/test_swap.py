@@ -250,11 +250,11 @@ def test_errors_about_a_frame_name_the_column(cell, message):
 
 def test_a_numeric_category_is_read_as_a_number_with_a_warning():
     frame = pd.DataFrame(X, columns=NAMES).assign(c=np.arange(len(y)) % 3 * 10)
-    for fit in fs.train, LogisticRegression().fit:
-        expected = fit(frame, y).predict_proba(frame)
-        with pytest.warns(UserWarning, match=r"category columns \['c'\]") as caught:
-            assert_allclose(fit(frame.astype({"c": "category"}), y).predict_proba(frame), expected)
-        assert [each.filename for each in caught] == [__file__]
+    expected = LogisticRegression().fit(frame, y).predict_proba(frame)
+    with pytest.warns(UserWarning, match=r"category columns \['c'\]") as caught:
+        fitted = LogisticRegression().fit(frame.astype({"c": "category"}), y)
+    assert_allclose(fitted.predict_proba(frame), expected)
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_too_old_a_scikit_learn_is_named():

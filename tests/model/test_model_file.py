@@ -94,7 +94,7 @@ def test_a_model_that_would_not_come_back_leaves_the_old_file(path, classes):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "version 3.*Upgrade"),
+        ({"version": 4}, "version 4.*Upgrade"),
         ({"version": 2}, "damaged.*no encoder"),
         ({"format": "other"}, "not a fastsoftmax model"),
         ({"bias": np.zeros(4)}, "damaged.*bias"),

@@ -91,7 +91,7 @@ def sum_gradients(
 
 
 def predict_rows(
-    X: Any, weights: Array, bias: Array, dtype: np.dtype[Any], form: int | None, first_row: int
+    X: Any, weights: Array, bias: Array, dtype: np.dtype[Any], form: int | None, first_row: int | Array
 ) -> Array:
     """What `Block.predict` gives, for checked input."""
     short = _short_route(X, None, weights, bias, dtype)

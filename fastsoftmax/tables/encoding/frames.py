@@ -1,87 +1,164 @@
-"""A data frame's raw columns, as a model's features."""
+"""A data frame's raw columns, as a table and as a model's features."""
 
-import math
+import re
 from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastsoftmax.data.frames import column_labels, feature_order, is_arrow
+from fastsoftmax.data.frames import column_labels, feature_order, is_arrow, is_frame
 from fastsoftmax.data.lazy import computed
-from fastsoftmax.support.arrays import Array
+from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.support.warning import warn_caller
+from fastsoftmax.tables.encoding import numerals
 from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities
 from fastsoftmax.tables.encoding.layout import match_layout
 from fastsoftmax.tables.encoding.table import Coded, Table, text_of
-from fastsoftmax.tables.encoding.texts import Category
+
+# These match the names that pandas, Polars and Arrow give to their types.
+_NUMBERS = re.compile(r"(?i)(sparse\[)?(u?int\d|halffloat|float|double|bool|decimal)")
+_CATEGORY = re.compile(r"(?i)categor|dictionary|enum")
+_LIST_ENTRY = re.compile(r"\[\d+\]$")
+
+# Numbers, with NaN for a gap; or cells of any kind.
+Column = Array | Coded
 
 
-def encode_frame(encoder: Encoder, frame: Any) -> Any:
-    """X. It warns of cells of a kind that training never saw."""
-    keys, frame = _keys(encoder, column_labels(frame) or []), computed("X", frame)
-    numeric = [key for at, key in enumerate(keys) if at not in encoder.texts]
-    if numeric:
-        numbers = np.asarray(frame.select(numeric) if is_arrow(frame) else frame[numeric])
-    else:
-        numbers = np.empty((len(frame), 0))
-    if numbers.dtype.kind not in "biuf":
-        numbers = np.column_stack([_numbers(frame, key) for key in numeric])
-    numbers = numbers.astype(np.result_type(numbers.dtype, np.float32), copy=False)
-    faulty = np.isinf(numbers) if encoder.fills_gaps else ~np.isfinite(numbers)
-    if faulty.any():
-        row, place = np.argwhere(faulty)[0]
-        raise ValueError(f"X has {numbers[row, place]} in row {row}, column {numeric[place]!r}.")
-    texts, seen = {at: Coded.of(_cells(frame, keys[at])) for at in encoder.texts}, Irregularities()
-    X = encoder.encode(Table(numbers, texts), seen)
+def _types(frame: Any) -> dict[Any, Any]:
+    types = frame.schema.types if is_arrow(frame) else getattr(frame, "dtypes", ())
+    return dict(zip(column_labels(frame) or (), types, strict=False))
+
+
+def categories_of(frame: Any) -> list[Any]:
+    """The keys of the columns whose type declares them to be categories."""
+    return [key for key, kind in _types(frame).items() if _CATEGORY.match(str(kind))]
+
+
+def holds_only_numbers(frame: Any) -> bool:
+    """Whether it can be taken as a matrix. Its text may be numerals, but it has no category."""
+    types = _types(frame)
+    others = {kind for kind in set(types.values()) if not _NUMBERS.match(str(kind))}
+    try:
+        for key in (key for key, kind in types.items() if kind in others):
+            np.array(_cells(frame[key][:1]), object).astype(np.float64).item()  # most text shows at once
+            np.array(_cells(frame[key]), object).astype(np.float64)
+    except (TypeError, ValueError, AttributeError):
+        return False
+    return not (others and categories_of(frame))
+
+
+def is_texts(X: Any) -> bool:
+    """Whether it is one column of strings, outside any frame."""
+    if not (isinstance(X, list | tuple) or (len(getattr(X, "shape", ())) == 1) or hasattr(X, "to_pylist")):
+        return False
+    first = next((cell for cell in _cells(X[:100]) if text_of(cell) or isinstance(cell, str)), None)
+    return isinstance(first, str)
+
+
+def _cells(column: Any) -> list[Any]:
+    for method in ("to_pylist", "to_list", "tolist"):
+        if hasattr(column, method):
+            return getattr(column, method)()
+    return list(column)
+
+
+def coded(column: Any) -> Coded:
+    return Coded.of(_cells(column))
+
+
+def columns_of(frame: Any, keys: Iterable[Any], texts: Iterable[Any] = ()) -> dict[Any, Column]:
+    """Some columns, with `texts` as cells whatever they hold. One of lists gives key[0], key[1] and so on."""
+    columns: dict[Any, Column] = {}
+    types, texts, counts = _types(frame), set(texts), Counter(column_labels(frame))
+    for key in keys:
+        if counts[key] > 1:
+            raise ValueError(f"X has several columns named {key!r}. Keep one.")
+        is_numeric = key not in texts and _NUMBERS.match(str(types.get(key)))
+        if is_numeric and (values := np.asarray(frame[key])).dtype.kind in "biuf":
+            columns[key] = values
+            continue
+        cells = _cells(frame[key])
+        try:
+            if cells and isinstance(cells[0], list | np.ndarray):
+                columns |= {f"{key}[{at}]": each for at, each in enumerate(np.array(cells, np.float64).T)}
+            else:
+                columns[key] = Coded.of(cells)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"X's column {key!r} must hold numbers, text, or lists of as many numbers each: {error}"
+            ) from None
+    return columns
+
+
+def table_of(columns: Mapping[Any, Column], rows: int, allows_gaps: bool = True) -> Table:
+    """It has its own copy of the numbers."""
+    arrays = {key: each for key, each in columns.items() if not isinstance(each, Coded)}
+    is_single = bool(arrays) and all(each.dtype in (np.float16, np.float32) for each in arrays.values())
+    numbers = np.empty((rows, len(arrays)), np.float32 if is_single else np.float64)
+    for at, values in enumerate(arrays.values()):
+        numbers[:, at] = values
+    if (faulty := np.isinf(numbers) if allows_gaps else ~np.isfinite(numbers)).any():
+        row, at = np.argwhere(faulty)[0]
+        raise ValueError(f"X has {numbers[row, at]} in row {row}, column {list(arrays)[at]!r}.")
+    return Table(numbers, {at: each for at, each in enumerate(columns.values()) if isinstance(each, Coded)})
+
+
+def read_for(encoder: Encoder, X: Any) -> Table | None:
+    """The model's columns, from a frame or a list of strings. None for a matrix that needs no encoding."""
+    if not is_frame(X):
+        if encoder.width == len(encoder.texts) == 1:
+            if is_texts(X) or (isinstance(X, list | tuple) and not any(map(text_of, X))):
+                return Table(np.empty((len(X), 0)), {0: coded(X)})
+            encoder.refuse_for("so X must be a list of strings, or a data frame with that column.")
+        encoder.refuse_for("so X must be a data frame with the raw columns.")
+        return None
+    keys, frame = _keys(encoder, column_labels(X) or []), computed("X", X)
+    present = set(column_labels(frame) or ())
+    sources = dict.fromkeys(key if key in present else _LIST_ENTRY.sub("", key) for key in keys)
+    found = columns_of(frame, sources, (keys[at] for at in encoder.texts))
+    if found.keys() != set(keys):
+        raise ValueError(
+            f"X's lists and the model's features differ in {sorted(found.keys() ^ set(keys))[:10]}."
+        )
+    columns = {
+        key: found[key] if at in encoder.texts else _numbers(key, found[key]) for at, key in enumerate(keys)
+    }
+    return table_of(columns, len(frame), encoder.fills_gaps)
+
+
+def warn_of(seen: Irregularities, encoder: Encoder) -> None:
+    """Of cells of a kind that training never saw."""
     for place in encoder.flagged:
         del seen.gaps[encoder.numeric_titles[place]]
     for sentence in seen.sentences():
         warn_caller(sentence, UserWarning)
-    return X
 
 
-def labels_as_text(y: Any, classes: Array) -> Any:
-    """A file's labels are text, but a data frame reads them as numbers or booleans."""
-    y = computed("y", y)
-    if classes.dtype.kind != "U" or np.ndim(y) != 1 or (labels := np.asarray(y)).dtype.kind not in "biuf":
-        return y
-    places = Category(classes.tolist()).places(Coded.of(labels.tolist()))
-    return np.where(places >= 0, classes[places], labels.astype(str))
+def _numbers(key: Any, column: Column) -> Array:
+    if not isinstance(column, Coded):
+        return column
+    values = column.numbers(numerals.parse)
+    if (row := first_true(np.isinf(values))) is not None:
+        cell = column.levels[column.codes[row]]
+        raise ValueError(f"X's column {key!r} must hold numbers, but has {cell!r} in row {row}.")
+    return values
 
 
-def _keys(encoder: Encoder, columns: list[Any]) -> list[Any]:
+def _keys(encoder: Encoder, columns: Sequence[Any]) -> list[Any]:
     """The frame's own keys of the model's columns."""
-    if encoder.names is None or not any(isinstance(key, str) for key in columns):
-        feature_order("X", columns, None)  # refuses numbered columns that are out of order
-        places = range(len(columns))
-        if (match := match_layout(encoder.layout, places, places, None, False)) is None:
-            raise ValueError(f"X has {len(columns):,} columns, but the model uses {encoder.width:,}.")
-        keys = [columns[place] for place in match[0]]
-    else:
-        # Files' names are read without their padding, and pandas names a first column that has no name.
-        named = {"" if key == "Unnamed: 0" else str(key).strip(): key for key in columns}
-        named |= {key: key for key in columns}
-        if missing := [name for name in encoder.names if name not in named]:
-            raise ValueError(f"X lacks {len(missing):,} columns that the model needs: {missing[:10]}.")
-        keys = [named[name] for name in encoder.names]
-    counts = Counter(columns)
-    if repeated := [key for key in keys if counts[key] > 1]:
-        raise ValueError(f"X has several columns named {repeated[0]!r}. Keep one.")
-    return keys
-
-
-def _cells(frame: Any, key: Any) -> list[Any]:
-    return frame[key].to_pylist() if is_arrow(frame) else frame[key].to_list()
-
-
-def _numbers(frame: Any, key: Any) -> Array:
-    if (values := np.asarray(frame[key])).dtype.kind in "biuf":
-        return values
-    cells = (
-        cell if isinstance(cell, int | float | np.bool_) else text_of(cell) or math.nan
-        for cell in _cells(frame, key)
-    )
-    try:
-        return np.fromiter(map(float, cells), np.float64)
-    except ValueError as error:
-        raise ValueError(f"X's column {key!r} must hold numbers: {error}") from None
+    # Files' names are read without their padding, and pandas names a first column that has no name.
+    named = {"" if key == "Unnamed: 0" else str(key).strip(): key for key in columns}
+    named |= {key: key for key in columns}
+    missing = [
+        name for name in encoder.names or () if name not in named and _LIST_ENTRY.sub("", name) not in named
+    ]
+    if encoder.names is not None and not missing:
+        return [named.get(name, name) for name in encoder.names]
+    if missing and any(isinstance(key, str) for key in columns):
+        raise ValueError(f"X lacks {len(missing):,} columns that the model needs: {missing[:10]}.")
+    feature_order("X", columns, None)  # refuses numbered columns that are out of order
+    places = range(len(columns))
+    if (match := match_layout(encoder.layout, places, places, None, False)) is None:
+        raise ValueError(f"X has {len(columns):,} columns, but the model uses {encoder.width:,}.")
+    return [columns[place] for place in match[0]]

@@ -8,13 +8,22 @@ import numpy as np
 from fastsoftmax.tables.encoding.encoder import Encoder
 from fastsoftmax.tables.encoding.layout import Role
 from fastsoftmax.tables.encoding.texts import Category, FreeText
+from fastsoftmax.tables.encoding.words import SCRIPTS, Words, is_mark
+
+
+def version_for(encoder: Encoder | None) -> int:
+    """Of the model file. Older readers are shut out only where they would go wrong."""
+    if encoder is None or encoder.is_plain:
+        return 1
+    splits = (text.words for text in encoder.texts.values() if isinstance(text, FreeText))
+    return 3 if encoder.codes or any(words != Words() for words in splits) else 2
 
 
 def dumps(encoder: Encoder) -> bytes:
     texts = [
         {"column": at, "levels": text.levels}
         if isinstance(text, Category)
-        else {"column": at, "terms": text.terms, "idf": text.idf}
+        else {"column": at, "terms": text.terms, "idf": text.idf, **text.words._asdict()}
         for at, text in encoder.texts.items()
     ]
     return json.dumps(
@@ -25,6 +34,7 @@ def dumps(encoder: Encoder) -> bytes:
             "flagged": encoder.flagged,
             "texts": texts,
             "fills_gaps": encoder.fills_gaps,
+            "codes": encoder.codes,
         }
     ).encode()
 
@@ -40,10 +50,12 @@ def loads(contents: bytes) -> Encoder:
             tuple(parts["flagged"]),
             {each["column"]: _text(each) for each in parts["texts"]},
             bool(parts["fills_gaps"]),
+            tuple((place, _numbers([value])[0]) for place, value in parts.get("codes", ())),
         )
     except (KeyError, TypeError, OverflowError) as error:
         raise ValueError(f"its encoder has a missing or wrong part ({error!r}).") from None
-    places = ((encoder.flagged, len(encoder.means)), (encoder.texts, encoder.width))
+    indicated = [*encoder.flagged, *(place for place, _ in encoder.codes)]
+    places = ((indicated, len(encoder.means)), (encoder.texts, encoder.width))
     if not all(type(place) is int and 0 <= place < count for each, count in places for place in each):
         raise ValueError("its encoder names a column that it does not have.")
     if not encoder.width == encoder.layout.count(Role.FEATURE) == len(encoder.titles):
@@ -60,7 +72,7 @@ def _strings(values: Any) -> list[str]:
 def _numbers(values: Any) -> list[float]:
     numbers = list(map(float, values))
     if not np.isfinite(numbers).all():
-        raise TypeError("means and idf must be finite")
+        raise TypeError("means, codes and idf must be finite")
     return numbers
 
 
@@ -69,4 +81,7 @@ def _text(parts: dict[str, Any]) -> Category | FreeText:
         return Category(_strings(parts["levels"]))
     if len(parts["terms"]) != len(parts["idf"]):
         raise TypeError("each term needs an idf")
-    return FreeText(_strings(parts["terms"]), _numbers(parts["idf"]))
+    words = Words(str(parts.get("marks", "")), tuple(parts.get("unspaced", ())))
+    if not (all(map(is_mark, words.marks)) and set(words.unspaced) <= SCRIPTS.keys()):
+        raise TypeError("marks must be Unicode's, and scripts known ones")
+    return FreeText(_strings(parts["terms"]), _numbers(parts["idf"]), words)

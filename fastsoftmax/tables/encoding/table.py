@@ -1,5 +1,7 @@
 """A table's columns in memory: numbers, with NaN for a gap, and text."""
 
+import itertools
+import math
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -10,6 +12,9 @@ from fastsoftmax.support.arrays import Array
 
 # In lower case; any case counts.
 GAPS = ("", "na", "nan", "n/a", "null", "?")
+GAP_SPELLINGS = sorted(
+    {"".join(letters) for gap in GAPS for letters in itertools.product(*zip(gap, gap.upper(), strict=True))}
+)
 
 
 def is_gap(cell: str) -> bool:
@@ -36,9 +41,9 @@ class Coded(NamedTuple):
 
     @classmethod
     def of(cls, cells: Iterable[Any]) -> Self:
-        places: dict[Any, int] = {}
-        codes = np.fromiter((places.setdefault(cell, len(places)) for cell in cells), np.int32)
-        return cls(list(places), codes)
+        listed = list(cells)
+        places = {level: place for place, level in enumerate(dict.fromkeys(listed))}
+        return cls(list(places), np.fromiter(map(places.__getitem__, listed), np.int32, len(listed)))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -54,8 +59,14 @@ class Coded(NamedTuple):
 
     def take(self, rows: Any) -> Self:
         """Some rows, with only their own levels."""
-        used, codes = np.unique(self.codes[rows], return_inverse=True)
-        return type(self)([self.levels[place] for place in used], codes)
+        codes = self.codes[rows]
+        used = np.bincount(codes, minlength=len(self.levels)) > 0
+        return type(self)(list(itertools.compress(self.levels, used)), (np.cumsum(used) - 1)[codes])
+
+    def numbers(self, parse: Callable[[str], float | None]) -> Array:
+        """The values, with NaN for a gap and infinity for any other cell that is no number."""
+        values = [parse(text) if text else math.nan for text in map(text_of, self.levels)]
+        return np.array([math.inf if value is None else value for value in values])[self.codes]
 
     def cells(self) -> list[Any]:
         return [self.levels[code] for code in self.codes.tolist()]
@@ -79,9 +90,6 @@ class Table(NamedTuple):
         """From a column's place in the table to its place in `numbers`."""
         columns = (column for column in range(self.width) if column not in self.texts)
         return {column: place for place, column in enumerate(columns)}
-
-    def take(self, rows: Any) -> Self:
-        return type(self)(self.numbers[rows], {at: text.take(rows) for at, text in self.texts.items()})
 
     def select(self, columns: Sequence[int]) -> Self:
         """Some columns, in their present order."""

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,10 +11,11 @@ import numpy as np
 
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
-from fastsoftmax.tables.encoding.table import Coded, text_of
+from fastsoftmax.tables.encoding.table import GAP_SPELLINGS, Coded, text_of
+from fastsoftmax.tables.encoding.words import Words
 
 # Stored models rest on these, so they do not follow the library's defaults.
-_TF_IDF = {"ngram_range": (1, 2), "lowercase": True, "token_pattern": r"(?u)\b\w\w+\b", "norm": "l2"}
+_TF_IDF = {"ngram_range": (1, 2), "lowercase": True, "norm": "l2"}
 
 
 def _value(level: str) -> Hashable:
@@ -38,6 +40,10 @@ class Category:
     def learn(cls, column: Coded) -> Self:
         return cls(sorted(set(map(text_of, column.levels))))
 
+    @property
+    def size(self) -> int:
+        return len(self.levels)
+
     def feature_names(self, title: str) -> list[str]:
         return [f"{title}={level}" if level else f"{title} is missing" for level in self.levels]
 
@@ -58,18 +64,22 @@ class Category:
         found = [by_text[text] if text in by_text else by_value.get(_value(text), -1) for text in texts]
         return np.array(found, np.int32)[column.codes]
 
-    def encode(self, column: Coded) -> Any:
-        """CSR rows. That of a level which training never saw is empty."""
-        from scipy import sparse
+    def spellings(self) -> dict[str, int]:
+        """The usual ways in which a frame's cells print as each level, for programs that lack `places`."""
+        forms = [*GAP_SPELLINGS, "True", "False"]
+        for level, value in zip(self.levels, map(_value, self.levels), strict=True):
+            forms += [level, unicodedata.normalize("NFD", level)]
+            if isinstance(value, int | float):
+                forms += [str(value), text_of(value), f"{text_of(value)}.0"]
+        column = Coded.of(dict.fromkeys(forms))
+        return {
+            form: at for form, at in zip(column.levels, self.places(column).tolist(), strict=True) if at >= 0
+        }
 
-        places = self.places(column)
-        starts = np.append(0, np.cumsum(places >= 0))
-        shape = len(places), len(self.levels)
-        return sparse.csr_array((np.ones(starts[-1]), places[places >= 0], starts), shape=shape)
 
-
-def _vectorizer(**options: Any) -> Any:
-    return require("sklearn.feature_extraction.text", "sklearn").TfidfVectorizer(**_TF_IDF, **options)
+def _vectorizer(words: Words, **options: Any) -> Any:
+    library = require("sklearn.feature_extraction.text", "sklearn")
+    return library.TfidfVectorizer(**_TF_IDF, token_pattern=words.pattern(), **options)
 
 
 @dataclass(frozen=True)
@@ -78,26 +88,36 @@ class FreeText:
 
     terms: list[str]
     idf: list[float]
+    words: Words = Words()
 
     @classmethod
     def learn(cls, column: Coded) -> Self:
         """With no word in any row, there are no terms."""
-        vectorizer, texts = _vectorizer(), column.map(text_of)
+        texts = column.map(text_of)
+        vectorizer = _vectorizer(words := Words.learn(texts.levels))
         if not any(map(vectorizer.build_analyzer(), texts.levels)):
             return cls([], [])
         vectorizer.fit(texts.cells())
-        return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_.tolist())
+        return cls(vectorizer.get_feature_names_out().tolist(), vectorizer.idf_.tolist(), words)
+
+    @property
+    def size(self) -> int:
+        return len(self.terms)
 
     def feature_names(self, title: str) -> list[str]:
         return [f"{title}: {term}" for term in self.terms]
 
-    @functools.cached_property
-    def _fitted(self) -> Any:
-        vectorizer = _vectorizer(vocabulary=self.terms)
+    def vectorizer(self) -> Any:
+        """A new one, as if it had been fitted."""
+        vectorizer = _vectorizer(self.words, vocabulary=self.terms)
         vectorizer.idf_ = np.array(self.idf)
         return vectorizer
+
+    @functools.cached_property
+    def _fitted(self) -> Any:
+        return self.vectorizer()
 
     def encode(self, column: Coded) -> Any:
         from scipy import sparse
 
-        return sparse.csr_array(self._fitted.transform(map(text_of, column.levels)))[column.codes]
+        return sparse.csr_array(self._fitted.transform(map(text_of, column.levels or [""])))[column.codes]

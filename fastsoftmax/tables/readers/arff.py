@@ -1,95 +1,106 @@
-"""Read Weka's ARFF, through SciPy."""
+"""Read Weka's ARFF, with dense rows."""
 
-import csv
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from fastsoftmax.support.arrays import first_true
-from fastsoftmax.tables.encoding.table import Coded, text_of
-from fastsoftmax.tables.readers import numerals
+from fastsoftmax.tables.encoding import numerals
+from fastsoftmax.tables.encoding.table import Coded
 from fastsoftmax.tables.readers.columns import choose_columns
-from fastsoftmax.tables.readers.faults import NoRowsError, label_fault
-from fastsoftmax.tables.readers.records import Data, Request
+from fastsoftmax.tables.readers.faults import NoRowsError, quote
+from fastsoftmax.tables.readers.records import BLOCK_CELLS, Request
+from fastsoftmax.tables.readers.tables import OWN_WEIGHTS, Cells, TablePart
 from fastsoftmax.tables.readers.text import read_lines
 
-MAX_COMMENT_LINES = 10_000
+_QUOTED = "|".join(rf"{mark}(?:[^{mark}\\]|\\.)*+{mark}" for mark in "'\"")
+_ATTRIBUTE = re.compile(
+    rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|(numeric|real|integer|string|date))", re.I
+)
+# A cell, and what ends it: a separator, a row's weight, a comment or the line.
+_CELL = re.compile(rf"""\s*+({_QUOTED}|(?!['"])(?:[^,\s{{]|\ (?![%{{]))*+) *+([,\t]|\{{[^{{}}]*\}}|%|$)""")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
-class _Lines(Iterator[str]):
-    """SciPy takes anything with a `read` for an open file, and only iterates over it."""
-
-    def __init__(self, lines: Iterator[str]) -> None:
-        self.read = lines.__next__
-
-    def __next__(self) -> str:
-        return self.read()
-
-
-def _evenly_quoted(lines: Iterator[str]) -> Iterator[str]:
-    """SciPy learns the quote from the first row, which Weka may have written without one."""
-    is_data = False
-    for line in lines:
-        if is_data and "," in line and '"' not in line and line.lstrip()[0] not in "%{":
-            cells = next(csv.reader([line.strip()], quotechar="'", escapechar="\\", skipinitialspace=True))
-            line = ",".join(f'"{cell.strip()}"' for cell in cells)
-        is_data |= line.strip().lower().startswith("@data")
-        yield line
+def _lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+    numbered = enumerate(map(str.strip, read_lines(path, encoding)), 1)
+    return ((number, line) for number, line in numbered if line and line[0] != "%")
 
 
 def is_arff(path: Path, encoding: str | None) -> bool:
-    lines = map(str.strip, islice(read_lines(path, encoding), MAX_COMMENT_LINES))
-    return next((line for line in lines if line and line[0] != "%"), "").lower().startswith("@relation")
+    return next(_lines(path, encoding), (0, ""))[1].lower().startswith("@relation")
 
 
-class ArffTable:
-    """A file's contents, and the roles of its columns."""
+def _unquoted(cell: str) -> str:
+    if cell[:1] in ("'", '"'):
+        return re.sub(r"\\(.)", lambda escape: _ESCAPES.get(escape[1], escape[1]), cell[1:-1]).strip()
+    return "" if cell.strip() == "?" else cell.strip()
+
+
+class ArffTable(TablePart):
+    """Every column is handed over as text, to be parsed where numbers are wanted."""
 
     def __init__(self, path: Path, request: Request) -> None:
-        from scipy.io import arff
-
-        self.path, self.request = path, request
-        try:
-            self.records, attributes = arff.loadarff(
-                _Lines(_evenly_quoted(read_lines(path, request.encoding)))
-            )
-        except Exception as error:  # SciPy's parser has no fixed set
-            raise ValueError(
-                f"{path} is an ARFF file that SciPy cannot read ({str(error)[:200]!r}). It takes no string "
-                "attributes, sparse rows or values outside ASCII. Save the table as CSV."
-            ) from error
-        if not len(self.records):
+        self.path, self.request, names = path, request, list[str]()
+        self.categories: dict[int, set[str]] = {}
+        for number, line in islice(_lines(path, request.encoding), 1, None):
+            self._last_of_header = number
+            if line.lower().startswith("@data"):
+                break
+            if not (found := _ATTRIBUTE.match(line)):
+                raise self._fault(number, "it is no numeric, nominal, string or date attribute")
+            if found[2] is not None:
+                self.categories[len(names)] = {"", *self._split(number, found[2])[0]}
+            names.append(_unquoted(found[1]))
+        if not names or next(self._rows(), None) is None:
             raise NoRowsError(f"{path} has no rows.")
-        self.names, kinds = attributes.names(), attributes.types()
-        self.columns = choose_columns(path, request, range(len(kinds)), self.names)
-        places = self.columns.places
-        self.likely_texts = {place for column, place in places.items() if kinds[column] != "numeric"}
-        self.categories = {place for column, place in places.items() if kinds[column] == "nominal"}
-
-    def parse(self, cell: str) -> float | None:
-        return numerals.parse(cell, ".", grouped=False)
+        self.columns = choose_columns(path, request, range(len(names)), names)
+        self.likely_texts = self.columns.features
+        self._has_weights = any("{" in line and self._split(at, line)[1] for at, line in self._rows())
 
     def locate(self, rows: Sequence[int]) -> list[str]:
-        return [f"row {row + 1}" for row in rows]
+        numbers = [number for number, _ in self._rows()]
+        return [f"line {numbers[row]}" for row in rows]
 
-    def blocks(self, texts: Collection[int], streaming: bool) -> Iterator[Data]:
-        """Every column is handed over as text, to be parsed where numbers are wanted."""
-        label, weight, y, weights = self.columns.label, self.columns.weight, None, None
-        wanted = {*self.columns.features, self.columns.carried}
-        cells = {column: self._cells(column) for column in wanted if column is not None}
-        if label is not None:
-            values = self.records[self.names[label]].tolist()
-            y = np.array([each.decode() if isinstance(each, bytes) else text_of(each) for each in values])
-            row = first_true((y == "") | (y == "?"))
-            if row is not None:
-                raise ValueError(
-                    f"{self.path}, row {row + 1}, {self.columns.describe(label)}: {label_fault('')}"
+    def blocks(self, numeric: list[int], coded: list[int]) -> Iterator[Cells]:
+        rows, width = (self._checked(*row) for row in self._rows()), len(self.columns.present)
+        while block := list(islice(rows, max(1, BLOCK_CELLS // 8 // width))):
+            lines, weights = zip(*block, strict=True)
+            cells: Cells = {column: Coded.of(line[column] for line in lines) for column in {*numeric, *coded}}
+            yield cells | ({OWN_WEIGHTS: np.array(weights)} if self._has_weights else {})
+
+    def _rows(self) -> Iterator[tuple[int, str]]:
+        return (row for row in _lines(self.path, self.request.encoding) if row[0] > self._last_of_header)
+
+    def _fault(self, number: int, problem: str) -> ValueError:
+        return ValueError(f"{self.path}, line {number}: {problem}. Mend the ARFF file, or save it as CSV.")
+
+    def _split(self, number: int, line: str) -> tuple[list[str], str]:
+        """A line's cells, and the weight in braces after them, if there is one."""
+        if line.startswith("{"):
+            raise self._fault(number, "sparse rows are not read")
+        cells, at = [], 0
+        while found := _CELL.match(line, at):
+            cells.append(_unquoted(found[1]))
+            if found[2] not in (",", "\t"):
+                is_spare = not found[1].strip() and len(cells) > 1  # after a last comma
+                return cells[:-1] if is_spare else cells, found[2][1:-1].strip()
+            at = found.end()
+        raise self._fault(number, "a quote or a brace is never closed, or text follows it")
+
+    def _checked(self, number: int, line: str) -> tuple[list[str], float]:
+        cells, written = self._split(number, line)
+        if len(cells) != len(self.columns.present):
+            raise self._fault(
+                number, f"there are {len(cells):,} cells for {len(self.columns.present):,} attributes"
+            )
+        for column, levels in self.categories.items():
+            if cells[column] not in levels:
+                raise self._fault(
+                    number, f"{quote(cells[column])} is no value of {self.columns.describe(column)}"
                 )
-        if weight is not None:
-            weights = np.array([self.parse(cell) for cell in self._cells(weight).cells()], np.float64)
-        yield self.columns.block(np.empty((len(self.records), 0)), cells, y, weights)
-
-    def _cells(self, column: int) -> Coded:
-        return Coded.of(self.records[self.names[column]].tolist()).map(text_of)
+        if (weight := numerals.parse(written or "1")) is None:
+            raise self._fault(number, f"the weight {quote(written)} is not a number")
+        return cells, weight

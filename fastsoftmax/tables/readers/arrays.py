@@ -79,9 +79,7 @@ def _check_archive(path: Path) -> list[str]:
         claimed = check_claims(archive, path.stat().st_size * MAX_GZIP_RATIO)
         names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not names:
-        raise ValueError(
-            f"{path} is a zip file with no arrays. Unpack it, or save a workbook as 'CSV UTF-8'."
-        )
+        raise ValueError(f"{path} is a zip file with no arrays. Unpack it.")
     check_fits_in_memory(path, claimed)
     return names
 

@@ -1,5 +1,6 @@
 """Decide which of a table's columns are the features, the label and the weight."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,15 +8,14 @@ from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
-from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables.encoding.layout import Role, match_layout
-from fastsoftmax.tables.encoding.table import Coded
 from fastsoftmax.tables.readers.faults import listing, quote
-from fastsoftmax.tables.readers.records import Data, Request
+from fastsoftmax.tables.readers.records import Request
 
 # pandas writes its index under the first, and reads that back under the second.
 NO_NAMES = ("", "Unnamed: 0")
+UNNAMED = re.compile(r"(Unnamed: \d+)?")
 
 
 class NoSuchColumnError(ValueError):
@@ -70,38 +70,16 @@ class Columns:
             for _ in range(self.widths.get(column, 1))
         ]
 
-    def split(self, texts: Collection[int]) -> tuple[list[int], list[int]]:
-        """The columns to read as numbers and as text, if the features at these places are text."""
-        coded = {column for column, place in self.places.items() if place in texts} - set(self.widths)
-        coded |= set() if self.carried is None else {self.carried}
-        return [column for column in self.features if column not in coded], sorted(coded)
-
-    def block(
-        self,
-        X: Array,
-        cells: Mapping[int, Coded],
-        y: Array | None,
-        weights: Array | None,
-    ) -> Data:
-        """Rows, from their numbers and the columns that were read as text."""
-        texts = {self.places[column]: text for column, text in cells.items() if column in self.places}
-        ids = None if self.carried is None else cells[self.carried]
-        return Data(X, y, weights, self.feature_names, self.label_name, texts=texts, ids=ids)
-
     def describe(self, column: int) -> str:
         return describe(column + 1, self.names[column] if self.names else "")
 
     def key(self, column: int) -> str:
-        return key_for(column + 1, self.names[column] if self.names else "")
+        """A column as it is safe to type in an option."""
+        return self.names[column] if self.names and self.names[column].isidentifier() else str(column + 1)
 
 
 def describe(number: int, name: str) -> str:
     return f"column {number} ({quote(name)})" if name else f"column {number}"
-
-
-def key_for(number: int, name: str) -> str:
-    """A column as it is safe to type in an option."""
-    return name if name.isidentifier() else str(number)
 
 
 def choose_columns(
@@ -152,14 +130,15 @@ def choose_columns(
             features.pop()
         else:
             check_feature_count(path, sum(counts), request)
-    if not features:
+    if request.is_labels and features:
+        raise ValueError(f"{path} has {len(shown):,} columns, but a file of labels needs one.")
+    if not (features or request.is_labels):
         raise ValueError(
             f"{path} has no feature columns. Give the mark between columns with {spelled('separator')}."
         )
     if names is not None and not request.survey:
         allowed = request.feature_names or ()
-        faults = name_faults([column + 1 for column in features], [names[c] for c in features], allowed)
-        if faults:
+        if faults := name_faults([column + 1 for column in features], [names[c] for c in features], allowed):
             raise ValueError(f"{path}: {next(iter(faults.values()))}")
     label = label if request.labelled else None
     return Columns(

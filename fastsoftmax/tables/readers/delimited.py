@@ -1,51 +1,44 @@
-"""Read CSV and TSV.
+"""Read CSV and TSV, in one pass of Arrow's reader.
 
-Arrow reads regular rows at full speed, but it knows no line numbers and tolerates little. From the first
-block that it cannot vouch for, Python's csv module takes over: that reads an untidy table, and names the
-line and column of a fault.
+Arrow sets aside each row of another width, which is then padded or cut and put back. It knows no line
+numbers, so at the first sign of trouble `_check_rows` looks through the file for a fault to name.
 """
 
-import math
+import warnings
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from fastsoftmax.data.sources import ahead
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
 from fastsoftmax.support.spelling import spelled
-from fastsoftmax.tables.encoding.table import GAPS, Coded, is_gap
-from fastsoftmax.tables.readers import arrow, numerals
+from fastsoftmax.tables.encoding import numerals
+from fastsoftmax.tables.encoding.table import GAP_SPELLINGS, Coded, is_gap
+from fastsoftmax.tables.readers import arrow
 from fastsoftmax.tables.readers.columns import choose_columns
-from fastsoftmax.tables.readers.faults import NotNumbersError, label_fault, other_mark_fault, quote
-from fastsoftmax.tables.readers.records import BLOCK_CELLS, Data, Request
+from fastsoftmax.tables.readers.faults import label_fault, quote
+from fastsoftmax.tables.readers.records import Request
 from fastsoftmax.tables.readers.sniff import (
     LABEL_NAMES,
     Row,
     find_separator,
     read_rows,
+    row_of,
     sniff_table,
+    split_lines,
     wrong_width,
 )
+from fastsoftmax.tables.readers.tables import Cells, TablePart
 from fastsoftmax.tables.readers.text import is_gzipped
 
-# Small blocks stay in the cache, but a wide table needs larger ones to hold a few hundred rows.
-BLOCK_BYTES = 1 << 20
-MAX_BLOCK_BYTES = 1 << 23
-BLOCK_BYTES_PER_COLUMN = 1 << 12
-BLOCKS_PER_RELEASE = 16
-# Arrow spends kilobytes on each column of each block.
-MAX_ARROW_COLUMNS = 20_000
-# Arrow matches these exactly. Other spellings of a gap are left to the careful reading.
-ARROW_GAPS = [pad + case(gap) for gap in GAPS for case in (str.lower, str.upper) for pad in ("", " ")]
-
-
-class IrregularBlockError(Exception):
-    """Arrow's reading of a block may not be the right one."""
+# Small blocks stay in the cache. But a block must hold any row, and each of its columns has a fixed cost.
+BLOCK_BYTES, BLOCK_BYTES_PER_COLUMN, BLOCK_ROWS = 1 << 20, 1 << 11, 16
+_PADDING = " \t\xa0\ufeff"
 
 
 def read_labels(path: Path, encoding: str | None) -> Array:
@@ -67,211 +60,216 @@ def read_labels(path: Path, encoding: str | None) -> Array:
     return np.array(labels[1:] if has_header else labels)
 
 
-class TextTable:
-    """A file, its layout and the roles of its columns."""
-
+class TextTable(TablePart):
     def __init__(self, path: Path, request: Request) -> None:
+        self.pa, self.compute = require("pyarrow", "tables"), require("pyarrow.compute", "tables")
         self.path, self.request = path, request
-        self.layout = sniff_table(path, request)
-        self.columns = choose_columns(path, request, self.layout.present, self.layout.names)
-        self.categories: set[int] = set()
-        # The features that the first rows do not show to be numbers.
-        self.likely_texts = {
-            place
-            for column, place in self.columns.places.items()
-            if request.survey and not self._has_only_numerals(column)
-        }
-        # Thousands separators are read only when the user has said which mark is the decimal one.
-        self.grouped = request.decimal is not None
+        self.layout = layout = sniff_table(path, request)
+        self.columns = choose_columns(path, request, layout.present, layout.names)
         self.mark = request.decimal or self._find_mark()
+        self.likely_texts = [
+            column for column in self.columns.features if request.survey and not self._looks_plain(column)
+        ]
+        # Between runs of spaces, a short row does not show which of its cells are missing.
+        self._is_spaced, self._is_checked = layout.separator == " ", False
+        [(usual, _)] = Counter(row.width for row in layout.sample).most_common(1)
+        self._width = layout.present.stop if self._is_spaced else max(usual, layout.present.stop)
+        self._least_width = self._width
 
     def parse(self, cell: str) -> float | None:
-        if self.request.encoder and cell.lower() in ("false", "true"):  # in Parquet, those were numbers
-            return float(cell.lower() == "true")
-        return numerals.parse(cell, self.mark, self.grouped)
+        return numerals.parse(cell, self.mark, self.request.decimal is not None)
 
     def locate(self, rows: Sequence[int]) -> list[str]:
         wanted = set(rows)
         lines = {at: row.line for at, row in enumerate(islice(self._rows(), max(rows) + 1)) if at in wanted}
         return [f"line {lines[row]}" for row in rows]
 
-    def blocks(self, texts: Collection[int], streaming: bool) -> Iterator[Data]:
-        numeric, coded = self.columns.split(texts)
-        numeric += [] if self.columns.weight is None else [self.columns.weight]
-        done = 0
-        # Reading at once uses every core, which streaming does not. But one bad row leaves it with nothing.
-        attempts = (True,) if streaming else (False, True)
-        for streams in attempts:
-            with suppress(IrregularBlockError):
-                for batch in self._batches(numeric, coded, streams):
-                    yield self._convert(batch, numeric, coded)
-                    done += len(batch)
-                return
-            if done:
-                break
-        yield from self.careful_blocks(numeric, coded, done)
-
-    def careful_blocks(self, numeric: list[int], coded: list[int], first_row: int) -> Iterator[Data]:
-        rows = islice(self._rows(), first_row, None)
-        # As Python objects, cells take several times the room.
-        block_rows = max(1, BLOCK_CELLS // 8 // self.layout.present.stop)
-        while block := list(islice(rows, block_rows)):
-            yield self._parse(block, numeric, coded)
+    def blocks(self, numeric: list[int], coded: list[int]) -> Iterator[Cells]:
+        if not self._is_spaced:
+            self._least_width = max(numeric + coded) + 1
+        for columns in map(self._without_blank_rows, ahead(self._batches())):
+            if len(columns[0]):
+                cells: Cells = {**self._numbers(columns, numeric)}
+                others = [column for column in range(self._width) if column not in cells]
+                if any(self._is_suspect(column, columns[column]) for column in others):
+                    self._check_rows()
+                yield cells | {at: self._coded(columns[at]) for at in {*numeric} - {*cells} | {*coded}}
 
     def _rows(self) -> Iterator[Row]:
         return read_rows(self.path, self.layout.separator, self.layout.sample[0].line, self.request)
 
-    def _batches(self, numeric: list[int], coded: list[int], streaming: bool) -> Iterator[Any]:
-        """Yield Arrow's batches, while the rows are as wide as the first and the numbers are numbers."""
-        pa, csv = require("pyarrow", "tables"), require("pyarrow.csv", "tables")
-        first, separator = self.layout.sample[0], self.layout.separator
-        if not self.layout.present.stop <= first.width <= MAX_ARROW_COLUMNS or not separator.isascii():
-            raise IrregularBlockError
-        types = dict.fromkeys(map(str, range(first.width)), pa.string())
-        types.update((str(column), pa.float64()) for column in numeric)
-        for column in {*coded, self.columns.label} - {None}:
-            types[str(column)] = pa.dictionary(pa.int32(), pa.string())
-        block_bytes = min(max(BLOCK_BYTES, first.width * BLOCK_BYTES_PER_COLUMN), MAX_BLOCK_BYTES)
-        quote_mark = '"' if self.request.quotes else False
+    def _refuse_misfit(self, row: Row) -> None:
+        present = self.layout.present
+        is_long = len(row.cells) > present.stop and row.width > self.layout.header_width
+        if is_long or row.width < self._least_width or any(row.cells[: present.start]):
+            raise ValueError(wrong_width(self.path, row, len(present)))
+
+    def _check_rows(self) -> None:
+        """Raise for the file's first row that is not text, has an open quote or has the wrong width."""
+        if self._is_checked:
+            return
+        self._is_checked, strays = True, []
+        for row in self._rows():
+            self._refuse_misfit(row)
+            if len(row.cells) > self.layout.present.stop:
+                strays.append(row.line)
+        if strays:
+            warnings.warn(
+                f"{self.path}: cells in unnamed columns after the table are ignored, in {len(strays):,} of "
+                f"its rows, first on line {strays[0]}.",
+                stacklevel=1,
+            )
+
+    def _is_suspect(self, column: int, cells: Any) -> bool:
+        """A line break in a cell may come from a quote that is never closed, which Arrow accepts."""
+        text = cells.buffers()[2].to_pybytes()
+        is_stray = column not in self.layout.present and bool(text.strip())
+        return is_stray or any(mark in text for mark in (b"\n", b"\r", b"\0"))
+
+    def _batches(self) -> Iterator[list[Any]]:
+        """Yield every column's strings, for a block of rows at a time."""
+        pa, arrow_csv, request = self.pa, require("pyarrow.csv", "tables"), self.request
+        names, done = list(map(str, range(self._width))), self.layout.sample[0].line - 1
+        longest = max(sum(map(len, row.cells)) for row in self.layout.sample)
+        size = max(BLOCK_BYTES, self._width * BLOCK_BYTES_PER_COLUMN, BLOCK_ROWS * longest)
+        set_aside = deque[tuple[int, str]]()
+
+        def keep(row: Any) -> str:
+            set_aside.append((row.number, row.text))
+            return "skip"
+
+        # Rows are numbered only on one thread. Arrow's separators are ASCII, so with others it splits no row.
         options = (
-            csv.ReadOptions(
-                column_names=list(types),
-                skip_rows=first.line - 1,
-                block_size=block_bytes,
-                encoding=self.request.encoding or "utf8",
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=size,
+                skip_rows=done,
+                column_names=names,
+                encoding=request.encoding or "utf8",
             ),
-            csv.ParseOptions(delimiter=separator, quote_char=quote_mark, newlines_in_values=True),
-            csv.ConvertOptions(
-                column_types=types, null_values=ARROW_GAPS * (separator != " "), decimal_point=self.mark
+            arrow_csv.ParseOptions(
+                delimiter=self.layout.separator if self.layout.separator.isascii() else "\x1f",
+                quote_char='"' if request.quotes else False,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=keep,
             ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )
         try:
-            source = pa.input_stream(self.path, compression="gzip" if is_gzipped(self.path) else None)
-            if streaming:
-                yield from csv.open_csv(source, *options)
-            else:
-                batches = deque(csv.read_csv(source, *options).to_batches())
-                while batches:
-                    yield batches.popleft()
-                    # Arrow's allocator otherwise keeps the whole table's memory while the array grows.
-                    if len(batches) % BLOCKS_PER_RELEASE == 0:
-                        pa.default_memory_pool().release_unused()
+            compression = "gzip" if is_gzipped(self.path) else None
+            source = pa.input_stream(
+                pa.py_buffer(request.content) if request.content else self.path, compression
+            )
+            batches = (batch.columns for batch in arrow_csv.open_csv(source, *options))
+            for columns in chain(batches, [[arrow.strings([])] * self._width]):
+                odd: dict[int, str] = {}
+                while set_aside and set_aside[0][0] <= done + len(columns[0]) + len(odd) + 1:
+                    number, text = set_aside.popleft()
+                    odd[number - done - 1] = text
+                yield self._put_back(columns, odd, done) if odd else columns
+                done += len(columns[0]) + len(odd)
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise IrregularBlockError from error
+            self._check_rows()
+            fault = (
+                f"has a row of over {size:,} bytes, the limit" if "straddl" in str(error) else "is damaged"
+            )
+            raise ValueError(f"{self.path} {fault} ({str(error)[:200]!r}). Save it as Parquet.") from error
 
-    def _convert(self, batch: Any, numeric: list[int], coded: list[int]) -> Data:
-        label, values = self.columns.label, np.empty((len(batch), 0))
-        if numeric:
-            values = np.asarray(batch.select(numeric).to_tensor(null_to_nan=True))
-        for column in set(range(batch.num_columns)) - {*numeric, *coded, label}:
-            unused = batch[column].buffers()[2].to_pybytes()
-            # A line break in a cell may come from a quote that is never closed, which Arrow accepts.
-            if b"\n" in unused or b"\r" in unused or (column not in self.layout.present and unused.strip()):
-                raise IrregularBlockError
-        cells = {column: _plain_cells(batch[column]) for column in coded}
-        if not (numeric and np.isfinite(values).all()):
-            gaps = np.isnan(values)
-            blank = [np.array([not level for level in each.levels])[each.codes] for each in cells.values()]
-            may_be_empty = label is None and np.all([gaps.all(axis=1), *blank], axis=0).any()
-            strict = gaps[:, -1:] if self.columns.weight is not None else gaps[:, :0]
-            if may_be_empty or np.isinf(values).any() or (strict if self.request.allows_gaps else gaps).any():
-                raise IrregularBlockError
-        if label is None:
-            return self._block(values, cells, None)
-        labels = _plain_cells(batch[label])
-        if any(map(label_fault, labels.levels)):
-            raise IrregularBlockError
-        return self._block(values, cells, np.array(labels.levels)[labels.codes])
+    def _put_back(self, columns: list[Any], odd: dict[int, str], done: int) -> list[Any]:
+        """`odd` has rows by their places in the result."""
+        rows = []
+        for place, text in odd.items():
+            row = row_of(done + place + 1, next(split_lines([text], self.layout.separator, self.request), []))
+            if row.cells:
+                self._check_rows()
+                self._refuse_misfit(row)
+            rows.append((row.cells + [""] * self._width)[: self._width])
+        count, added = len(columns[0]), np.arange(len(odd))
+        order = arrow.integers(np.insert(np.arange(count), list(odd) - added, count + added))
+        pairs = zip(columns, zip(*rows, strict=True), strict=True)
+        return [self.pa.concat_arrays([column, arrow.strings(cells)]).take(order) for column, cells in pairs]
 
-    def _parse(self, rows: list[Row], numeric: list[int], coded: list[int]) -> Data:
-        """Check one cell at a time."""
-        present, label, values = self.layout.present, self.columns.label, []
-        needed, faults = max([*numeric, *coded, label or 0]), dict[int, str]()
-        for row in rows:
-            if len(row.cells) > present.stop or row.width <= needed or any(row.cells[: present.start]):
-                raise ValueError(wrong_width(self.path, row, len(present)))
-            row.cells.extend([""] * (present.stop - len(row.cells)))
-            values.append(numbers := [self.parse(row.cells[column]) for column in numeric])
-            unread = [at for at, number in enumerate(numbers) if number is None]
-            for at in unread:
-                column, numbers[at] = numeric[at], math.nan
-                if column == self.columns.weight:
-                    raise ValueError(self._number_fault(row, column))
-                place = self.columns.places[column]
-                if place not in faults and not (self.request.allows_gaps and is_gap(row.cells[column])):
-                    faults[place] = self._number_fault(row, column)
-            if label is not None and (fault := label_fault(row.cells[label])):
-                raise ValueError(f"{self._where(row, label)}: {fault}")
-        if faults:
-            raise NotNumbersError(faults)
-        cells = {column: Coded.of(row.cells[column] for row in rows) for column in coded}
-        y = None if label is None else np.array([row.cells[label] for row in rows])
-        return self._block(np.array(values, np.float64), cells, y)
+    def _without_blank_rows(self, columns: list[Any]) -> list[Any]:
+        filled = np.zeros(len(columns[0]), bool)
+        for column in columns:
+            if filled.all() and not self._is_spaced:
+                break
+            lengths = arrow.numbers(self.compute.binary_length(self.compute.utf8_trim(column, _PADDING)))
+            filled |= lengths > 0
+            if self._is_spaced and not lengths.all():
+                self._check_rows()
+        return (
+            columns
+            if filled.all()
+            else [each.take(arrow.integers(np.flatnonzero(filled))) for each in columns]
+        )
 
-    def _block(self, values: Array, cells: dict[int, Coded], y: Array | None) -> Data:
-        X, weights = (values, None) if self.columns.weight is None else (values[:, :-1], values[:, -1].copy())
-        return self.columns.block(X, cells, y, weights)
+    def _numbers(self, columns: list[Any], numeric: list[int]) -> dict[int, Array]:
+        """Those of these columns that hold only plain numbers and gaps. All at once is the quicker."""
+        if not numeric:
+            return {}
+        compute, cells = self.compute, self.pa.concat_arrays([columns[column] for column in numeric])
+        if self.mark == ",":
+            cells = compute.replace_substring(compute.replace_substring(cells, ".", "point"), ",", ".")
+        if (values := self._floats(cells)) is None:
+            cells = compute.utf8_trim(cells, _PADDING)
+            gaps = compute.is_in(cells, arrow.strings(GAP_SPELLINGS))
+            values = self._floats(compute.if_else(gaps, arrow.strings(["nan"])[0], cells))
+        if values is not None:
+            return dict(zip(numeric, values.reshape(len(numeric), -1), strict=True))
+        if len(numeric) == 1:
+            return {}
+        half = len(numeric) // 2
+        return self._numbers(columns, numeric[:half]) | self._numbers(columns, numeric[half:])
 
-    def _has_only_numerals(self, column: int) -> bool:
-        cells = self._filled_sample(column)
-        return bool(cells) and all(map(numerals.is_numeral, cells))
+    def _floats(self, cells: Any) -> Array | None:
+        try:
+            values = arrow.numbers(cells.cast(self.pa.float64()))
+        except self.pa.ArrowInvalid:
+            return None
+        return None if np.isinf(values).any() else values
 
-    def _filled_sample(self, column: int) -> list[str]:
+    def _coded(self, cells: Any) -> Coded:
+        encoded = cells.dictionary_encode()
+        levels = encoded.dictionary.to_pylist()
+        if self.request.quotes:  # Arrow does not see a quote that follows padding
+            levels = [_unquoted(level) if level.startswith(" ") else level for level in levels]
+        return Coded(
+            [level.strip().removeprefix("\ufeff") for level in levels], arrow.numbers(encoded.indices)
+        )
+
+    def _sample_of(self, column: int) -> list[str]:
         cells = (row.cells[column] for row in self.layout.sample if column < len(row.cells))
         return [cell for cell in cells if not is_gap(cell)]
 
+    def _looks_plain(self, column: int) -> bool:
+        cells = self._sample_of(column)
+        return bool(cells) and all(map(numerals.PLAIN[self.mark].fullmatch, cells))
+
     def _find_mark(self) -> str:
         columns, encoder = self.columns, self.request.encoder
-        asked = {
-            columns.places.get(column, -1) for column, option in columns.asked.items() if option != "keep"
-        }
-        numeric = columns.split(encoder.texts if encoder else asked)[0]
-        cells = [
-            (row, column, row.cells[column])
-            for row in self.layout.sample
-            for column in numeric + ([] if columns.weight is None else [columns.weight])
-            if column < len(row.cells)
+        texts = {column for column, option in columns.asked.items() if option != "keep"}
+        texts |= {column for column, at in columns.places.items() if encoder and at in encoder.texts}
+        numeric = [
+            each for each in (*columns.features, columns.weight) if each is not None and each not in texts
         ]
+        sample = self.layout.sample
+        cells = [(row, each, row.cells[each]) for row in sample for each in numeric if each < len(row.cells)]
         if mark := numerals.proven_mark(cell for _, _, cell in cells):
             return mark
         # Spreadsheets write semicolons where the comma is the decimal mark. Beside them a point is in doubt.
-        semicolons = self.layout.separator == ";"
+        marks = ",." if self.layout.separator == ";" else "."
         for row, column, cell in cells:
-            if numerals.AMBIGUOUS.fullmatch(cell) and (semicolons or "," in cell):
+            if any(numerals.is_ambiguous(cell, mark) for mark in marks):
                 raise ValueError(
-                    f"{self._where(row, column)}: {quote(cell)} may be a fraction or a number of thousands. "
+                    f"{self.path}, line {row.line}, {columns.describe(column)}: {quote(cell)} may be a "
+                    "fraction or a number of thousands. "
                     f"Give the decimal mark with {spelled('decimal', ',')} or {spelled('decimal', '.')}"
                 )
-        return "," if semicolons else "."
-
-    def _where(self, row: Row, column: int) -> str:
-        return f"{self.path}, line {row.line}, {self.columns.describe(column)}"
-
-    def _number_fault(self, row: Row, column: int) -> str:
-        cell = row.cells[column]
-        drop = f"leave the column out with {spelled('drop', self.columns.key(column))}"
-        if not cell:
-            fault = f"the cell is empty. Fill it in, delete the row, or {drop}."
-        elif numerals.is_numeral(cell) and not numerals.PLAIN[self.mark].fullmatch(cell):
-            fault = f"{quote(cell)} {other_mark_fault()}"
-        elif (
-            self.request.features
-            or is_gap(cell)
-            or any(map(numerals.is_numeral, self._filled_sample(column)))
-        ):
-            fault = f"{quote(cell)} is not a finite number. Mend the cell or delete the row."
-        else:
-            fault = (
-                f"the column holds text, such as {quote(cell)}. "
-                f"Make it the label with {spelled('label')}, or {drop}."
-            )
-        return f"{self._where(row, column)}: {fault}"
+        return marks[0]
 
 
-def _plain_cells(encoded: Any) -> Coded:
-    """A dictionary-encoded column, unless it has a cell that Arrow and Python's csv may read differently."""
-    levels = encoded.dictionary.to_pylist()
-    everything = "".join(levels)
-    if any(mark in everything for mark in '"\n\r\0'):
-        raise IrregularBlockError
-    return Coded([level.strip() for level in levels], arrow.numbers(encoded.indices))
+def _unquoted(cell: str) -> str:
+    cell = cell.strip()
+    return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell

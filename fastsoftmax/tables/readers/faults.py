@@ -2,25 +2,18 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from fastsoftmax.support.spelling import spelled
 from fastsoftmax.support.wording import first_few
+from fastsoftmax.tables.encoding.numerals import is_numeral
 from fastsoftmax.tables.readers.limits import MAX_LABEL_LENGTH
 
 
 class NoRowsError(ValueError):
     """A table has no rows, which is no fault in one of several parts."""
-
-
-class NotNumbersError(ValueError):
-    """Features that were to be read as numbers hold text. `places` are theirs among the features."""
-
-    def __init__(self, faults: Mapping[int, str]) -> None:
-        super().__init__(all_of(list(faults.values())))
-        self.places = set(faults)
 
 
 def all_of(faults: Sequence[str]) -> str:
@@ -43,24 +36,21 @@ def listing(names: Sequence[str]) -> str:
 
 def label_fault(label: str) -> str | None:
     """Return why this text cannot be a label, or None if it can."""
-    if not label:
-        return (
-            f"the label is empty. Fill it in, delete the row, "
-            f"or choose another column with {spelled('label')}."
-        )
-    if len(label) > MAX_LABEL_LENGTH or "\n" in label or "\r" in label:
-        return (
-            f"{quote(label)} is not a label: one line of at most {MAX_LABEL_LENGTH} characters. Look for a "
-            f"stray quote, or choose another column with {spelled('label')}."
-        )
-    return None
-
-
-def other_mark_fault() -> str:
-    """Return what is wrong with a numeral that the table's decimal mark cannot read."""
+    if len(label) <= MAX_LABEL_LENGTH and "\n" not in label and "\r" not in label:
+        return None
     return (
-        f"is not a plain number with the table's decimal mark. Give the mark with {spelled('decimal')}, "
-        "which also allows thousands separators, and use one mark throughout."
+        f"{quote(label)} is not a label: one line of at most {MAX_LABEL_LENGTH} characters. Look for a "
+        f"stray quote, or choose another column with {spelled('label')}."
+    )
+
+
+def mark_fault(cell: str) -> str | None:
+    """Return why a cell was not read as a number, if its decimal mark is the reason."""
+    if not is_numeral(cell) or "e" in cell.lower():  # or else it has overflowed
+        return None
+    return (
+        f"{quote(cell)} is not a plain number with the table's decimal mark. Give the mark with "
+        f"{spelled('decimal')}, which also allows thousands separators, and use one mark throughout."
     )
 
 

@@ -1,5 +1,6 @@
 """Tell a file's format from its content, and hand it to that format's reader."""
 
+import re
 from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
@@ -10,17 +11,19 @@ import numpy as np
 from fastsoftmax.data.safetensors import TensorFile, is_safetensors
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.spelling import spelled
-from fastsoftmax.tables.readers import arff, arrays, delimited, idx, libsvm, parquet
+from fastsoftmax.tables.readers import arff, arrays, delimited, foreign, idx, libsvm, typed, workbook
 from fastsoftmax.tables.readers.columns import NoSuchColumnError, check_feature_count
-from fastsoftmax.tables.readers.records import Data, Request, split
-from fastsoftmax.tables.readers.shards import files_of, find_parts, find_shards, is_glob
+from fastsoftmax.tables.readers.records import Data, Labels, Request, split
+from fastsoftmax.tables.readers.shards import files_of, find_parts, find_shards, is_glob, root_of
 from fastsoftmax.tables.readers.tables import PartedTable, TablePart
-from fastsoftmax.tables.readers.text import check_expansion, first_bytes, is_gzipped
+from fastsoftmax.tables.readers.text import check_expansion, first_bytes, is_gzipped, read_lines
 
 MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"PAR1\x15": "Parquet", b"\0\0": "IDX"}
 TABLES: dict[str, Callable[[Path, Request], TablePart]] = {
     "CSV": delimited.TextTable,
-    "Parquet": parquet.ParquetTable,
+    "Parquet": typed.ParquetTable,
+    "JSON lines": typed.JsonTable,
+    "a workbook": workbook.open_sheet,
     "ARFF": arff.ArffTable,
 }
 
@@ -41,7 +44,7 @@ def read_data(path: str | PathLike[str], **options: Any) -> Data:
 
 
 def stream_data(path: str | PathLike[str], **options: Any) -> Iterator[Data]:
-    """As `read_data`, but yield the rows in blocks. Only .npz, IDX and ARFF files are loaded whole."""
+    """As `read_data`, but yield the rows in blocks. Only .npz, IDX, JSON and .xlsx are loaded whole."""
     path, request = Path(path), Request(**options)
     kind = _checked_format(path, request)
     if kind in TABLES:
@@ -51,7 +54,7 @@ def stream_data(path: str | PathLike[str], **options: Any) -> Iterator[Data]:
     return libsvm.stream(path, request) if kind == "LIBSVM" else split(_read_array(path, kind, request))
 
 
-def read_labels(path: str | PathLike[str], encoding: str | None = None) -> Array:
+def read_labels(path: str | PathLike[str], encoding: str | None = None) -> Labels:
     """Read a file of labels: .npy, .safetensors, IDX, or one column of text or Parquet.
 
     The files of a folder or a glob are joined in natural order.
@@ -64,7 +67,9 @@ def read_labels(path: str | PathLike[str], encoding: str | None = None) -> Array
         raise ValueError(
             f"{by_kind[True]} has labels as text, but {by_kind[False]} has numbers. Use one kind."
         )
-    return np.concatenate(list(parts.values()))
+    return Labels(
+        np.concatenate(list(parts.values())), _format(min(parts), Request(encoding=encoding)) == "CSV"
+    )
 
 
 def read_test_split(path: str | PathLike[str], **options: Any) -> Data | None:
@@ -88,23 +93,28 @@ def _format(path: Path, request: Request) -> str:
         kinds = {_format(part, request): part for part in parts if not part.exists() or part.stat().st_size}
         if len(kinds) > 1 or kinds.keys() - TABLES.keys():
             found = " and ".join(f"{part.name} is {kind}" for kind, part in kinds.items())
-            raise ValueError(f"The parts of {path} must be all CSV or all Parquet, but {found}.")
+            raise ValueError(f"The parts of {path} must be tables of one format, but {found}.")
         return next(iter(kinds), "CSV")
     if path.is_dir() or is_glob(path):
         return "shards" if find_shards(path) else "folder"
     if not path.is_file():
         fault = "is a pipe or a device. Save it to a file first" if path.exists() else "does not exist"
         raise ValueError(f"{path} {fault}.")
-    start = first_bytes(path, 9)
+    start = first_bytes(path, 16)
+    foreign.refuse_foreign_file(path, start)
     binary = next((kind for magic, kind in MAGIC.items() if start.startswith(magic)), None)
     binary = "safetensors" if is_safetensors(start) and binary in (None, "IDX") else binary
     if binary not in (None, "IDX") and is_gzipped(path):
         raise ValueError(f"{path} is a gzipped {binary} file. Unpack it first.")
     if binary:
-        return binary
+        return "a workbook" if binary == "npz" and workbook.is_workbook(path) else binary
     check_expansion(path)
     if request.describes_text_table:
         return "CSV"
+    first_line = next(filter(None, map(str.strip, read_lines(path, request.encoding))), "")
+    foreign.refuse_foreign_text(path, first_line)
+    if re.match(r'\{\s*("|$)', first_line):
+        return "JSON lines"
     if arff.is_arff(path, request.encoding):
         return "ARFF"
     return "LIBSVM" if libsvm.is_libsvm(path, request.encoding) else "CSV"
@@ -127,7 +137,7 @@ def _table(path: Path, kind: str, request: Request) -> PartedTable:
     parts = [part for part in find_parts(path) or () if part.stat().st_size]
     if not parts and not path.is_file():
         raise ValueError(f"{path} has only empty files.")
-    return PartedTable(parts or [path], TABLES[kind], request)
+    return PartedTable(parts or [path], TABLES[kind], request._replace(root=root_of(path) if parts else None))
 
 
 def _read_label_file(path: Path, encoding: str | None) -> Array:
@@ -136,8 +146,11 @@ def _read_label_file(path: Path, encoding: str | None) -> Array:
         return arrays.as_labels(path, arrays.map_npy(path) if kind == "npy" else idx.read_idx(path))
     if kind == "safetensors":
         return arrays.as_labels(path, TensorFile(path).labels())
-    if kind in ("CSV", "Parquet"):
-        return delimited.read_labels(path, encoding) if kind == "CSV" else parquet.read_labels(path)
+    if kind == "CSV":
+        return delimited.read_labels(path, encoding)
+    if kind == "Parquet":
+        data = PartedTable([path], typed.ParquetTable, Request(survey=True, is_labels=True)).read()
+        return np.asarray(data.y)
     raise ValueError(
         f"{path} is not a file of labels. Give .npy, .safetensors, IDX, or one column of text or Parquet."
     )

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.tables.readers import numerals
+from fastsoftmax.tables.encoding import numerals
 from fastsoftmax.tables.readers.faults import label_fault, quote
 from fastsoftmax.tables.readers.limits import check_sparse_extent
 from fastsoftmax.tables.readers.records import Data, Request
 from fastsoftmax.tables.readers.text import read_lines
 
 PAIR = re.compile(r"(\d{1,18}):([^:,;]*)", re.ASCII)
+SEVERAL_LABELS = re.compile(r"\d+(,\d+)+")
 WHOLE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,17})(\.0*)?", re.ASCII)
 # So few words, as Python strings, stay in the cache.
 BLOCK_CELLS = 1 << 15
@@ -28,10 +29,11 @@ Line = tuple[int, str, list[str]]
 def is_libsvm(path: Path, encoding: str | None) -> bool:
     """Whether the first line with more than a label holds a pair where one belongs."""
     for _, label, pairs in islice(_lines(path, encoding), 100):
-        if any(separator in label for separator in ";|"):
+        is_several = bool(SEVERAL_LABELS.fullmatch(label))
+        if any(separator in label for separator in ";|") or (label.count(",") > 1 and not is_several):
             return False
         if pairs:
-            return bool(PAIR.fullmatch(pairs[0])) and ":" in pairs[-1] and label.count(",") < 2
+            return bool(PAIR.fullmatch(pairs[0])) and ":" in pairs[-1]
     return False
 
 
@@ -41,9 +43,8 @@ def read(path: Path, request: Request) -> Data:
     blocks = list(_blocks(path, request))
     first, width = _extent(path, request, blocks)
     X = sparse.vstack([_columns(block.X, first, width) for block in blocks], format="csr")
-    return Data(
-        X, np.concatenate([block.y for block in blocks]) if request.labelled else None, first_index=first
-    )
+    y = np.concatenate([block.y for block in blocks]) if request.labelled else None
+    return Data(X, y, first_index=first, untyped=True)
 
 
 def stream(path: Path, request: Request) -> Iterator[Data]:
@@ -110,7 +111,7 @@ def _parse(path: Path, lines: list[Line], request: Request) -> Data:
             X = sparse.csr_array((values, indices, starts), shape=(len(lines), indices.max(initial=0) + 1))
             X.sort_indices()
             if X.has_canonical_format:
-                return Data(X, y)
+                return Data(X, y, untyped=True)
     except ValueError:
         pass
     raise _fault(path, lines, request)
@@ -119,7 +120,8 @@ def _parse(path: Path, lines: list[Line], request: Request) -> Data:
 @functools.lru_cache(1 << 12)
 def _label(label: str) -> str:
     if not label or "," in label:
-        raise ValueError(f"the line needs one label before its pairs, but has {quote(label)}.")
+        found = f"has {quote(label)}. Multi-label LIBSVM is not read" if label else "has none"
+        raise ValueError(f"the line needs one label before its pairs, but {found}.")
     if fault := label_fault(label):
         raise ValueError(fault)
     return str(int(Decimal(label))) if WHOLE_NUMBER.fullmatch(label) else label
@@ -140,7 +142,7 @@ def _check_pairs(words: list[str], first_index: int) -> None:
     seen = set()
     for word in words:
         pair = PAIR.fullmatch(word)
-        if not pair or numerals.parse(pair[2], ".", grouped=False) is None:
+        if not pair or numerals.parse(pair[2]) is None:
             raise ValueError(f"{quote(word)} is not index:value with a finite value, such as 7:0.5.")
         if (index := int(pair[1])) < first_index:
             raise ValueError(

@@ -7,7 +7,7 @@ from pathlib import Path
 MAX_GZIP_RATIO = 1032
 # NumPy gives every text label the room of the longest.
 MAX_LABEL_LENGTH = 500
-MAX_LINE_LENGTH = 1 << 24
+MAX_LINE_LENGTH, MAX_CELL_LENGTH = 1 << 24, 1_000_000
 # Tables shrink about 3 to 50 times, and those that are nearly all zeros up to 200.
 MAX_TEXT_RATIO, SPARE_TEXT_BYTES = 256, 32 << 20
 # Twice the rows of a spreadsheet, which may save every empty one.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ class Request(NamedTuple):
 
     Attributes:
         label: By default the last column left. With `labelled` false, none is taken.
+        is_labels: The file has the label and nothing else.
         category, text: Columns to read as text, whatever they hold. `keep` may also name a Parquet index.
         id: A column to carry along as it is.
         features: What a model expects: names, which select and order a table's columns, or a count.
@@ -28,10 +30,13 @@ class Request(NamedTuple):
         decimal, separator, header, skip_rows, quotes: A text table's form, where it is not to be guessed.
         encoding: That of any text file, if not UTF-8.
         first_index: The number of a LIBSVM file's first feature, if it is known.
+        root: The folder that a table's parts lie under.
+        content: Text to read in the place of the file's own.
     """
 
     label: str | None = None
     labelled: bool = True
+    is_labels: bool = False
     drop: Sequence[str] = ()
     weight: str | None = None
     category: Sequence[str] = ()
@@ -48,6 +53,8 @@ class Request(NamedTuple):
     quotes: bool = True
     encoding: str | None = None
     first_index: int | None = None
+    root: Path | None = None
+    content: bytes | None = None
 
     @property
     def feature_names(self) -> Sequence[str] | None:
@@ -82,24 +89,32 @@ class Request(NamedTuple):
 class Origin(NamedTuple):
     """What a survey needs to know of a table's file.
 
-    `layout` has a role for each of its columns, and `numbers` each feature's column, from 1. `asked` has the
-    option that named a feature, or "category" where the file declares one. `index_names` are a data
-    frame's. `parse` reads a cell as a number, and `locate` gives the places of some rows.
+    `layout` has a role for each of its columns, and `numbers` each feature's column, from 1. `keys` name
+    the features in options. `asked` has the option that named one, or "category" where the file declares it.
+    `index_names` are a data frame's. `parse` reads a cell as a number, and `locate` gives some rows' places.
     """
 
     layout: list[Role]
     numbers: list[int]
+    keys: Sequence[object]
     asked: Mapping[int, str]
     index_names: list[str]
     parse: Callable[[str], float | None]
     locate: Callable[[Sequence[int]], list[str]]
 
 
+class Labels(NamedTuple):
+    """They are `untyped` in a format that has only text."""
+
+    y: Array
+    untyped: bool
+
+
 class Data(NamedTuple):
     """Rows read. X is (rows, features): an array, a memory map, a CSR array or a list of shards.
 
     Of a table, X has the numeric columns and `texts` the others. `class_names` are those of the labels
-    0, 1, 2 and so on.
+    0, 1, 2 and so on. `untyped` is that of `Labels`.
     """
 
     X: Any
@@ -113,6 +128,7 @@ class Data(NamedTuple):
     origin: Origin | None = None
     class_names: list[str] | None = None
     first_index: int | None = None
+    untyped: bool = False
 
     @property
     def table(self) -> Table | None:

@@ -3,12 +3,17 @@
 import glob
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from fastsoftmax.data import safetensors
 from fastsoftmax.tables.readers import idx
+from fastsoftmax.tables.readers.foreign import refuse_logged_tables
+from fastsoftmax.tables.readers.text import first_bytes
 
 SUFFIXES = (".npy", ".npz", safetensors.SUFFIX)
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".parq", ".pq", ".part")
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".part", *PARQUET_SUFFIXES)
+_WHOLE, _NULL = re.compile(r"0|-?[1-9]\d{0,17}"), "__HIVE_DEFAULT_PARTITION__"
 SPLIT = re.compile(r"(?<![a-z])(train|test|valid|val|dev)(?:ing|ation)?(?![a-z])", re.IGNORECASE)
 
 
@@ -34,27 +39,52 @@ def is_table_name(path: Path) -> bool:
     return Path(path.name.lower().removesuffix(".gz")).suffix in TABLE_SUFFIXES
 
 
+def root_of(path: Path) -> Path:
+    """A folder, or the one that a glob searches."""
+    return next(each for each in (path, *path.parents) if not is_glob(each))
+
+
+def partition_of(part: Path, root: Path | None) -> dict[str, object]:
+    """The values that folders named column=value give to a part's rows."""
+    folders = () if root is None else part.parent.relative_to(root).parts
+    pairs = (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder)
+    return {
+        name: int(value) if _WHOLE.fullmatch(value) else None if value == _NULL else value
+        for name, value in pairs
+    }
+
+
+def _is_parquet(file: Path) -> bool:
+    return file.suffix.lower() in PARQUET_SUFFIXES or (not file.suffix and first_bytes(file, 4) == b"PAR1")
+
+
 def find_parts(path: Path) -> list[Path] | None:
     """Return the parts of a table, or None if the path is one file, an IDX folder or shards."""
     if not (is_glob(path) or (path.is_dir() and not idx.files_in(path))):
         return None
-    files = files_of(path)
+    files, root = files_of(path), root_of(path)
     if any(file.suffix in SUFFIXES for file in files):
         return None
-    # Spark and Dask leave notes such as _SUCCESS and _metadata.
-    found = [file for file in files if not file.name.startswith("_")]
-    parts = found if is_glob(path) else list(filter(is_table_name, found))
-    inner = {part.parent for part in parts} if is_glob(path) else set(filter(Path.is_dir, path.iterdir()))
-    if (not is_glob(path) or len(inner) > 1) and (
-        keyed := sorted(each for each in inner if "=" in each.name)
-    ):
+    # Spark and Dask leave notes such as _SUCCESS, and unfinished parts in _temporary.
+    files = files if is_glob(path) else files_of(Path(glob.escape(str(path))) / "**" / "*")
+    parts = [file for file in files if not any(name[0] == "_" for name in file.relative_to(root).parts)]
+    refuse_logged_tables(parts)
+    keyed = [
+        part for part in parts if is_table_name(part) and partition_of(part, root) and not _is_parquet(part)
+    ]
+    if keyed and (not is_glob(path) or len({part.parent for part in keyed}) > 1):
         raise ValueError(
-            f"{path} is partitioned: the column {keyed[0].name.partition('=')[0]!r} is only in the names of "
-            "its folders, which are not read. Write the table without partitions."
+            f"{path} is partitioned into folders such as {keyed[0].parent.name}, whose names are read "
+            "only for Parquet. Write the table without partitions."
         )
-    splits = {named[1].lower(): part for part in parts if (named := SPLIT.search(part.name))}
+    if not is_glob(path):
+        own = [part for part in parts if part.parent == root and is_table_name(part)]
+        parts = own if own and not all(map(_is_parquet, own)) else list(filter(_is_parquet, parts))
+    splits = {
+        named[1].lower(): part for part in parts if (named := SPLIT.search(str(part.relative_to(root))))
+    }
     if len(splits) > 1 and not is_glob(path):
-        one, other = (part.name for part in list(splits.values())[:2])
+        one, other = (part.relative_to(root) for part in list(splits.values())[:2])
         raise ValueError(
             f"{path} has both {one} and {other}, which look like different splits. Choose the parts with a "
             f"glob in quotes, such as '{path / '*train*'}'."

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fastsoftmax.support.spelling import spelled
+from fastsoftmax.tables.encoding.numerals import is_numeral, parse
 from fastsoftmax.tables.encoding.table import is_gap
 from fastsoftmax.tables.encoding.texts import Category
+from fastsoftmax.tables.readers.columns import UNNAMED
 from fastsoftmax.tables.readers.faults import NoRowsError, quote
-from fastsoftmax.tables.readers.numerals import is_numeral, parse
+from fastsoftmax.tables.readers.limits import MAX_CELL_LENGTH
 from fastsoftmax.tables.readers.records import Request
 from fastsoftmax.tables.readers.text import read_lines
 
@@ -46,39 +48,52 @@ class TableFormat(NamedTuple):
     separator: str
     names: list[str] | None
     present: range
+    header_width: int
     sample: list[Row]
+
+
+def split_lines(lines: Iterable[str], separator: str, form: Request) -> Any:
+    csv.field_size_limit(MAX_CELL_LENGTH)  # only the command line reads files, so the process is our own
+    return csv.reader(
+        lines, delimiter=separator, skipinitialspace=True, quotechar='"' if form.quotes else None
+    )
+
+
+def row_of(line: int, record: list[str]) -> Row:
+    cells = list(map(str.strip, record))
+    while cells and not cells[-1]:
+        cells.pop()
+    return Row(line, cells, len(record))
 
 
 def read_rows(path: Path, separator: str, first_line: int, form: Request) -> Iterator[Row]:
     """Yield the rows that are not blank."""
     # The extra line comes out as a row of its own, unless an open quote swallows it.
-    end = "\0"
-    lines = chain(islice(read_lines(path, form.encoding), first_line - 1, None), [end])
-    reader = csv.reader(
-        lines, delimiter=separator, skipinitialspace=True, quotechar='"' if form.quotes else None
-    )
-    line = first_line
-    with suppress(csv.Error):
+    end, line, fault = "\0", first_line, "a quote is never closed"
+    lines = islice(read_lines(path, form.encoding, form.content), first_line - 1, None)
+    reader = split_lines(chain(lines, [end]), separator, form)
+    try:
         for record in reader:
             if record == [end]:
                 return
             if record and record[-1].endswith(end):
                 break
             if (breaks := first_line + reader.line_num - line - 1) and _hides_rows(record, separator, breaks):
-                raise ValueError(
-                    f"{path}, line {line}: a quote runs on to line {line + breaks}, over what look like "
-                    f"rows of their own. Mend it, or give {spelled('quotes', False)} if quotes are part of "
-                    "the text."
-                )
-            cells = list(map(str.strip, record))
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield Row(line, cells, len(record))
+                fault = f"a quote runs on to line {line + breaks}, over what look like rows of their own"
+                break
+            if (row := row_of(line, record)).cells:
+                yield row
             line = first_line + reader.line_num
+    except csv.Error:
+        fault = f"a cell has over {MAX_CELL_LENGTH:,} characters, which is the limit"
+        if first_line + reader.line_num == line + 1:
+            raise ValueError(
+                f"{path}, line {line}: {fault}. Shorten it, or save the table as Parquet."
+            ) from None
+        fault += ", or a quote is never closed"
     raise ValueError(
-        f"{path}, line {line}: a quote is never closed, or a cell has over {csv.field_size_limit():,} "
-        f"characters. Mend that line, or give {spelled('quotes', False)}."
+        f"{path}, line {line}: {fault}. Mend it, or give {spelled('quotes', False)} if quotes are part of "
+        "the text."
     )
 
 
@@ -103,6 +118,13 @@ def sniff_table(path: Path, request: Request) -> TableFormat:
     # A title of several cells may be a header that lacks a name, or a row that ends in gaps.
     doubtful = [row for row in rows[:start] if _filled(row) > 1 and not row.cells[0].startswith("#")]
 
+    if request.header is not False and (doubtful or first.width < width):
+        # R writes a header with no name for the rows' own names.
+        above, below = (doubtful[-1], rows[start:]) if doubtful else (first, rest)
+        if _lacks_row_names(above, below):
+            first, rest, doubtful = Row(above.line, ["", *above.cells], above.width + 1), below, []
+            request = request._replace(header=True)
+
     names = None
     if request.header is not False and (_is_header(path, first, rest, request) or request.header):
         if doubtful and request.header and any(map(is_numeral, first.cells)):
@@ -112,15 +134,16 @@ def sniff_table(path: Path, request: Request) -> TableFormat:
         names, sample = _names(first), rest
         if not sample:
             raise NoRowsError(f"{path} has no rows below its header on line {first.line}.")
-        width = max(width, len(names))
-        names += [""] * (width - len(names))
+        # Unnamed columns at the end, which most rows leave empty, are not part of the table.
+        width = max([width, *(at + 1 for at, name in enumerate(names) if not UNNAMED.fullmatch(name))])
+        names = (names + [""] * width)[:width]
     else:
         if misfits := [row for row in doubtful if row.width != first.width]:
             raise ValueError(wrong_width(path, misfits[0], width))
         sample = rows[rows.index(doubtful[0]) if doubtful else start :]
         width = max([width, *(len(row.cells) for row in sample if row.width == first.width)])
     margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in (first, *sample))
-    return TableFormat(separator, names, range(margin, width), sample)
+    return TableFormat(separator, names, range(margin, width), first.width if names else 0, sample)
 
 
 def find_separator(path: Path, candidates: str, first_line: int, form: Request) -> str:
@@ -191,8 +214,22 @@ def _is_title(row: Row, width: int, below: Sequence[Row]) -> bool:
     return len(row.cells) < width and not is_numeral(next(filter(None, row.cells)))
 
 
+def _lacks_row_names(header: Row, rows: Sequence[Row]) -> bool:
+    """Whether the rows are data with one more cell than the header: a name or a number of their own."""
+    if (
+        len(rows) < 2
+        or any(row.width != header.width + 1 for row in rows)
+        or any(map(is_numeral, header.cells))
+    ):
+        return False
+    names = {row.cells[0] for row in rows if row.cells[0].isdigit() or not is_numeral(row.cells[0])}
+    columns = zip(*(row.cells for row in rows), strict=False)
+    tops = [top for top, *below in columns if all(is_numeral(cell) or is_gap(cell) for cell in below)]
+    return len(names) == len(rows) and bool(tops) and all(is_numeral(top) or is_gap(top) for top in tops)
+
+
 def _is_axis(row: Row) -> bool:
-    values = [value for cell in row.cells if (value := parse(cell.replace(",", "."), ".", False)) is not None]
+    values = [value for cell in row.cells if (value := parse(cell.replace(",", "."))) is not None]
     return len(values) >= MIN_AXIS_LENGTH and sorted(set(values)) in (values, values[::-1])
 
 

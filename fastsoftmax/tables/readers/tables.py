@@ -3,41 +3,50 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
-from fastsoftmax.support.arrays import Array, first_true
-from fastsoftmax.tables.encoding.table import Coded, Table, text_of
+from fastsoftmax.support.arrays import Array
+from fastsoftmax.support.spelling import spelled
+from fastsoftmax.tables.encoding import numerals
+from fastsoftmax.tables.encoding.table import Coded
 from fastsoftmax.tables.readers.columns import Columns
-from fastsoftmax.tables.readers.faults import NoRowsError, NotNumbersError, listing, quote
+from fastsoftmax.tables.readers.faults import NoRowsError, label_fault, listing, mark_fault, quote
 from fastsoftmax.tables.readers.records import Data, Origin, Request, join
 
+# Some rows, by column. An array is (rows,), or (rows, width) for a column of lists; NaN is a gap.
+Cells = dict[int, Array | Coded]
+# The place among the cells of weights that the format itself gives to rows.
+OWN_WEIGHTS = -1
 
-class TablePart(Protocol):
-    """One file. `likely_texts` and `categories`, which the file declares, are places among the features."""
+
+class TablePart:
+    """One file. `likely_texts` and the `categories` that it declares are columns."""
 
     path: Path
     columns: Columns
-    likely_texts: set[int]
-    categories: set[int]
+    likely_texts: Collection[int] = ()
+    categories: Collection[int] = ()
+    untyped = True
 
     def parse(self, cell: str) -> float | None:
         """The cell's finite value, if it is a number as this file spells them."""
+        return numerals.parse(cell)
 
     def locate(self, rows: Sequence[int]) -> list[str]:
         """Where a person finds these rows."""
+        return [f"row {row + 1}" for row in rows]
 
-    def blocks(self, texts: Collection[int], streaming: bool) -> Iterator[Data]:
-        """Yield the rows, with at least these features as text."""
+    def blocks(self, numeric: list[int], coded: list[int]) -> Iterator[Cells]:
+        """Yield these columns. A numeric one is coded too wherever it does not hold plain numbers."""
+        raise NotImplementedError
 
+    def fault(self, row: int | None, column: int, problem: str) -> ValueError:
+        where = "" if row is None else f", {self.locate([row])[0]}"
+        return ValueError(f"{self.path}{where}, {self.columns.describe(column)}: {problem}")
 
-def as_numbers(column: Coded, parse: Callable[[str], float | None]) -> tuple[Array, Array]:
-    """A column's values, with NaN for any cell that is no number; and which of those are not gaps either."""
-    texts = list(map(text_of, column.levels))
-    values = np.array([math.nan if (value := parse(text)) is None else value for text in texts])
-    strays = np.isnan(values) & np.array(list(map(bool, texts)))
-    return values[column.codes], strays[column.codes]
+    def drop(self, column: int) -> str:
+        return f"leave the column out with {spelled('drop', self.columns.key(column))}."
 
 
 class PartedTable:
@@ -55,37 +64,43 @@ class PartedTable:
             except NoRowsError:
                 if at + 1 == len(paths):
                     raise
-        columns = self.first.columns
-        self._asked = {place: "category" for place in self.first.categories if request.survey}
-        for column, place in columns.places.items():
-            if (option := columns.asked.get(column)) and not (option == "keep" and place in self._asked):
-                self._asked[place] = option
+        columns, places = self.first.columns, self.first.columns.places
+        asked = {column: "category" for column in self.first.categories if request.survey}
+        asked |= {column: by for column, by in columns.asked.items() if by != "keep" or column not in asked}
+        self._asked = {places[column]: by for column, by in asked.items() if column in places}
+        # The features to read as text, and those that have turned out to hold some.
+        self._texts, self._late = set(request.encoder.texts if request.encoder else ()), set[int]()
         if request.survey:
-            self._texts = self.first.likely_texts | {at for at, by in self._asked.items() if by != "keep"}
-        else:
-            self._texts = set(request.encoder.texts if request.encoder else ())
-
-    def stream(self) -> Iterator[Data]:
-        return self._blocks(streaming=True)
+            self._texts = {at for at, by in self._asked.items() if by != "keep"}
+            self._texts |= {places[column] for column in self.first.likely_texts if column in places}
 
     def read(self) -> Data:
-        """In a survey, a feature that turns out to hold text is read again as that."""
-        columns, retries = self.first.columns, 0
-        while True:
-            try:
-                data = join(self._blocks(streaming=False))
-                break
-            except NotNumbersError as error:
-                if not self.request.survey or error.places <= self._texts:
-                    raise
-                # There may be one more in every block, so the third reading takes them all as text.
-                lone = (place for column, place in columns.places.items() if column not in columns.widths)
-                self._texts |= set(lone) if retries else error.places
-                retries += 1
-        numbers = [column + 1 for column in columns.features for _ in range(columns.widths.get(column, 1))]
+        """In a survey, the features that turn out to hold text are read again as that."""
+        columns, data = self.first.columns, join(self.stream())
+        if self._late:
+            self._texts |= self._late
+            data = join(self.stream())
+        each = [column for column in columns.features for _ in range(columns.widths.get(column, 1))]
         index = [columns.names[column] for column in sorted(columns.unused_index) if columns.names]
-        origin = Origin(columns.layout, numbers, self._asked, index, self.first.parse, self._locate)
+        numbers, keys = [column + 1 for column in each], list(map(columns.key, each))
+        origin = Origin(columns.layout, numbers, keys, self._asked, index, self.first.parse, self._locate)
         return data._replace(origin=origin)
+
+    def stream(self) -> Iterator[Data]:
+        done = 0
+        for path in (self.first.path, *self._others):
+            try:
+                part, self._starts[path] = self._open(path), done
+            except NoRowsError:
+                continue
+            columns = part.columns
+            texts = {column for column, at in columns.places.items() if at in self._texts} - {*columns.widths}
+            numeric = [column for column in columns.features if column not in texts]
+            coded = [column for column in {*texts, columns.label, columns.carried} if column is not None]
+            for cells in part.blocks(numeric + ([] if columns.weight is None else [columns.weight]), coded):
+                block = self._block(part, cells, numeric, texts, done - self._starts[path])
+                yield block
+                done += len(block.X)
 
     def _open(self, path: Path) -> TablePart:
         """A part with the first one's columns."""
@@ -112,31 +127,30 @@ class PartedTable:
         label = self.request.label if ours == theirs else first.label_name
         return self._open_part(path, self.request._replace(features=first.feature_names, label=label))
 
-    def _blocks(self, streaming: bool) -> Iterator[Data]:
-        done = 0
-        for path in (self.first.path, *self._others):
-            try:
-                part, self._starts[path] = self._open(path), done
-            except NoRowsError:
-                continue
-            for block in part.blocks(self._texts, streaming):
-                yield self._parsed(part, block, done - self._starts[path])
-                done += len(block.X)
-
-    def _parsed(self, part: TablePart, block: Data, first_row: int) -> Data:
-        """The block, with numbers for any features that came as text unasked."""
-        texts, parsed, faults = block.texts or {}, {}, {}
-        for place in texts.keys() - self._texts:
-            parsed[place], strays = as_numbers(texts[place], part.parse)
-            row = first_true(strays if self.request.allows_gaps else np.isnan(parsed[place]))
-            if row is not None:
-                column = next(column for column, at in part.columns.places.items() if at == place)
-                where = f"{part.path}, {part.locate([first_row + row])[0]}, {part.columns.describe(column)}"
-                cell = quote(str(texts[place].levels[texts[place].codes[row]]))
-                faults[place] = f"{where}: {cell} is not a finite number. Mend the cell or delete the row."
-        if faults:
-            raise NotNumbersError(faults)
-        return block.with_table(Table(block.X, texts).with_numbers(parsed))
+    def _block(self, part: TablePart, cells: Cells, numeric: list[int], texts: set[int], first: int) -> Data:
+        columns, coded = part.columns, {at: each for at, each in cells.items() if isinstance(each, Coded)}
+        rows = len(coded[min(coded)].codes if coded else cells[min(cells)])
+        if self.request.survey and (late := coded.keys() & numeric):
+            self._late |= {columns.places[column] for column in late}
+            cells = cells | dict.fromkeys(late, np.zeros(rows))
+        X = (
+            _numbers(part, cells, numeric, first, self.request.allows_gaps)
+            if numeric
+            else np.empty((rows, 0))
+        )
+        weights, y = None, None
+        if weighing := [column for column in (columns.weight, OWN_WEIGHTS) if column in cells]:
+            weights = _numbers(part, cells, weighing, first, False).prod(axis=1, dtype=np.float64)
+        if columns.label is not None:
+            levels, codes = coded[columns.label]
+            for code, level in enumerate(levels):
+                if fault := label_fault(str(level)):
+                    raise part.fault(first + int(np.argmax(codes == code)), columns.label, fault)
+            y = np.array(levels)[codes]
+        by_place = {columns.places[column]: coded[column] for column in texts}
+        ids = None if columns.carried is None else coded[columns.carried]
+        names = columns.feature_names, columns.label_name
+        return Data(X, y, weights, *names, texts=by_place, ids=ids, untyped=part.untyped)
 
     def _locate(self, rows: Sequence[int]) -> list[str]:
         places, ends = dict[int, str](), [*list(self._starts.values())[1:], math.inf]
@@ -146,6 +160,26 @@ class PartedTable:
                 suffix = f" of {path.name}" if self._others else ""
                 places.update((row, place + suffix) for row, place in zip(own, found, strict=True))
         return [places[row] for row in rows]
+
+
+def _numbers(part: TablePart, cells: Cells, columns: list[int], first_row: int, allows_gaps: bool) -> Array:
+    """Some columns side by side, or an error that names the first cell that is no number."""
+    given = [cells[column] for column in columns]
+    X = np.column_stack([each.numbers(part.parse) if isinstance(each, Coded) else each for each in given])
+    faulty = np.isinf(X) if allows_gaps else ~np.isfinite(X)
+    if not faulty.any():
+        return X
+    row, place = map(int, np.argwhere(faulty)[0])
+    column = [each for each in columns for _ in range(part.columns.widths.get(each, 1))][place]
+    if np.isnan(X[row, place]):
+        problem = f"the cell is empty, or marks a gap. Fill it in, delete the row, or {part.drop(column)}"
+    else:
+        source = cells[column]
+        cell = str(source.levels[source.codes[row]] if isinstance(source, Coded) else X[row, place])
+        problem = (
+            mark_fault(cell) or f"{quote(cell)} is not a finite number. Mend the cell or delete the row."
+        )
+    raise part.fault(first_row + row, column, problem)
 
 
 def _names(columns: Columns) -> list[str]:

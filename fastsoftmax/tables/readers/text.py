@@ -2,8 +2,10 @@
 
 import functools
 import gzip
+import io
 from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 from fastsoftmax.support.spelling import spelled
 from fastsoftmax.tables.readers.faults import decoding, unzipping
@@ -49,11 +51,12 @@ def _check_expansion(path: Path, size: int, version: int) -> None:
                 )
 
 
-def read_lines(path: Path, encoding: str | None = None) -> Generator[str]:
-    """Yield the lines of text, with their endings. A byte-order mark is dropped."""
+def read_lines(path: Path, encoding: str | None = None, content: bytes | None = None) -> Generator[str]:
+    """Yield the lines of the file, or of `content`, with their endings. A byte-order mark is dropped."""
     opener, blank = gzip.open if is_gzipped(path) else open, 0
     try:
-        with unzipping(path), opener(path, "rt", encoding=encoding or "utf-8") as file:
+        source: Any = opener(path, "rb") if content is None else io.BytesIO(content)
+        with unzipping(path), io.TextIOWrapper(source, encoding or "utf-8") as file:
             while line := file.readline(MAX_LINE_LENGTH):
                 if len(line) == MAX_LINE_LENGTH:
                     raise ValueError(f"{path} has a line of {MAX_LINE_LENGTH:,} characters or more.")

@@ -44,7 +44,7 @@ def test_an_idx_folder_and_its_files_agree(tmp_path):
     data = read_data(tmp_path)
     assert data.image_shape == (3, 4)
     assert_array_equal(read_data(tmp_path / MNIST_NAMES[0]).X, data.X)
-    assert_array_equal(read_labels(tmp_path / MNIST_NAMES[1]), data.y)
+    assert_array_equal(read_labels(tmp_path / MNIST_NAMES[1]).y, data.y)
     assert_array_equal(read_test_split(tmp_path).X, data.X[:1])
 
 

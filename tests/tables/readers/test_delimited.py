@@ -32,6 +32,11 @@ VARIANTS = {
     "margin": "".join("," + line for line in CLEAN.splitlines(keepends=True)),
     "padding": CLEAN.replace(",", " , ").replace("\n", " \n"),
     "padded quotes": CLEAN.replace(",NA", ', "NA"'),
+    "some trailing separators": CLEAN.replace("NA\n", "NA,,\n"),
+    "a separator outside ASCII": CLEAN.replace(",", "§"),
+    "money": CLEAN.replace("1200", '"$1,200.00"').replace("\n-3", "\n($3)").replace("45", "$45"),
+    "euros": CLEAN.replace(",", ";").replace(".", ",").replace("1200", "1.200,00 €"),
+    "percentages": CLEAN.replace("2.5", "250%").replace("0.25", "25 %").replace("1e-3", ".1%"),
     "minus sign": CLEAN.replace("\n-3", "\n−3"),
 }
 
@@ -56,7 +61,7 @@ def write(tmp_path):
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_an_untidy_table_reads_as_the_clean_one(write, variant, pack, read):
-    data = read(write(pack(VARIANTS[variant].encode())))
+    data = read(write(pack(VARIANTS[variant].encode())), separator="§" if "§" in VARIANTS[variant] else None)
     assert (data.X.tolist(), data.y.tolist()) == (X, LABELS)
     assert (data.feature_names, data.label_name) == (("a", "b"), "kind")
 
@@ -91,22 +96,22 @@ def test_wavelengths_are_a_header(write):
     ("text", "message"),
     [
         (CLEAN + "\n1,,x\n", r"line 6, column 2 \('b'\): the cell is empty.*drop='b'"),
-        (CLEAN + "1,nan,x\n", "line 5, column 2.*'nan' is not a finite number"),
+        (CLEAN + "1,nan,x\n", "line 5, column 2.*marks a gap"),
         (CLEAN + "1,1e999,x\n", "line 5, column 2.*not a finite number"),
         (CLEAN + "1_0,2,x\n", "line 5, column 1.*not a finite number"),
-        (CLEAN + "1,2, \n", "line 5, column 3.*label is empty"),
         (CLEAN + "1,2,3,x\n", "line 5: there are 4 cells"),
         (CLEAN + '1,2,"x\n3,4,y\n', "line 5: a quote is never closed"),
         (CLEAN + "1,2," + "x" * 501, "line 5, column 3.*at most 500"),
         (CLEAN + '"1,234",2,x\n', "line 5, column 1.*decimal"),
         ("a;b\n1.234;x\n", "line 2, column 1.*fraction or a number of thousands.*decimal"),
         ("a;b\n1,234;x\n", "line 2, column 1.*fraction or a number of thousands.*decimal"),
-        ("id,a,y\nr1,1,x\nr2,2,y\n", r"column 1 \('id'\): the column holds text.*drop='id'"),
+        ("id,a,y\nr1,1,x\nr2,2,y\n", r"column 1 \('id'\): 'r1' is not a finite number"),
         ("a,y\nNA,x\n1,z\n2,z\n", "line 2, column 1"),
-        ("NA,2,3,x\n1,2,3,x\n", "line 1, column 1: 'NA' is not a finite number"),
+        ("NA,2,3,x\n1,2,3,x\n", "line 1, column 1: the cell is empty, or marks a gap"),
         (",a,y\n0,1.5,x\n1,2.5,y\n", "column 1 has no name.*drop=1"),
         ("a,a,y\n1,2,x\n", "columns 1 and 2 are both named 'a'"),
-        ("a,y\n0,1.5,x\n1,2.5,y\n", "line 1: there are 2 cells"),
+        ("a,y\n0.5,1.5,x\n1.5,2.5,y\n", "line 1: there are 2 cells"),
+        pytest.param(CLEAN + "1,2," + "x" * 1_000_001, "line 5: a cell has over 1,000,000", id="a long cell"),
         ("a,y\n\x1b[2J,x\n1,x\n", r"\\x1b"),
         ("a,b\n", "no rows"),
         ("\n", "is empty"),
@@ -175,8 +180,11 @@ def test_a_wrong_option_is_named(write, options, message):
 
 
 def test_no_row_is_lost_or_repeated_when_a_late_block_is_untidy(write, monkeypatch):
-    monkeypatch.setattr(delimited, "MAX_BLOCK_BYTES", 256)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES_PER_COLUMN", 1)
     lines = [f"{row},k{row % 3}\n\n" for row in range(1000)]
+    lines[300:600:7] = [line.replace("\n", ",,\n", 1) for line in lines[300:600:7]]
+    lines[800:900] = [line.replace("\n", ",\n", 1) for line in lines[800:900]]
     lines.insert(700, ",\n")
     path = write("Title\n\n\na,y\n" + "".join(lines))
     assert len(list(stream_data(path))) > 10
@@ -188,7 +196,7 @@ def test_no_row_is_lost_or_repeated_when_a_late_block_is_untidy(write, monkeypat
 @pytest.mark.parametrize("header", ["", "label\n", "Intent name\n"])
 @pytest.mark.parametrize("labels", [["007", "1", "2"], ["NA", "card 1", "NA", "card 1"]])
 def test_a_file_of_labels_may_have_a_header(write, header, labels):
-    assert read_labels(write(header + "\n".join(labels))).tolist() == labels
+    assert read_labels(write(header + "\n".join(labels))).y.tolist() == labels
 
 
 def test_a_file_of_labels_has_one_column(write):

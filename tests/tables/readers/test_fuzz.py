@@ -1,6 +1,6 @@
 """Damaged files give data or a ValueError that names the file, within caps on memory and time.
 
-For a longer search: python tests/files/test_fuzz.py SEED ROUNDS
+For a longer search: python tests/tables/readers/test_fuzz.py SEED ROUNDS
 """
 
 import gzip
@@ -21,7 +21,7 @@ from scipy import sparse
 
 from fastsoftmax.tables.readers import read_data, read_labels, read_test_split, stream_data
 from fastsoftmax.tables.readers.delimited import TextTable
-from fastsoftmax.tables.readers.records import Request, join
+from fastsoftmax.tables.readers.records import Request
 
 MEMORY_CAP = 2 << 30
 SPLICES = [bytes([byte]) for byte in b"\0\xff\"',;\t\r\n .-+e:#09"] + [b"\xff" * 8, b"9" * 12, b"nan"]
@@ -42,6 +42,8 @@ def samples():
         b"1 2 0\n3 4 1\n5 6 0\n",
         gzip.compress(table, mtime=0),
         b"+1 1:0.5 3:2\n-1 2:1\n",
+        b"@relation r\n@attribute a real\n@attribute 'b c' {x,'y z'}\n@data\n1,x\n2,'y z',{3}\n",
+        b'{"a": 1, "y": "x"}\n{"a": 2.5, "y": "y"}\n',
         b"\0\0\x08\x02\0\0\0\x02\0\0\0\x02abcd",
         saved(lambda file: np.save(file, X)),
         saved(lambda file: np.savez(file, X=X, y=y, X_test=X, y_test=y)),
@@ -70,12 +72,13 @@ def damage_member(content, file, rng):
 
 
 def read_and_compare(path):
-    """Whatever Arrow accepts, the csv module reads the same."""
+    """Whatever is read of a text table, the csv module reads the same."""
     data = read_data(path)
     if isinstance(data.X, np.ndarray) and path.suffix == ".csv":
         table = TextTable(path, Request())
-        careful = join(table.careful_blocks(table.columns.features, [], 0))
-        assert (data.X.tolist(), data.y.tolist()) == (careful.X.tolist(), careful.y.tolist())
+        rows = [row.cells + [""] * table.layout.present.stop for row in table._rows()]
+        assert data.X.tolist() == [[table.parse(row[at]) for at in table.columns.features] for row in rows]
+        assert data.y.tolist() == [row[table.columns.label] for row in rows]
 
 
 def fuzz(seed, rounds, folder):

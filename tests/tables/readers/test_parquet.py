@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_array_equal
 
-from fastsoftmax.tables.readers import parquet, read_data, read_labels, stream_data
+from fastsoftmax.tables.readers import read_data, read_labels, stream_data, typed
 
 VECTORS = [[1, 2], [3, 4], [5, 6]]
 LABELS = ["007", "NA", "007"]
@@ -12,7 +12,7 @@ LABELS = ["007", "NA", "007"]
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "BLOCK_CELLS", 4)
+    monkeypatch.setattr(typed, "BLOCK_CELLS", 4)
 
     def write(**columns):
         pq.write_table(pa.table(columns), tmp_path / "table.parquet", row_group_size=2)
@@ -47,15 +47,14 @@ def test_columns_are_matched_by_name_and_labels_keep_their_type(write):
 @pytest.mark.parametrize(
     ("a", "y", "message"),
     [
-        ([1, 2, None], LABELS, r"row 3, column 1 \('a'\): a value is empty"),
-        ([1, np.nan, 2], LABELS, "row 2, column 1.*not finite"),
+        ([1, 2, None], LABELS, r"row 3, column 1 \('a'\): the cell is empty"),
+        ([1, np.nan, 2], LABELS, "row 2, column 1.*empty"),
+        ([1, np.inf, 2], LABELS, "row 2, column 1.*not a finite"),
         ([[1, 2], [3, 4], [5, None]], LABELS, "row 3, column 1.*empty"),
         ([[1, 2], None, [5, 6]], LABELS, "row 2, column 1.*empty"),
         ([[1, 2], [3], [4, 5, 6]], LABELS, "row 2, column 1.*has 1 values, but row 1 has 2"),
-        (["1", "2", "3"], LABELS, "holds string.*drop='a'"),
-        ([1, 2, 3], ["x", "y", None], "row 3, column 2.*label is empty"),
-        ([1, 2, 3], [1.0, np.nan, 1.0], "row 2, column 2.*label is empty"),
-        ([1, 2, 3], VECTORS, "not labels.*with label"),
+        ([{"b": 1}] * 3, LABELS, "holds struct.*drop='a'"),
+        ([1, 2, 3], VECTORS, "holds list.*with label"),
         ([], [], "no rows"),
     ],
 )
@@ -65,7 +64,7 @@ def test_a_fault_is_named(write, a, y, message):
 
 
 def test_one_column_is_a_file_of_labels(write):
-    assert read_labels(write(y=LABELS)).tolist() == LABELS
+    assert read_labels(write(y=LABELS)).y.tolist() == LABELS
 
 
 def test_binary_labels_are_text(tmp_path):

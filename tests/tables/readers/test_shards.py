@@ -19,7 +19,7 @@ def test_shards_come_in_natural_order(tmp_path, path):
         (tmp_path / name).touch()
     assert [shard.name for shard in read_data(path).X] == ["x-1.npy", "x-2.npy", "x-10.npy"]
     assert [block.X.item() for block in stream_data(path)] == [1, 2, 10]
-    assert read_labels("x-*").tolist() == [1, 2, 10]
+    assert read_labels("x-*").y.tolist() == [1, 2, 10]
     assert read_test_split(path) is None
 
 

@@ -1,16 +1,15 @@
 """The features' spreads, and a fit on standardised features whose model takes raw ones."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fastsoftmax import Model
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.data.sources import Sliced, Source
 from fastsoftmax.kernels.operands.rows import is_sparse
 from fastsoftmax.kernels.simd.dtypes import computable
 from fastsoftmax.support.arrays import Array, first_true
+from fastsoftmax.support.spelling import spelled
 
 _RUN_BYTES, _SAMPLE_RUNS = 1 << 20, 32
 
@@ -44,39 +43,42 @@ def spreads_of(X: Any, weights: Array | None) -> Array:
 
 
 class Standardizer(NamedTuple):
-    """A fit sees (X - center) / scale."""
+    """A fit sees the first features as (x - center) / scale, and any others as they are."""
 
     center: Array
     scale: Array
 
     @classmethod
-    def learn(cls, X: Any, weights: Array | None, numeric: int, fit_bias: bool) -> Self:
-        """For the first `numeric` features. Only a bias can take up a centre, and sparse X stays sparse."""
-        if isinstance(X, list):
-            raise ValueError("--standardize needs the rows in memory, so it cannot take shards.")
-        center, scale = _moments(X, weights, None)
+    def learn(cls, X: Any, weights: Array | None, fit_bias: bool) -> Self:
+        """Only a bias can take up a centre, and sparse X stays sparse."""
+        if isinstance(X, list | Source):
+            raise ValueError(
+                f"{spelled('standardize', True)} needs the rows in memory, so it cannot take shards."
+            )
+        center, scale = _moments(X, weights, None) if X.shape[1] else np.zeros((2, 0))
         feature = first_true(~np.isfinite(scale))
         if feature is not None:
             raise ValueError(f"Feature {feature + 1:,} has NaN, infinity or a value whose square overflows.")
-        center[numeric if fit_bias and not is_sparse(X) else 0 :] = 0
-        scale[numeric:] = scale[scale == 0] = 1
-        return cls(center, scale)
+        return cls(center if fit_bias and not is_sparse(X) else 0 * center, np.where(scale > 0, scale, 1.0))
 
-    def rows(self, X: Any) -> Any:
+    def rows(self, X: Any, *, in_place: bool = False) -> Any:
         X = computable(X)
         dtype = np.float32 if X.dtype in (np.float16, np.float32) else np.float64
         if is_sparse(X) and not self.center.any():
             return X.multiply(1 / self.scale).tocsr().astype(dtype)
-        scaled = np.subtract(X.toarray() if is_sparse(X) else X, self.center, out=np.empty(X.shape, dtype))
-        return np.divide(scaled, self.scale, out=scaled)
+        X = X if in_place else np.array(X.toarray() if is_sparse(X) else X, dtype)
+        with np.errstate(over="ignore"):  # a fit names the cell, if its row counts
+            first = X[:, : len(self.scale)]
+            first -= self.center
+            first /= self.scale
+        return X
 
-    def for_scaled(self, model: Model) -> Model:
-        return replace(
-            model, weights=model.weights * self.scale[:, None], bias=model.bias + self.center @ model.weights
-        )
+    def scaled(self, weights: Array, bias: Array) -> tuple[Array, Array]:
+        """A model of raw rows, as one of scaled rows."""
+        first, others = np.split(weights, [len(self.scale)])
+        return np.vstack([first * self.scale[:, None], others]), bias + self.center @ first
 
-    def for_raw(self, model: Model) -> Model:
-        weights = (model.weights / self.scale[:, None]).astype(model.weights.dtype)
-        return replace(
-            model, weights=weights, bias=(model.bias - self.center @ weights).astype(weights.dtype)
-        )
+    def raw(self, weights: Array, bias: Array) -> tuple[Array, Array]:
+        first, others = np.split(weights, [len(self.scale)])
+        first = (first / self.scale[:, None]).astype(weights.dtype)
+        return np.vstack([first, others]), (bias - self.center @ first).astype(weights.dtype)

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.cli.terminal import plain, say
 from fastsoftmax.model.inference.summary import Summary, mark
-from fastsoftmax.model.model import Record
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
-from fastsoftmax.support.storage import replacing
+from fastsoftmax.support.storage import PathLike, replacing
+from fastsoftmax.support.wording import plain
 
 FORMATS = (".png", ".svg", ".pdf")
 # Beyond these, a picture cannot be read.
@@ -21,26 +20,26 @@ _MOST_NAMES, _MOST_IMAGES, _MOST_COUNTS, _LONGEST_NAME = 40, 100, 20, 28
 _MOST_PANELS, _CELL_INCHES = 24, 0.3
 
 
-def check(path: Path | None) -> None:
+def check(path: PathLike | None) -> None:
     """Raise now what drawing to this path would raise after the work."""
     if path is not None:
-        if path.suffix.lower() not in FORMATS:
-            raise ValueError(f"--plot {path} must end in one of {', '.join(FORMATS)}.")
+        if Path(path).suffix.lower() not in FORMATS:
+            raise ValueError(f"The picture {path} must end in one of {', '.join(FORMATS)}.")
         require("matplotlib", "plot")
 
 
 @contextlib.contextmanager
-def _figure(path: Path, width: float, height: float) -> Iterator[Any]:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
+def _figure(path: PathLike | None, width: float, height: float) -> Iterator[Any]:
+    """One to draw on, which is then saved if there is a path."""
+    check(path)
     # Dollar signs in a label are text.
-    with rc_context({"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}):
-        figure = Figure((width, height), dpi=130, layout="constrained")
+    style = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
+    with require("matplotlib", "plot").rc_context(style):
+        figure = require("matplotlib.figure", "plot").Figure((width, height), dpi=130, layout="constrained")
         yield figure
-        with replacing(path) as file:
-            figure.savefig(file, format=path.suffix[1:].lower())
-    say(f"Drew {path}.")
+        if path is not None:
+            with replacing(path) as file:
+                figure.savefig(file, format=Path(path).suffix[1:].lower())
 
 
 def _short(name: object) -> str:
@@ -65,7 +64,7 @@ def _largest(sizes: Array, most: int) -> Array:
     return np.sort(np.argsort(-sizes, kind="stable")[:most])
 
 
-def learning_curves(path: Path, history: Sequence[Record], unit: str) -> None:
+def learning_curves(path: PathLike | None, history: Sequence[Any], unit: str) -> Any:
     steps, marker = [record.step for record in history], "." if len(history) <= 50 else None
     with _figure(path, 9, 3.6) as figure:
         for axes, field in zip(figure.subplots(1, 2), ("loss", "error"), strict=True):
@@ -77,9 +76,10 @@ def learning_curves(path: Path, history: Sequence[Record], unit: str) -> None:
             axes.locator_params("x", integer=True)
             axes.grid(alpha=0.3)
             axes.legend()
+    return figure
 
 
-def confusion_matrix(path: Path, confusions: Any, classes: Sequence[str]) -> None:
+def confusion_matrix(path: PathLike | None, confusions: Any, classes: Sequence[str]) -> Any:
     """Of many classes, those that take part in the most mistakes."""
     actual = confusions.sum(axis=1)
     shown = _largest(actual + confusions.sum(axis=0) - 2 * confusions.diagonal(), _MOST_NAMES)
@@ -100,20 +100,20 @@ def confusion_matrix(path: Path, confusions: Any, classes: Sequence[str]) -> Non
                 colour = "white" if shares[row, column] > 0.4 else "black"
                 count = f"{counts[row, column]:.6g}"
                 axes.text(column, row, count, ha="center", va="center", color=colour, size=8)
+    return figure
 
 
 def weights(
-    path: Path,
+    path: PathLike | None,
     values: Array,
     features: Sequence[object],
     classes: Sequence[str],
     image_shape: Sequence[int] | None,
     unit: str,
-) -> None:
+) -> Any:
     """As an image for each class if the features are pixels; else the largest, as a heat map."""
     if image_shape and math.prod(image_shape) == len(values):
-        _images(path, values.T.reshape(-1, *image_shape), classes, unit)
-        return
+        return _images(path, values.T.reshape(-1, *image_shape), classes, unit)
     columns = _largest(np.abs(values).max(axis=0), _MOST_NAMES)
     rows = _largest(np.abs(values[:, columns]).max(axis=1), _MOST_NAMES)
     shown = values[np.ix_(rows, columns)]
@@ -123,13 +123,14 @@ def weights(
         axes.set(xlabel="class", ylabel="feature")
         if shown.size < values.size:
             axes.set_title(f"The largest of {len(values):,} × {len(classes):,} weights")
+    return figure
 
 
 def _diverging(limit: float) -> dict[str, Any]:
     return {"cmap": "RdBu_r", "vmin": -(limit or 1), "vmax": limit or 1}
 
 
-def _images(path: Path, images: Array, classes: Sequence[str], unit: str) -> None:
+def _images(path: PathLike | None, images: Array, classes: Sequence[str], unit: str) -> Any:
     images = images[:_MOST_IMAGES]
     across = min(len(images), max(5, math.ceil(math.sqrt(len(images)))))
     down, style = math.ceil(len(images) / across), _diverging(float(np.quantile(np.abs(images), 0.999)))
@@ -143,9 +144,10 @@ def _images(path: Path, images: Array, classes: Sequence[str], unit: str) -> Non
         figure.colorbar(picture, ax=grid, label=unit, extend="both")
         if len(images) < len(classes):
             figure.suptitle(f"The first {len(images)} of {len(classes):,} classes")
+    return figure
 
 
-def intervals(path: Path, summary: Summary, classes: Sequence[str]) -> None:
+def intervals(path: PathLike | None, summary: Summary, classes: Sequence[str]) -> None:
     """A panel for each feature, as their units differ. Of many, those with the largest z."""
     z = np.nan_to_num(abs(summary.z[:-1]))
     shown, columns = _largest(z.max(axis=1), _MOST_PANELS), _largest(z.max(axis=0, initial=0), _MOST_NAMES)
