@@ -17,7 +17,7 @@ _RUN_BYTES, _SAMPLE_RUNS = 1 << 20, 32
 def _moments(X: Any, weights: Array | None, most_runs: int | None) -> tuple[Array, Array]:
     """Each feature's weighted mean and standard deviation, from evenly spaced runs of rows."""
     source = X if isinstance(X := open_rows(X), Source) else Sliced(X)
-    runs = source.spans() if is_sparse(X) else source.spans(_RUN_BYTES)
+    runs = source.spans(max(_RUN_BYTES, 64 * source.shape[1]) if is_sparse(X) else _RUN_BYTES)
     runs = [run for run in runs if weights is None or weights[slice(*run)].any()]
     origin: Any = None
     total, (sums, squares) = 0.0, np.zeros((2, source.shape[1]))
@@ -38,8 +38,8 @@ def _moments(X: Any, weights: Array | None, most_runs: int | None) -> tuple[Arra
 
 
 def spreads_of(X: Any, weights: Array | None) -> Array:
-    """Standard deviations, which for large data are those of a sample."""
-    return _moments(X, weights, _SAMPLE_RUNS)[1]
+    """Standard deviations. For large dense data they are a sample's, which could miss a sparse feature."""
+    return _moments(X, weights, None if is_sparse(X) else _SAMPLE_RUNS)[1]
 
 
 class Standardizer(NamedTuple):

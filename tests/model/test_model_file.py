@@ -169,6 +169,22 @@ def test_a_file_of_version_2_still_loads():
     np.testing.assert_allclose(model.predict_proba(frame)[:, 0], [0.8027, 0.1624], atol=1e-4)
 
 
+def test_a_file_of_version_3_still_loads():
+    """It has a code, and text with vowel signs and without spaces."""
+    model = load(Path(__file__).parents[1] / "fixtures/model-v3.npz")
+    assert model.feature_names == ("age", "age is 999", "note: दिन", "note: 京", "note: 北", "note: 北 京")
+    frame = pd.DataFrame({"age": [999, 2], "note": ["दिन", "北京"]})
+    X = np.array([[5.5, 1, 1, 0, 0, 0], [2, 0, 0, *[3**-0.5] * 3]])
+    np.testing.assert_allclose(model.decision_function(frame), X @ model.weights + model.bias)
+
+
+def test_an_older_models_text_is_cut_as_it_was():
+    """There a vowel sign ends a word."""
+    model = load(Path(__file__).parents[1] / "fixtures/model-v2.npz")
+    frame = pd.DataFrame({"note": ["naps\u093f", "naps"], "coat": "fur", "kg": 1.0})
+    assert_array_equal(*model.predict_proba(frame))
+
+
 @pytest.mark.parametrize("gap", [None, 0.0, 3.7e-9, np.float32(0.5), math.inf])
 def test_the_gap_is_kept_in_a_file_of_the_first_version(path, gap):
     model = model_of()

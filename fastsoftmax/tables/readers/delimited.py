@@ -94,6 +94,7 @@ class TextTable(TablePart):
                 if any(self._is_suspect(column, columns[column]) for column in others):
                     self._check_rows()
                 yield cells | {at: self._coded(columns[at]) for at in {*numeric} - {*cells} | {*coded}}
+        self.pa.default_memory_pool().release_unused()
 
     def _rows(self) -> Iterator[Row]:
         return read_rows(self.path, self.layout.separator, self.layout.sample[0].line, self.request)
