@@ -1,6 +1,6 @@
 """From a CSV of mixed columns to a model, beside pandas and scikit-learn: `python -m bench.tables`.
 
-Each fit is a fresh process, timed from start to end, with the file in the page cache and the kernels compiled.
+Each fit is a fresh process, timed whole, with the file in the page cache and the kernels compiled.
 """
 
 import json
@@ -108,8 +108,9 @@ def main(repeats: int) -> None:
             for name, (seconds, peak, loss) in in_turns(runs, repeats).items()
         ]
     legend = (
-        f"Whole processes, imports included; medians of {repeats}, taken in turns. Seven tenths of the columns are\n"
-        f"numbers, some with gaps, and the rest categories. There are {CLASSES} classes, and every fit has its defaults.\n"
+        f"Whole processes, imports included; medians of {repeats}, taken in turns. Seven tenths of the\n"
+        f"columns are numbers, some with gaps, and the rest categories. There are {CLASSES} classes.\n"
+        "Fits have their defaults, but scikit-learn's may take 1,000 iterations.\n"
     )
     body = report.table(["rows × columns: way", "time", "peak memory", "training loss"], rows)
     report.publish(report.compose("tables", legend, body))

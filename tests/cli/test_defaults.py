@@ -200,6 +200,15 @@ def test_json_lines(fit, is_clean, run):
     assert run("predict", "raw.npz", "raw.jsonl").stdout.split()[1:] == model.predict(make()).tolist()
 
 
+def test_pythons_nan_in_json_lines_is_a_gap(fit):
+    frame = make().assign(kind=lambda frame: frame["kind"] + " NaN")
+    frame.loc[3, "age"] = np.nan
+    Path("raw.jsonl").write_text("\n".join(map(json.dumps, frame.to_dict("records"))))
+    model, _ = fit("raw.jsonl")
+    assert model.classes.tolist() == ["no NaN", "yes NaN"]
+    assert_allclose(model.weights, fit(frame)[0].weights)
+
+
 def test_a_workbooks_first_sheet(fit, is_clean):
     book = openpyxl.Workbook()
     for row in [["Survey"], [], list(make()), *make().to_numpy().tolist()]:

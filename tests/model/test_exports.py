@@ -49,7 +49,8 @@ def in_onnx_runtime(model, frame, path, dtype=np.float64):
 @pytest.mark.parametrize("columns", COLUMNS, ids=str)
 def test_a_pipeline_needs_nothing_of_ours(columns, y):
     model = model_of(columns, y)
-    assert b"fastsoftmax" not in (stored := pickle.dumps(model.to_sklearn()))
+    stored = pickle.dumps(model.to_sklearn())
+    assert b"fastsoftmax" not in stored
     for frame in (
         FRAME,
         NEW[NEW.columns[::-1]],

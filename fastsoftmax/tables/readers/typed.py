@@ -180,6 +180,8 @@ class JsonTable(TypedTable):
 
     def _open(self, request: Request) -> tuple[Any, int]:
         reader, text = require("pyarrow.json", "tables"), "".join(read_lines(self.path, request.encoding))
+        if "NaN" in text:  # Python writes it, though JSON has no such number
+            text = re.sub(r'("(?:[^"\\]|\\.)*+")|NaN', lambda found: found[1] or "null", text)
         with decoding(self.path, self.kind):
             options = reader.ReadOptions(block_size=MAX_LINE_LENGTH)
             self._table = reader.read_json(self.pa.py_buffer(text.encode()), options).flatten()
