@@ -209,14 +209,16 @@ def train(
 
 def _finished(model: Model, data: Splits, start: Model | None) -> Model:
     """The model for raw rows, with what the other commands need to know of the file."""
-    model, source = data.features.finished(model, data.train.X, data.train.weights), data.source
+    model, source = (
+        data.features.finished(model, data.train.X, data.train.weights, data.source.weights is not None),
+        data.source,
+    )
     rare = {
         "class_names": source.class_names or noted(start, "class_names"),
         "first_index": source.first_index,
     }
     notes = {"label": source.label_name, "image_shape": source.image_shape} | model.settings["data"]
     model.settings["data"] = notes | {name: value for name, value in rare.items() if value is not None}
-    model.settings["sample_weight"] = source.weights is not None  # a holdout is made of weights too
     return model
 
 

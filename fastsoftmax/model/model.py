@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from fastsoftmax.data.batches import joined
 from fastsoftmax.data.dataset import Dataset, dataset_of
 from fastsoftmax.data.frames import column_labels, column_names, feature_order, is_frame, naming_columns
-from fastsoftmax.data.labels import as_labels, as_offsets, encode_targets
+from fastsoftmax.data.labels import as_offsets, encode_targets
 from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.matrices import has_sparse_rows, open_rows
 from fastsoftmax.data.sources import Source
@@ -32,7 +32,6 @@ from fastsoftmax.model.inference.summary import Summary
 from fastsoftmax.model.ranking import top_classes, top_of_rows
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.storage import PathLike, replacing
-from fastsoftmax.support.warning import warn_caller
 from fastsoftmax.support.wording import texts
 from fastsoftmax.tables import labels
 from fastsoftmax.tables.encoding import stored
@@ -194,12 +193,8 @@ class Model:
         """Labels and weights. As in training on a table, rows without a label are left out."""
         if self.encoder is None:
             return y, sample_weight
-        column = as_labels(y := computed("y", y), rows)
-        if column.ndim == 1 and (empty := labels.empty_labels(column)).any():
-            warn_caller(labels.said_of_empty(empty, "X"), UserWarning)
-            weights = checks.sample_weights(computed("sample_weight", sample_weight), rows)
-            sample_weight = labels.leaving_out(empty, weights)
-        return self._labels(y), sample_weight
+        y = computed("y", y)
+        return self._labels(y), labels.labelled_weights(y, sample_weight, rows)
 
     def _check_columns(self, X: Any) -> Any:
         """X as `open_rows` gives it, with a data frame's columns in the order of the model's features."""

@@ -92,10 +92,13 @@ def _filled(graph: _Graph, numbers: str, encoder: Encoder) -> str:
     unknown, indicators = gaps if encoder.fills_gaps else None, []
     if encoder.flagged:
         indicators.append(graph.node("Gather", gaps, np.array(encoder.flagged, np.int64), axis=1))
-    for place, value in encoder.codes:
-        only_there = np.where(np.arange(len(encoder.means)) == place, value, np.nan)
-        matches = graph.node("Equal", numbers, graph.floats(only_there))
-        indicators.append(graph.node("Gather", matches, np.array([place], np.int64), axis=1))
+    for code in encoder.codes:
+        is_own = np.arange(len(encoder.means)) == code.place
+        low, high = (graph.floats(np.where(is_own, edge, np.nan)) for edge in (code.low, code.high))
+        matches = graph.node(
+            "And", graph.node("GreaterOrEqual", numbers, low), graph.node("Less", numbers, high)
+        )
+        indicators.append(graph.node("Gather", matches, np.array([code.place], np.int64), axis=1))
         unknown = matches if unknown is None else graph.node("Or", unknown, matches)
     if unknown is not None:
         numbers = graph.node("Where", unknown, graph.floats(encoder.means), numbers)

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.extras import require
+from fastsoftmax.tables.encoding.codes import Code
 from fastsoftmax.tables.encoding.encoder import Encoder
 from fastsoftmax.tables.encoding.layout import Role
 from fastsoftmax.tables.encoding.table import GAPS
@@ -32,11 +33,15 @@ def _one_hot(values: list[Any]) -> Any:
     return _make("preprocessing.OneHotEncoder", categories=[values], handle_unknown="ignore")
 
 
+def _gaps_as(value: Any) -> list[Any]:
+    """Steps that replace None, NaN and pandas' NA alike."""
+    return [_call(np.asarray, dtype=object), _replacing(require("pandas", "pandas").NA, value)]
+
+
 def _stripped(*then: Any) -> list[Any]:
     """Steps from any cells to strings without padding, in which a gap is empty."""
     edits = [_call(np.asarray, dtype="T"), _call(np.strings.strip), *then]
-    gaps = _replacing(require("pandas", "pandas").NA, "")
-    return [_call(np.asarray, dtype=object), gaps, *edits, _call(np.asarray, dtype=object)]
+    return [*_gaps_as(""), *edits, _call(np.asarray, dtype=object)]
 
 
 def _text_steps(text: FreeText) -> list[Any]:
@@ -45,20 +50,40 @@ def _text_steps(text: FreeText) -> list[Any]:
     return [*_stripped(_call(np.strings.lower)), *gaps, _call(np.ravel), vectorizer]
 
 
+def _without_codes(codes: list[Code], mean: float) -> list[Any]:
+    """Steps that pull codes in to the edges of the real values, and replace those edges by the mean."""
+    low = max((np.nextafter(code.high, -np.inf).item() for code in codes if code.value < mean), default=None)
+    high = min((code.low for code in codes if code.value > mean), default=None)
+    return [
+        _call(np.clip, a_min=low, a_max=high),
+        *(_replacing(edge, mean) for edge in (low, high) if edge is not None),
+    ]
+
+
 def _numeric_parts(encoder: Encoder) -> list[tuple[list[int], list[Any], list[int]]]:
     """For each transformer, its columns, its steps, and the features that they give."""
-    count, coded = len(encoder.means), sorted({place for place, _ in encoder.codes})
+    count, coded = len(encoder.means), sorted({code.place for code in encoder.codes})
     parts = []
     for places in filter(None, [sorted(set(range(count)) - set(coded)), *([place] for place in coded)]):
         steps = [_make("impute.SimpleImputer")] if encoder.fills_gaps else []  # it is fitted to the means
-        steps += [_replacing(code, encoder.means[at].item()) for at, code in encoder.codes if at == places[0]]
+        if codes := [code for code in encoder.codes if code.place == places[0]]:
+            steps += _without_codes(codes, encoder.means[places[0]].item())
         parts.append((places, steps, places))
     if encoder.flagged:
         features = list(range(count, count + len(encoder.flagged)))
         parts.append((list(encoder.flagged), [_make("impute.MissingIndicator", features="all")], features))
-    for feature, (place, code) in enumerate(encoder.codes, count + len(encoder.flagged)):
-        parts.append(([place], [_one_hot([code])], [feature]))
-    return [([encoder.numeric[place] for place in places], steps, made) for places, steps, made in parts]
+    for feature, code in enumerate(encoder.codes, count + len(encoder.flagged)):
+        parts.append(
+            ([code.place], [_call(np.digitize, bins=[code.low, code.high]), _one_hot([1])], [feature])
+        )
+    return [
+        (
+            [encoder.numeric[place] for place in places],
+            [*_gaps_as(np.nan), _call(np.asarray, dtype=float), *steps],
+            features,
+        )
+        for places, steps, features in parts
+    ]
 
 
 def transformer_of(encoder: Encoder) -> tuple[Any, Array]:
@@ -80,7 +105,7 @@ def transformer_of(encoder: Encoder) -> tuple[Any, Array]:
     transformers = [
         (
             f"part {number}",
-            _make("pipeline.make_pipeline", *steps) if steps else "passthrough",
+            _make("pipeline.make_pipeline", *steps),
             [keys[at] for at in columns],
         )
         for number, (columns, steps, _) in enumerate(parts)

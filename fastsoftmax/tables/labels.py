@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.data.labels import is_missing
+from fastsoftmax.data.labels import as_labels, is_missing
+from fastsoftmax.data.lazy import computed
+from fastsoftmax.kernels.api import checks
 from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.support.spelling import spelled
+from fastsoftmax.support.warning import warn_caller
 from fastsoftmax.support.wording import texts
 from fastsoftmax.tables.encoding.table import GAP_SPELLINGS, Coded
 from fastsoftmax.tables.encoding.texts import Category
@@ -68,6 +71,18 @@ def said_of_empty(empty: Array, source: object) -> str:
     return (
         f"Left out {np.count_nonzero(empty):,} of the {len(empty):,} rows of {source}, which have no label."
     )
+
+
+def labelled_weights(y: Any, sample_weight: Any, rows: int) -> Array | None:
+    """For a frame's labels: weights that leave out the rows without one, of which it warns."""
+    weights, column = (
+        checks.sample_weights(computed("sample_weight", sample_weight), rows),
+        as_labels(y, rows),
+    )
+    if column.ndim != 1 or not (empty := empty_labels(column)).any():
+        return weights
+    warn_caller(said_of_empty(empty, "X"), UserWarning)
+    return leaving_out(empty, weights)
 
 
 def value_of(label: str) -> Decimal | None:

@@ -9,7 +9,7 @@ from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.spelling import spelled
 from fastsoftmax.support.warning import warn_caller
 from fastsoftmax.support.wording import counted, first_few
-from fastsoftmax.tables.encoding.encoder import Encoder, spelled_code, tallied
+from fastsoftmax.tables.encoding.encoder import Encoder, tallied
 from fastsoftmax.tables.encoding.texts import Category, FreeText
 from fastsoftmax.tables.label_checks import doubt_copies, doubt_last_column, twins_among
 from fastsoftmax.tables.labels import leaving_out
@@ -98,11 +98,8 @@ def surprises(encoder: Encoder, survey: Survey) -> list[str]:
     """A line for each thing that was done which the user may want undone."""
     lines, titles = [], _titles(encoder)
     if encoder.codes:
-        columns = [encoder.numeric[place] for place, _ in encoder.codes]
-        parts = [
-            f"{spelled_code(code)} in {titles[at]}"
-            for at, (_, code) in zip(columns, encoder.codes, strict=True)
-        ]
+        columns = [encoder.numeric[code.place] for code in encoder.codes]
+        parts = [f"{code.spelling} in {titles[at]}" for at, code in zip(columns, encoder.codes, strict=True)]
         lines.append(
             f"Far outside the rest, so taken as a gap with an indicator of its own: {first_few(parts)}. "
             f"{spelled('keep', survey.key(survey.kept[columns[0]]))} takes it as a number."

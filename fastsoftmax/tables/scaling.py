@@ -12,6 +12,8 @@ from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.support.spelling import spelled
 
 _RUN_BYTES, _SAMPLE_RUNS = 1 << 20, 32
+# In standard deviations. Beyond this, float32 would leave the scores under four digits.
+_LARGE_CENTRE = 1000
 
 
 def _moments(X: Any, weights: Array | None, most_runs: int | None) -> tuple[Array, Array]:
@@ -79,6 +81,8 @@ class Standardizer(NamedTuple):
         return np.vstack([first * self.scale[:, None], others]), bias + self.center @ first
 
     def raw(self, weights: Array, bias: Array) -> tuple[Array, Array]:
+        """The reverse. It widens float32 where the bias must cancel a large centre."""
+        dtype = np.float64 if (abs(self.center) > _LARGE_CENTRE * self.scale).any() else weights.dtype
         first, others = np.split(weights, [len(self.scale)])
-        first = (first / self.scale[:, None]).astype(weights.dtype)
-        return np.vstack([first, others]), (bias - self.center @ first).astype(weights.dtype)
+        first = (first / self.scale[:, None]).astype(dtype)
+        return np.vstack([first, others]), (bias - self.center @ first).astype(dtype)

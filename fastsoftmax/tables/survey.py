@@ -143,7 +143,9 @@ def _refuse_mixed_units(survey: Survey, place: int, column: Coded) -> None:
     examples = {
         numerals.split_unit(cell)[1]: cell for cell in map(text_of, column.levels) if cell.strip("0.,")
     }
-    if len(examples) > 1 + ("" in examples and "%" not in examples):
+    if "%" not in examples:
+        examples.pop("", None)
+    if len(examples) > 1:
         shown = " and ".join(map(quote, examples.values()))
         survey.refuse(
             place, f"it mixes units, as in {shown}. Use one, or give {spelled('drop', survey.key(place))}."
@@ -183,7 +185,7 @@ def _judge_whole_numbers(survey: Survey, place: int, values: Array) -> None:
     if is_distinct and (_is_id_named(survey, place) or (is_sorted and maybe_named)):
         survey.left_out[place] = "an identifier"
     # Rows are often shuffled or deleted after they are numbered.
-    elif distinct == rows >= FEWEST_ROWS and span <= rows * (1 + is_first):
+    elif distinct == rows >= FEWEST_ROWS and span <= (2 * rows if is_first else rows):
         survey.left_out[place] = "a row number"
     elif is_sorted:
         survey.doubt(place, "its whole numbers are all in order, as an identifier's are")

@@ -1,5 +1,6 @@
 """Fitting a table from a file or a frame: its features, and the way back to a model of raw columns."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -10,15 +11,14 @@ from fastsoftmax.data import frames
 from fastsoftmax.data.labels import as_labels
 from fastsoftmax.data.lazy import computed
 from fastsoftmax.data.matrices import open_rows
-from fastsoftmax.kernels.api import checks
 from fastsoftmax.model.model import Model, noted
 from fastsoftmax.support.arrays import Array
-from fastsoftmax.support.spelling import spelling_options
+from fastsoftmax.support.spelling import spelled, spelling_options
 from fastsoftmax.support.warning import warn_caller
 from fastsoftmax.tables import labels, learning
 from fastsoftmax.tables.encoding.choices import Encoding
 from fastsoftmax.tables.encoding.encoder import Encoder, Irregularities
-from fastsoftmax.tables.encoding.frames import holds_only_numbers, is_texts, read_for, warn_of
+from fastsoftmax.tables.encoding.frames import cells_of, holds_only_numbers, is_texts, read_for, warn_of
 from fastsoftmax.tables.encoding.texts import Category, FreeText
 from fastsoftmax.tables.frames import as_python, read_frame
 from fastsoftmax.tables.readers.records import Data
@@ -50,12 +50,11 @@ class Features:
         if encoding.standardize:
             numeric = X if encoder is None or encoder.is_plain else X[:, : len(encoder.means)]
             scaling = Standardizer.learn(numeric, weights, fit_bias)
-        notes = {
-            "standardized": encoding.standardize or None,
-            "missing": encoding.missing == "drop" and "drop",
-        }
+        notes: dict[str, Any] = {"standardized": True} if encoding.standardize else {}
+        if encoding.missing == "drop":
+            notes["missing"] = "drop"
         names = encoder.feature_names if encoder and data.table else data.feature_names
-        features = cls(encoder, scaling, names, {name: value for name, value in notes.items() if value})
+        features = cls(encoder, scaling, names, notes)
         return features, features._completed(X, data, seen)
 
     def of(self, data: Data, seen: Irregularities) -> Any:
@@ -73,10 +72,13 @@ class Features:
         )
         return replace(model, weights=weights, bias=bias, encoder=None)
 
-    def finished(self, model: Model, X: Any, weights: Array | None) -> Model:
-        """The model of raw rows, from that of the training rows X."""
+    def finished(self, model: Model, X: Any, weights: Array | None, is_weighted: bool) -> Model:
+        """The model of raw rows, from that of X. Weights that only leave rows out are not `is_weighted`."""
         model = replace(model, feature_names=self.names or model.feature_names, encoder=self.encoder)
-        model.spreads, model.settings = spreads_of(X, weights), model.settings | {"data": dict(self.notes)}
+        model.spreads, model.settings = (
+            spreads_of(X, weights),
+            model.settings | {"sample_weight": is_weighted, "data": dict(self.notes)},
+        )
         if self.scaling is not None:
             model.weights, model.bias = self.scaling.raw(model.weights, model.bias)
             model.spreads[: len(self.scaling.scale)] *= self.scaling.scale
@@ -91,9 +93,15 @@ def refuse_other_reading(asked: Mapping[int, str], encoder: Encoder | None, star
     """A start brings its own encoding, which the options may only repeat. `asked` has them by column."""
     for place, option in asked.items():
         kind = {"category": Category, "text": FreeText}.get(option)
-        if kind and not (encoder and isinstance(encoder.texts.get(place), kind)):
+        if kind:
+            agrees = encoder and isinstance(encoder.texts.get(place), kind)
+        else:
+            agrees = place >= 0 and not (
+                encoder and any(encoder.numeric[code.place] == place for code in encoder.codes)
+            )
+        if not agrees:
             raise ValueError(
-                f"A column is given as {option}, but the model of {start} reads it in another way."
+                f"A column is given to {spelled(option)}, but the model of {start} reads it in another way."
             )
 
 
@@ -110,7 +118,7 @@ def _continued(
         missing = noted(start, "missing") or ("mean" if encoder.fills_gaps else "error")
         encoding = Encoding(standardize=bool(noted(start, "standardized")), missing=missing)
     places = {title: at for at, title in enumerate(encoder.titles)}
-    options = ("category", "text")
+    options = ("keep", "category", "text")
     asked = {places.get(str(key), -1): option for option in options for key in getattr(encoding, option)}
     refuse_other_reading(asked if encoder.names else {}, encoder, "start")
     encoder = replace(encoder, fills_gaps=encoding.missing != "error")
@@ -165,15 +173,12 @@ def _encoded_table(
     else:
         data, encoder, encoding = _continued(X, start, encoder, encoding)
     rows, y = data.X.shape[0], computed("y", y)
-    given = checks.sample_weights(computed("sample_weight", options["sample_weight"]), rows)
-    column, weights, remarks = as_labels(y, rows), given, []
-    if column.ndim == 1:
+    weights, remarks = labels.labelled_weights(y, options["sample_weight"], rows), list[str]()
+    if (column := as_labels(y, rows)).ndim == 1:
         if (empty := labels.empty_labels(column)).any():
-            remarks.append(labels.said_of_empty(empty, "X"))
-        weights, data = (
-            labels.leaving_out(empty, given),
-            data._replace(y=labels.without_empty(column, empty)),
-        )
+            own = np.array(cells_of(y), object).ravel()  # NumPy makes floats of integers that have nulls
+            y = column = labels.without_empty(own, empty)
+        data = data._replace(y=column)
     if encoder is None:
         data, survey = learning.surveyed(
             "X", data, allows_gaps=encoding.missing != "error", label_is_last=False
@@ -196,14 +201,18 @@ def _encoded_table(
     if start is not None:
         warn_of(seen, encoder)
         y, options["start"] = start._labels(y), features.start_from(start)
-    if isinstance(validation := options["validation"], tuple | list) and validation:
+    if isinstance(validation := options["validation"], tuple | list) and len(validation) > 1:
         with blaming("validation"):
-            other = features.of(_rows_for(encoder, validation[0]), seen := Irregularities())
-        warn_of(seen, encoder)
-        options["validation"] = other, *validation[1:]
-
-    def finish(model: Model) -> Model:
-        model.settings["sample_weight"] = given is not None
-        return features.finished(model, matrix, weights)
-
+            options["validation"] = _encoded_validation(features, encoder, *validation)
+    finish = functools.partial(
+        features.finished, X=matrix, weights=weights, is_weighted=options["sample_weight"] is not None
+    )
     return matrix, y, options | {"sample_weight": weights, "column_names": features.names, "finish": finish}
+
+
+def _encoded_validation(
+    features: Features, encoder: Encoder, X: Any, y: Any, sample_weight: Any = None, *offset: Any
+) -> tuple[Any, ...]:
+    rows, y = features.of(_rows_for(encoder, X), seen := Irregularities()), computed("y", y)
+    warn_of(seen, encoder)
+    return rows, y, labels.labelled_weights(y, sample_weight, rows.shape[0]), *offset

@@ -209,6 +209,21 @@ def test_pythons_nan_in_json_lines_is_a_gap(fit):
     assert_allclose(model.weights, fit(frame)[0].weights)
 
 
+def test_a_key_that_first_appears_further_down_is_not_the_label(fit):
+    rows = make().to_dict("records")
+    rows[5] = {"note": {"of": {"day": 3}}} | rows[5]
+    Path("raw.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert fit("raw.jsonl")[0].classes.tolist() == ["no", "yes"]
+
+
+def test_a_date_is_one_level_in_every_format(fit, report):
+    frame = make().assign(town=lambda frame: frame["kind"].map({"no": "2020-01-01", "yes": "2021-06-30"}))
+    frame.to_json("raw.jsonl", orient="records", lines=True)
+    frame.to_csv("raw.csv", index=False)
+    fit("raw.jsonl")
+    assert report("evaluate", "raw.npz", "raw.csv") == report("evaluate", "raw.npz", "raw.jsonl")
+
+
 def test_a_workbooks_first_sheet(fit, is_clean):
     book = openpyxl.Workbook()
     for row in [["Survey"], [], list(make()), *make().to_numpy().tolist()]:
@@ -226,7 +241,7 @@ def test_a_workbooks_first_sheet(fit, is_clean):
         ("a.dta", b"\x72\x02\x01\x00\xff", "pandas.read_stata('a.dta')"),
         ("a", b"<stata_dta><header>", "a Stata file"),
         ("a.sav", b"$FL2@(#) SPSS\xff", "pandas.read_spss('a.sav')"),
-        ("a.h5ad", b"\x89HDF\r\n\x1a\n", "anndata.read_h5ad('a.h5ad')"),
+        ("a.h5ad", b"\x89HDF\r\n\x1a\n\0", "anndata.read_h5ad('a.h5ad')"),
         ("a.txt", b"__label__good a fine film, truly\n", "fastText"),
         ("a.json", b'[{"a": 1}]', "a JSON array"),
         ("a.svm", b"1,2,5 1:0.5 3:1\n2 1:1\n", "Multi-label LIBSVM"),

@@ -243,7 +243,8 @@ def test_errors_about_a_frame_name_the_column(cell, message):
     dirty = clean.assign(c=[*X[:4, 2], cell, *X[5:, 2]])
     fitted, model = LogisticRegression().fit(clean, y), fs.train(clean, y)
     fits = [LogisticRegression().fit, LogisticRegressionCV(Cs=2).fit, fs.SoftmaxRegression(solver="sgd").fit]
-    for call in *fits, fs.train, fitted.score, model.evaluate, lambda X, _: model.predict(X):
+    fits += [] if isinstance(cell, str) else [fs.train]  # text makes it a table
+    for call in *fits, fitted.score, model.evaluate, lambda X, _: model.predict(X):
         with pytest.raises(ValueError, match=message):
             call(dirty, y)
 

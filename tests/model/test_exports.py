@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings(
 FRAME, Y = raw_table()
 NEW = raw_table(12, seed=1)[0].assign(
     soil=["peat", None, "NA", "?", " clay", unicodedata.normalize("NFD", "grès"), *["loam"] * 6],
-    age=[9999, np.nan, *range(10)],
+    age=[9999, np.nan, 9000, -50, *range(8)],
     plot=[7, np.nan, 99, *[12.0] * 9],
     note=["", None, "NA", "unknown words", "CAFÉ, rough! na", "北京 leaf दिन", *["bark bark leaf"] * 6],
 )
@@ -70,6 +70,15 @@ def test_a_graph_takes_the_raw_columns(tmp_path, columns, dtype):
         labels, probabilities = in_onnx_runtime(model, frame, tmp_path / "m.onnx", dtype)
         assert_allclose(probabilities, model.predict_proba(frame), atol=1e-5)
         assert_array_equal(labels, model.predict(frame))
+
+
+@pytest.mark.parametrize("cell", [None, "-999.9", np.float32(-999.9), -400.0, 7000.0])
+def test_both_exports_agree_on_codes_at_either_end(tmp_path, cell):
+    frame = FRAME[["age"]].mask(FRAME[["age"]] < 3, -999.9).mask(FRAME[["age"]] == 10)
+    model, new = fs.train(frame, Y, encoding=fs.Encoding()), pd.DataFrame({"age": [cell]})
+    assert model.feature_names == ("age", "age is missing", "age is -999.9", "age is 9999")
+    assert_allclose(model.to_sklearn().predict_proba(new), model.predict_proba(new))
+    assert_allclose(in_onnx_runtime(model, new, tmp_path / "m.onnx")[1], model.predict_proba(new))
 
 
 def test_a_graph_fills_gaps_that_training_never_had(tmp_path):

@@ -272,4 +272,4 @@ def test_the_command_takes_a_raw_table(tmp_path, monkeypatch):
     assert (found["base_levels"], found["standard_errors"].pop(3)) == (["side=left"], [None, None])
     assert_allclose(found["standard_errors"], expected.bse, rtol=1e-5)
     assert (tmp_path / "intervals.png").stat().st_size > 5000
-    assert "Class '1' against '0'" in run("summary model.npz table.csv")
+    assert "Class 1 against 0" in run("summary model.npz table.csv")

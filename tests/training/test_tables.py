@@ -162,4 +162,32 @@ def test_planted_codes_are_found_and_no_others(seed, kind, codes):
     random = np.random.default_rng(seed)
     values = getattr(random, kind)(size=500).astype(np.float32)
     values[random.choice(500, 3 * len(codes) + 5, replace=False)] = [*codes * 3, *[np.nan] * 5]
-    assert find_codes(values[:, None], np.ones(500, bool)) == [(0, code) for code in sorted(codes)]
+    assert [code.value for code in find_codes(values[:, None], np.ones(500, bool))] == sorted(codes)
+
+
+@pytest.mark.parametrize("steps", [[0, 1, 10, 100, 1000], [1, 2, 4, 8, 64, 128, 256]])
+def test_the_steps_of_a_scale_are_no_codes(steps):
+    assert not find_codes(np.repeat(steps, 40)[:, None] * 1.0, np.ones(40 * len(steps), bool))
+
+
+def test_a_value_near_a_code_counts_as_it():
+    model = fs.train(PLAIN, Y)
+    near = model.predict_proba(pd.concat([PLAIN[:1]] * 4).assign(age=[9999, 9998, np.float32(9999.9), 1e9]))
+    assert_array_equal(near, near[[0] * 4])
+
+
+def test_float32_columns_far_from_zero_keep_their_digits():
+    narrow = pd.DataFrame({"a": (2e6 + FRAME["height"] * 2000).astype(np.float32), "soil": FRAME["soil"]})
+    wide = narrow.astype({"a": np.float64})
+    assert_allclose(
+        fs.train(narrow, Y).predict_proba(narrow), fs.train(wide, Y).predict_proba(wide), atol=2e-3
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.parametrize("kind", [lambda cells: pd.Series(cells, dtype="Int64"), pl.Series, pa.array])
+def test_integer_labels_with_nulls_stay_integers(kind):
+    y = kind([None] + [row % 2 for row in range(239)])
+    model = fs.train(PLAIN, y, validation=(PLAIN, y))
+    assert repr(model.classes.tolist()) == "[0, 1]"
+    assert model.history[-1].validation_loss == pytest.approx(model.history[-1].loss)

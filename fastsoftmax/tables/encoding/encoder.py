@@ -11,7 +11,7 @@ import numpy as np
 
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.wording import first_few
-from fastsoftmax.tables.encoding.codes import find_codes
+from fastsoftmax.tables.encoding.codes import Code, find_codes
 from fastsoftmax.tables.encoding.layout import Role
 from fastsoftmax.tables.encoding.table import Coded, Table
 from fastsoftmax.tables.encoding.texts import Category, FreeText
@@ -48,7 +48,7 @@ class Encoder:
 
     `names` are those of the columns used, and `layout` has a role for every column of the training table.
     `means` has an entry for each numeric column. `flagged` has the places among those whose gaps have an
-    indicator, and `codes` the place and value of each missing-value code. `texts` has the other columns, by
+    indicator, and `codes` the missing-value codes. `texts` has the other columns, by
     their place among all that are used.
     """
 
@@ -58,7 +58,7 @@ class Encoder:
     flagged: tuple[int, ...]
     texts: Mapping[int, Category | FreeText]
     fills_gaps: bool
-    codes: tuple[tuple[int, float], ...] = ()
+    codes: tuple[Code, ...] = ()
 
     @classmethod
     def learn(
@@ -74,14 +74,14 @@ class Encoder:
     ) -> Self:
         """Rows of weight 0 are not looked at. The columns that are `kept_whole` have no codes."""
         rows, shares, numeric = weights > 0, weights / weights.sum(), list(table.numeric)
-        codes = [code for code in find_codes(table.numbers, rows) if numeric[code[0]] not in kept_whole]
+        codes = [code for code in find_codes(table.numbers, rows) if numeric[code.place] not in kept_whole]
         means, flagged, codes_of = np.einsum("r,rc->c", shares, table.numbers), [], defaultdict(list)
-        for place, value in codes:
-            means[place] = np.nan
-            codes_of[place].append(value)
+        for code in codes:
+            means[code.place] = np.nan
+            codes_of[code.place].append(code)
         for place in np.flatnonzero(np.isnan(means)).tolist():
             gaps = np.isnan(values := table.numbers[:, place].copy())
-            known = rows & ~gaps & ~np.isin(values, np.array(codes_of[place], values.dtype))
+            known = rows & ~np.any([gaps, *(code.matches(values) for code in codes_of[place])], axis=0)
             means[place] = np.average(values[known], weights=shares[known]) if known.any() else 0
             if gaps[rows].any():
                 flagged.append(place)
@@ -125,7 +125,7 @@ class Encoder:
     @property
     def feature_columns(self) -> list[int]:
         """The column that each feature comes from."""
-        indicated = [self.numeric[place] for place in (*self.flagged, *(place for place, _ in self.codes))]
+        indicated = [self.numeric[place] for place in (*self.flagged, *(code.place for code in self.codes))]
         return [*self.numeric, *indicated, *(at for at, span in self.spans.items() for _ in span)]
 
     @property
@@ -133,7 +133,7 @@ class Encoder:
         if self.is_plain:
             return self.names
         gaps = [f"{self.numeric_titles[place]} is missing" for place in self.flagged]
-        codes = [f"{self.numeric_titles[place]} is {spelled_code(value)}" for place, value in self.codes]
+        codes = [f"{self.numeric_titles[code.place]} is {code.spelling}" for code in self.codes]
         others = (name for at, text in self.texts.items() for name in text.feature_names(self.titles[at]))
         return *self.numeric_titles, *gaps, *codes, *others
 
@@ -152,12 +152,10 @@ class Encoder:
             seen.gaps.update(dict(zip(self.numeric_titles, gaps.sum(axis=0).tolist(), strict=True)))
         if not (has_gaps or self.flagged or self.codes):
             return numbers
-        with np.errstate(over="ignore"):
-            values = np.array([value for _, value in self.codes], numbers.dtype)
-        matches = numbers[:, [place for place, _ in self.codes]] == values
-        filled = np.hstack([numbers, gaps[:, list(self.flagged)], matches])
-        for (place, _), rows in zip(self.codes, matches.T, strict=True):
-            gaps[:, place] |= rows
+        matches = [code.matches(numbers[:, code.place]) for code in self.codes]
+        filled = np.column_stack([numbers, gaps[:, list(self.flagged)], *matches])
+        for code, rows in zip(self.codes, matches, strict=True):
+            gaps[:, code.place] |= rows
         np.copyto(filled[:, :count], self.means, where=gaps)
         return filled
 
@@ -183,15 +181,11 @@ class Encoder:
     def refuse_for(self, purpose: str) -> None:
         """Raise if what is asked for would need more than the weights."""
         if not self.is_plain:
-            places = dict.fromkeys([*self.flagged, *(place for place, _ in self.codes)])
+            places = dict.fromkeys([*self.flagged, *(code.place for code in self.codes)])
             gaps = [f"gaps in {self.numeric_titles[place]!r}" for place in places]
             kinds = {Category: "the category", FreeText: "the free text"}
             parts = [f"{kinds[type(text)]} {self.titles[at]!r}" for at, text in self.texts.items()] + gaps
             raise ValueError(f"The model encodes {first_few(parts)}, {purpose}")
-
-
-def spelled_code(value: float) -> str:
-    return repr(value).removesuffix(".0")
 
 
 def _one_hot(dense: Array, categories: list[tuple[int, Array]], shape: tuple[int, int]) -> Any:

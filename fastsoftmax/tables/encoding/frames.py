@@ -41,8 +41,8 @@ def holds_only_numbers(frame: Any) -> bool:
     others = {kind for kind in set(types.values()) if not _NUMBERS.match(str(kind))}
     try:
         for key in (key for key, kind in types.items() if kind in others):
-            np.array(_cells(frame[key][:1]), object).astype(np.float64).item()  # most text shows at once
-            np.array(_cells(frame[key]), object).astype(np.float64)
+            np.array(cells_of(frame[key][:1]), object).astype(np.float64).item()  # most text shows at once
+            np.array(cells_of(frame[key]), object).astype(np.float64)
     except (TypeError, ValueError, AttributeError):
         return False
     return not (others and categories_of(frame))
@@ -52,11 +52,11 @@ def is_texts(X: Any) -> bool:
     """Whether it is one column of strings, outside any frame."""
     if not (isinstance(X, list | tuple) or (len(getattr(X, "shape", ())) == 1) or hasattr(X, "to_pylist")):
         return False
-    first = next((cell for cell in _cells(X[:100]) if text_of(cell) or isinstance(cell, str)), None)
+    first = next((cell for cell in cells_of(X[:100]) if text_of(cell) or isinstance(cell, str)), None)
     return isinstance(first, str)
 
 
-def _cells(column: Any) -> list[Any]:
+def cells_of(column: Any) -> list[Any]:
     for method in ("to_pylist", "to_list", "tolist"):
         if hasattr(column, method):
             return getattr(column, method)()
@@ -64,7 +64,7 @@ def _cells(column: Any) -> list[Any]:
 
 
 def coded(column: Any) -> Coded:
-    return Coded.of(_cells(column))
+    return Coded.of(cells_of(column))
 
 
 def columns_of(frame: Any, keys: Iterable[Any], texts: Iterable[Any] = ()) -> dict[Any, Column]:
@@ -78,7 +78,7 @@ def columns_of(frame: Any, keys: Iterable[Any], texts: Iterable[Any] = ()) -> di
         if is_numeric and (values := np.asarray(frame[key])).dtype.kind in "biuf":
             columns[key] = values
             continue
-        cells = _cells(frame[key])
+        cells = cells_of(frame[key])
         try:
             if cells and isinstance(cells[0], list | np.ndarray):
                 columns |= {f"{key}[{at}]": each for at, each in enumerate(np.array(cells, np.float64).T)}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastsoftmax.tables.encoding.codes import Code
 from fastsoftmax.tables.encoding.encoder import Encoder
 from fastsoftmax.tables.encoding.layout import Role
 from fastsoftmax.tables.encoding.texts import Category, FreeText
@@ -50,11 +51,11 @@ def loads(contents: bytes) -> Encoder:
             tuple(parts["flagged"]),
             {each["column"]: _text(each) for each in parts["texts"]},
             bool(parts["fills_gaps"]),
-            tuple((place, _numbers([value])[0]) for place, value in parts.get("codes", ())),
+            tuple(Code(place, *_numbers(values)) for place, *values in parts.get("codes", ())),
         )
     except (KeyError, TypeError, OverflowError) as error:
         raise ValueError(f"its encoder has a missing or wrong part ({error!r}).") from None
-    indicated = [*encoder.flagged, *(place for place, _ in encoder.codes)]
+    indicated = [*encoder.flagged, *(code.place for code in encoder.codes)]
     places = ((indicated, len(encoder.means)), (encoder.texts, encoder.width))
     if not all(type(place) is int and 0 <= place < count for each, count in places for place in each):
         raise ValueError("its encoder names a column that it does not have.")

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -16,10 +17,11 @@ from fastsoftmax.tables.encoding.words import Words
 
 # Stored models rest on these, so they do not follow the library's defaults.
 _TF_IDF = {"ngram_range": (1, 2), "lowercase": True, "norm": "l2"}
+_DATE, _MIDNIGHT = re.compile(r"\d{4}-\d\d-\d\d"), " 00:00:00"
 
 
 def _value(level: str) -> Hashable:
-    """What is left of a level in a data frame, which reads 007 as 7 and TRUE as True."""
+    """What is left of a level in a data frame, which reads 007 as 7, TRUE as True and a date as midnight."""
     if level.lower() in ("true", "false"):
         return level.lower()
     for kind in (int, float):
@@ -27,7 +29,7 @@ def _value(level: str) -> Hashable:
             return number if math.isfinite(number := kind(level)) and "_" not in level else level
         except (ValueError, OverflowError):
             pass
-    return level
+    return level.removesuffix(_MIDNIGHT)
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,11 @@ class Category:
         """The usual ways in which a frame's cells print as each level, for programs that lack `places`."""
         forms = [*GAP_SPELLINGS, "True", "False"]
         for level, value in zip(self.levels, map(_value, self.levels), strict=True):
-            forms += [level, unicodedata.normalize("NFD", level)]
+            forms += [level, unicodedata.normalize("NFD", level), str(value)]
+            if _DATE.match(level):
+                forms.append(f"{value}{_MIDNIGHT}")
             if isinstance(value, int | float):
-                forms += [str(value), text_of(value), f"{text_of(value)}.0"]
+                forms += [text_of(value), f"{text_of(value)}.0"]
         column = Coded.of(dict.fromkeys(forms))
         return {
             form: at for form, at in zip(column.levels, self.places(column).tolist(), strict=True) if at >= 0

@@ -74,7 +74,8 @@ class TextTable(TablePart):
         self._is_spaced, self._is_checked = layout.separator == " ", False
         [(usual, _)] = Counter(row.width for row in layout.sample).most_common(1)
         self._width = layout.present.stop if self._is_spaced else max(usual, layout.present.stop)
-        self._least_width = self._width
+        used = [*self.columns.features, self.columns.label, self.columns.weight, self.columns.carried]
+        self._least_width = self._width if self._is_spaced else max(each or 0 for each in used) + 1
 
     def parse(self, cell: str) -> float | None:
         return numerals.parse(cell, self.mark, self.request.decimal is not None)
@@ -85,8 +86,6 @@ class TextTable(TablePart):
         return [f"line {lines[row]}" for row in rows]
 
     def blocks(self, numeric: list[int], coded: list[int]) -> Iterator[Cells]:
-        if not self._is_spaced:
-            self._least_width = max(numeric + coded) + 1
         for columns in map(self._without_blank_rows, ahead(self._batches())):
             if len(columns[0]):
                 cells: Cells = {**self._numbers(columns, numeric)}

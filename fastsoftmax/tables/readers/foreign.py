@@ -1,5 +1,6 @@
 """Formats that are not read. Each is refused by name, with a line of Python that converts it."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NoReturn
@@ -26,8 +27,9 @@ def _refuse(path: Path, name: str, frame: str, why: str = "which is not read") -
 
 
 def refuse_foreign_file(path: Path, start: bytes) -> None:
+    is_binary = b"\0" in start
     for (suffix, magic), (name, frame) in _FORMATS.items():
-        if path.suffix.lower() == suffix or (magic and start.startswith(magic)):
+        if (is_binary and path.suffix.lower() == suffix) or (magic and start.startswith(magic)):
             _refuse(path, name, frame)
 
 
@@ -44,5 +46,5 @@ def refuse_logged_tables(files: Iterable[Path]) -> None:
     for folder in {folder for file in files for folder in file.absolute().parents}:
         if (folder / "_delta_log").is_dir():
             _refuse(folder, *_DELTA, "whose files include deleted rows")
-        if any(folder.glob("metadata/*.metadata.json")):
+        if any(re.match(r"v?\d+[-.]", file.name) for file in folder.glob("metadata/*.metadata.json")):
             _refuse(folder, *_ICEBERG, "whose files include deleted rows")

@@ -100,7 +100,7 @@ def read_rows(path: Path, separator: str, first_line: int, form: Request) -> Ite
 def _hides_rows(record: list[str], separator: str, breaks: int) -> bool:
     """Whether a record of several lines holds a row's separators for each. Prose may have a comma a line."""
     hidden = sum(cell.count(separator) for cell in record if "\n" in cell)
-    return hidden == breaks * (len(record) - 1) >= (1 if separator == "\t" else 3 * breaks)
+    return hidden == breaks * (len(record) - 1) and hidden >= (1 if separator == "\t" else 3 * breaks)
 
 
 def sniff_table(path: Path, request: Request) -> TableFormat:

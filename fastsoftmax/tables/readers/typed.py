@@ -125,15 +125,17 @@ class TypedTable(TablePart):
         if width is None:
             return _floats(array, dtype)
         lengths = _floats(array.value_lengths(), "float64")
-        if (row := first_true(np.not_equal(lengths, width) | (lengths == 0))) is not None:
+        if (row := first_true((lengths != width) | (lengths == 0))) is not None:
             problem = (
                 f"has {lengths[row]:,.0f} values, but row 1 has {width:,}" if lengths[row] > 0 else "is empty"
             )
             raise self.fault(rows[row], column, f"the list {problem}.")
         values = _floats(array.flatten(), dtype).reshape(-1, width)
-        if (row := first_true(np.isnan(values).any(axis=1))) is not None:
+        if (cell := first_true(np.isnan(values.ravel()))) is not None:
             raise self.fault(
-                rows[row], column, f"the list has an empty value. Fill it in, or {self.drop(column)}"
+                rows[cell // width],
+                column,
+                f"the list has an empty value. Fill it in, or {self.drop(column)}",
             )
         return values
 
@@ -176,7 +178,7 @@ class ParquetTable(TypedTable):
 class JsonTable(TypedTable):
     """It is read whole, for a column's type rests on every row. An inner object gives columns `a.b`."""
 
-    kind = "JSON lines"
+    kind = "JSON lines with one type of value for each key"
 
     def _open(self, request: Request) -> tuple[Any, int]:
         reader, text = require("pyarrow.json", "tables"), "".join(read_lines(self.path, request.encoding))
@@ -184,8 +186,14 @@ class JsonTable(TypedTable):
             text = re.sub(r'("(?:[^"\\]|\\.)*+")|NaN', lambda found: found[1] or "null", text)
         with decoding(self.path, self.kind):
             options = reader.ReadOptions(block_size=MAX_LINE_LENGTH)
-            self._table = reader.read_json(self.pa.py_buffer(text.encode()), options).flatten()
-        return self._table.schema, len(self._table)
+            table = reader.read_json(self.pa.py_buffer(text.encode()), options)
+            last = list(json.JSONDecoder().raw_decode(text.lstrip())[0])[-1]
+        # The first row's last key is the default label, though other keys may first appear further down.
+        table = table.select(sorted(table.column_names, key=last.__eq__))
+        while any(map(self.pa.types.is_struct, table.schema.types)):
+            table = table.flatten()
+        self._table = table
+        return table.schema, len(table)
 
     def _read(self, names: list[str], rows: int) -> Iterator[Any]:
         return (batch.select(names) for batch in self._table.to_batches(rows))

@@ -37,6 +37,10 @@ def open_sheet(path: Path, request: Request) -> TextTable:
         rows = list(sheet.values)
     if others:
         warnings.warn(f"Of the sheets in {path}, only the first is read, {quote(sheet.title)}.", stacklevel=1)
+    if request.decimal == ",":  # that is for numbers in cells of text, and the others must then agree
+        rows = [
+            [str(cell).replace(".", ",") if isinstance(cell, float) else cell for cell in row] for row in rows
+        ]
     width = max(map(len, rows), default=0)
     csv.writer(text).writerows([*row, *[""] * (width - len(row))] if row else () for row in rows)
     content = text.getvalue().encode()
