@@ -217,15 +217,15 @@ def _l2_routes(objective: ScaledObjective, penalty: Penalty, tol: float) -> list
         is_quick = _is_easy(objective, penalty) or (not sparse and features < MOST_SIGMOID_FEATURES)
     else:
         is_quick = _is_easy(objective, penalty) and _is_small(objective, penalty)
-    needs_dual = (len(objective.far) or not is_quick) and _suits_dual(objective, penalty, tol)
-    return [Route.DUAL] if needs_dual else []
+    dual = [Route.DUAL] if _suits_dual(objective, penalty, tol) else []
+    return [Route.LBFGS, *dual] if is_quick else [*dual, Route.LBFGS]
 
 
 def _l1_routes(objective: ScaledObjective, penalty: Penalty, tol: float) -> list[Route]:
     dual = [Route.DUAL] if _suits_dual(objective, penalty, tol) else []
     proximal = [Route.PROXIMAL] if _suits_proximal(objective, penalty) else []
     is_quick = objective.data.targets.sigmoid or _is_small(objective, penalty)
-    return proximal + dual if is_quick else dual + proximal
+    return [*(proximal + dual if is_quick else dual + proximal), Route.LBFGS]
 
 
 def careful_routes(objective: ScaledObjective, penalty: Penalty) -> list[Route]:
@@ -242,7 +242,7 @@ def routes(objective: ScaledObjective, penalty: Penalty, tol: float) -> list[Rou
         return careful
     quick = (_l1_routes if penalty.l1 else _l2_routes)(objective, penalty, tol)
     # Outliers mislead a sample of the Hessian.
-    return quick + careful if len(objective.far) else [*quick, Route.LBFGS, *careful]
+    return [route for route in quick if not (route is Route.LBFGS and len(objective.far))] + careful
 
 
 def starts_among_rows(objective: ScaledObjective, penalty: Penalty) -> bool:
