@@ -8,14 +8,12 @@ from typing import Any
 import click
 import numpy as np
 
-from fastsoftmax import SGD, Adam, Exact
 from fastsoftmax.cli.labels import class_indices
 from fastsoftmax.cli.options import as_flag
 from fastsoftmax.data.labels import ClassWeight
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.support.arrays import Array
-
-SOLVERS: dict[str, Any] = {"exact": Exact, "sgd": SGD, "adam": Adam}
+from fastsoftmax.training.api import SOLVERS
 
 
 def choose_solver(name: str | None, seed: int, **flags: Any) -> Solver:

@@ -20,6 +20,7 @@ from fastsoftmax.model.model import Model, Record, noted
 from fastsoftmax.solvers.minibatch import SCHEDULES
 from fastsoftmax.support.wording import counted
 from fastsoftmax.tables.encoding.choices import MISSING
+from fastsoftmax.training.api import SOLVERS
 from fastsoftmax.training.selection import choose_C
 from fastsoftmax.training.starts import penalty_options
 from fastsoftmax.training.trainer import Trainer
@@ -98,7 +99,7 @@ TEST_COLUMNS = {"test loss": "validation_loss", "test error": "validation_error"
 @click.option("--checkpoint", type=options.OUTPUT, help="Save the fit here as it goes, and resume from it.")
 @click.option(
     "--solver",
-    type=click.Choice(list(fitting.SOLVERS)),
+    type=click.Choice(list(SOLVERS)),
     help="[default: exact; sgd if one of its flags is given]",
 )
 @click.option("--tol", type=options.SHARE, help="exact: relative gap to the optimum.  [default: 1e-6]")

@@ -78,6 +78,14 @@ def _distinct(y: Array, rows: Array | None) -> tuple[Array, Array]:
     return distinct, np.searchsorted(distinct, labels)
 
 
+def labels_in(y: ArrayLike, rows: int, sample_weight: ArrayLike | None) -> Array:
+    """The sorted labels of the rows of weight above 0. Soft targets have none."""
+    y, weights = as_labels(y, rows), checks.sample_weights(computed("sample_weight", sample_weight), rows)
+    return (
+        np.empty(0) if y.ndim == 2 else _distinct(y, None if weights is None else np.flatnonzero(weights))[0]
+    )
+
+
 def looks_measured(distinct: Array, rows: int) -> bool:
     """Whether the distinct numbers of so many rows are proportions or measurements, and not classes."""
     if len(distinct) <= 2 or (distinct == np.floor(distinct)).all():

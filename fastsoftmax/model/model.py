@@ -72,6 +72,8 @@ class Record(NamedTuple):
         The share of them whose likeliest class is wrong.
     validation_loss, validation_error : float or None
         The same for the validation rows, if there are any.
+    C : float or None
+        That of the fit, which tells those of a path apart. Records that older releases stored have none.
 
     Examples
     --------
@@ -88,6 +90,7 @@ class Record(NamedTuple):
     error: float
     validation_loss: float | None = None
     validation_error: float | None = None
+    C: float | None = None
 
 
 @dataclass(eq=False, repr=False)

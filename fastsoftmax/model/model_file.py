@@ -40,6 +40,7 @@ def write(path: PathLike, contents: Contents) -> None:
     boxed = classes.dtype.kind in _BOXED_KINDS
     encoder = contents.encoder
     encodes = encoder is not None and not encoder.is_plain
+    history = np.array(contents.history, np.float64).reshape(-1, _HISTORY_COLUMNS + 1)
     arrays = {
         "format": np.array(FORMAT),
         "version": np.array(stored.version_for(encoder)),
@@ -48,9 +49,11 @@ def write(path: PathLike, contents: Contents) -> None:
         "classes": _plain("classes", classes.tolist()) if boxed else classes,
         "classes_dtype": np.array(classes.dtype.kind if boxed else ""),
         "converged": np.array(bool(contents.converged)),
-        "history": np.array(contents.history, np.float64).reshape(-1, _HISTORY_COLUMNS),
+        "history": np.ascontiguousarray(history[:, :_HISTORY_COLUMNS]),
         "settings": np.array(json.dumps(contents.settings)),
     }
+    if not np.isnan(history[:, -1]).all():  # a column more would shut older readers out
+        arrays["history_C"] = history[:, -1].copy()
     if contents.gap is not None:
         arrays["gap"] = np.array(contents.gap, np.float64)
     if contents.spreads is not None:
@@ -106,8 +109,8 @@ def _member(arrays: dict[str, Array], name: str, kinds: str, *shape: int | None)
 
 
 def _record(row: list[float]) -> tuple[Any, ...]:
-    validation = (None if math.isnan(x) else x for x in row[_ALWAYS_MEASURED:])
-    return int(row[0]), *row[1:_ALWAYS_MEASURED], *validation
+    optional = (None if math.isnan(x) else x for x in row[_ALWAYS_MEASURED:])
+    return int(row[0]), *row[1:_ALWAYS_MEASURED], *optional
 
 
 def _decode(arrays: dict[str, Array]) -> Contents:
@@ -125,6 +128,8 @@ def _decode(arrays: dict[str, Array]) -> Contents:
     history = _member(arrays, "history", "f", None, _HISTORY_COLUMNS)
     if not np.isfinite(history[:, 0]).all():
         raise ValueError("history has a step that is not a number.")
+    if "history_C" in arrays:
+        history = np.column_stack([history, _member(arrays, "history_C", "f", len(history))])
     records = [_record(row) for row in history.tolist()]
     converged = _member(arrays, "converged", "b").item()
     gap = _member(arrays, "gap", "f").item() if "gap" in arrays else None

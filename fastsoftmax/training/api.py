@@ -10,10 +10,12 @@ from numpy.typing import ArrayLike
 
 from fastsoftmax.data.frames import is_frame
 from fastsoftmax.data.labels import ClassWeight
+from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.operands.rows import NonFiniteError
 from fastsoftmax.model.model import Model
 from fastsoftmax.solvers.base import Solver
 from fastsoftmax.solvers.exact import Exact
+from fastsoftmax.solvers.minibatch import SGD, Adam
 from fastsoftmax.support.storage import PathLike
 from fastsoftmax.tables.encoding.choices import Encoding
 from fastsoftmax.training import tables
@@ -21,8 +23,13 @@ from fastsoftmax.training.inputs import Validation
 from fastsoftmax.training.starts import penalty_options
 from fastsoftmax.training.trainer import Callback, Trainer, checked_C
 
+SOLVERS: dict[str, Any] = {"exact": Exact, "sgd": SGD, "adam": Adam}
+
 
 def _trainer(X: Any, y: ArrayLike, encoding: Encoding | None, **options: Any) -> Trainer:
+    if isinstance(name := options["solver"], str):
+        checks.one_of("solver", name, tuple(SOLVERS))
+        options["solver"] = SOLVERS[name]()
     X, y, options = tables.encoded(X, y, encoding, options)
     try:
         return Trainer(X, y, **options)
@@ -37,7 +44,7 @@ def train(
     y: ArrayLike,
     *,
     encoding: Encoding | None = None,
-    solver: Solver = Exact(),
+    solver: Solver | str = Exact(),
     C: float | None = None,
     l1_ratio: float | None = None,
     fit_bias: bool = True,
@@ -50,6 +57,7 @@ def train(
     classes: ArrayLike | None = None,
     start: Model | None = None,
     validation: Validation | None = None,
+    patience: int | None = None,
     callback: Callback | None = None,
     progress: bool | None = None,
     threads: int | None = None,
@@ -73,7 +81,8 @@ def train(
         `Encoding()`, which takes categories, gaps and identifiers as they come. One of numbers alone is a
         matrix.
     solver : Exact, SGD or Adam, default Exact()
-        `Exact` finds the optimum. The others run for a number of epochs.
+        `Exact` finds the optimum. The others run for a number of epochs. "exact", "sgd" and "adam" name
+        each with its defaults.
     C : float, default 1
         The inverse strength of the penalty; `math.inf` for none.
     l1_ratio : float, default 0
@@ -97,9 +106,12 @@ def train(
         The labels in the order of the model's columns; by default those in y, sorted.
     start : Model, optional
         A model to continue from. Its C, l1_ratio, grouped and penalty_factor stay unless they are given.
-        `Exact` needs rows of all its classes.
+        `Exact` needs rows of all its classes. Labels that it lacks become new classes.
     validation : tuple, optional
         (X, y), which sample_weight and offset may follow. It is scored into each `Record`.
+    patience : int, optional
+        Stop once the validation loss has not fallen for so many epochs or iterations, and return the weights
+        that had the least.
     callback : callable, optional
         Gets each `Record`, and stops the fit by returning True. Any other result is ignored.
     progress : bool, optional
@@ -136,6 +148,7 @@ def train(
         classes=classes,
         start=start,
         validation=validation,
+        patience=patience,
         callback=callback,
         progress=progress,
         threads=threads,
@@ -150,7 +163,7 @@ def train_path(
     Cs: Iterable[float] | int | None = None,
     *,
     encoding: Encoding | None = None,
-    solver: Solver = Exact(),
+    solver: Solver | str = Exact(),
     l1_ratio: float | None = None,
     fit_bias: bool = True,
     sample_weight: ArrayLike | None = None,
@@ -162,6 +175,7 @@ def train_path(
     classes: ArrayLike | None = None,
     start: Model | None = None,
     validation: Validation | None = None,
+    patience: int | None = None,
     callback: Callback | None = None,
     progress: bool | None = None,
     threads: int | None = None,
@@ -188,7 +202,7 @@ def train_path(
     Returns
     -------
     list of Model
-        In the order of `Cs`.
+        In the order of `Cs`. If the callback stops a fit, the values of C above it get no model.
 
     Examples
     --------
@@ -215,6 +229,7 @@ def train_path(
         classes=classes,
         start=start,
         validation=validation,
+        patience=patience,
         callback=callback,
         progress=progress,
         threads=threads,
@@ -222,4 +237,4 @@ def train_path(
     )
     values = Cs if isinstance(Cs, list) else trainer.range_of_C(Cs)
     models = dict(trainer.fit_path(values, checkpoint))
-    return [models[place] for place in range(len(values))]
+    return [models[place] for place in sorted(models)]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.data import frames
-from fastsoftmax.data.labels import Encoded, class_totals, encode_targets
+from fastsoftmax.data.labels import Encoded, class_totals, encode_targets, labels_in
 from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Sums
@@ -19,7 +19,7 @@ from fastsoftmax.model.model import Model
 from fastsoftmax.problem.objective import Objective, objective_of
 from fastsoftmax.solvers.base import Names, Solver
 from fastsoftmax.support.arrays import Array, first_true
-from fastsoftmax.training.starts import empty_classes, refuse_lost_classes
+from fastsoftmax.training.starts import classes_with, empty_classes, grown, refuse_lost_classes
 
 Validation = (
     tuple[Any, ArrayLike]
@@ -81,7 +81,9 @@ def blaming(argument: str) -> Iterator[None]:
 
 def _check_types(solver: Solver, start: Model | None, validation: Validation | None, grouped: bool) -> None:
     if not isinstance(solver, Solver):
-        raise TypeError(f"solver must be Exact(...), SGD(...) or Adam(...), but is {solver!r}.")
+        raise TypeError(
+            f"solver must be Exact(...), SGD(...), Adam(...) or the name of one, but is {solver!r}."
+        )
     if not (start is None or isinstance(start, Model)):
         raise TypeError(f"start must be a Model, but is a {type(start).__name__}.")
     if not (validation is None or (isinstance(validation, tuple | list) and len(validation) in (2, 3, 4))):
@@ -94,11 +96,15 @@ def _check_types(solver: Solver, start: Model | None, validation: Validation | N
         raise ValueError(f"{name} cannot honour grouped=True. Use Exact().{hint}")
 
 
-def _check_start(start: Model, classes: ArrayLike | None) -> None:
-    if classes is not None and np.asarray(classes).tolist() != np.asarray(start.classes).tolist():
-        raise ValueError("the model has other classes than `classes`.")
+def _checked_start(
+    start: Model, classes: ArrayLike | None, y: ArrayLike | Encoded, rows: int, weights: Any
+) -> Model:
+    """With the classes of the fit."""
     if not (np.isfinite(start.weights).all() and np.isfinite(start.bias).all()):
         raise ValueError("the model has weights that are not finite.")
+    if classes is not None:
+        return grown(start, np.array(classes))
+    return start if isinstance(y, Encoded) else grown(start, classes_with(start, labels_in(y, rows, weights)))
 
 
 def _checked_factors(penalty_factor: ArrayLike, features: int) -> Array:
@@ -156,7 +162,7 @@ def build_problem(
         if not rows.shape[0]:
             raise ValueError("X has no rows to train on.")
         if start is not None:
-            _check_start(start, classes)
+            start = _checked_start(start, classes, y, rows.shape[0], weighting.get("sample_weight"))
             classes, feature_names = start.classes, start.feature_names or feature_names
         encoded = y if isinstance(y, Encoded) else encode_targets(y, rows.shape[0], classes, **weighting)
         labels, targets = encoded.offset_by(offset)

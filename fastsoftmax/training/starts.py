@@ -1,9 +1,12 @@
 """What a fit takes over from the model that it starts from, and what it must not lose."""
 
+from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from fastsoftmax.data.labels import looks_measured
 from fastsoftmax.model.model import Model
 from fastsoftmax.support.arrays import Array
 from fastsoftmax.support.wording import first_few
@@ -26,6 +29,36 @@ def penalty_options(start: Model | None, **given: Any) -> dict[str, Any]:
 def empty_classes(model: Model) -> Array:
     """The numbers of the classes of which it has never seen a row."""
     return np.array(model.settings.get("empty_classes", []), int)
+
+
+def classes_with(start: Model, labels: Array) -> Array:
+    """Its classes and any new labels, sorted if its own are. Text and numbers are never mixed."""
+    own = np.asarray(start.classes)
+    known = own.tolist()
+    new = sorted(set(labels.tolist()) - set(known))
+    if not new or not any(all(isinstance(each, kind) for each in known + new) for kind in (str, Real)):
+        return own
+    if looks_measured(np.array([each for each in new if isinstance(each, Real)]), len(labels) * 2):
+        return own
+    merged = sorted(known + new) if known == sorted(known) else known + new
+    return np.array(merged, own.dtype if own.dtype.kind in "OT" else None)
+
+
+def grown(start: Model, classes: Array) -> Model:
+    """With these classes, which include its own. A new one starts with the mean of the others' scores."""
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    own = np.asarray(start.classes).tolist()
+    if classes.ndim != 1 or not places.keys() >= set(own):
+        raise ValueError("the model has classes that are not in `classes`.")
+    if list(places) == own:
+        return start
+    columns, present = [places[label] for label in own], np.delete(np.arange(len(own)), empty_classes(start))
+    table = np.vstack([start.weights, start.bias])
+    wider = np.repeat(table[:, present].mean(axis=1, keepdims=True), len(classes), axis=1)
+    wider[:, columns] = table
+    empty = np.delete(np.arange(len(classes)), np.take(columns, present)).tolist()
+    settings = start.settings | {"empty_classes": empty}
+    return replace(start, weights=wider[:-1], bias=wider[-1], classes=classes, settings=settings)
 
 
 def refuse_lost_classes(start: Model, empty: Array) -> None:

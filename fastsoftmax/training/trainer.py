@@ -29,6 +29,7 @@ from fastsoftmax.support.warning import warn_caller
 from fastsoftmax.training import penalty_range
 from fastsoftmax.training.checkpoint import Checkpoint, Snapshot
 from fastsoftmax.training.inputs import build_problem, evaluate
+from fastsoftmax.training.patience import Patience
 from fastsoftmax.training.progress import ProgressBar
 
 Callback = Callable[[Record], object]
@@ -58,6 +59,7 @@ class Trainer:
         *,
         solver: Solver = Exact(),
         callback: Callback | None = None,
+        patience: int | None = None,
         progress: bool | None = None,
         threads: int | None = None,
         warning: type[Warning] = ConvergenceWarning,
@@ -72,6 +74,10 @@ class Trainer:
         self._progress = progress
         self._warning = warning
         self._threads = None if threads is None else checks.whole_number("threads", threads, 1)
+        self._patience = None if patience is None else checks.whole_number("patience", patience, 1)
+        if patience is not None and options.get("validation") is None:
+            raise ValueError("patience needs validation=(X, y), whose loss it watches.")
+        self._is_stopped = False  # by the callback
         self._path: list[tuple[float, Iterate]] = []  # the last two fits, each with its C
         with using_threads(self._threads):
             self._problem = build_problem(X, y, solver, **options)
@@ -126,7 +132,7 @@ class Trainer:
         )
         if running and self._remeasure:
             figures = objective.measure(parameters, penalty)
-        return Record(step, clock() - self._began, *figures, *scores)
+        return Record(step, clock() - self._began, *figures, *scores)._replace(C=float(penalty.C))
 
     @functools.cached_property
     def _stored(self) -> Objective:
@@ -150,7 +156,7 @@ class Trainer:
         return Checkpoint(path, {"C": C, **settings, **self._origin}, self._problem.controls)
 
     def _run(
-        self, penalty: Penalty, start: Snapshot, checkpoint: Checkpoint | None
+        self, penalty: Penalty, start: Snapshot, checkpoint: Checkpoint | None, patience: Patience
     ) -> tuple[Iterate, Outcome]:
         objective, epochs, (parameters, state, history) = self._objective, self._solver._epochs, start
         steps = self._solver._minimise(
@@ -160,22 +166,25 @@ class Trainer:
         last, outcome = Iterate(objective, parameters, Figures(math.nan, math.nan, math.nan)), Outcome(False)
 
         def snapshot() -> Snapshot:
-            return Snapshot(self._stored.adopt(last.objective, last.parameters), state, history)
+            kept = dict(state)
+            if patience.best is not None:
+                kept |= {"best": self._stored.adopt(*patience.best[:2]), "best step": patience.best_step}
+            return Snapshot(self._stored.adopt(last.objective, last.parameters), kept, history)
 
         try:
             with ProgressBar(self._progress, *count) as bar:
-                while True:
+                while not (self._is_stopped or patience.has_run_out(history)):
                     try:
                         last = next(steps)
                     except StopIteration as end:
                         outcome = end.value
                         break
                     history.append(self._record(len(history) + 1, last, penalty))
+                    patience.see(last, history)
                     if checkpoint is not None and checkpoint.is_due():
                         checkpoint.save(self._stored.layout, snapshot())
                     bar.advance(f"objective {history[-1].objective:.6g}")
-                    if self._callback is not None and _is_true(self._callback(history[-1])):
-                        break
+                    self._is_stopped = self._callback is not None and _is_true(self._callback(history[-1]))
         except KeyboardInterrupt as interrupt:
             if history:  # the command line saves this
                 vars(interrupt)["_model_so_far"] = self._result(penalty.C, last, history, Outcome(False))
@@ -184,19 +193,32 @@ class Trainer:
             checkpoint.save(self._stored.layout, snapshot())
         return last, outcome
 
+    def _resumed(self, saved: Snapshot, C: float, patience: Patience) -> Snapshot:
+        objective, history = self._objective, [record._replace(C=float(C)) for record in saved.history]
+        best, step = saved.state.pop("best", None), saved.state.pop("best step", 0)
+        if self._patience is not None and best is not None:
+            parameters = objective.adopt(self._stored, aligned_copy(best))
+            patience.see(Iterate(objective, parameters, Figures(*history[step - 1][2:5])), history[:step])
+        self._began -= history[-1].seconds
+        return Snapshot(objective.adopt(self._stored, saved.parameters), saved.state, history)
+
     def fit(self, C: float, checkpoint_path: PathLike | None = None) -> Model:
         C, objective = checked_C(C), self._objective
         penalty = objective.penalty(C, self._problem.l1_ratio, self._problem.grouped)
         with self._working():
             checkpoint = None if checkpoint_path is None else self._checkpoint(C, checkpoint_path)
             start = Snapshot(self._starting_point(penalty), State(), [])
+            patience, self._is_stopped = Patience(self._patience), False
             if saved := checkpoint and checkpoint.load(self._stored.layout, objective.dtype):
-                start = saved._replace(parameters=objective.adopt(self._stored, saved.parameters))
-                self._began -= saved.history[-1].seconds
-            last, outcome = self._run(penalty, start, checkpoint)
+                start = self._resumed(saved, C, patience)
+            last, outcome = self._run(penalty, start, checkpoint, patience)
+            if patience.best is not None and patience.best_step < len(start.history):
+                last, outcome = patience.best, Outcome(False)
             if outcome.gap is None and not outcome.converged:
                 outcome = outcome._replace(gap=self._solver._gap_at(last, penalty))
             model = self._result(C, last, start.history, outcome)
+        if patience.best is not None:
+            model.settings |= {"patience": self._patience, "best_step": patience.best_step}
         self._path = [*self._path[-1:], (C, last)]
         self._began = clock()
         if outcome.warning:
@@ -213,6 +235,11 @@ class Trainer:
         return np.geomspace(*ends, count).tolist()
 
     def fit_path(self, Cs: list[float], checkpoint: PathLike | None = None) -> Iterator[tuple[int, Model]]:
-        """Models from the strongest penalty to the weakest, as they are fitted, each with its place in Cs."""
+        """Models from the strongest penalty to the weakest, as they are fitted, each with its place in Cs.
+
+        One that the callback has stopped is the last.
+        """
         for C, place in sorted((C, place) for place, C in enumerate(Cs)):
             yield place, self.fit(C, checkpoint and f"{os.fspath(checkpoint)}.{place}")
+            if self._is_stopped:
+                return

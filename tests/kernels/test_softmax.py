@@ -311,3 +311,9 @@ def test_a_missing_axis_is_refused(name, axis):
 def test_scores_must_be_real_numbers(name, z):
     with pytest.raises((TypeError, ValueError), match=r"\bz\b"):
         getattr(fs, name)(z)
+
+
+@pytest.mark.parametrize("temperature", [[1.0, 2.0], np.ones((2, 1))])
+def test_a_temperature_for_each_row_is_named(temperature):
+    with pytest.raises(TypeError, match="temperature must be one number"):
+        fs.softmax(np.zeros((2, 3)), temperature=temperature)

@@ -71,3 +71,26 @@ def test_only_true_from_a_callback_stops_a_fit(result, stops):
 def test_a_callback_may_write_to_a_file():
     log = io.StringIO()
     assert fs.train(X, y, callback=lambda record: log.write(f"{record}\n")).converged
+
+
+@pytest.mark.parametrize("labels", [y, NAMES[y]], ids=["numbers", "text"])
+def test_a_start_grows_by_new_labels(labels):
+    start = fs.train(X[y != 1], labels[y != 1])
+    model, expected = fs.train(X, labels, start=start), fs.train(X, labels)
+    assert model.classes.tolist() == expected.classes.tolist()
+    assert model.history[-1].objective == pytest.approx(newton.solve(X, y).objective, rel=1e-5)
+    barely = fs.train(X, labels, start=start, solver=fs.SGD(1e-9, epochs=1))
+    assert (barely.predict(X) == start.predict(X)).all()
+    with pytest.raises(ValueError, match="not among the classes"):
+        fs.train(X, labels, start=start, classes=start.classes)
+
+
+@pytest.mark.parametrize("labels", [NAMES[y], X[:, 0]], ids=["text", "measurements"])
+def test_labels_of_another_kind_are_no_new_classes(labels):
+    with pytest.raises(ValueError, match="not among the classes"):
+        fs.train(X, labels, start=fs.train(X, y), solver="sgd")
+
+
+def test_a_multi_label_matrix_is_named():
+    with pytest.raises(ValueError, match="multi-label"):
+        fs.train(X, X[:, :3] > 0)

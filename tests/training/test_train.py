@@ -214,9 +214,8 @@ def test_start_continues_a_fit_and_is_left_unchanged(dtype):
     assert_same_fit(start, fit(X, y, epochs=2), dtype)
 
 
-@pytest.mark.parametrize("shape", [(103, 8, 3), (103, 7, 2)], ids=["features", "classes"])
-def test_a_start_of_another_shape_is_refused(shape):
-    start = fit(*learnable(*shape))
+def test_a_start_with_other_features_is_refused():
+    start = fit(*learnable(103, 8, 3))
     with pytest.raises(ValueError, match="start"):
         fit(*learnable(), start=start)
 

@@ -233,7 +233,12 @@ def soft_targets(y: Array, weights: Array | None) -> Array:
     if row is not None:
         are_counts = (y[row] >= 0).all() and np.isfinite(sums[row]) and (y[row] == np.floor(y[row])).all()
         hint = ""
-        if are_counts:
+        if np.isin(y, (0, 1)).all():
+            hint = (
+                " y looks like a multi-label matrix, but softmax gives each row one class. Fit each column "
+                "as a problem of its own; or to share a row among its labels, divide it by its sum."
+            )
+        elif are_counts:
             hint = " For counts, pass y / n[:, None] and sample_weight=n, where n = y.sum(axis=1)."
         raise ValueError(f"y's row {row} sums to {sums[row]:g}, but a row of targets must sum to 1.{hint}")
     if y.size and not y.min() >= 0:

@@ -52,6 +52,8 @@ def _softmax(z: ArrayLike, axis: Axis, temperature: float, out: Array | None, lo
         z = checks.floats("z", z)
     elif z.base is not None:
         refuse_short_file("z", z)
+    if type(temperature) is not float and np.ndim(temperature):
+        raise TypeError("temperature must be one number. For one for each row, divide z by them first.")
     if temperature != 1.0:
         least = float(np.finfo(z.dtype).tiny)
         checks.in_range("temperature", temperature, least, 1 / least)
