@@ -178,7 +178,8 @@ class Tally:
 
 
 def tally_block(block: Block, weights: Array, bias: Array, dtype: np.dtype[Any]) -> Tally:
-    tally, targets, step = Tally(len(bias)), block.targets, rows_at_once(len(bias), block.row_size)
+    copied = block.row_size if block.layout.sparse or block.used is not None else 0  # a slice is a view
+    tally, targets, step = Tally(len(bias)), block.targets, rows_at_once(len(bias), copied)
     for first in range(0, block.count, step):
         numbers = block.row_numbers(np.arange(first, min(first + step, block.count)))
         rows = slice(first, first + step) if block.used is None else numbers

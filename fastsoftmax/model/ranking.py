@@ -10,7 +10,7 @@ from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES
 from fastsoftmax.kernels.drivers.routes import predict_rows
 from fastsoftmax.support.arrays import Array
 
-# A batch has about so many scores and values of X. But it takes some rows to repay a pass over the weights.
+# A batch has about so many scores and copied values of X, but enough rows to repay a pass over the weights.
 _BATCH_VALUES, _LEAST_ROWS = 1 << 20, 64
 
 
