@@ -73,13 +73,8 @@ def _evaluate(
     tally, names, empties = Tally(len(model.classes)), None, []
     given = None if labels is None else readers.read_labels(labels, reading["encoding"])
     for batch in score_file(model, path, labelled=labels is None, **reading):
-        scores, first, y, untyped, names = (
-            batch.log_probabilities,
-            batch.first_row,
-            batch.y,
-            batch.untyped,
-            batch.class_names,
-        )
+        scores, first, names = batch.log_probabilities, batch.first_row, batch.class_names
+        y, untyped = batch.y, batch.untyped
         if labels is not None and given is not None:
             y, untyped = given.y[first : first + len(scores)], given.untyped
             if len(y) < len(scores):

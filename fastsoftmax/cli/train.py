@@ -20,6 +20,7 @@ from fastsoftmax.model.model import Model, Record, noted
 from fastsoftmax.solvers.minibatch import SCHEDULES
 from fastsoftmax.support.wording import counted
 from fastsoftmax.tables.encoding.choices import MISSING
+from fastsoftmax.tables.scaling import spreads_of
 from fastsoftmax.training.api import SOLVERS
 from fastsoftmax.training.selection import choose_C
 from fastsoftmax.training.starts import penalty_options
@@ -210,10 +211,8 @@ def train(
 
 def _finished(model: Model, data: Splits, start: Model | None) -> Model:
     """The model for raw rows, with what the other commands need to know of the file."""
-    model, source = (
-        data.features.finished(model, data.train.X, data.train.weights, data.source.weights is not None),
-        data.source,
-    )
+    source, spreads = data.source, spreads_of(data.train.X, data.train.weights)
+    model = data.features.finished(model, spreads, is_weighted=source.weights is not None)
     rare = {
         "class_names": source.class_names or noted(start, "class_names"),
         "first_index": source.first_index,

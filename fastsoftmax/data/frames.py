@@ -38,6 +38,13 @@ def column_labels(X: Any) -> list[Any] | None:
     return list(X.column_names if is_arrow(X) else X.columns)
 
 
+def column_types(X: Any) -> dict[Any, Any]:
+    """A data frame's own types, by key. Any other X has none."""
+    if (labels := column_labels(X)) is None:
+        return {}
+    return dict(zip(labels, X.schema.types if is_arrow(X) else getattr(X, "dtypes", ()), strict=False))
+
+
 def _are_numbers(labels: Sequence[Any]) -> bool:
     return all(isinstance(label, int | np.integer) and not isinstance(label, bool) for label in labels)
 
@@ -176,10 +183,7 @@ def converting(X: Any) -> Iterator[None]:
 
 
 def warn_of_categories(X: Any) -> None:
-    if (labels := column_labels(X)) is None:
-        return
-    dtypes = X.schema.types if is_arrow(X) else getattr(X, "dtypes", ())
-    kinds = zip(labels, (type(dtype).__name__ for dtype in dtypes), strict=False)
+    kinds = ((name, type(dtype).__name__) for name, dtype in column_types(X).items())
     if names := [name for name, kind in kinds if kind in ("CategoricalDtype", "DictionaryType")]:
         warn_caller(
             f"X's category columns {names[:10]} are read as numbers, with one weight for all levels. "

@@ -21,8 +21,9 @@ from fastsoftmax.data.sources import Source
 from fastsoftmax.kernels import log_softmax, softmax
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Sums
+from fastsoftmax.kernels.drivers.parameters import pack
 from fastsoftmax.kernels.drivers.predict import LOG_PROBABILITIES, PROBABILITIES, SCORES
-from fastsoftmax.kernels.drivers.routes import packed_for, predict_rows, refuse_nan_model
+from fastsoftmax.kernels.drivers.routes import predict_rows, refuse_nan_model
 from fastsoftmax.kernels.operands.layout import lay_out
 from fastsoftmax.kernels.operands.rows import NonFiniteError
 from fastsoftmax.model import conversion, model_file, onnx_graph, pipeline, plots
@@ -410,7 +411,7 @@ class Model:
     def _measure(self, X: Any, y: ArrayLike, sample_weight: Any, offset: Any) -> Sums:
         """The loss and the error alone, which one kernel gives."""
         with self._rows_to_score(X, y, sample_weight, offset) as (data, weights, bias, dtype):
-            return data.sums(packed_for(data.layout.sparse, weights, bias, dtype)[1])
+            return data.sums(pack(data.layout, weights, bias, dtype))
 
     @contextlib.contextmanager
     def _rows_to_score(

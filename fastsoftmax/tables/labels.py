@@ -14,12 +14,12 @@ from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.support.spelling import spelled
 from fastsoftmax.support.warning import warn_caller
 from fastsoftmax.support.wording import texts
+from fastsoftmax.tables.encoding.numerals import TRUTH
 from fastsoftmax.tables.encoding.table import GAP_SPELLINGS, Coded
 from fastsoftmax.tables.encoding.texts import Category
 
 # No leading zero, as in 007; no bare exponent, as in the code 1E5; and not 1,000.
 _PLAIN = re.compile(r"(?!.*,\d{3}$)[-+]?(0|[1-9]\d*|(?=\.\d))([.,]\d*)?([eE][-+]\d{1,3})?", re.ASCII)
-_TRUTH = {"true": "1", "false": "0"}
 
 
 def empty_labels(y: Array) -> Array:
@@ -88,7 +88,7 @@ def labelled_weights(y: Any, sample_weight: Any, rows: int) -> Array | None:
 def value_of(label: str) -> Decimal | None:
     """The number that a label stands for, if any. A fraction is rounded as a float is."""
     try:
-        number = Decimal(_TRUTH.get(label.lower(), label).replace(",", "."))
+        number = Decimal(TRUTH.get(label.lower(), label.replace(",", ".")))
     except InvalidOperation:
         return None
     if not number.is_finite() or "_" in label:

@@ -72,13 +72,14 @@ class Features:
         )
         return replace(model, weights=weights, bias=bias, encoder=None)
 
-    def finished(self, model: Model, X: Any, weights: Array | None, is_weighted: bool) -> Model:
-        """The model of raw rows, from that of X. Weights that only leave rows out are not `is_weighted`."""
+    def finished(self, model: Model, spreads: Array, is_weighted: bool) -> Model:
+        """The model of raw rows, from that of the solver's rows, which have these spreads.
+
+        Weights that only leave rows out are not `is_weighted`.
+        """
         model = replace(model, feature_names=self.names or model.feature_names, encoder=self.encoder)
-        model.spreads, model.settings = (
-            spreads_of(X, weights),
-            model.settings | {"sample_weight": is_weighted, "data": dict(self.notes)},
-        )
+        model.settings = model.settings | {"sample_weight": is_weighted, "data": dict(self.notes)}
+        model.spreads = spreads.copy()
         if self.scaling is not None:
             model.weights, model.bias = self.scaling.raw(model.weights, model.bias)
             model.spreads[: len(self.scaling.scale)] *= self.scaling.scale
@@ -205,7 +206,9 @@ def _encoded_table(
         with blaming("validation"):
             options["validation"] = _encoded_validation(features, encoder, *validation)
     finish = functools.partial(
-        features.finished, X=matrix, weights=weights, is_weighted=options["sample_weight"] is not None
+        features.finished,
+        spreads=spreads_of(matrix, weights),
+        is_weighted=options["sample_weight"] is not None,
     )
     return matrix, y, options | {"sample_weight": weights, "column_names": features.names, "finish": finish}
 

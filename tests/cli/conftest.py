@@ -30,6 +30,32 @@ def report(run):
 
 
 @pytest.fixture
+def fit(run):
+    """Return the model of a file, or of a frame that is saved as CSV, and what was said."""
+
+    def fit(source, *flags):
+        if isinstance(source, pd.DataFrame):
+            source.to_csv(source := "raw.csv", index=False)
+        result = run("train", source, "-o", "raw.npz", "--tol", 1e-12, *flags)
+        assert result.exit_code == 0, result.stderr
+        return fastsoftmax.load("raw.npz"), result.stderr
+
+    return fit
+
+
+@pytest.fixture
+def refusal(run):
+    def refusal(source, *flags):
+        if isinstance(source, pd.DataFrame):
+            source.to_csv(source := "raw.csv", index=False)
+        result = run("train", source, *flags)
+        assert result.exit_code == 1
+        return result.stderr
+
+    return refusal
+
+
+@pytest.fixture
 def folder(tmp_path):
     """Noisy 4 × 4 images in which the label picks the brighter row."""
     labels = np.arange(400, dtype=np.uint8) % 4

@@ -29,32 +29,6 @@ def make(rows=300):
 
 
 @pytest.fixture
-def fit(run):
-    """Return the model of a file, or of a frame that is saved as CSV, and what was said."""
-
-    def fit(source, *flags):
-        if isinstance(source, pd.DataFrame):
-            source.to_csv(source := "raw.csv", index=False)
-        result = run("train", source, "-o", "raw.npz", "--tol", 1e-12, *flags)
-        assert result.exit_code == 0, result.stderr
-        return fastsoftmax.load("raw.npz"), result.stderr
-
-    return fit
-
-
-@pytest.fixture
-def refusal(run):
-    def refusal(source, *flags):
-        if isinstance(source, pd.DataFrame):
-            source.to_csv(source := "raw.csv", index=False)
-        result = run("train", source, *flags)
-        assert result.exit_code == 1
-        return result.stderr
-
-    return refusal
-
-
-@pytest.fixture
 def is_clean(fit):
     """Assert that a model is that of the clean table."""
     clean, _ = fit(make())

@@ -60,26 +60,15 @@ def peer(X, y, C=1.0):
 
 
 @pytest.fixture
-def train(run):
+def train(fit):
+    """As `fit`, but the file's name is a keyword, and without a frame the file is taken as it stands."""
+
     def train(frame, *flags, name="raw.csv"):
         if frame is not None:
             frame.to_csv(name, index=False)
-        result = run("train", name, "-o", "raw.npz", "--tol", 1e-12, *flags)
-        assert result.exit_code == 0, result.stderr
-        return fastsoftmax.load("raw.npz"), result.stderr
+        return fit(name, *flags)
 
     return train
-
-
-@pytest.fixture
-def refusal(run):
-    def refusal(frame, *flags):
-        frame.to_csv("raw.csv", index=False)
-        result = run("train", "raw.csv", *flags)
-        assert result.exit_code == 1
-        return result.stderr
-
-    return refusal
 
 
 def test_categories_and_gaps_give_the_peer_s_model_everywhere(train, run):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastsoftmax.data.frames import column_labels, feature_order, is_arrow, is_frame
+from fastsoftmax.data.frames import column_labels, column_types, feature_order, is_frame
 from fastsoftmax.data.lazy import computed
 from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.support.warning import warn_caller
@@ -17,28 +17,23 @@ from fastsoftmax.tables.encoding.layout import match_layout
 from fastsoftmax.tables.encoding.table import Coded, Table, text_of
 
 # These match the names that pandas, Polars and Arrow give to their types.
-_NUMBERS = re.compile(r"(?i)(sparse\[)?(u?int\d|halffloat|float|double|bool|decimal)")
+NUMERIC_TYPE = re.compile(r"(?i)(sparse\[)?(u?int\d|halffloat|float|double|bool|decimal)")
 _CATEGORY = re.compile(r"(?i)categor|dictionary|enum")
-_LIST_ENTRY = re.compile(r"\[\d+\]$")
+LIST_ENTRY = re.compile(r"\[\d+\]$")
 
 # Numbers, with NaN for a gap; or cells of any kind.
 Column = Array | Coded
 
 
-def _types(frame: Any) -> dict[Any, Any]:
-    types = frame.schema.types if is_arrow(frame) else getattr(frame, "dtypes", ())
-    return dict(zip(column_labels(frame) or (), types, strict=False))
-
-
 def categories_of(frame: Any) -> list[Any]:
     """The keys of the columns whose type declares them to be categories."""
-    return [key for key, kind in _types(frame).items() if _CATEGORY.match(str(kind))]
+    return [key for key, kind in column_types(frame).items() if _CATEGORY.match(str(kind))]
 
 
 def holds_only_numbers(frame: Any) -> bool:
     """Whether it can be taken as a matrix. Its text may be numerals, but it has no category."""
-    types = _types(frame)
-    others = {kind for kind in set(types.values()) if not _NUMBERS.match(str(kind))}
+    types = column_types(frame)
+    others = {kind for kind in set(types.values()) if not NUMERIC_TYPE.match(str(kind))}
     try:
         for key in (key for key, kind in types.items() if kind in others):
             np.array(cells_of(frame[key][:1]), object).astype(np.float64).item()  # most text shows at once
@@ -70,11 +65,11 @@ def coded(column: Any) -> Coded:
 def columns_of(frame: Any, keys: Iterable[Any], texts: Iterable[Any] = ()) -> dict[Any, Column]:
     """Some columns, with `texts` as cells whatever they hold. One of lists gives key[0], key[1] and so on."""
     columns: dict[Any, Column] = {}
-    types, texts, counts = _types(frame), set(texts), Counter(column_labels(frame))
+    types, texts, counts = column_types(frame), set(texts), Counter(column_labels(frame))
     for key in keys:
         if counts[key] > 1:
             raise ValueError(f"X has several columns named {key!r}. Keep one.")
-        is_numeric = key not in texts and _NUMBERS.match(str(types.get(key)))
+        is_numeric = key not in texts and NUMERIC_TYPE.match(str(types.get(key)))
         if is_numeric and (values := np.asarray(frame[key])).dtype.kind in "biuf":
             columns[key] = values
             continue
@@ -115,7 +110,7 @@ def read_for(encoder: Encoder, X: Any) -> Table | None:
         return None
     keys, frame = _keys(encoder, column_labels(X) or []), computed("X", X)
     present = set(column_labels(frame) or ())
-    sources = dict.fromkeys(key if key in present else _LIST_ENTRY.sub("", key) for key in keys)
+    sources = dict.fromkeys(key if key in present else LIST_ENTRY.sub("", key) for key in keys)
     found = columns_of(frame, sources, (keys[at] for at in encoder.texts))
     if found.keys() != set(keys):
         raise ValueError(
@@ -151,7 +146,7 @@ def _keys(encoder: Encoder, columns: Sequence[Any]) -> list[Any]:
     named = {"" if key == "Unnamed: 0" else str(key).strip(): key for key in columns}
     named |= {key: key for key in columns}
     missing = [
-        name for name in encoder.names or () if name not in named and _LIST_ENTRY.sub("", name) not in named
+        name for name in encoder.names or () if name not in named and LIST_ENTRY.sub("", name) not in named
     ]
     if encoder.names is not None and not missing:
         return [named.get(name, name) for name in encoder.names]

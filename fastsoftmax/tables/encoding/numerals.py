@@ -21,7 +21,7 @@ _CURRENCIES = "$€£¥₹"
 # These are written with a decimal point, so that $1,200 is not in doubt.
 _POINT_CURRENCIES = tuple("$£¥₹")
 _UNIT = re.compile(rf"^([-+{MINUS_SIGN}(]?)([{_CURRENCIES}])\s?|\s?([%{_CURRENCIES}])(?=\)?$)")
-_TRUTH = {"false": 0.0, "true": 1.0}
+TRUTH = {"false": 0.0, "true": 1.0}
 
 
 def split_unit(cell: str) -> tuple[str, str]:
@@ -59,7 +59,7 @@ def parse(cell: str, mark: str = ".", is_sure: bool = False) -> float | None:
         if (is_sure or unit or mark in number) and GROUPED[mark].fullmatch(number):
             number = re.sub(rf"[^-{MINUS_SIGN}\d{mark}]", "", number)
         elif not PLAIN[mark].fullmatch(number):
-            return _TRUTH.get(cell.lower())
+            return TRUTH.get(cell.lower())
     value = float(number.replace(mark, ".").replace(MINUS_SIGN, "-")) / (100 if unit == "%" else 1)
     return value if math.isfinite(value) else None
 

@@ -59,7 +59,8 @@ def read_labels(path: str | PathLike[str], encoding: str | None = None) -> Label
 
     The files of a folder or a glob are joined in natural order.
     """
-    parts = {file: _read_label_file(file, encoding) for file in files_of(Path(path))}
+    kinds = {file: _format(file, Request(encoding=encoding)) for file in files_of(Path(path))}
+    parts = {file: _read_label_file(file, kind, encoding) for file, kind in kinds.items()}
     if not parts:
         raise ValueError(f"{path} has no files of labels.")
     by_kind = {labels.dtype.kind == "U": file for file, labels in parts.items()}
@@ -67,9 +68,7 @@ def read_labels(path: str | PathLike[str], encoding: str | None = None) -> Label
         raise ValueError(
             f"{by_kind[True]} has labels as text, but {by_kind[False]} has numbers. Use one kind."
         )
-    return Labels(
-        np.concatenate(list(parts.values())), _format(min(parts), Request(encoding=encoding)) == "CSV"
-    )
+    return Labels(np.concatenate(list(parts.values())), kinds[min(kinds)] == "CSV")
 
 
 def read_test_split(path: str | PathLike[str], **options: Any) -> Data | None:
@@ -140,8 +139,7 @@ def _table(path: Path, kind: str, request: Request) -> PartedTable:
     return PartedTable(parts or [path], TABLES[kind], request._replace(root=root_of(path) if parts else None))
 
 
-def _read_label_file(path: Path, encoding: str | None) -> Array:
-    kind = _format(path, Request(encoding=encoding))
+def _read_label_file(path: Path, kind: str, encoding: str | None) -> Array:
     if kind in ("npy", "IDX"):
         return arrays.as_labels(path, arrays.map_npy(path) if kind == "npy" else idx.read_idx(path))
     if kind == "safetensors":

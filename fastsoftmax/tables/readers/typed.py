@@ -14,6 +14,7 @@ import numpy as np
 from fastsoftmax.support.arrays import Array, first_true
 from fastsoftmax.support.extras import require
 from fastsoftmax.support.spelling import spelled
+from fastsoftmax.tables.encoding.frames import LIST_ENTRY, NUMERIC_TYPE
 from fastsoftmax.tables.encoding.table import Coded
 from fastsoftmax.tables.readers import arrow
 from fastsoftmax.tables.readers.columns import choose_columns
@@ -24,7 +25,6 @@ from fastsoftmax.tables.readers.shards import partition_of
 from fastsoftmax.tables.readers.tables import Cells, TablePart
 from fastsoftmax.tables.readers.text import read_lines
 
-LIST_ENTRY = re.compile(r"\[\d+\]$")
 # Arrow otherwise reads a column's whole row group at once.
 BUFFER_BYTES = 1 << 16
 
@@ -148,8 +148,7 @@ class TypedTable(TablePart):
         return str(self._types[column].value_type if self._is_list(column) else self._types[column])
 
     def _holds_numbers(self, column: int) -> bool:
-        numbers = r"u?int\d|halffloat|float|double|decimal|bool"
-        return column not in self._keys and bool(re.match(numbers, self._element(column)))
+        return column not in self._keys and bool(NUMERIC_TYPE.match(self._element(column)))
 
     def _type_fault(self, column: int) -> str | None:
         """For a column that is to be read as cells."""
