@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING
 
 from fastsoftmax.kernels import (
     accumulate_gradient,
+    adam_update,
     cross_entropy,
     cross_entropy_and_gradient,
     cross_entropy_gradient,
+    gradient_norms,
     log_softmax,
     logsumexp,
     loss_and_gradient,
     sgd_update,
     softmax,
+    softmax_backward,
 )
 from fastsoftmax.model.evaluation import Evaluation
 from fastsoftmax.model.model import Model, Record, load
@@ -42,15 +45,18 @@ __all__ = [
     "Model",
     "Record",
     "accumulate_gradient",
+    "adam_update",
     "cross_entropy",
     "cross_entropy_and_gradient",
     "cross_entropy_gradient",
+    "gradient_norms",
     "load",
     "log_softmax",
     "logsumexp",
     "loss_and_gradient",
     "sgd_update",
     "softmax",
+    "softmax_backward",
     "train",
     "train_path",
 ]

@@ -26,7 +26,7 @@ def each_route(request):
     """Small tests would otherwise never reach the tiled pass."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "every row is tiled":
-            patch.setattr(routes, "MOST_ROWS", 0)
+            patch.setattr(routes, "suits_products", lambda *_: False)
         yield
 
 

@@ -31,10 +31,11 @@ def _shift(z, axis):
     """Return the peak, z - peak and log(sum(exp(z - peak))), without rounding small terms against 1."""
     z = np.asarray(z, np.longdouble)
     peak = z.max(axis, keepdims=True)
-    shifted = z - peak
-    others = np.exp(shifted)
-    np.put_along_axis(others, z.argmax(axis, keepdims=True), 0, axis)
-    return peak, shifted, np.log1p(others.sum(axis, keepdims=True))
+    tied = (z == peak) & (peak > -np.inf)
+    with np.errstate(invalid="ignore"):  # scores of +inf tie, and a row that is all -inf stays so
+        shifted = np.where(tied, 0, z - np.where(peak == -np.inf, 0, peak))
+    others = np.where(tied, 0, np.exp(shifted)).sum(axis, keepdims=True)
+    return peak, shifted, np.log1p(others + np.maximum(tied.sum(axis, keepdims=True) - 1, 0))
 
 
 def log_softmax(z, axis=-1):
@@ -72,6 +73,37 @@ def loss_and_gradient(X, y, weights, bias=None, **options):
     X = dense(X)
     loss, residual = cross_entropy(X @ weights.astype(float) + (0 if bias is None else bias), y, **options)
     return loss, X.T @ residual, None if bias is None else residual.sum(axis=0)
+
+
+def softmax_backward(p, grad, axis=-1):
+    p, grad = np.asarray(p, float), np.asarray(grad, float)
+    return p * (grad - np.sum(p * grad, axis, keepdims=True))
+
+
+def _row_gradients(X, y, weights, bias, **options):
+    """The summed loss, and each row's gradient as a matrix, with the bias's as its last line."""
+    X = dense(X)
+    scores = X @ np.asarray(weights, float) + (0 if bias is None else bias)
+    loss, residuals = cross_entropy(scores, y, reduction="sum", **options)
+    extended = np.column_stack([X, np.full(len(X), float(bias is not None))])
+    return loss, extended[:, :, None] * residuals[:, None, :]
+
+
+def gradient_norms(X, y, weights, bias=None, **options):
+    return np.linalg.norm(_row_gradients(X, y, weights, bias, **options)[1], axis=(1, 2))
+
+
+def clipped_gradient(X, y, weights, bias, clip, **options):
+    loss, each = _row_gradients(X, y, weights, bias, **options)
+    total = np.tensordot(clip / np.maximum(np.linalg.norm(each, axis=(1, 2)), clip), each, 1)
+    return loss, total[:-1], None if bias is None else total[-1]
+
+
+def adam_step(params, grad, rate, first, second, step, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.0):
+    params, grad, first, second = (np.asarray(each, float) for each in (params, grad, first, second))
+    first, second = betas[0] * first + (1 - betas[0]) * grad, betas[1] * second + (1 - betas[1]) * grad**2
+    direction = first / (1 - betas[0] ** step) / (np.sqrt(second / (1 - betas[1] ** step)) + eps)
+    return params - rate * (direction + weight_decay * params), first, second
 
 
 def finite_differences(function, point, step=1e-5):

@@ -51,6 +51,29 @@ def test_row_kernels_stay_inside(fenced, dtype, axis):
         assert_close(fs.logsumexp(z, axis), ref.logsumexp(z, axis), dtype)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_masks_and_backward_passes_stay_inside(fenced, dtype, axis):
+    for shape in [(rows, classes) for rows in (1, 7, 16, 19) for classes in WIDTHS]:
+        z, grad, out = map(fenced, normal((3, *shape), dtype))
+        for mask in (fenced(grad > 0), fenced(grad[0] > 0), fenced(grad[:, :1] > 0), fenced(grad > 0)[::-1]):
+            assert_close(
+                fs.softmax(z, axis, where=mask, out=out), ref.softmax(np.where(mask, z, -np.inf), axis), dtype
+            )
+        assert_close(fs.softmax_backward(z, grad, axis, out=out), ref.softmax_backward(z, grad, axis), dtype)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_norms_and_grad_X_stay_inside(fenced, dtype, order):
+    for shape in itertools.product((1, 3, 25, 49), (1, 17, 33, 65), (2, 17, 33, 65)):
+        X, y, weights, bias = (fenced(np.asarray(each, order=order)) for each in ref.problem(*shape, dtype))
+        grad_X, residuals = fenced(np.empty(X.shape, dtype)), ref.cross_entropy(X @ weights + bias, y)[1]
+        found = fs.loss_and_gradient(X, y, weights, bias, grad_X=grad_X)
+        assert_all_close(
+            (*found, grad_X), (*ref.loss_and_gradient(X, y, weights, bias), residuals @ weights.T), dtype
+        )
+        assert_close(fs.gradient_norms(X, y, weights, bias), ref.gradient_norms(X, y, weights, bias), dtype)
+
+
 @pytest.mark.parametrize("classes", [64, 67, 1000, 70_001])
 def test_streamed_results_are_whole_and_stay_inside(fenced, dtype, classes):
     rows = STREAMED_BYTES // (classes * np.dtype(dtype).itemsize) + 3

@@ -20,12 +20,15 @@ def results(dtype):
         z, y = ref.normal(shape, dtype, scale=3), ref.targets("hard", *shape)
         for kernel in (fs.softmax, fs.log_softmax, fs.logsumexp):
             yield f"{kernel.__name__} {shape}", [kernel(z), kernel(z, 0)]
+        yield f"masks {shape}", [fs.softmax(z, where=z > 0), fs.softmax_backward(z, z * z)]
         for kernel in (fs.cross_entropy, fs.cross_entropy_gradient):
             yield f"{kernel.__name__} {shape}", [kernel(z, y, sample_weight=ref.sample_weights(len(z)))]
 
     parameters, gradient, velocity = ref.normal((3, 1_000_003), dtype)
     fs.sgd_update(parameters, gradient, 0.1, weight_decay=0.01, momentum=0.9, velocity=velocity)
     yield "sgd_update", [parameters, velocity]
+    fs.adam_update(parameters, gradient, 0.1, velocity, gradient**2, 2, weight_decay=0.01)
+    yield "adam_update", [parameters, velocity]
 
     for shape in [
         (20_011, 48, 7),
@@ -39,6 +42,10 @@ def results(dtype):
         for name, matrix in ref.MAIN_MATRICES.items():
             X = matrix(values)
             yield f"loss_and_gradient {name} {shape}", fs.loss_and_gradient(X, y, weights, bias)
+            grad_X, total = np.empty_like(values), np.zeros_like(weights)
+            fs.loss_and_gradient(X, y, weights, bias, grad_X=grad_X)
+            fs.accumulate_gradient(X, y, weights, bias, total, None, clip=1.0)
+            yield f"per row {name} {shape}", [grad_X, total, fs.gradient_norms(X, y, weights, bias)]
             for solver in (fs.SGD(batch_size=None, epochs=2, momentum=0.5), fs.Adam(epochs=1)):
                 model = fs.train(X, y, solver=solver)
                 fit = [model.weights, model.bias, model.history[-1].loss, model.predict_proba(X)]

@@ -45,7 +45,7 @@ def unmasked(name: str, value: ArrayLike) -> Array:
     return array
 
 
-def _stored(name: str, value: ArrayLike) -> Array:
+def stored(name: str, value: ArrayLike) -> Array:
     """The value as an array of a dtype that kernels read. Such an array is not copied."""
     if type(value) is np.ndarray and value.dtype in KINDS:
         if value.base is not None:
@@ -77,7 +77,7 @@ def _way_out(name: str, objects: Array) -> str:
 
 def numbers(name: str, value: ArrayLike) -> Array:
     """The value as an array of a dtype that NumPy and the kernels can both use."""
-    return computable(_stored(name, value))
+    return computable(stored(name, value))
 
 
 def floats(name: str, value: ArrayLike) -> Array:
@@ -132,8 +132,9 @@ def writable(
 ) -> None:
     """Check an array that a kernel will write. A dtype of None allows float32 and float64."""
     if not isinstance(array, np.ndarray):
+        hint = f" Pass {name}.detach().numpy(), which shares the tensor's memory." if is_tensor(array) else ""
         raise TypeError(
-            f"{name} is written in place, so it must be a NumPy array, not {type(array).__name__}."
+            f"{name} is written in place, so it must be a NumPy array, not {type(array).__name__}.{hint}"
         )
     if array.shape != shape:
         shaped(name, array, shape, "that of the result")
@@ -194,7 +195,7 @@ def _checked_csr(name: str, X: Any) -> Any:
 def features(X: Any, name: str = "X") -> Any:
     """X as a (rows, features) array or CSR matrix that kernels can read in place."""
     sparse = is_sparse(X)
-    X = X if sparse else _stored(name, X)
+    X = X if sparse else stored(name, X)
     if X.ndim != 2:
         raise ValueError(
             f"{name} must be 2-D (rows, features), but has shape {X.shape}. Reshape your data: "
@@ -254,8 +255,10 @@ def _labels(y: Array, classes: int, owner: str, weights: Array | None) -> Array:
         bad = ~((y >= 0) & (y < np.int64(classes)) & (y == np.floor(y)))
         row = _first_counted(bad, weights)
         if row is not None:
-            skipping = "pass ignore_index=-100" if owner == "z" else "give them a sample_weight of 0"
-            hints = {classes: " Subtract 1 if labels start at 1.", -100: f" To skip such rows, {skipping}."}
+            hints = {
+                classes: " Subtract 1 if labels start at 1.",
+                -100: " To skip such rows, pass ignore_index=-100.",
+            }
             hint = hints.get(y[row].item(), "")
             raise ValueError(
                 f"y has label {y[row]} in row {row}, but {owner} has {classes} classes "
@@ -278,14 +281,3 @@ def targets(
         return targets_of(None, soft_targets(y, weights), weights, smoothing)
     shaped("y", y, (rows,), "one label for each row")
     return targets_of(_labels(y, classes, owner, weights), None, weights, smoothing)
-
-
-def reduction_scale(reduction: str, choices: tuple[str, ...], rows: int, weights: Array | None) -> float:
-    """What a reduction multiplies the weighted sum by."""
-    one_of("reduction", reduction, choices)
-    if reduction != "mean":
-        return 1.0
-    total = rows if weights is None else float(weights.sum())
-    if not total:
-        raise ValueError('reduction="mean" needs at least one row whose sample_weight is above 0.')
-    return 1 / total

@@ -6,13 +6,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels.api import checks
+from fastsoftmax.kernels.api.reductions import by_row, reduction_scale
 from fastsoftmax.kernels.api.stacks import output_for, run_along
 from fastsoftmax.kernels.drivers.softmax import run_cross_entropy
 from fastsoftmax.kernels.operands.targets import Targets, targets_of, unit_of
@@ -57,39 +57,6 @@ def _class_weights(class_weight: ArrayLike, classes: int) -> Array:
     return weights
 
 
-def _by_row(z: Array, y: Array, sample_weight: ArrayLike | None) -> tuple[Array, Any]:
-    """y and the weights, with z's leading axes as one."""
-    if not z.ndim:
-        raise ValueError("z must have shape (..., classes), but is a single number.")
-    if y.shape not in (z.shape[:-1], z.shape):
-        raise ValueError(
-            f"y has shape {y.shape}, but must have shape {z.shape[:-1]} for labels or {z.shape} for targets: "
-            "the classes are z's last axis."
-        )
-    if sample_weight is not None:
-        weights = checks.numbers("sample_weight", sample_weight)
-        sample_weight = checks.shaped(
-            "sample_weight", weights, z.shape[:-1], "one weight for each row"
-        ).ravel()
-    if z.ndim == 2:
-        return y, sample_weight
-    return y.reshape(math.prod(z.shape[:-1]), *y.shape[z.ndim - 1 :]), sample_weight
-
-
-def _without_ignored(y: Array, sample_weight: Any, ignore_index: int) -> Any:
-    """Weights that are 0 for the ignored rows."""
-    if not isinstance(ignore_index, int | np.integer):
-        raise TypeError(f"ignore_index must be an integer, but is {ignore_index!r}.")
-    if y.ndim == 1:
-        weights = checks.sample_weights(sample_weight, len(y))
-        return np.where(y == ignore_index, 0.0, 1.0 if weights is None else weights)
-    if ignore_index >= 0:
-        raise ValueError(
-            "ignore_index needs labels, but y has targets. Give rows to skip a sample_weight of 0."
-        )
-    return sample_weight
-
-
 def _checked(
     z: ArrayLike,
     y: ArrayLike,
@@ -100,9 +67,9 @@ def _checked(
     reduction: str,
 ) -> _Loss:
     z, y = checks.floats("z", z), checks.numbers("y", y)
-    y, sample_weight = _by_row(z, y, sample_weight)
-    if ignore_index is not None:
-        sample_weight = _without_ignored(y, sample_weight, ignore_index)
+    if not z.ndim:
+        raise ValueError("z must have shape (..., classes), but is a single number.")
+    y, sample_weight = by_row("z", z.shape[:-1], z.shape[-1], y, sample_weight, ignore_index)
     rows, classes = len(y), z.shape[-1]
     targets = checks.targets(y, rows, classes, "z", sample_weight, label_smoothing)
     counted, by_class, unit = targets.weights, None, 1.0  # a mean divides by the sum of what is counted
@@ -116,13 +83,7 @@ def _checked(
             unit = unit_of(weights)
             by_class = (weights / unit).astype(z.dtype)
     dropping = ignore_index is not None or class_weight is not None
-    if dropping and reduction == "mean" and counted is not None and not counted.any():
-        warnings.warn(
-            "Every row is ignored or has weight 0, so the mean is NaN.", RuntimeWarning, stacklevel=3
-        )
-        scale = math.nan
-    else:
-        scale = checks.reduction_scale(reduction, _REDUCTIONS, rows, counted)
+    scale = reduction_scale(reduction, _REDUCTIONS, rows, counted, dropping, stacklevel=4)
     return _Loss(z, targets, by_class, scale * unit * targets.weight_unit, reduction != "none")
 
 

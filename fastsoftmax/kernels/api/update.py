@@ -1,4 +1,4 @@
-"""The public kernel that takes a step of gradient descent."""
+"""The public kernels that take a step: of gradient descent, or of Adam."""
 
 from __future__ import annotations
 
@@ -8,10 +8,38 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastsoftmax.kernels.api import checks
-from fastsoftmax.kernels.drivers.update import Rule, Step, run_update
+from fastsoftmax.kernels.drivers.update import (
+    ADAM_EPSILON,
+    ADAM_MEMORY,
+    ADAM_MOMENTUM,
+    Rule,
+    Step,
+    run_update,
+)
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.support.arrays import Array
+
+
+def _checked_gradient(parameters: Array, gradient: ArrayLike, name: str, gradient_name: str) -> Array:
+    checks.writable(name, parameters, getattr(parameters, "shape", ()), None)
+    gradient = checks.numbers(gradient_name, gradient)
+    checks.shaped(gradient_name, gradient, parameters.shape, f"that of {name}")
+    return gradient.copy() if np.may_share_memory(parameters, gradient) else gradient
+
+
+def _take_step(parameters: Array, gradient: Array, rule: Rule, learning_rate: float, number: int) -> None:
+    """For checked arrays of any layout."""
+    needs: Any = "AF" if parameters.flags.fnc else "AC"
+    dtype, size, changed = parameters.dtype, parameters.size, (parameters, rule.velocity, rule.squares)
+    flat = [None if each is None else np.require(each, dtype, needs) for each in changed]
+    step = Step(flat[0], np.require(gradient, dtype, needs), size, size, learning_rate, number)
+    run_update[dtype](
+        team_for(size * costs.MEMORY_WORK), rule._replace(velocity=flat[1], squares=flat[2]), step
+    )
+    for original, updated in zip(changed, flat, strict=True):
+        if updated is not original:
+            original[...] = updated
 
 
 def sgd_update(
@@ -51,11 +79,8 @@ def sgd_update(
     >>> parameters
     array([0.5, 2.5])
     """
-    checks.writable("parameters", parameters, np.shape(parameters), None)
+    gradient = _checked_gradient(parameters, gradient, "parameters", "gradient")
     shape, dtype = parameters.shape, parameters.dtype
-    gradient = checks.shaped("gradient", checks.numbers("gradient", gradient), shape, "that of parameters")
-    if np.may_share_memory(parameters, gradient):
-        gradient = gradient.copy()
     rate = checks.in_range("learning_rate", learning_rate, 0)
     decay = checks.in_range("weight_decay", weight_decay, 0)
     momentum = checks.in_range("momentum", momentum, 0, 1)
@@ -63,12 +88,69 @@ def sgd_update(
         checks.writable("velocity", velocity, shape, dtype, {"parameters": parameters, "gradient": gradient})
     elif momentum:
         raise ValueError("momentum needs a velocity. Pass velocity=np.zeros_like(parameters), and keep it.")
-    needs: Any = "AF" if parameters.flags.fnc else "AC"
-    given = [parameters, gradient, velocity]
-    flat = [None if each is None else np.require(each, dtype, needs) for each in given]
-    size = parameters.size
-    step = Step(flat[0], flat[1], size, size, rate, 1)
-    run_update[dtype](team_for(size * costs.MEMORY_WORK), Rule(decay, momentum, flat[2]), step)
-    for original, updated in ((parameters, flat[0]), (velocity, flat[2])):
-        if original is not None and updated is not original:
-            original[...] = updated
+    _take_step(parameters, gradient, Rule(decay, momentum, velocity), rate, 1)
+
+
+def adam_update(
+    params: Array,
+    grad: ArrayLike,
+    learning_rate: float,
+    first: Array,
+    second: Array,
+    step: int,
+    *,
+    betas: tuple[float, float] = (ADAM_MOMENTUM, ADAM_MEMORY),
+    eps: float = ADAM_EPSILON,
+    weight_decay: float = 0.0,
+) -> None:
+    """Take one step of Adam, in place. With a weight decay it is AdamW.
+
+        first = β1 * first + (1 - β1) * grad
+        second = β2 * second + (1 - β2) * grad²
+        params -= learning_rate * (weight_decay * params + m / (√v + eps))
+
+    Here m is first / (1 - β1 ** step), and v is second / (1 - β2 ** step).
+
+    Parameters
+    ----------
+    params : ndarray of float32 or float64
+        Of any shape. It is changed.
+    grad : array_like
+        Of the same shape.
+    learning_rate : float
+        About how far a step moves each parameter.
+    first, second : ndarray
+        The running means of the gradient and of its square. They are like `params`, and changed too. Start
+        them at zero, and pass them at every step.
+    step : int
+        Counted from 1.
+    betas : pair of float, default (0.9, 0.999)
+        The share of each running mean that is kept.
+    eps : float, default 1e-8
+        Keeps the divisor above zero.
+    weight_decay : float, default 0
+        Shrinks the parameters directly, and is no part of the running means.
+
+    Examples
+    --------
+    >>> params, first, second = np.array([1.0, 2.0]), np.zeros(2), np.zeros(2)
+    >>> fs.adam_update(params, [3.0, -0.5], 0.1, first, second, 1)
+    >>> params.round(6)
+    array([0.9, 2.1])
+    """
+    grad = _checked_gradient(params, grad, "params", "grad")
+    others = {"params": params, "grad": grad}
+    checks.writable("first", first, params.shape, params.dtype, others)
+    checks.writable("second", second, params.shape, params.dtype, others | {"first": first})
+    if np.shape(betas) != (2,):
+        raise ValueError(f"betas must be a pair of numbers, but is {betas!r}.")
+    rule = Rule(
+        momentum=checks.in_range("betas[0]", betas[0], 0, 1),
+        memory=checks.in_range("betas[1]", betas[1], 0, 1),
+        velocity=first,
+        squares=second,
+        epsilon=checks.in_range("eps", eps, float(np.finfo(params.dtype).tiny)),
+        decoupled_decay=checks.in_range("weight_decay", weight_decay, 0),
+    )
+    rate = checks.in_range("learning_rate", learning_rate, 0)
+    _take_step(params, grad, rule, rate, checks.whole_number("step", step, 1))

@@ -11,6 +11,7 @@ from fastsoftmax.kernels.drivers.gradient import Round, run_pass
 from fastsoftmax.kernels.drivers.predict import SCORES, Prediction, run_prediction
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
 from fastsoftmax.kernels.drivers.update import Rule
+from fastsoftmax.kernels.micro.clipping import Clipping
 from fastsoftmax.kernels.micro.tiles import ENTROPY, ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
 from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros
 from fastsoftmax.kernels.operands.matrices import NO_MATRIX, Order, stored_matrix
@@ -123,6 +124,15 @@ class Block:
         """
         scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), False, cushion)
         return self._read(self._tally(Round(0, 0, parameters, scales, gradient, step), self.targets))
+
+    def clipped_sums(
+        self, parameters: Array, gradient: Array | None, scale: float, clipping: Clipping
+    ) -> Sums:
+        """`sums`, with each row's gradient measured or clipped."""
+        scales = Scales(1.0, scale * self.targets.weight_unit, 1.0)
+        return self._read(
+            self._tally(Round(0, 0, parameters, scales, gradient, clipping=clipping), self.targets)
+        )
 
     def curvature_sums(self, parameters: Array, out: Array, scale: float) -> None:
         """Overwrite `out` with scale * Σ weight p (1 - p) (x, 1) for each class."""

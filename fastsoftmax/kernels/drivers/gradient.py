@@ -9,6 +9,7 @@ depend on the shape alone, and slots are added in order, in float64.
 from typing import NamedTuple
 
 from fastsoftmax.kernels.drivers.dealing import OWNERS_PER_THREAD, Dealt, deal, repays_dealing, run_at
+from fastsoftmax.kernels.micro.clipping import Clipping, is_wanted, no_clipping
 from fastsoftmax.kernels.micro.dense_products import Ahead, look_ahead
 from fastsoftmax.kernels.micro.sparse_products import add_run, add_to_bias, count_owners
 from fastsoftmax.kernels.micro.tiles import (
@@ -16,6 +17,7 @@ from fastsoftmax.kernels.micro.tiles import (
     Scales,
     Tiling,
     accumulate_tile,
+    clip_tile,
     count_parts,
     is_sparse_line,
     loss_and_residuals,
@@ -26,7 +28,7 @@ from fastsoftmax.kernels.micro.tiles import (
     turn_residuals,
     use_stored_residuals,
 )
-from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix
+from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix, no_matrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
@@ -86,6 +88,13 @@ class Round(NamedTuple):
     gradient: Floats  # null for the loss alone
     step: Floats = None  # with one, the gradient receives the Hessian times this, and nothing is tallied
     residuals: StoredMatrix = NO_MATRIX  # (rows, classes), for the gradient in place of p - t
+    clipping: Clipping = Clipping()
+
+
+@inlined
+def plain_round(first: int, end: int, parameters: Floats, scales: Scales, gradient: Floats) -> Round:
+    """Compiled code cannot use the defaults."""
+    return Round(first, end, parameters, scales, gradient, null(gradient), no_matrix(), no_clipping(gradient))
 
 
 @inlined
@@ -149,6 +158,7 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
     tally, slot = space.tallies + task * TALLY_SIZE, space.slots + task * layout.size
     first = job.first + task * space.task_rows
     end, accumulates = minimum(first + space.task_rows, job.end), backward and space.by_rows
+    clips = is_wanted(job.clipping)
     clear(tally, TALLY_SIZE)
     if accumulates:
         clear(slot, layout.size)
@@ -162,7 +172,9 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
         if present(job.step):
             residual_changes(rows, targets, tiling, tile, job.step, job.scales, tally)
         else:
-            loss_and_residuals(rows, targets, tiling, tile, job.scales, backward, tally)
+            loss_and_residuals(rows, targets, tiling, tile, job.scales, backward or clips, tally)
+        if clips:
+            clip_tile(rows, tiling, tile, job.clipping)
         if present(job.residuals.data):
             use_stored_residuals(rows, targets, tiling, tile, job.residuals, job.scales.residuals, tally)
         if backward:
@@ -253,7 +265,7 @@ def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round,
         _sum_task(team, pieces, size, out, 0, nothing, nothing, out)
     while first < job.end:
         end = minimum(first + space.round_tasks * space.task_rows, job.end)
-        part = Round(first, end, job.parameters, job.scales, out, job.step, job.residuals)
+        part = Round(first, end, job.parameters, job.scales, out, job.step, job.residuals, job.clipping)
         tasks = add_round(team, rows, targets, space, part, tally)
         before = space.totals if first > job.first else nothing
         after = space.totals if end < job.end else nothing

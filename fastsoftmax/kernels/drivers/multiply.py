@@ -4,33 +4,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastsoftmax.kernels.micro.packing import FAR_LEAD, copy_block
-from fastsoftmax.kernels.operands.matrices import Strided
+from fastsoftmax.kernels.micro.packing import copy_block
+from fastsoftmax.kernels.micro.panels import BLOCK_COLUMNS, Piece, add_by_panels, panel_room
+from fastsoftmax.kernels.operands.matrices import Strided, moved, turned
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, entry, inlined, serial
-from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
-from fastsoftmax.kernels.runtime.pointers import as_bytes, null, present
+from fastsoftmax.kernels.runtime.compiler import Floats, entry, inlined, serial
+from fastsoftmax.kernels.runtime.pointers import address, as_bytes, null, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_for, team_size
-from fastsoftmax.kernels.simd.dtypes import read_index
 from fastsoftmax.kernels.simd.register_tiles import (
+    COMBINED_LINES,
     DOT_LINES,
     OUTER_LINES,
     add_dots,
     add_outers,
+    combine_lines,
     dot_partners,
     outer_vectors,
 )
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
-    fma,
+    clear,
     itemsize,
     lanes,
     load,
     maximum,
     minimum,
     on_stack,
-    prefetch,
     release,
     round_up,
     splat,
@@ -45,13 +45,15 @@ DEEP_LINES, FEW_LINES = 64, 16
 # Dot products are taken this many vectors at a time. Under the least, summing lanes costs too much.
 DOT_VECTORS, LEAST_DOT_VECTORS = 64, 4
 
-# A product whose three sizes are all at least this repays packing both sides (Goto and van de Geijn, 2008).
-PACKED_SIZE = 192
-# Such a task keeps so many rows of a and columns of b, each of so many bytes, in the second-level cache.
-PACKED_ROWS, PACKED_COLUMNS, PACKED_DEPTH_BYTES = 258, 128, 1024
+# Copying both sides is repaid by so many rows, by so much depth, and by two vectors of columns.
+PANEL_ROWS, PANEL_DEPTH = 24, 16
+# Then a task may have this many rows, whose copies should stay in the last-level cache.
+TALLEST_PIECE = 1026
+# Up to so many rows are too few to fill a register tile, and are taken one by one.
+LONE_ROWS = 2
 
 # The lanes run along the result's rows, along its columns, or along the depth.
-_OUTERS, _TURNED_OUTERS, _DOTS, _PANELS = 0, 1, 2, 3
+_OUTERS, _PANELS, _LINES, _TURNED_OUTERS, _DOTS = range(5)
 
 
 class Product(NamedTuple):
@@ -59,16 +61,11 @@ class Product(NamedTuple):
 
     a: Strided
     b: Strided
-    start: Strided  # one of its steps is 0 and the other 1; null for zero
+    start: Strided  # one row, with a step down of 0; or `out` itself; or null for zero
     out: Floats  # contiguous
     rows: int
     depth: int
     columns: int
-
-
-@inlined
-def _turned(matrix: Strided) -> Strided:
-    return Strided(matrix.data, matrix.across, matrix.down)
 
 
 @inlined
@@ -154,99 +151,91 @@ def _by_dots(job: Product, top: int, bottom: int, left: int, right: int) -> None
 
 
 @inlined
-def _panel_pitch(like: Floats) -> int:
-    """An odd number of cache lines spreads the rows over the cache's sets."""
-    return (PACKED_DEPTH_BYTES + LINE_BYTES) // itemsize(like)
+def _by_lines(job: Product, top: int, bottom: int, left: int, right: int) -> None:
+    """With lanes along the lines of b, which is read once from start to end, for each row."""
+    a, b, width = job.a, job.b, lanes(job.out)
+    whole = left + ((right - left) & -width)
+    for r in range(top, bottom):
+        row, out, ragged = a.data + r * a.down, job.out + r * job.columns, splat(job.out, 0.0)
+        for j in range(0, job.depth, COMBINED_LINES):
+            factors, lines, count = row + j * a.across, b.data + j * b.down, job.depth - j
+            for c in range(left, whole, width):
+                store(
+                    out + c, load(out + c) + combine_lines(factors, a.across, lines + c, b.down, count, width)
+                )
+            if whole < right:
+                ragged += combine_lines(factors, a.across, lines + whole, b.down, count, right - whole)
+        store(out + whole, load(out + whole, right - whole) + ragged, right - whole)
 
 
-@serial
-def _by_panels(job: Product, top: int, bottom: int, left: int, right: int, block: Floats) -> None:
-    """As `_by_outers` on whole strips, from copies: a block of a, and a few strips of b at a time."""
-    a, b, wide, width, pitch = job.a, job.b, outer_vectors(block), lanes(block), _panel_pitch(block)
-    most, strip, panels = PACKED_DEPTH_BYTES // itemsize(block), wide * width, block + (bottom - top) * pitch
-    for layer in range(ceil_div(job.depth, most)):
-        j, depth = layer * most, minimum(most, job.depth - layer * most)
-        corner = a.data + top * a.down + j * a.across
-        copy_block(corner, a.down, a.across, block, pitch, 1, bottom - top, depth)
-        for run in range(ceil_div(right - left, PACKED_COLUMNS)):
-            c = left + run * PACKED_COLUMNS
-            strips = minimum(PACKED_COLUMNS, right - c) // strip
-            for i in range(depth):
-                line = b.data + (j + i) * b.down + c
-                for s in range(strips):
-                    for v in range(wide):
-                        prefetch(line + FAR_LEAD * b.down + s * strip + v * width)
-                        store(
-                            panels + (s * pitch + i) * strip + v * width, load(line + s * strip + v * width)
-                        )
-            for s in range(strips):
-                for group in range(ceil_div(bottom - top, OUTER_LINES)):
-                    r = group * OUTER_LINES
-                    out = job.out + (top + r) * job.columns + c + s * strip
-                    for i in range(OUTER_LINES):
-                        prefetch(out + i * job.columns + (strip - 1))
-                    add_outers(
-                        block + r * pitch,
-                        minimum(OUTER_LINES, bottom - top - r),
-                        pitch,
-                        1,
-                        panels + s * pitch * strip,
-                        depth,
-                        strip,
-                        wide,
-                        out,
-                        job.columns,
-                        as_bytes(block),
-                        0,
-                    )
-
-
-@parallel
-def _piece(task: int, worker: int, job: Product, dots: bool, height: int, breadth: int, room: Floats) -> None:
-    across, width, start = ceil_div(job.columns, breadth), lanes(job.out), job.start
-    top, left = task // across * height, task % across * breadth
-    bottom, right = minimum(top + height, job.rows), minimum(left + breadth, job.columns)
+@inlined
+def _begin(job: Product, top: int, bottom: int, left: int, right: int) -> None:
+    start = job.start
+    if address(start.data) == address(job.out):
+        return
     for r in range(top, bottom):
         value = splat(job.out, start.data[r] if present(start.data) and start.down else 0.0)
-        for v in range(ceil_div(right - left, width)):
-            c = left + v * width
+        for c in range(left, right, lanes(job.out)):
             if present(start.data) and start.across:
                 value = load(start.data + c, right - c)
             store(job.out + r * job.columns + c, value, right - c)
-    if present(room):
-        strip = outer_vectors(room) * width
-        whole = (right - left) // strip * strip
-        _by_panels(
-            job,
-            top,
-            bottom,
-            left,
-            left + whole,
-            room + worker * (height + PACKED_COLUMNS) * _panel_pitch(room),
-        )
-        left += whole
-    if dots:
+
+
+@parallel
+def _piece(task: int, worker: int, job: Product, form: int, height: int, breadth: int, room: Floats) -> None:
+    across, (a, b, start, out, _, depth, pitch) = ceil_div(job.columns, breadth), job
+    top, left = task // across * height, task % across * breadth
+    bottom, right = minimum(top + height, job.rows), minimum(left + breadth, job.columns)
+    if form == _PANELS:
+        own = room + PIECE_COLUMNS + worker * panel_room(a, height, breadth)
+        start = moved(start, top, left) if present(start.data) else Strided(room, 0, 1)
+        a, b, out = moved(a, top, 0), moved(b, 0, left), out + top * pitch + left
+        add_by_panels(Piece(a, b, start, out, pitch, bottom - top, depth, right - left), own)
+        return
+    _begin(job, top, bottom, left, right)
+    if form == _DOTS:
         _by_dots(job, top, bottom, left, right)
+    elif form == _LINES:
+        _by_lines(job, top, bottom, left, right)
     else:
         _by_outers(job, top, bottom, left, right)
+
+
+@inlined
+def _cut_panels(job: Product, threads: int, strip: int) -> tuple[int, int]:
+    """Each piece copies its own operands, so pieces are as large as an even share among the threads allows."""
+    down, across = ceil_div(job.rows, TALLEST_PIECE), ceil_div(job.columns, PIECE_COLUMNS)
+    while True:
+        height, breadth = (
+            round_up(ceil_div(job.rows, down), OUTER_LINES),
+            round_up(ceil_div(job.columns, across), strip),
+        )
+        tasks = ceil_div(job.rows, height) * ceil_div(job.columns, breadth)
+        is_even = 16 * (round_up(tasks, threads) - tasks) <= tasks
+        if is_even or (height <= PANEL_ROWS and breadth <= 2 * strip):
+            return height, breadth
+        if breadth > 2 * strip and (
+            height <= PANEL_ROWS or breadth > (BLOCK_COLUMNS if job.a.across == 1 else height)
+        ):
+            across += 1
+        else:
+            down += 1
 
 
 @serial
 def _share(team: int, job: Product, form: int) -> None:
     threads, strip, room = team_size(team), outer_vectors(job.out) * lanes(job.out), null(job.out)
-    if form == _PANELS:  # these tasks are long, so they are evened out among the threads
-        across = ceil_div(job.columns, PIECE_COLUMNS)
-        breadth = round_up(ceil_div(job.columns, across), strip)
-        down = ceil_div(round_up(across * ceil_div(job.rows, PACKED_ROWS), threads), across)
-        height = round_up(ceil_div(job.rows, down), OUTER_LINES)
-        room = allocate(room, threads * (height + PACKED_COLUMNS) * _panel_pitch(room))
+    if form == _PANELS:
+        height, breadth = _cut_panels(job, threads, strip)
+        room = allocate(room, PIECE_COLUMNS + threads * panel_room(job.a, height, breadth))
+        clear(room, PIECE_COLUMNS)  # a start of zero
     else:
-        wanted = 2 * threads - 1
+        wanted = threads if form == _LINES else 2 * threads - 1
         breadth = minimum(round_up(maximum(ceil_div(job.columns, wanted), 2 * strip), strip), PIECE_COLUMNS)
         across = ceil_div(job.columns, breadth)
         height = minimum(round_up(ceil_div(job.rows, ceil_div(wanted, across)), OUTER_LINES), PIECE_ROWS)
     tasks = ceil_div(job.columns, breadth) * ceil_div(job.rows, height)
-    _piece(team, tasks, job, form == _DOTS, height, breadth, room)
+    _piece(team, tasks, job, form, height, breadth, room)
     if present(room):
         release(room)
 
@@ -255,8 +244,10 @@ def _share(team: int, job: Product, form: int) -> None:
 def _choose_form(job: Product) -> int:
     """The lanes take whichever of the three sizes is long and contiguous, if need be after one copy."""
     a, b, width = job.a, job.b, lanes(job.out)
-    if minimum(minimum(job.rows, job.depth), job.columns) >= PACKED_SIZE:
+    if job.rows >= PANEL_ROWS and job.depth >= PANEL_DEPTH and job.columns >= 2 * width:
         return _PANELS
+    if b.across == 1 and job.rows <= LONE_ROWS and (job.columns > 1 or a.across != 1 or b.down != 1):
+        return _LINES
     if b.across == 1 and 4 * job.columns > 3 * width:
         return _OUTERS
     tall = a.down == 1 and job.rows >= maximum(width, job.columns)
@@ -265,34 +256,24 @@ def _choose_form(job: Product) -> int:
     return _TURNED_OUTERS if tall else _OUTERS
 
 
-@inlined
-def _is_sound(out: Floats, rows: int, columns: int) -> bool:
-    """False if a's entries may not be finite. One that is not would spoil every column of its row.
-
-    So any column would tell. Testing two spares a false alarm when b masks one with an infinity.
-    """
-    for r in range(rows):
-        first = out + r * columns
-        if first[0] * 0.0 != 0 and first[columns - 1] * 0.0 != 0:
-            return False
-    return True
-
-
-@entry
-def run_product(team: int, job: Product, check: bool) -> bool:
-    """For at least one row and one column. With `check`, return false if a may hold NaN or infinity."""
+@serial
+def multiply(team: int, job: Product) -> None:
     a, b, start, out, rows, depth, columns = job
+    if not rows or not columns:
+        return
     form, room = _choose_form(job), null(out)
     if form == _TURNED_OUTERS:
-        room = allocate(out, rows * columns)
-        job = Product(_turned(b), _turned(a), _turned(start), room, columns, depth, rows)
+        room, start = allocate(out, rows * columns), turned(start)
+        if address(start.data) == address(out):
+            start = _copied(start, columns, rows, room)
+        job = Product(turned(b), turned(a), start, room, columns, depth, rows)
     elif form == _DOTS and a.across != 1:
         room = allocate(out, rows * depth)
         job = Product(_copied(a, rows, depth, room), b, start, out, rows, depth, columns)
-    elif (b.down if form == _DOTS else b.across) != 1:
+    elif form != _PANELS and (b.down if form == _DOTS else b.across) != 1:
         room = allocate(out, depth * columns)
         b = (
-            _turned(_copied(_turned(b), columns, depth, room))
+            turned(_copied(turned(b), columns, depth, room))
             if form == _DOTS
             else _copied(b, depth, columns, room)
         )
@@ -302,7 +283,11 @@ def run_product(team: int, job: Product, check: bool) -> bool:
         _copied(Strided(room, 1, rows), rows, columns, out)
     if present(room):
         release(room)
-    return not check or _is_sound(out, rows, columns)
+
+
+@entry
+def run_product(team: int, job: Product) -> None:
+    multiply(team, job)
 
 
 def product(a: Array, b: Array, out: Array | None = None) -> Array:
@@ -321,45 +306,5 @@ def product(a: Array, b: Array, out: Array | None = None) -> Array:
             depth,
             columns,
         )
-        run_product[a.dtype](team_for((end - first) * work + b.size * costs.MEMORY_WORK), job, False)
+        run_product[a.dtype](team_for((end - first) * work + b.size * costs.MEMORY_WORK), job)
     return out
-
-
-class Compressed(NamedTuple):
-    """A CSR matrix."""
-
-    values: Floats
-    columns: Bytes
-    starts: Bytes
-    wide_indices: bool
-    rows: int
-
-
-@inlined
-def _add_line(target: Floats, factor: float, line: Floats, step: int, count: int) -> None:
-    whole = count // lanes(line) * lanes(line) if step == 1 else 0
-    for v in range(whole // lanes(line)):
-        c = v * lanes(line)
-        store(target + c, fma(load(line + c), factor, load(target + c)))
-    for c in range(whole, count):  # masked stores to neighbouring lines would stall each other
-        target[c] = fma(line[c * step], factor, target[c])  # rounded as above, so that equal classes tie
-
-
-@entry
-def run_sparse_product(
-    a: Compressed, turned: bool, b: Strided, start: Floats, columns: int, out: Floats
-) -> bool:
-    """Add a b to contiguous out, or aᵀ b if `turned`. Unless `start` is null, it is added to every row.
-
-    Unless `turned`, return false if a may hold NaN or infinity.
-    """
-    for r in range(a.rows):
-        for stored in range(
-            read_index(a.starts, a.wide_indices, r), read_index(a.starts, a.wide_indices, r + 1)
-        ):
-            column = read_index(a.columns, a.wide_indices, stored)
-            line, target = (r, column) if turned else (column, r)
-            _add_line(out + target * columns, a.values[stored], b.data + line * b.down, b.across, columns)
-        if present(start):
-            _add_line(out + r * columns, 1.0, start, 1, columns)
-    return turned or _is_sound(out, a.rows, columns)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from fastsoftmax.kernels.micro.cross_entropy import best_class
 from fastsoftmax.kernels.micro.dense_products import look_ahead
 from fastsoftmax.kernels.micro.packing import copy_block
-from fastsoftmax.kernels.micro.softmax import SoftmaxOptions, in_place, normalisers_in, softmax
+from fastsoftmax.kernels.micro.softmax import SoftmaxOptions
+from fastsoftmax.kernels.micro.softmax_block import in_place, normalisers_in, softmax
 from fastsoftmax.kernels.micro.strips import across_rows
 from fastsoftmax.kernels.micro.tiles import FLAWS, Tiling, plan_tiles, score_tile, tile_at
 from fastsoftmax.kernels.operands.rows import Rows

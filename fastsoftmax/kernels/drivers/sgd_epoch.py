@@ -2,14 +2,19 @@
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels.drivers.gradient import Round, add_round, has_small_gradient, open_workspace, sweep
+from fastsoftmax.kernels.drivers.gradient import (
+    add_round,
+    has_small_gradient,
+    open_workspace,
+    plain_round,
+    sweep,
+)
 from fastsoftmax.kernels.drivers.update import MOST_DECAY, Rule, Step, run_update
 from fastsoftmax.kernels.micro.tiles import Scales
-from fastsoftmax.kernels.operands.matrices import no_matrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, serial
-from fastsoftmax.kernels.runtime.pointers import null, present
+from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.vectors import ceil_div, lanes, load, minimum, release, store
 
@@ -63,7 +68,7 @@ def run_batches(
     )
     for i in range(steps):
         direct = direct and batches.learning_rates[i] * rule.decay < MOST_DECAY
-    soft, no_step = present(targets.soft.data), null(parameters)
+    soft = present(targets.soft.data)
     space = open_workspace(team, rows, soft, count, has_small_gradient(rows) and not direct, True)
     direct = direct and count <= space.round_tasks * space.task_rows
     factor, bias = 1.0, 1.0 if batches.fit_bias else 0.0
@@ -75,34 +80,15 @@ def run_batches(
             decayed = factor * (1 - rate * rule.decay)
             scales = Scales(factor, -rate * mean / decayed, bias * decayed, False, 0.0)
             add_round(
-                team,
-                rows,
-                targets,
-                space,
-                Round(first, end, parameters, scales, parameters, no_step, no_matrix()),
-                tally,
+                team, rows, targets, space, plain_round(first, end, parameters, scales, parameters), tally
             )
             factor = decayed
             if factor < LEAST_FACTOR:
                 _multiply(parameters, layout.bias_start, factor)
                 factor = 1.0
         else:
-            sweep(
-                team,
-                rows,
-                targets,
-                space,
-                Round(
-                    first,
-                    end,
-                    parameters,
-                    Scales(1.0, mean, bias, False, 0.0),
-                    gradient,
-                    no_step,
-                    no_matrix(),
-                ),
-                tally,
-            )
+            job = plain_round(first, end, parameters, Scales(1.0, mean, bias, False, 0.0), gradient)
+            sweep(team, rows, targets, space, job, tally)
             step = Step(
                 parameters, gradient, layout.size, layout.bias_start, rate, batches.steps_before + i + 1
             )

@@ -3,8 +3,11 @@
 from typing import NamedTuple
 
 from fastsoftmax.kernels.micro.cross_entropy import ROW_STATS, LossOptions, cross_entropy, stats_in
+from fastsoftmax.kernels.micro.masks import Mask, copy_masked, locate_rows, mask_by_class
 from fastsoftmax.kernels.micro.packing import copy_block, gather_by_class, gather_targets, pack_rows
-from fastsoftmax.kernels.micro.softmax import Buffers, SoftmaxOptions, normalisers_in, softmax
+from fastsoftmax.kernels.micro.softmax import SoftmaxOptions, softmax_options
+from fastsoftmax.kernels.micro.softmax_backward import backward_strip
+from fastsoftmax.kernels.micro.softmax_block import Buffers, Masking, no_masking, normalisers_in, softmax
 from fastsoftmax.kernels.micro.strips import Matrix, Strips, across_rows, along_rows
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.operands.targets import Targets
@@ -12,7 +15,6 @@ from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import Floats, entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import address, as_indices, null, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
-from fastsoftmax.kernels.simd.elementary import inverse_error
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
@@ -87,10 +89,15 @@ def _repays_streaming(job: Job) -> bool:
 
 
 @serial
-def _plan(team: int, job: Job, buffers: int, once: bool) -> Plan:
-    """Cut the rows into tiles, and allocate scratch memory. `once` says that a tile is walked only once."""
+def _plan(team: int, job: Job, buffers: int, once: bool, other_step: int) -> Plan:
+    """Cut the rows into tiles, and allocate scratch memory. `once` says that a tile is walked only once.
+
+    `other_step` is the class step of a second input, or 1.
+    """
     like, width, threads = job.scores.data, lanes(job.scores.data), team_size(team)
-    contiguous = job.scores.class_step == 1 and (job.out.class_step == 1 or not present(job.out.data))
+    contiguous = job.scores.class_step == other_step == 1 and (
+        job.out.class_step == 1 or not present(job.out.data)
+    )
     along = contiguous and (job.classes >= WIDE_VECTORS * width or job.rows < 3)
     shares = 4 * threads if threads > 1 else 1
     fitting = (TILE_BYTES if contiguous else STRIDED_TILE_BYTES) // (job.classes * itemsize(like))
@@ -100,6 +107,8 @@ def _plan(team: int, job: Job, buffers: int, once: bool) -> Plan:
         buffer_rows = along_rows(like, rows, job.classes).band_rows if once else rows
     else:
         rows = minimum(rows // width, ceil_div(job.rows, ceil_div(threads, job.planes) * width)) * width
+        if rows >= 64 and rows % 32 == 0:  # or the classes' lines would crowd into a few cache sets
+            rows -= 16
         rows = buffer_rows = maximum(rows, width)
     tiles, streaming = job.planes * ceil_div(job.rows, rows), along and once and _repays_streaming(job)
     task_tiles = minimum(ceil_div(TASK_ELEMENTS, rows * job.classes), ceil_div(tiles, shares))
@@ -111,7 +120,7 @@ def _plan(team: int, job: Job, buffers: int, once: bool) -> Plan:
 
 
 @inlined
-def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats) -> ScoreTile:
+def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats, masking: Masking) -> ScoreTile:
     per_plane = ceil_div(job.rows, plan.tile_rows)
     plane, first = number // per_plane, number % per_plane * plan.tile_rows
     count, z, out, per_row = minimum(plan.tile_rows, job.rows - first), job.scores, job.out, job.per_row
@@ -120,21 +129,30 @@ def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats) -
     first += plane * job.rows
     if present(per_row):
         per_row += first
+    mask, starts, room = masking
+    if present(mask.flags):
+        locate_rows(mask, first, count, starts)
     if along:
         strips, lead = along_rows(buffer, count, job.classes), PREFETCH_BYTES // itemsize(buffer)
         source = Matrix(scores, z.row_step, strips.band_rows * z.row_step + lead)
         buffers = Buffers(
-            source, Matrix(destination, out.row_step, lead), buffer + lanes(buffer), plan.streaming
+            source, Matrix(destination, out.row_step, lead), buffer + lanes(buffer), plan.streaming, masking
         )
         return ScoreTile(first, strips, buffers, per_row, null(buffer))
     if count % lanes(buffer):  # stale lanes could hold subnormal numbers, which are slow
         clear(buffer, job.classes * plan.tile_rows)
-    copy_block(scores, z.row_step, z.class_step, buffer, 1, plan.tile_rows, count, job.classes)
+    rows, gap, masked = scores, z.row_step, not present(mask.flags)
+    if not masked and z.class_step == mask.class_step == 1:
+        rows, gap, masked = room, round_up(job.classes, lanes(buffer)), True
+        copy_masked(mask, starts, scores, z.row_step, count, job.classes, rows, gap)
+    copy_block(rows, gap, z.class_step, buffer, 1, plan.tile_rows, count, job.classes)
+    if not masked:
+        mask_by_class(mask, starts, count, job.classes, buffer, plan.tile_rows)
     # The strips walk the buffer once. At fixed distances they walk the next tile, and its result.
     ahead = distance(buffer, scores + plan.tile_rows * z.row_step) if z.class_step == 1 else 0
     out_ahead = distance(buffer, destination + plan.tile_rows * out.row_step) if out.class_step == 1 else 0
     result = Matrix(buffer if present(destination) else destination, 1, out_ahead)
-    buffers = Buffers(Matrix(buffer, 1, ahead), result, null(buffer), False)
+    buffers = Buffers(Matrix(buffer, 1, ahead), result, null(buffer), False, no_masking(buffer))
     return ScoreTile(
         first, across_rows(buffer, count, job.classes, plan.tile_rows), buffers, per_row, destination
     )
@@ -152,32 +170,34 @@ def _close_tile(job: Job, tile: ScoreTile, per_row: Floats) -> None:
 
 @inlined
 def _softmax_tile(
-    job: Job, plan: Plan, along: bool, number: int, own: Floats, options: SoftmaxOptions
+    job: Job, plan: Plan, along: bool, number: int, own: Floats, mask: Mask, options: SoftmaxOptions
 ) -> None:
-    tile = _open_tile(job, plan, along, number, own + ROW_STATS * plan.stats_pitch)
+    buffer = own + ROW_STATS * plan.stats_pitch
+    starts = as_indices(buffer + -2 * plan.stats_pitch)  # the normalisers leave these stats unused
+    tile = _open_tile(job, plan, along, number, buffer, Masking(mask, starts, buffer + plan.buffer_size))
     normalisers = normalisers_in(own if present(job.per_row) else null(own), plan.stats_pitch)
     softmax(tile.strips, tile.buffers, options, normalisers)
     _close_tile(job, tile, normalisers.totals)
 
 
 @parallel
-def _softmax_tiles(task: int, worker: int, job: Job, plan: Plan, logarithm: bool, temperature: float) -> None:
-    own, inverse_temperature = plan.scratch + worker * plan.worker_size, 1 / temperature
-    options = SoftmaxOptions(
-        logarithm, inverse_temperature, inverse_error(temperature, inverse_temperature), null(own), False
-    )
+def _softmax_tiles(
+    task: int, worker: int, job: Job, plan: Plan, mask: Mask, logarithm: bool, temperature: float
+) -> None:
+    own = plan.scratch + worker * plan.worker_size
+    options = softmax_options(own, logarithm, temperature)
     for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
         if plan.along:  # with a constant, each direction gets its own code, which is a fifth faster
-            _softmax_tile(job, plan, True, number, own, options)
+            _softmax_tile(job, plan, True, number, own, mask, options)
         else:
-            _softmax_tile(job, plan, False, number, own, options)
+            _softmax_tile(job, plan, False, number, own, mask, options)
 
 
 @entry
-def run_softmax(team: int, job: Job, logarithm: bool, temperature: float) -> None:
+def run_softmax(team: int, job: Job, mask: Mask, logarithm: bool, temperature: float) -> None:
     """out = softmax(scores / temperature); or its logarithm, with per_row = logsumexp(scores)."""
-    plan = _plan(team, job, 1, True)
-    _softmax_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, logarithm, temperature)
+    plan = _plan(team, job, 2 if present(mask.flags) else 1, True, mask.class_step)
+    _softmax_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, mask, logarithm, temperature)
     release(plan.scratch)
 
 
@@ -186,7 +206,7 @@ def _cross_entropy_tile(
     job: Job, plan: Plan, along: bool, number: int, own: Floats, targets: Targets, options: LossOptions
 ) -> None:
     stats, buffer = stats_in(own, plan.stats_pitch), own + ROW_STATS * plan.stats_pitch
-    tile = _open_tile(job, plan, along, number, buffer)
+    tile = _open_tile(job, plan, along, number, buffer, no_masking(own))
     every_row = Order(as_indices(0), job.planes * job.rows, False)
     first, count, gap = tile.first, tile.strips.rows, round_up(job.classes, lanes(own)) if along else 1
     soft = buffer + plan.buffer_size if present(targets.soft.data) else null(own)
@@ -226,7 +246,38 @@ def run_cross_entropy(
     `class_weights` is null for plain labels. With `flush`, negligible probabilities count as 0 in `out`.
     """
     soft = present(targets.soft.data)
-    plan = _plan(team, job, 3 if soft else 1, not (soft or targets.smoothing))
+    plan = _plan(team, job, 3 if soft else 1, not (soft or targets.smoothing), 1)
     options = LossOptions(Matrix(null(class_weights), 0, 0), targets.smoothing, class_weights, scale, flush)
     _cross_entropy_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, plan, targets, options)
+    release(plan.scratch)
+
+
+@inlined
+def _backward_tile(job: Job, gradient: Stack, plan: Plan, along: bool, number: int, buffer: Floats) -> None:
+    other = Job(gradient, job.out, job.per_row, job.planes, job.rows, job.classes)
+    tile = _open_tile(job, plan, along, number, buffer, no_masking(buffer))
+    slopes = _open_tile(
+        other, plan, along, number, buffer + plan.buffer_size, no_masking(buffer)
+    ).buffers.scores
+    strips, p, out = tile.strips, tile.buffers.scores, tile.buffers.out
+    for r in range(0, strips.rows, strips.strip_rows):
+        backward_strip(strips, p.data + r * p.gap, slopes.data + r * slopes.gap, out.data + r * out.gap)
+    _close_tile(job, tile, buffer)
+
+
+@parallel
+def _backward_tiles(task: int, worker: int, job: Job, gradient: Stack, plan: Plan) -> None:
+    buffer = plan.scratch + worker * plan.worker_size
+    for number in range(task * plan.task_tiles, minimum((task + 1) * plan.task_tiles, plan.tiles)):
+        if plan.along:
+            _backward_tile(job, gradient, plan, True, number, buffer)
+        else:
+            _backward_tile(job, gradient, plan, False, number, buffer)
+
+
+@entry
+def run_softmax_backward(team: int, job: Job, gradient: Stack) -> None:
+    """out = the gradient in the scores, from that in their softmax, which is job.scores."""
+    plan = _plan(team, job, 2, True, gradient.class_step)
+    _backward_tiles(team, ceil_div(plan.tiles, plan.task_tiles), job, gradient, plan)
     release(plan.scratch)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.runtime.compiler import Floats, Vector, entry, inlined
 from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.pool import parallel
-from fastsoftmax.kernels.simd.elementary import negligible, soft_threshold
+from fastsoftmax.kernels.simd.elementary import least_normal, negligible, soft_threshold
 from fastsoftmax.kernels.simd.vectors import (
     ceil_div,
     fma,
@@ -36,6 +36,9 @@ class Rule(NamedTuple):
     l1: float = 0.0  # after its step, a weight moves this many step sizes towards zero
     factors: Floats = None  # on the decay and l1 of each parameter
     damped: bool = False  # shorten the steps of weights whose learning_rate × decay exceeds MOST_DECAY
+    memory: float = ADAM_MEMORY  # the share of the squares that is kept
+    epsilon: float = ADAM_EPSILON
+    decoupled_decay: float = 0.0  # as in AdamW: it shrinks the parameters, and is no part of the gradient
 
 
 class Step(NamedTuple):
@@ -48,9 +51,9 @@ class Step(NamedTuple):
 
 
 @inlined
-def _keep(average: Floats, value: Vector, count: int) -> None:
+def _keep(average: Floats, value: Vector, least: Vector, count: int) -> None:
     """Store a running average, which must not fade into the slow subnormal range."""
-    store(average, where(magnitude(value) < negligible(value), 0.0, value), count)
+    store(average, where(magnitude(value) < least, 0.0, value), count)
 
 
 @inlined
@@ -61,10 +64,10 @@ def _damping(decay: Vector, pace: Vector, learning_rate: float) -> Vector:
 
 @parallel
 def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
-    rate, width, square_scale = step.learning_rate, lanes(step.gradient), 1.0
+    rate, width, spread_scale = step.learning_rate, lanes(step.gradient), 1.0
     if present(rule.squares):
         rate /= 1 - rule.momentum ** float(step.number)
-        square_scale /= 1 - ADAM_MEMORY ** float(step.number)
+        spread_scale /= sqrt(1 - rule.memory ** float(step.number))
     damped = rule.damped and (present(rule.factors) or step.learning_rate * rule.decay > MOST_DECAY)
     for v in range(ceil_div(minimum(TASK_SIZE, step.size - task * TASK_SIZE), width)):
         j = task * TASK_SIZE + v * width
@@ -74,18 +77,22 @@ def _update_piece(task: int, worker: int, rule: Rule, step: Step) -> None:
         if rule.decay and j < step.penalised:
             direction = fma(parameters, factors * rule.decay, direction)
         if present(rule.squares):
-            square = fma(load(rule.squares + j, left), ADAM_MEMORY, direction * direction * (1 - ADAM_MEMORY))
+            square = fma(
+                load(rule.squares + j, left), rule.memory, direction * (direction * (1 - rule.memory))
+            )
             mean = fma(load(rule.velocity + j, left), rule.momentum, direction * (1 - rule.momentum))
-            _keep(rule.squares + j, square, left)
-            _keep(rule.velocity + j, mean, left)
-            spread = sqrt(square * square_scale) + ADAM_EPSILON
+            _keep(rule.squares + j, square, least_normal(square), left)
+            _keep(rule.velocity + j, mean, least_normal(mean), left)
+            spread = fma(sqrt(square), spread_scale, rule.epsilon)
             direction, pace = mean / spread, pace / spread
         elif present(rule.velocity):
             direction = fma(load(rule.velocity + j, left), rule.momentum, direction)
-            _keep(rule.velocity + j, direction, left)
+            _keep(rule.velocity + j, direction, negligible(direction), left)
         if rarely(damped) and j < step.penalised:
             share = _damping(factors * rule.decay, pace, step.learning_rate)
             direction, pace = direction * share, pace * share
+        if rule.decoupled_decay:
+            parameters = fma(parameters, -step.learning_rate * rule.decoupled_decay, parameters)
         parameters = fma(direction, -rate, parameters)
         if rarely(rule.l1 != 0) and j < step.penalised:
             # Momentum lengthens a steady step, and the penalty's pull has to match it.

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from fastsoftmax.kernels.drivers.gradient import Round, run_pass
+from fastsoftmax.kernels.drivers.gradient import plain_round, run_pass
 from fastsoftmax.kernels.fitting.algebra import run_combine
 from fastsoftmax.kernels.fitting.line_search import MOST_TRIALS, Probe, begin_search, next_trial
 from fastsoftmax.kernels.fitting.penalty import (
@@ -18,7 +18,6 @@ from fastsoftmax.kernels.fitting.penalty import (
 from fastsoftmax.kernels.fitting.roots import Roots, run_roots
 from fastsoftmax.kernels.micro.tiles import ERRORS, LOSS, TALLY_SIZE, Scales
 from fastsoftmax.kernels.operands.layout import Layout
-from fastsoftmax.kernels.operands.matrices import no_matrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime.compiler import Floats, inlined, outlined, serial
@@ -51,9 +50,7 @@ class Fitting(NamedTuple):
 def measure(team: int, fitting: Fitting, point: Point) -> None:
     rows, tally, scale = fitting.rows, on_stack(point.figures), fitting.scale * fitting.targets.weight_unit
     scales = Scales(1.0, scale, 1.0 if fitting.fit_bias else 0.0, False, 0.0)
-    job = Round(
-        0, rows.order.length, point.parameters, scales, point.gradient, null(point.gradient), no_matrix()
-    )
+    job = plain_round(0, rows.order.length, point.parameters, scales, point.gradient)
     clear(tally, TALLY_SIZE)
     _pass_at(fitting.pass_address, team, rows, fitting.targets, job, tally)
     point.figures[MEAN_LOSS], point.figures[MEAN_ERROR] = tally[LOSS] * scale, tally[ERRORS] * scale

@@ -3,19 +3,20 @@
 import math
 from typing import NamedTuple
 
-from fastsoftmax.kernels.micro.softmax import (
+from fastsoftmax.kernels.micro.softmax import SoftmaxOptions, softmax_options, softmax_row
+from fastsoftmax.kernels.micro.softmax_block import (
     Buffers,
     Normalisers,
-    SoftmaxOptions,
     find_peak,
     normalisers_in,
     softmax,
 )
 from fastsoftmax.kernels.micro.strips import SUM_BLOCK, Matrix, Strips, add_block, for_strip
 from fastsoftmax.kernels.runtime.compiler import Floats, Labels, Vector, inlined
-from fastsoftmax.kernels.runtime.pointers import as_labels, present
+from fastsoftmax.kernels.runtime.pointers import as_bytes, as_labels, present
 from fastsoftmax.kernels.simd.vectors import (
     ceil_div,
+    first_lane,
     lane_max,
     lane_numbers,
     lane_sum,
@@ -188,6 +189,16 @@ def cross_entropy(strips: Strips, buffers: Buffers, options: LossOptions, stats:
         else:
             loss = load(stats.distances + r) + load(stats.gains + r) * log_total
         store(stats.losses + r, where(weight == 0.0, 0.0, loss * weight))
+
+
+@inlined
+def cross_entropy_row(scores: Floats, label: int, out: Floats, classes: int) -> float:
+    """One row's loss, for a label that is in range. Unless `out` is null, it gets p - t."""
+    score, options = splat(scores, scores[label]), softmax_options(scores, False, 1.0)
+    found = softmax_row(scores, as_bytes(0), out, classes, options, True)
+    if present(out):
+        out[label] = first_lane(where(score == found.peak, -found.shortfall, splat(score, out[label]) - 1.0))
+    return first_lane(_distance(score, found.peak) + found.log_total)
 
 
 @inlined

@@ -91,6 +91,11 @@ def copy_block(
                 )
     elif source_across == 1 and target_down == 1 and short > 1 and long >= width:
         _transpose(source, source_down, target, target_across, rows, columns)
+    elif target_down == 1:  # a cache line of each column at a time, or the writes would evict each other
+        for top in range(0, rows, LINE_BYTES // itemsize(target)):
+            for c in range(columns):
+                for r in range(top, minimum(top + LINE_BYTES // itemsize(target), rows)):
+                    target[r + c * target_across] = source[r * source_down + c * source_across]
     else:
         for r in range(rows):
             for c in range(columns):

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from fastsoftmax.kernels.runtime.compiler import Floats, Vector, inlined
-from fastsoftmax.kernels.simd.vectors import ceil_div, itemsize, lanes, load, minimum, splat, where
+from fastsoftmax.kernels.simd.vectors import ceil_div, itemsize, lanes, load, magnitude, minimum, splat, where
 
 # Terms that are added plainly; the sums of such blocks are added with compensation.
 SUM_BLOCK = 8
@@ -57,4 +57,4 @@ def add_block(total: Vector, lost: Vector, block: Vector) -> tuple[Vector, Vecto
     """Kahan's compensated sum, which here may reach infinity."""
     block += lost
     following = total + block
-    return following, where(following < math.inf, block - (following - total), 0.0)
+    return following, where(magnitude(following) < math.inf, block - (following - total), 0.0)

@@ -50,6 +50,17 @@ class Strided(NamedTuple):
     across: int
 
 
+@inlined
+def turned(matrix: Strided) -> Strided:
+    return Strided(matrix.data, matrix.across, matrix.down)
+
+
+@inlined
+def moved(matrix: Strided, row: int, column: int) -> Strided:
+    """The part from a row and a column on."""
+    return Strided(matrix.data + row * matrix.down + column * matrix.across, matrix.down, matrix.across)
+
+
 class Order(NamedTuple):
     """The rows that a pass takes."""
 

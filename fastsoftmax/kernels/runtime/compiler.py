@@ -53,11 +53,12 @@ def _address_of_array(pointer: PointerType, array: Any, c: Any) -> Any:
     return NativeValue(c.builder.load(result))
 
 
-def serial(function: Function, *, inline: bool | None = None) -> Function:
+def serial(function: Function, *, inline: bool | None = None, may_raise: bool = True) -> Function:
     """Let compiled code call a function, with positional arguments. It is compiled for the caller's types."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
-        return call_compiled(context, builder, compile_serial(function, signature.args, inline), arguments)
+        compiled = compile_serial(function, signature.args, inline)
+        return call_compiled(context, builder, compiled, arguments, may_raise=may_raise)
 
     builtin(function, lambda given: compile_serial(function, given, inline).signature.return_type, emit)
     return function

@@ -273,8 +273,9 @@ def call_compiled(
 ) -> Any:
     """Emit a call to what `compile_serial` gave."""
     context.add_linking_libs([compiled.library, *getattr(compiled.library, "callees", ())])
-    call = context.call_internal if may_raise else context.call_internal_no_propagate
-    return call(builder, compiled.fndesc, compiled.signature, arguments)
+    if may_raise:
+        return context.call_internal(builder, compiled.fndesc, compiled.signature, arguments)
+    return context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, arguments)[1]
 
 
 def address_of(compiled: Any) -> int:

@@ -96,6 +96,13 @@ def team_size(team: int) -> int:
 
 
 @serial
+def team_within(team: int, work: int) -> int:
+    """The part of a team that a smaller piece of work repays."""
+    repaid = work // costs.THREAD_WORK
+    return team if repaid >= team_size(team) else team - team_size(team) + (repaid if repaid else 1)
+
+
+@serial
 def _take_tasks(board: Indices, worker: int) -> bool:
     """Do tasks until none is left for this worker, and say whether there was one."""
     worked = False

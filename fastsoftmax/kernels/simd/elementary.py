@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numba import types
 
 from fastsoftmax.kernels.runtime.primitives import primitive
+from fastsoftmax.kernels.simd.bundles import abreast, is_bundle
 from fastsoftmax.kernels.simd.vectors import first_lane, fma, maximum, minimum, pinned, splat, where
 
 
@@ -15,6 +16,7 @@ class _Format(NamedTuple):
     mantissa_bits: int
     exponent_bias: int
     ln2: tuple[float, float]  # the first part is short enough that its products with exponents are exact
+    ln2_bits: int  # that it has after the point
     underflow: float  # exp of anything lower rounds to zero, even summed over every class
     negligible: float  # the square root of the least normal number, or a little less
     exp_series: Sequence[float]  # (exp(r) - 1 - r) / r² for |r| <= ln(2)/2, lowest power first
@@ -27,6 +29,7 @@ _FORMATS = {
         23,
         127,
         (355 / 512, math.log(2) - 355 / 512),
+        9,
         -125.0,
         1e-24,
         # Interpolated at Chebyshev points: exp is then within 1e-8, a degree sooner than by Taylor's series.
@@ -38,6 +41,7 @@ _FORMATS = {
         52,
         1023,
         (0.6931471803691238, 1.9082149292705877e-10),
+        32,
         -766.0,
         1e-160,
         [1 / math.factorial(n + 2) for n in range(12)],
@@ -49,6 +53,8 @@ _FORMATS = {
 # the last multiplication rounds it.
 _HEADROOM = 88
 UNIT = 2.0**_HEADROOM
+# Up to this size, float32 holds a peak plus a multiple of ln 2's first part.
+FAR_PEAK = 2.0**12
 
 
 def _polynomial(coefficients: Sequence[Any], x: Any) -> Any:
@@ -94,18 +100,53 @@ def inverse_error(x: Any, inverse: Any) -> Any:
     return first_lane((1.0 - near_one) - product_error(splat(x, x), inverse, near_one)) * inverse
 
 
+def _nearest_power(x: Any) -> tuple[Any, Any]:
+    """The integer n nearest to x / ln 2, and UNIT * 2**n."""
+    form = _FORMATS[x.dtype]
+    # Adding this rounds to an integer, and leaves the power's exponent field in the low bits.
+    rounder = _constant(x, 1.5 * 2**form.mantissa_bits + form.exponent_bias + _HEADROOM)
+    shifted = abreast(fma(x, _constant(x, 1 / math.log(2)), rounder))
+    return shifted - rounder, (shifted.view(form.integer) << form.mantissa_bits).view(x.dtype)
+
+
+def _times_exp(power: Any, r: Any) -> Any:
+    """power * exp(r), for |r| <= ln(2)/2."""
+    *lower, series = [_constant(r, each) for each in _FORMATS[r.dtype].exp_series]
+    if not is_bundle(r):  # with no other work to fill the waits, a shorter chain is quicker
+        return fma(fma(r * r, _polynomial([*lower, series], r), r), power, power)
+    for each in reversed(lower):
+        series = abreast(fma(series, r, each))
+    return abreast(fma(abreast(fma(series, r, 1.0)), r, 1.0)) * power
+
+
+def _constant(like: Any, number: float) -> Any:
+    """A bundle shares each load of a constant among its vectors, and needs the registers."""
+    return splat(like, number) if is_bundle(like) else pinned(like, number)
+
+
 @primitive
 def scaled_exp(x: Any, correction: Any) -> Any:
     """UNIT * exp(x + correction) for x <= 0 and a tiny correction. It is 0 at -inf, and keeps NaN."""
     form = _FORMATS[x.dtype]
-    # Adding this rounds to an integer n, and leaves the exponent field of UNIT * 2**n in the low bits.
-    rounder = pinned(x, 1.5 * 2**form.mantissa_bits + form.exponent_bias + _HEADROOM)
-    shifted = fma(x, pinned(x, 1 / math.log(2)), rounder)
-    n = shifted - rounder
-    r = fma(n, pinned(x, -form.ln2[0]), x) + fma(n, pinned(x, -form.ln2[1]), correction)
-    power = (shifted.view(form.integer) << form.mantissa_bits).view(x.dtype)
-    past_one = fma(r * r, _polynomial([pinned(x, each) for each in form.exp_series], r), r)
-    return where(x < pinned(x, form.underflow), 0.0, fma(past_one, power, power))
+    n, power = _nearest_power(x)
+    r = fma(n, _constant(x, -form.ln2[0]), x) + fma(n, _constant(x, -form.ln2[1]), correction)
+    return where(x < _constant(x, form.underflow), 0.0, _times_exp(power, r))
+
+
+@primitive
+def shifted_exp(score: Any, peak: Any) -> Any:
+    """UNIT * exp(score - peak) for score <= peak and |peak| <= FAR_PEAK. It is 0 at -inf, and keeps NaN.
+
+    The rounded difference only picks the power of two. The remainder comes from the score itself, less a sum
+    of short numbers that is exact.
+    """
+    form = _FORMATS[score.dtype]
+    score = maximum(peak - (form.exponent_bias + _HEADROOM) * math.log(2), score)  # there the power is 0
+    n, power = _nearest_power(score - peak)
+    rounder = 1.5 * 2.0 ** (form.mantissa_bits - form.ln2_bits)
+    coarse = (peak + rounder) - rounder
+    r = (score - fma(n, _constant(n, form.ln2[0]), coarse)) - (peak - coarse)
+    return _times_exp(power, fma(n, _constant(n, -form.ln2[1]), r))
 
 
 @primitive
@@ -139,6 +180,11 @@ def rough_log_ratio(a: Any, b: Any) -> Any:
 def negligible(like: Any) -> Any:
     """A size below which a factor is taken as zero, because subnormal products are slow on many CPUs."""
     return splat(like, _FORMATS[like.dtype].negligible)
+
+
+@primitive
+def least_normal(like: Any) -> Any:
+    return splat(like, 2.0 ** (1 - _FORMATS[like.dtype].exponent_bias))
 
 
 @primitive

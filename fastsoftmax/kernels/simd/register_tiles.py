@@ -16,6 +16,8 @@ from fastsoftmax.kernels.runtime.numba_internals import cgutils
 from fastsoftmax.kernels.runtime.primitives import Value, VectorType, primitive
 from fastsoftmax.kernels.simd.shuffles import merged
 from fastsoftmax.kernels.simd.vectors import (
+    ceil_div,
+    choose,
     each_case,
     fma,
     fold,
@@ -31,6 +33,7 @@ from fastsoftmax.kernels.simd.vectors import (
 
 DOT_LINES = 4
 OUTER_LINES = 6
+COMBINED_LINES = 8
 
 
 def _spare_vectors(like: Value) -> int:
@@ -56,8 +59,8 @@ def _outer_sums(
     left: Sequence[Callable[[Value], Value]],
     right: Sequence[Callable[[Value], Value]],
     zero: Value,
-    ahead: Value,
-    stride: Value,
+    ahead: Value | None = None,
+    stride: Any = 0,
 ) -> list[list[Value]]:
     """sums[i][j] = Σ left[i](step) * right[j](step), all in registers."""
     builder = steps.builder
@@ -68,8 +71,9 @@ def _outer_sums(
     slots = [[cgutils.alloca_once_value(builder, zero.ir) for _ in right] for _ in left]
     with cgutils.for_range(builder, steps.ir) as loop:
         step = steps.like(loop.index)
-        prefetch(ahead + stride * step)
-        prefetch(ahead + stride * step + minimum(stride >> 1, LINE_BYTES))
+        if ahead is not None:
+            prefetch(ahead + stride * step)
+            prefetch(ahead + stride * step + minimum(stride >> 1, LINE_BYTES))
         loaded = [get(step) for get in right]
         for get, row in zip(left, slots, strict=True):
             factor = get(step)
@@ -148,3 +152,72 @@ def add_outers(
     widths = {1, 1 if length is None else 2, _spare_vectors(b) // OUTER_LINES}
     sizes = range(1, OUTER_LINES + 1)
     each_case(vectors, widths, lambda v: each_case(a_lines, sizes, lambda i: emit(i, v)))
+
+
+@primitive
+def add_panel(
+    a: Any,
+    a_pitch: Any,
+    b: Any,
+    depth: Any,
+    rows: Any,
+    columns: Any,
+    start: Any,
+    start_pitch: Any,
+    out: Any,
+    out_pitch: Any,
+) -> None:
+    """out = start + a b, for up to OUTER_LINES rows and outer_vectors() vectors of columns.
+
+    a and b are padded to those sizes, so only the result has edges.
+    """
+    width, wide = vector_type(b).lanes, _spare_vectors(b) // OUTER_LINES
+
+    def emit(vectors: int) -> None:
+        left = [functools.partial(_walk_scalars, a + a_pitch * i, 1) for i in range(OUTER_LINES)]
+        right = [functools.partial(_walk, b + width * v, width * wide) for v in range(vectors)]
+        tile = _outer_sums(depth, left, right, splat(b, 0))
+
+        def write(lines: Sequence[int], counts: Sequence[Any]) -> None:
+            """Every load comes first, for it would wait on a store that is a multiple of 4 KiB away."""
+            places = [(i, v) for i in lines for v in range(vectors)]
+            totals = [tile[i][v] + load(start + start_pitch * i + v * width, counts[v]) for i, v in places]
+            for (i, v), total in zip(places, totals, strict=True):
+                store(out + out_pitch * i + v * width, total, counts[v])
+
+        def write_edge() -> None:
+            for i in range(OUTER_LINES):
+                with b.builder.if_then((rows > i).ir):
+                    write([i], [None] * (vectors - 1) + [columns - (vectors - 1) * width])
+
+        is_whole = (rows >= OUTER_LINES) & (columns >= vectors * width)
+        choose(is_whole, lambda: write(range(OUTER_LINES), [None] * vectors), write_edge)
+
+    each_case(minimum(ceil_div(columns, width), wide), range(1, wide + 1), emit)
+
+
+@primitive
+def combine_lines(factors: Any, step: Any, lines: Any, pitch: Any, count: Any, length: Any) -> Any:
+    """Σ factors[i] * lines[i], over one vector of `length` elements, for up to COMBINED_LINES lines."""
+
+    def term(i: Any, total: Value) -> Value:
+        return fma(
+            _walk_scalars(factors, step, count.constant(i)),
+            _walk(lines, pitch, count.constant(i), length),
+            total,
+        )
+
+    def all_lines() -> Value:
+        sums = [splat(lines, 0)] * 2
+        for i in range(COMBINED_LINES):
+            sums[i % 2] = term(i, sums[i % 2])
+        return sums[0] + sums[1]
+
+    def fewer_lines() -> Value:
+        total = cgutils.alloca_once_value(lines.builder, splat(lines, 0).ir)
+        with cgutils.for_range(lines.builder, count.ir) as loop:
+            so_far = splat(lines, 0).like(lines.builder.load(total))
+            lines.builder.store(term(count.like(loop.index), so_far).ir, total)
+        return splat(lines, 0).like(lines.builder.load(total))
+
+    return choose(count >= COMBINED_LINES, all_lines, fewer_lines)

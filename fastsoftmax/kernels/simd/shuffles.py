@@ -51,10 +51,10 @@ def _transposed(vectors: Sequence[Value]) -> list[Value]:
     return result
 
 
-def _joined(pieces: Sequence[Value]) -> Value:
+def joined(pieces: Sequence[Value]) -> Value:
     if len(pieces) == 1:
         return pieces[0]
-    left, right = _joined(pieces[: len(pieces) // 2]), _joined(pieces[len(pieces) // 2 :])
+    left, right = joined(pieces[: len(pieces) // 2]), joined(pieces[len(pieces) // 2 :])
     return left.shuffle(range(2 * left.lanes), right)
 
 
@@ -68,7 +68,7 @@ def gather_columns(source: Any, source_pitch: Any, target: Any, target_pitch: An
 
     def emit(width: int) -> None:
         pieces = [load_as(source + source_pitch * r, VectorType(source.dtype, width)) for r in range(count)]
-        for c, vector in enumerate(_transposed([_joined(pieces[i::width]) for i in range(width)])):
+        for c, vector in enumerate(_transposed([joined(pieces[i::width]) for i in range(width)])):
             store(target + target_pitch * c, vector)
 
     each_case(columns, {2, 4, count}, emit)

@@ -134,6 +134,10 @@ def _masked(pointer: Value, operation: str, count: Value, vector: Value) -> Valu
     return pointer.call(name, None, vector, place, alignment, mask)
 
 
+def masked_load(pointer: Value, count: Value, fill: Value) -> Value:
+    return _masked(pointer, "load", count, fill)
+
+
 @primitive
 def load(pointer: Any, count: Any = None, fill: Any = 0) -> Any:
     """Load a vector. Only `count` elements are read if that is fewer; the other lanes get `fill`."""
@@ -142,7 +146,7 @@ def load(pointer: Any, count: Any = None, fill: Any = 0) -> Any:
     return choose(
         count >= lanes(pointer),
         lambda: load(pointer),
-        lambda: _masked(pointer, "load", count, splat(pointer, fill)),
+        lambda: masked_load(pointer, count, splat(pointer, fill)),
     )
 
 
@@ -156,6 +160,25 @@ def store(pointer: Any, vector: Any, count: Any = None) -> None:
 
     def store_some() -> None:
         _masked(pointer, "store", count, vector)
+
+    choose(count >= vector.lanes, lambda: store(pointer, vector), store_some)
+
+
+@primitive
+def store_in_pieces(pointer: Any, vector: Any, count: Any) -> None:
+    """`store` for up to a vector, by halves: more code, but quicker than a mask without AVX-512."""
+    if cpu.VECTOR_BYTES == 64:
+        store(pointer, vector, count)
+        return
+
+    def store_some() -> None:
+        rest, place, half = vector, pointer, vector.lanes // 2
+        while half:
+            low, high = rest.shuffle(range(half)), rest.shuffle(range(half, 2 * half))
+            is_taken = (count & half) > 0
+            with pointer.builder.if_then(is_taken.ir):
+                store(place, low)
+            rest, place, half = where(is_taken, high, low), place + (count & half), half // 2
 
     choose(count >= vector.lanes, lambda: store(pointer, vector), store_some)
 
@@ -190,6 +213,11 @@ def load_beside(like: Any, pointer: Any) -> Any:
 @primitive
 def widen(vector: Any) -> Any:
     return vector.astype(types.float64)
+
+
+@primitive
+def narrow(like: Any, vector: Any) -> Any:
+    return vector.astype(like.dtype)
 
 
 @primitive
