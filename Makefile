@@ -69,6 +69,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/has-dev .venv/has-bench .venv/has-dask .venv/has-tables: .venv/has-%: pyproject.toml | $(BIN)/pip
+.venv/has-dev .venv/has-bench .venv/has-dask .venv/has-tables .venv/has-torch: .venv/has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@ .venv/has-package

@@ -9,7 +9,8 @@ import numpy as np
 from fastsoftmax.tables.readers import read_data
 
 LEARNING_RATE = 0.01
-MOMENTUM = 0.9
+MOMENTUM, WEIGHT_DECAY, CLIP = 0.9, 0.01, 1.0
+HEAD_SHAPE = (4_096, 768, 32_000)
 MNIST_SHAPE, WIDE_SHAPE = (60_000, 784, 10), (2_048, 4_096, 1_024)
 
 # Shapes are (rows, classes), (rows, features, classes) or (parameters,). These are timed in both dtypes.
@@ -27,15 +28,23 @@ MORE_SHAPES = {
     "cross_entropy": [(1_000_000, 10), (4_096, 1_000)],
     "cross_entropy_gradient": [(1_000_000, 10), (4_096, 1_000)],
     "cross_entropy_with_gradient": [(4_096, 32_000)],
+    "causal_softmax": [(400_000, 10), (65_536, 128), (4_096, 1_024)],
+    "softmax_backward": [(1_000_000, 10), (65_536, 100), (4_096, 1_000), (256, 1_000)],
     "accumulate_gradient": [(10_000, 784, 10)],
+    "clipped_gradient": [(256, 784, 10), (10_000, 784, 10), (100_000, 48, 7), (2_048, 384, 100)],
+    "head_gradients": [(60_000, 128, 10), HEAD_SHAPE],
+    "adam_update": [(100_000,), (10_000_000,)],
     "loss_and_gradient": [
         (600_000, 48, 2),
         (100_003, 51, 3),
         (20_011, 389, 17),
         (10_007, 383, 101),
         WIDE_SHAPE,
+        (4_096, 512, 10_000),
+        (512, 100, 100_000),
+        (1_000, 20_000, 100),
     ],
-    "predict_proba": [(1, 784, 10), (100_000, 784, 10), WIDE_SHAPE],
+    "predict_proba": [(1, 784, 10), (4, 784, 10), (100_000, 784, 10), WIDE_SHAPE],
     "estimator_predict_proba": [(1, 784, 10), (100_000, 784, 10)],
 }
 EPOCH_BATCH_SIZES = [1, 32, 256]
@@ -90,9 +99,15 @@ def make_inputs(case: Case) -> tuple:
     match case.kernel:
         case "softmax" | "log_softmax" | "logsumexp":
             return (3 * normal(rows, classes),)
+        case "causal_softmax":
+            return 3 * normal(rows // classes, classes, classes), np.tri(classes, dtype=bool)
+        case "softmax_backward":
+            return random.dirichlet(np.ones(classes), rows).astype(case.dtype), normal(rows, classes)
+        case "adam_update":
+            return normal(rows), normal(rows)
         case "cross_entropy" | "cross_entropy_gradient" | "cross_entropy_with_gradient":
             return 3 * normal(rows, classes), y
-        case "accumulate_gradient" | "loss_and_gradient" | "predict_proba" | "estimator_predict_proba":
+        case kernel if len(case.shape) == 3 and kernel != "sgd_epoch":
             features = case.shape[1]
             X = random.random((rows, features), case.dtype)
             parameters = normal(features, classes) / features**0.5, normal(classes)

@@ -10,11 +10,12 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from fastsoftmax.cli.timing import fastest
+
 from . import machine, report
 from .answers import arrays, check
 from .cases import Case, make_inputs
 from .contenders import load
-from .timing import fastest
 
 CLASSES = [2, 3, 5, 8, 16, 17, 33, 100, 1_000, 10_000, 100_000]
 FEATURES = [1, 3, 17, 100, 1_000, 20_000]

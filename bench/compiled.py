@@ -6,10 +6,10 @@ import numba
 import numpy as np
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 
 from . import report
 from .answers import check
-from .timing import fastest
 
 CLASSES = [3, 4, 10, 12, 37, 130, 1000]
 ELEMENTS = 50_000

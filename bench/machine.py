@@ -30,7 +30,10 @@ ARRAYS_MOVED = {
     "cross_entropy_with_gradient": 2,
     "predict_proba": 1,
     "estimator_predict_proba": 1,
+    "causal_softmax": 2,
+    "softmax_backward": 3,
     "sgd_update": 5,
+    "adam_update": 7,
 }
 # Below this a copy is over before a second thread wakes.
 THREADED_COPY_BYTES = 1 << 20
@@ -56,7 +59,8 @@ def limit(case: Case) -> Callable[[], object]:
     size = math.prod(case.shape)
     if case.kernel in ARRAYS_MOVED:
         return _copy(np.ones(math.prod(case.shape[:2]) * ARRAYS_MOVED[case.kernel] // 2, case.dtype))
-    left = np.ones((2 * size // GEMM_WIDTH**2, GEMM_WIDTH), case.dtype)
+    products = 3 if case.kernel == "head_gradients" else 2
+    left = np.ones((products * size // GEMM_WIDTH**2, GEMM_WIDTH), case.dtype)
     right, out = np.ones((GEMM_WIDTH, GEMM_WIDTH), case.dtype), np.empty_like(left)
     return lambda: np.matmul(left, right, out=out)
 

@@ -12,6 +12,7 @@ RESULTS = Path(__file__).parent / "results"
 SECTIONS = {
     "arena": "The arena",
     "kernels": "Kernels",
+    "options": "What masks, clipping and a wide head cost",
     "compiled": "One row at a time, in compiled code",
     "solvers": "Time to the optimum",
     "everyday": "Everyday fits",

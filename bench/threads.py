@@ -7,13 +7,13 @@ from functools import partial
 from threadpoolctl import ThreadpoolController
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 from fastsoftmax.kernels.runtime.threads import using_threads
 from tests.problems import generate
 
 from . import machine, report
 from .cases import Case, make_inputs
 from .contenders import ours
-from .timing import fastest
 
 WORK = [
     ("logsumexp", (4_096, 1_000)),

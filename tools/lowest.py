@@ -8,7 +8,7 @@ project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 extras = [
     each
     for name, some in project["optional-dependencies"].items()
-    if name not in ("bench", "dev")
+    if name not in ("bench", "dev", "torch")
     for each in some
 ]
 for requirement in project["dependencies"] + extras:

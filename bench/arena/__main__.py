@@ -19,13 +19,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 from fastsoftmax.model.conversion import softmax_penalty
 from tests.problems import objective
 
 from .. import machine, report
 from ..everyday.judging import PAUSE_SECONDS, shape_of
 from ..everyday.problems import Case
-from ..timing import fastest
 from . import problems
 from .peers import fastest_peer
 

@@ -1,12 +1,13 @@
 """fastsoftmax, through its public functions with all their input checks."""
 
+import itertools
 import math
 
 import numpy as np
 
 import fastsoftmax
 
-from ..cases import LEARNING_RATE, MOMENTUM, with_parameters
+from ..cases import CLIP, LEARNING_RATE, MOMENTUM, WEIGHT_DECAY, with_parameters
 
 
 def softmax(z):
@@ -72,5 +73,40 @@ def sgd_epoch(X, y, classes, batch_size):
     def call():
         model = fastsoftmax.train(X, y, solver=solver, C=math.inf, progress=False)
         return model.weights, model.bias
+
+    return call
+
+
+def causal_softmax(z, mask):
+    out = np.empty_like(z)
+    return lambda: fastsoftmax.softmax(z, where=mask, out=out)
+
+
+def softmax_backward(p, grad):
+    out = np.empty_like(p)
+    return lambda: fastsoftmax.softmax_backward(p, grad, out=out)
+
+
+def clipped_gradient(X, y, weights, bias):
+    gradients = np.zeros_like(weights), np.zeros_like(bias)
+
+    def call():
+        fastsoftmax.accumulate_gradient(X, y, weights, bias, *gradients, clip=CLIP)
+        return gradients
+
+    return call
+
+
+def head_gradients(X, y, weights, bias):
+    grad_X = np.empty_like(X)
+    return lambda: (*fastsoftmax.loss_and_gradient(X, y, weights, bias, grad_X=grad_X), grad_X)
+
+
+def adam_update(params, grad):
+    params, moments, steps = params.copy(), np.zeros((2, len(grad)), grad.dtype), itertools.count(1)
+
+    def call():
+        fastsoftmax.adam_update(params, grad, LEARNING_RATE, *moments, next(steps), weight_decay=WEIGHT_DECAY)
+        return params, *moments
 
     return call

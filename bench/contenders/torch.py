@@ -1,9 +1,9 @@
-"""PyTorch on the CPU. Gradients are written out, which spares autograd's extra passes and allocations."""
+"""PyTorch on the CPU. Unless a function says otherwise, gradients are written out, to spare autograd."""
 
 import torch
 from torch.nn import functional
 
-from ..cases import LEARNING_RATE, MOMENTUM
+from ..cases import CLIP, LEARNING_RATE, MOMENTUM, WEIGHT_DECAY
 from ..machine import THREADS
 
 torch.set_num_threads(THREADS)
@@ -106,5 +106,59 @@ def sgd_epoch(X, y, classes, batch_size):
             weights.addmm_(batch.T, residuals, alpha=step)
             bias.add_(residuals.sum(0), alpha=step)
         return weights, bias
+
+    return call
+
+
+def causal_softmax(z, mask):
+    z, mask = _tensors(z, mask)
+    out, penalty = torch.empty_like(z), torch.where(mask, 0.0, -torch.inf).to(z.dtype)
+    return lambda: torch.softmax(torch.add(z, penalty, out=out), -1, out=out)
+
+
+def softmax_backward(p, grad):
+    """The kernel that autograd calls, without its allocation."""
+    p, grad = _tensors(p, grad)
+    out = torch.empty_like(p)
+    return lambda: torch.ops.aten._softmax_backward_data.out(grad, p, 1, p.dtype, grad_input=out)
+
+
+def clipped_gradient(X, y, weights, bias):
+    """`vmap` of `grad`, as PyTorch's tutorial has it. NumPy's column shows the closed form."""
+    X, y, *parameters = _tensors(X, y, weights, bias)
+    totals = [torch.zeros_like(each) for each in parameters]
+    gradient = torch.func.grad(lambda both, x, label: functional.cross_entropy(x @ both[0] + both[1], label))
+    each_row = torch.func.vmap(gradient, (None, 0, 0))
+
+    def call():
+        of_weights, of_bias = each_row(parameters, X, y)
+        norms = torch.hypot(torch.linalg.vector_norm(of_weights, dim=(1, 2)), of_bias.norm(dim=1))
+        factors = (CLIP / norms).clamp_(max=1)
+        return totals[0].add_(torch.tensordot(factors, of_weights, 1)), totals[1].add_(factors @ of_bias)
+
+    return call
+
+
+def head_gradients(X, y, weights, bias):
+    """`nn.Linear`, the loss and autograd, as a training loop has them."""
+    X, y, weights, bias = _tensors(X, y, weights.T.copy(), bias)
+    leaves = [each.requires_grad_() for each in (weights, bias, X)]
+
+    def call():
+        loss = functional.cross_entropy(functional.linear(X, weights, bias), y)
+        grad_weights, grad_bias, grad_X = torch.autograd.grad(loss, leaves)
+        return loss.detach(), grad_weights.T, grad_bias, grad_X
+
+    return call
+
+
+def adam_update(params, grad):
+    params, grad = _tensors(params.copy(), grad)
+    params.grad = grad
+    optimiser = torch.optim.AdamW([params], LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+
+    def call():
+        optimiser.step()
+        return params, optimiser.state[params]["exp_avg"], optimiser.state[params]["exp_avg_sq"]
 
     return call

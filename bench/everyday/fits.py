@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 
-from ..timing import fastest
 from .judging import GAP, PAUSE_SECONDS, Result, shape_of, sklearn_objective
 from .peers import peers_for
 from .problems import Case

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 
-from ..timing import fastest
 from .judging import GAP, PAUSE_SECONDS, Result, shape_of, sklearn_objective
 from .problems import Data
 

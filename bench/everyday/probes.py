@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 from tests.memory import peak_memory
 from tests.problems import generate_text
 
 from ..report import dimensions, duration
-from ..timing import fastest
 from .judging import GAP, PAUSE_SECONDS, shape_of
 from .problems import stored
 

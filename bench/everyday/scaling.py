@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import partial
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 from fastsoftmax.kernels.runtime.threads import using_threads
 from tests.problems import REFERENCE
 
 from .. import machine, report
-from ..timing import fastest
 from . import problems
 from .paths import penalties
 

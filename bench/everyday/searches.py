@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegressionCV
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 
-from ..timing import fastest
 from .judging import PAUSE_SECONDS, Result, shape_of, sklearn_objective
 from .problems import Data
 

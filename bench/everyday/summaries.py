@@ -7,8 +7,8 @@ import numpy as np
 import statsmodels.api as sm
 
 import fastsoftmax as fs
+from fastsoftmax.cli.timing import fastest
 
-from ..timing import fastest
 from .judging import GAP, PAUSE_SECONDS, Result, shape_of
 from .problems import PATHS, Data
 

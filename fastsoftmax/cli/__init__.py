@@ -10,6 +10,7 @@ import click
 
 from fastsoftmax import ConvergenceWarning, __version__
 from fastsoftmax.cli import options, terminal
+from fastsoftmax.cli.bench import bench
 from fastsoftmax.cli.demo import demo
 from fastsoftmax.cli.evaluate import evaluate
 from fastsoftmax.cli.export import export
@@ -54,7 +55,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[train, predict, evaluate, inspect, summary, export, demo, info, warmup],
+    commands=[train, predict, evaluate, inspect, summary, export, bench, demo, info, warmup],
     epilog=options.example("train table.csv --holdout 0.2 -o model.npz"),
     context_settings={"help_option_names": ["-h", "--help"]},
 )

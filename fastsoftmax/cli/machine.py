@@ -17,6 +17,10 @@ from fastsoftmax.kernels.runtime.threads import thread_count
 from fastsoftmax.training.progress import ProgressBar
 
 
+def cpu_name() -> str:
+    return f"{numba.config.CPU_NAME or binding.get_host_cpu_name()} ({platform.machine()})"
+
+
 @click.command(epilog=options.example("info --json"))
 @options.as_json
 def info(as_json: bool) -> None:
@@ -26,7 +30,7 @@ def info(as_json: bool) -> None:
         "python": platform.python_version(),
         "numpy": np.__version__,
         "numba": numba.__version__,
-        "cpu": f"{numba.config.CPU_NAME or binding.get_host_cpu_name()} ({platform.machine()})",
+        "cpu": cpu_name(),
         "compiled_for": cpu.TARGET.name,
         "vector_bits": 8 * cpu.VECTOR_BYTES,
         "threads": thread_count(),

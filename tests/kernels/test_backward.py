@@ -10,7 +10,7 @@ from memory import peak_memory
 from reference import assert_all_close, assert_close, normal, problem
 
 import fastsoftmax as fs
-from fastsoftmax.kernels.drivers import batches
+from fastsoftmax.kernels.drivers import batches, routes
 
 each_float = pytest.mark.parametrize("dtype", ref.FLOATS)
 
@@ -71,20 +71,22 @@ def expected_with_grad_X(X, y, weights, bias, **options):
     return *ref.loss_and_gradient(X, y, weights, bias, **options), residuals @ weights.T
 
 
+@pytest.mark.parametrize("by_products", [False, True])
 @each_float
 @pytest.mark.parametrize("matrix", ref.MAIN_MATRICES)
 @pytest.mark.parametrize("kind", ["hard", "soft"])
 @pytest.mark.parametrize(
     "shape", [(1, 3, 2), (71, 11, 37), (4500, 33, 5), (4100, 1, 70), (90, 600, 530)], ids=str
 )
-def test_grad_X_matches_the_reference(dtype, matrix, kind, shape):
+def test_grad_X_matches_the_reference(dtype, matrix, kind, shape, by_products, monkeypatch):
+    monkeypatch.setattr(routes, "suits_products", lambda *_: by_products)
     X, _, weights, bias = problem(*shape, dtype)
     y = ref.targets(kind, shape[0], shape[2])
     for options in (
         {},
         {"sample_weight": ref.sample_weights(len(X)), "label_smoothing": 0.1, "reduction": "sum"},
     ):
-        grad_X = np.full_like(X, np.nan, order="F" if options else "C")
+        grad_X = np.full_like(X, np.nan, order="F" if options and kind == "soft" else "C")
         found = fs.loss_and_gradient(ref.MATRICES[matrix](X), y, weights, bias, grad_X=grad_X, **options)
         assert_all_close((*found, grad_X), expected_with_grad_X(X, y, weights, bias, **options), dtype)
 

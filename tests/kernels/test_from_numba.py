@@ -19,6 +19,8 @@ from fastsoftmax import (
     softmax,
 )
 
+pytestmark = pytest.mark.xdist_group("compiled callers")
+
 
 @njit
 def row_kernels(z, y, axis):

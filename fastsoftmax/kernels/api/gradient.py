@@ -126,8 +126,8 @@ def loss_and_gradient(
     reduction : {"mean", "sum"}, default "mean"
         "mean" divides by the sum of the sample weights.
     grad_X : ndarray, optional
-        Is overwritten with the gradient in X, (P - T) weightsᵀ, scaled as the loss is. It has X's shape and the
-        other gradients' dtype.
+        Is overwritten with the gradient in X, (P - T) weightsᵀ, scaled as the loss is. It has X's shape and
+        the other gradients' dtype.
 
     Returns
     -------

@@ -53,8 +53,8 @@ def _flags(where: ArrayLike, z: Array) -> Array:
     flags = checks.unmasked("where", where)
     if flags.dtype != bool:
         raise TypeError(
-            f"where must hold booleans, but its dtype is {flags.dtype}. For a mask of 0 and 1, pass mask != 0; "
-            "one of 0 and -inf can be added to z."
+            f"where must hold booleans, but its dtype is {flags.dtype}. For a mask of 0 and 1, pass "
+            "mask != 0; one of 0 and -inf can be added to z."
         )
     try:
         return np.broadcast_to(flags, z.shape)
@@ -74,6 +74,9 @@ def _run_over(
     *options: Any,
 ) -> None:
     """`run_along`, for any axes."""
+    if axis == -1 and z.ndim:
+        run_along(kernel, z, z.ndim - 1, out, per_row, *options, beside=beside)
+        return
     axes = _axes(axis, z)
     _, scores, axis = _merged(z, axes)
     beside = None if beside is None else _merged(beside, axes)[1]
@@ -101,7 +104,7 @@ def _softmax(
         _run_over(run_softmax, z, axis, flags, out, None, logarithm, float(temperature))
         return out
     out = output_for(z, out)
-    if axis == -1 and z.ndim:
+    if axis == -1 and z.ndim:  # one call fewer shows in a short row's time
         run_along(run_softmax, z, z.ndim - 1, out, None, NO_MASK, logarithm, float(temperature))
     else:
         _run_over(run_softmax, z, axis, None, out, None, NO_MASK, logarithm, float(temperature))

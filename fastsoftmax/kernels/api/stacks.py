@@ -66,7 +66,12 @@ def _as_mask(flags: Array, axis: int) -> Mask:
     reach = 1 + sum(
         (length - 1) * max(step, 0) for length, step in zip(flags.shape, flags.strides, strict=True)
     )
+    axes.append([1, 0])
     return Mask(flags, flags.strides[axis], reach, np.array(axes, np.int64), len(axes))
+
+
+def _second(beside: Array, axis: int, gapped: bool) -> tuple[Any, ...]:
+    return _as_mask(beside, axis) if beside.dtype == bool else _described(_as_stack(beside, axis, gapped))
 
 
 def run_along(
@@ -86,8 +91,11 @@ def run_along(
     if not size:
         return
     team, classes = team_for(size * costs.EXP_WORK), z.shape[axis]
-    if beside is None and axis == z.ndim - 1 and z.flags.c_contiguous and (out is None or out.flags.carray):
+    if axis == z.ndim - 1 and z.flags.c_contiguous and (out is None or out.flags.carray):
         # The usual call skips the general handling of axes, which takes longer than a small kernel.
+        if beside is not None:
+            is_plain = beside.dtype == z.dtype and beside.flags.c_contiguous
+            options = (beside, 0, classes, 1) if is_plain else _second(beside, axis, False), *options
         kernel[z.dtype](
             team, ((z, 0, classes, 1), (out, 0, classes, 1), per_row, 1, size // classes, classes), *options
         )
@@ -100,10 +108,7 @@ def run_along(
     gapped = axis > 1 and z.shape[axis - 1] >= _COPIED_ROWS and not z.flags.c_contiguous
     scores, result = _as_stack(z, axis, gapped), None if out is None else _as_stack(out, axis, gapped)
     if beside is not None:
-        second = (
-            _as_mask(beside, axis) if beside.dtype == bool else _described(_as_stack(beside, axis, gapped))
-        )
-        options = second, *options
+        options = _second(beside, axis, gapped), *options
     kernel[z.dtype](team, (_described(scores), _described(result), per_row, *scores.shape), *options)
     if out is not None and result is not None and not np.may_share_memory(out, result):
         moved = np.moveaxis(out, axis, -1)

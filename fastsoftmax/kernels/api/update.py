@@ -24,19 +24,25 @@ from fastsoftmax.support.arrays import Array
 def _checked_gradient(parameters: Array, gradient: ArrayLike, name: str, gradient_name: str) -> Array:
     checks.writable(name, parameters, getattr(parameters, "shape", ()), None)
     gradient = checks.numbers(gradient_name, gradient)
-    checks.shaped(gradient_name, gradient, parameters.shape, f"that of {name}")
-    return gradient.copy() if np.may_share_memory(parameters, gradient) else gradient
+    if gradient.shape != parameters.shape:
+        checks.shaped(gradient_name, gradient, parameters.shape, f"that of {name}")
+    return gradient.copy() if checks.overlap(parameters, gradient) else gradient
 
 
 def _take_step(parameters: Array, gradient: Array, rule: Rule, learning_rate: float, number: int) -> None:
     """For checked arrays of any layout."""
-    needs: Any = "AF" if parameters.flags.fnc else "AC"
     dtype, size, changed = parameters.dtype, parameters.size, (parameters, rule.velocity, rule.squares)
+    run, team = run_update[dtype], team_for(size * costs.MEMORY_WORK)
+    is_plain = gradient.dtype is dtype and gradient.flags.carray
+    for each in changed:
+        is_plain = is_plain and (each is None or each.flags.carray)
+    if is_plain:  # arranging the arrays takes longer than a small step
+        run(team, rule, (parameters, gradient, size, size, learning_rate, number))
+        return
+    needs: Any = "AF" if parameters.flags.fnc else "AC"
     flat = [None if each is None else np.require(each, dtype, needs) for each in changed]
     step = Step(flat[0], np.require(gradient, dtype, needs), size, size, learning_rate, number)
-    run_update[dtype](
-        team_for(size * costs.MEMORY_WORK), rule._replace(velocity=flat[1], squares=flat[2]), step
-    )
+    run(team, rule._replace(velocity=flat[1], squares=flat[2]), step)
     for original, updated in zip(changed, flat, strict=True):
         if updated is not original:
             original[...] = updated

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from fastsoftmax.kernels.drivers.by_products import run_batch_gradient, run_batch_prediction
 from fastsoftmax.kernels.drivers.predict import SCORES
@@ -38,19 +37,13 @@ class Linear(NamedTuple):
     dtype: np.dtype[Any]
 
 
-@register_jitable
-def batch_rows(rows: int, features: int, classes: int) -> int:
+def _batch_rows(rows: int, features: int, classes: int) -> int:
     """The scores take at most three times the weights' room, and a copy of the rows ten times."""
     for_scores = max(MOST_ELEMENTS // classes, min(_WIDE_ROWS, 3 * features))
     for_copy = max(MOST_ELEMENTS // max(features, 1), min(2 * _WIDE_ROWS, 10 * classes))
     for_call = max(costs.CALL_WORK // max(features * classes, 1), _WIDE_ROWS // 4)
     most = max(min(MOST_ROWS, for_scores, for_copy, for_call), 1)
     return -(-rows // -(-rows // most)) if rows > most else max(rows, 1)
-
-
-@register_jitable
-def batches_per_total(size: int, weights: int) -> int:
-    return _SUMMED_ROWS // size if weights > MOST_ELEMENTS // 8 else 1
 
 
 def _usable(array: Array, dtype: np.dtype[Any], order: Any = "K") -> Array:
@@ -107,7 +100,7 @@ def predict_by_products(model: Linear, form: int | None) -> tuple[Array, bool]:
     """What `Block.predict` gives, for at least one row; and false if X or the model may be flawed."""
     (X, weights, bias, dtype), count, classes = model, model.X.shape[0], model.weights.shape[1]
     assert bias is not None
-    size, plausible = batch_rows(count, *weights.shape), True
+    size, plausible = _batch_rows(count, *weights.shape), True
     weights = _usable(weights, dtype) if count > size else weights
     scores, best = np.empty((size if form is None else count, classes), dtype), []
     for rows, batch in _batches(X, None, count, size):
@@ -138,13 +131,13 @@ def sum_by_products(
         None if model.bias is None else _usable(model.bias, dtype, "C"),
     )
     count, wanted = math.prod(X.shape[:-1]) if used is None else len(used), clipping.norms is None
-    size = batch_rows(count, features, classes)
-    period, scores = batches_per_total(size, weights.size), np.empty((size, classes), dtype)
+    size = _batch_rows(count, features, classes)
+    period = _SUMMED_ROWS // size if weights.size > MOST_ELEMENTS // 8 else 1
+    scores = np.empty((size, classes), dtype)
     grad_weights = (np.empty if count else np.zeros)(weights.shape, dtype) if wanted else None
     grad_bias = np.zeros(classes, dtype) if wanted else None
-    loss, totals = 0.0, [np.float64(0), np.float64(0)]
-    if grad_X is not None and used is not None:
-        grad_X[...] = 0
+    loss = 0.0
+    totals: list[Any] = [np.float64(0)] * 2  # they become arrays if there is more than one batch
     for number, (rows, batch) in enumerate(_batches(X, used, count, size) if count else ()):
         if number and wanted:
             totals[1] += grad_bias

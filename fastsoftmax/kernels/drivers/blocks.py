@@ -125,14 +125,18 @@ class Block:
         scales = Scales(1.0, scale * self.targets.weight_unit, float(fit_bias), False, cushion)
         return self._read(self._tally(Round(0, 0, parameters, scales, gradient, step), self.targets))
 
-    def clipped_sums(
-        self, parameters: Array, gradient: Array | None, scale: float, clipping: Clipping
+    def sums_by_row(
+        self,
+        parameters: Array,
+        gradient: Array | None,
+        scale: float,
+        clipping: Clipping,
+        grad_x: Array | None,
     ) -> Sums:
-        """`sums`, with each row's gradient measured or clipped."""
+        """`sums`, with each row's gradient measured or clipped, and the gradient in each row that counts."""
         scales = Scales(1.0, scale * self.targets.weight_unit, 1.0)
-        return self._read(
-            self._tally(Round(0, 0, parameters, scales, gradient, clipping=clipping), self.targets)
-        )
+        job = Round(0, 0, parameters, scales, gradient, clipping=clipping, grad_x=grad_x)
+        return self._read(self._tally(job, self.targets))
 
     def curvature_sums(self, parameters: Array, out: Array, scale: float) -> None:
         """Overwrite `out` with scale * Σ weight p (1 - p) (x, 1) for each class."""

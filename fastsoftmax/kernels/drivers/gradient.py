@@ -27,6 +27,8 @@ from fastsoftmax.kernels.micro.tiles import (
     tile_at,
     turn_residuals,
     use_stored_residuals,
+    with_room_for_grad_x,
+    write_grad_x,
 )
 from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix, no_matrix
 from fastsoftmax.kernels.operands.rows import Rows
@@ -89,12 +91,23 @@ class Round(NamedTuple):
     step: Floats = None  # with one, the gradient receives the Hessian times this, and nothing is tallied
     residuals: StoredMatrix = NO_MATRIX  # (rows, classes), for the gradient in place of p - t
     clipping: Clipping = Clipping()
+    grad_x: Floats = None  # contiguous (rows, features), for dense rows
 
 
 @inlined
 def plain_round(first: int, end: int, parameters: Floats, scales: Scales, gradient: Floats) -> Round:
     """Compiled code cannot use the defaults."""
-    return Round(first, end, parameters, scales, gradient, null(gradient), no_matrix(), no_clipping(gradient))
+    return Round(
+        first,
+        end,
+        parameters,
+        scales,
+        gradient,
+        null(gradient),
+        no_matrix(),
+        no_clipping(gradient),
+        null(gradient),
+    )
 
 
 @inlined
@@ -109,13 +122,12 @@ def _tiles_per_task(rows: Rows, tiling: Tiling, tiles: int, sums: bool) -> int:
 
 
 @serial
-def open_workspace(team: int, rows: Rows, spare: bool, count: int, by_rows: bool, sums: bool) -> Workspace:
+def open_workspace(team: int, rows: Rows, tiling: Tiling, count: int, by_rows: bool, sums: bool) -> Workspace:
     """Scratch memory for passes over at most `count` rows, with room to sum a gradient if `sums`.
 
     Release its `tallies` when done.
     """
     layout, like, threads = rows.layout, rows.center, team_size(team)
-    tiling = plan_tiles(layout, count, spare, like)
     tiles = maximum(ceil_div(count, tiling.rows), 1)
     if by_rows:
         task_tiles = _tiles_per_task(rows, tiling, tiles, sums)
@@ -177,6 +189,8 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
             clip_tile(rows, tiling, tile, job.clipping)
         if present(job.residuals.data):
             use_stored_residuals(rows, targets, tiling, tile, job.residuals, job.scales.residuals, tally)
+        if present(job.grad_x):
+            write_grad_x(rows, tiling, tile, job.parameters, job.grad_x)
         if backward:
             turn_residuals(rows, tiling, tile)
         if accumulates:
@@ -265,7 +279,9 @@ def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round,
         _sum_task(team, pieces, size, out, 0, nothing, nothing, out)
     while first < job.end:
         end = minimum(first + space.round_tasks * space.task_rows, job.end)
-        part = Round(first, end, job.parameters, job.scales, out, job.step, job.residuals, job.clipping)
+        part = Round(
+            first, end, job.parameters, job.scales, out, job.step, job.residuals, job.clipping, job.grad_x
+        )
         tasks = add_round(team, rows, targets, space, part, tally)
         before = space.totals if first > job.first else nothing
         after = space.totals if end < job.end else nothing
@@ -280,6 +296,9 @@ def run_pass(team: int, rows: Rows, targets: Targets, job: Round, tally: Doubles
     """One sweep, over at least one row."""
     by_rows = has_small_gradient(rows) or not present(job.gradient)
     spare = present(targets.soft.data) or present(job.step) or present(job.residuals.data)
-    space = open_workspace(team, rows, spare, job.end - job.first, by_rows, present(job.gradient))
+    tiling = plan_tiles(rows.layout, job.end - job.first, spare, job.parameters)
+    if present(job.grad_x):
+        tiling = with_room_for_grad_x(rows.layout, tiling)
+    space = open_workspace(team, rows, tiling, job.end - job.first, by_rows, present(job.gradient))
     sweep(team, rows, targets, space, job, tally)
     release(space.tallies)

@@ -1,6 +1,6 @@
 """Products of matrices where they lie. Each entry has one owner, so threads change no bit."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,16 +8,17 @@ from fastsoftmax.kernels.micro.packing import copy_block
 from fastsoftmax.kernels.micro.panels import BLOCK_COLUMNS, Piece, add_by_panels, panel_room
 from fastsoftmax.kernels.operands.matrices import Strided, moved, turned
 from fastsoftmax.kernels.runtime import costs
-from fastsoftmax.kernels.runtime.compiler import Floats, entry, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Floats, entry, inlined, outlined, serial
 from fastsoftmax.kernels.runtime.pointers import address, as_bytes, null, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_for, team_size
+from fastsoftmax.kernels.runtime.primitives import primitive
 from fastsoftmax.kernels.simd.register_tiles import (
     COMBINED_LINES,
     DOT_LINES,
     OUTER_LINES,
     add_dots,
+    add_lines,
     add_outers,
-    combine_lines,
     dot_partners,
     outer_vectors,
 )
@@ -34,6 +35,7 @@ from fastsoftmax.kernels.simd.vectors import (
     release,
     round_up,
     splat,
+    stack_room,
     store,
 )
 from fastsoftmax.support.arrays import Array
@@ -46,7 +48,7 @@ DEEP_LINES, FEW_LINES = 64, 16
 DOT_VECTORS, LEAST_DOT_VECTORS = 64, 4
 
 # Copying both sides is repaid by so many rows, by so much depth, and by two vectors of columns.
-PANEL_ROWS, PANEL_DEPTH = 24, 16
+PANEL_ROWS, PANEL_DEPTH = 24, 4
 # Then a task may have this many rows, whose copies should stay in the last-level cache.
 TALLEST_PIECE = 1026
 # Up to so many rows are too few to fill a register tile, and are taken one by one.
@@ -150,22 +152,37 @@ def _by_dots(job: Product, top: int, bottom: int, left: int, right: int) -> None
         j += maximum(vectors, 1) * width
 
 
-@inlined
+@primitive
+def _line_on_stack(like: Any) -> Any:
+    return stack_room(like, PIECE_COLUMNS)
+
+
+@outlined
 def _by_lines(job: Product, top: int, bottom: int, left: int, right: int) -> None:
-    """With lanes along the lines of b, which is read once from start to end, for each row."""
-    a, b, width = job.a, job.b, lanes(job.out)
-    whole = left + ((right - left) & -width)
+    """With lanes along the lines of b, which is read once from start to end, for each row.
+
+    The last vector of a line runs into the next, as long as that is inside b.
+    """
+    a, b, width, sums = job.a, job.b, lanes(job.out), _line_on_stack(job.out)
+    vectors, overrun = ceil_div(right - left, width), round_up(right - left, width) + left - job.columns
+    safe = job.depth if overrun <= 0 else job.depth - ceil_div(overrun, b.down) if b.down > 0 else 0
     for r in range(top, bottom):
-        row, out, ragged = a.data + r * a.down, job.out + r * job.columns, splat(job.out, 0.0)
-        for j in range(0, job.depth, COMBINED_LINES):
-            factors, lines, count = row + j * a.across, b.data + j * b.down, job.depth - j
-            for c in range(left, whole, width):
-                store(
-                    out + c, load(out + c) + combine_lines(factors, a.across, lines + c, b.down, count, width)
-                )
-            if whole < right:
-                ragged += combine_lines(factors, a.across, lines + whole, b.down, count, right - whole)
-        store(out + whole, load(out + whole, right - whole) + ragged, right - whole)
+        row, out, j = a.data + r * a.down, job.out + r * job.columns + left, 0
+        clear(sums, vectors * width)
+        while j < job.depth:
+            count, lines = (
+                COMBINED_LINES if j + COMBINED_LINES <= job.depth else 1,
+                b.data + j * b.down + left,
+            )
+            whole = vectors if j + count <= safe else vectors - 1
+            add_lines(row + j * a.across, a.across, lines, b.down, count, sums, whole)
+            if whole < vectors:
+                c = whole * width
+                ends = _ends(lines + c, b.down, count, right - left - c, on_stack(sums))
+                add_lines(row + j * a.across, a.across, ends, width, count, sums + c, 1)
+            j += count
+        for c in range(0, right - left, width):
+            store(out + c, load(out + c, right - left - c) + load(sums + c), right - left - c)
 
 
 @inlined
@@ -203,7 +220,7 @@ def _piece(task: int, worker: int, job: Product, form: int, height: int, breadth
 
 @inlined
 def _cut_panels(job: Product, threads: int, strip: int) -> tuple[int, int]:
-    """Each piece copies its own operands, so pieces are as large as an even share among the threads allows."""
+    """Each piece copies its own operands, so pieces are as large as sharing them evenly allows."""
     down, across = ceil_div(job.rows, TALLEST_PIECE), ceil_div(job.columns, PIECE_COLUMNS)
     while True:
         height, breadth = (
@@ -244,16 +261,19 @@ def _share(team: int, job: Product, form: int) -> None:
 def _choose_form(job: Product) -> int:
     """The lanes take whichever of the three sizes is long and contiguous, if need be after one copy."""
     a, b, width = job.a, job.b, lanes(job.out)
+    tall = a.down == 1 and job.rows >= maximum(width, job.columns)
+    deep = job.depth >= LEAST_DOT_VECTORS * width and (a.across == 1 or (b.down == 1 and not tall))
+    # Along few columns lanes would be idle. Enough rows repay the copy that puts them elsewhere.
+    is_ragged = 5 * job.columns < 4 * round_up(job.columns, width) and job.rows >= PANEL_ROWS
+    if is_ragged and (tall or deep):
+        return _DOTS if deep else _TURNED_OUTERS
     if job.rows >= PANEL_ROWS and job.depth >= PANEL_DEPTH and job.columns >= 2 * width:
         return _PANELS
     if b.across == 1 and job.rows <= LONE_ROWS and (job.columns > 1 or a.across != 1 or b.down != 1):
         return _LINES
     if b.across == 1 and 4 * job.columns > 3 * width:
         return _OUTERS
-    tall = a.down == 1 and job.rows >= maximum(width, job.columns)
-    if job.depth >= LEAST_DOT_VECTORS * width and (a.across == 1 or (b.down == 1 and not tall)):
-        return _DOTS
-    return _TURNED_OUTERS if tall else _OUTERS
+    return _DOTS if deep else _TURNED_OUTERS if tall else _OUTERS
 
 
 @serial

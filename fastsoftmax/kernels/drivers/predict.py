@@ -53,7 +53,7 @@ def _predict_tiles(
                 store(job.best + done + r, best_class(strips, tile.by_class + r), tile.rows - r)
         elif job.form != SCORES:
             options = SoftmaxOptions(job.form == LOG_PROBABILITIES, 1.0, 0.0, nothing, False)
-            softmax(strips, in_place(tile.by_class, True), options, normalisers_in(nothing, 0))
+            softmax(strips, in_place(tile.by_class, True), options, normalisers_in(nothing, 0), False)
         if present(job.out):
             copy_block(tile.by_class, 1, pitch, job.out + done * classes, classes, 1, tile.rows, classes)
 

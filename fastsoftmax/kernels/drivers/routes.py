@@ -26,7 +26,8 @@ CACHED_WEIGHTS = 1 << 16
 # For sparse rows it takes this many stored values, and one and a half more for each feature.
 FEW_STORED, FEW_SPARSE_ROWS = 4096, 2048
 # So many weights are searched for NaN in about the time that one sparse row takes.
-FEW_WEIGHTS = 1 << 16
+FEW_WEIGHTS = 1 << 13
+_ONE_BATCH = 32
 
 
 def suits_products(X: Any, rows: int, classes: int) -> bool:
@@ -72,15 +73,18 @@ def sum_gradients(
 ) -> tuple[float, Any, Any]:
     """The summed loss, and its gradients times `scale`; but no gradients if `clipping` asks for norms.
 
-    Only whole products give the gradient in X, and take rows that cannot be viewed as a matrix.
+    Only whole products take rows that cannot be viewed as a matrix, or write a grad_X of any layout.
     """
     X, weights, bias, dtype = model
-    rows = X.shape[0] if targets.weights is None else np.count_nonzero(targets.weights)
-    if grad_X is not None or X.ndim > 2 or suits_products(X, int(rows), weights.shape[1]):
+    rows = math.prod(X.shape[:-1]) if targets.weights is None else np.count_nonzero(targets.weights)
+    is_plain = grad_X is None or (grad_X.ndim == 2 and grad_X.flags.carray and not is_sparse(X))
+    if grad_X is not None and rows < math.prod(X.shape[:-1]):
+        grad_X[...] = 0
+    if not is_plain or X.ndim > 2 or suits_products(X, int(rows), weights.shape[1]):
         return sum_by_products(model, targets, scale, clipping, grad_X)
     layout, parameters = packed_for(is_sparse(X), weights, bias, dtype)
     gradient = aligned_zeros(layout.size, dtype) if clipping.norms is None else None
-    loss = Block(X, layout, targets).clipped_sums(parameters, gradient, scale, clipping).loss
+    loss = Block(X, layout, targets).sums_by_row(parameters, gradient, scale, clipping, grad_X).loss
     return (loss, None, None) if gradient is None else (loss, *unpack(layout, gradient))
 
 
@@ -93,8 +97,8 @@ def predict_rows(
         refuse_nan_model(weights, bias)
         layout, parameters = packed_for(is_sparse(X), weights, bias, dtype)
         return Block(X, layout, origin=first_row).predict(parameters, form)
-    if rows == 1 and form is not None:  # cutting batches would take a fifth of the time
-        result = np.empty((1, classes), dtype)
+    if rows <= _ONE_BATCH and form is not None:  # cutting batches would take a third of the time
+        result = np.empty((rows, classes), dtype)
         plausible = predict_batch(X, weights, bias, form, result)
     else:
         result, plausible = predict_by_products(Linear(X, weights, bias, dtype), form)

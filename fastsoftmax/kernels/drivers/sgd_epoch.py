@@ -10,7 +10,7 @@ from fastsoftmax.kernels.drivers.gradient import (
     sweep,
 )
 from fastsoftmax.kernels.drivers.update import MOST_DECAY, Rule, Step, run_update
-from fastsoftmax.kernels.micro.tiles import Scales
+from fastsoftmax.kernels.micro.tiles import Scales, plan_tiles
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, entry, serial
@@ -68,8 +68,8 @@ def run_batches(
     )
     for i in range(steps):
         direct = direct and batches.learning_rates[i] * rule.decay < MOST_DECAY
-    soft = present(targets.soft.data)
-    space = open_workspace(team, rows, soft, count, has_small_gradient(rows) and not direct, True)
+    tiling = plan_tiles(layout, count, present(targets.soft.data), parameters)
+    space = open_workspace(team, rows, tiling, count, has_small_gradient(rows) and not direct, True)
     direct = direct and count <= space.round_tasks * space.task_rows
     factor, bias = 1.0, 1.0 if batches.fit_bias else 0.0
     for i in range(steps):

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from fastsoftmax.kernels.micro.cross_entropy import ROW_STATS, LossOptions, cross_entropy, stats_in
-from fastsoftmax.kernels.micro.masks import Mask, copy_masked, locate_rows, mask_by_class
+from fastsoftmax.kernels.micro.masks import Mask, locate_rows, mask_by_class
 from fastsoftmax.kernels.micro.packing import copy_block, gather_by_class, gather_targets, pack_rows
 from fastsoftmax.kernels.micro.softmax import SoftmaxOptions, softmax_options
-from fastsoftmax.kernels.micro.softmax_backward import backward_strip
+from fastsoftmax.kernels.micro.softmax_backward import Operands, backward_strip
 from fastsoftmax.kernels.micro.softmax_block import Buffers, Masking, no_masking, normalisers_in, softmax
 from fastsoftmax.kernels.micro.strips import Matrix, Strips, across_rows, along_rows
 from fastsoftmax.kernels.operands.matrices import Order
@@ -129,7 +129,7 @@ def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats, m
     first += plane * job.rows
     if present(per_row):
         per_row += first
-    mask, starts, room = masking
+    mask, starts, _ = masking
     if present(mask.flags):
         locate_rows(mask, first, count, starts)
     if along:
@@ -141,12 +141,8 @@ def _open_tile(job: Job, plan: Plan, along: bool, number: int, buffer: Floats, m
         return ScoreTile(first, strips, buffers, per_row, null(buffer))
     if count % lanes(buffer):  # stale lanes could hold subnormal numbers, which are slow
         clear(buffer, job.classes * plan.tile_rows)
-    rows, gap, masked = scores, z.row_step, not present(mask.flags)
-    if not masked and z.class_step == mask.class_step == 1:
-        rows, gap, masked = room, round_up(job.classes, lanes(buffer)), True
-        copy_masked(mask, starts, scores, z.row_step, count, job.classes, rows, gap)
-    copy_block(rows, gap, z.class_step, buffer, 1, plan.tile_rows, count, job.classes)
-    if not masked:
+    copy_block(scores, z.row_step, z.class_step, buffer, 1, plan.tile_rows, count, job.classes)
+    if present(mask.flags):
         mask_by_class(mask, starts, count, job.classes, buffer, plan.tile_rows)
     # The strips walk the buffer once. At fixed distances they walk the next tile, and its result.
     ahead = distance(buffer, scores + plan.tile_rows * z.row_step) if z.class_step == 1 else 0
@@ -176,7 +172,7 @@ def _softmax_tile(
     starts = as_indices(buffer + -2 * plan.stats_pitch)  # the normalisers leave these stats unused
     tile = _open_tile(job, plan, along, number, buffer, Masking(mask, starts, buffer + plan.buffer_size))
     normalisers = normalisers_in(own if present(job.per_row) else null(own), plan.stats_pitch)
-    softmax(tile.strips, tile.buffers, options, normalisers)
+    softmax(tile.strips, tile.buffers, options, normalisers, present(job.per_row))
     _close_tile(job, tile, normalisers.totals)
 
 
@@ -253,6 +249,11 @@ def run_cross_entropy(
 
 
 @inlined
+def _from_row(matrix: Matrix, r: int) -> Matrix:
+    return Matrix(matrix.data + r * matrix.gap, matrix.gap, matrix.ahead)
+
+
+@inlined
 def _backward_tile(job: Job, gradient: Stack, plan: Plan, along: bool, number: int, buffer: Floats) -> None:
     other = Job(gradient, job.out, job.per_row, job.planes, job.rows, job.classes)
     tile = _open_tile(job, plan, along, number, buffer, no_masking(buffer))
@@ -261,7 +262,7 @@ def _backward_tile(job: Job, gradient: Stack, plan: Plan, along: bool, number: i
     ).buffers.scores
     strips, p, out = tile.strips, tile.buffers.scores, tile.buffers.out
     for r in range(0, strips.rows, strips.strip_rows):
-        backward_strip(strips, p.data + r * p.gap, slopes.data + r * slopes.gap, out.data + r * out.gap)
+        backward_strip(strips, Operands(_from_row(p, r), _from_row(slopes, r), _from_row(out, r)))
     _close_tile(job, tile, buffer)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastsoftmax.kernels.drivers.multiply import Product
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, inlined, outlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_bytes, present
+from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.dtypes import read_index
 from fastsoftmax.kernels.simd.vectors import fma, lanes, load, minimum, splat, store
@@ -19,12 +19,6 @@ class Pattern(NamedTuple):
 
 
 DENSE = Pattern(None, None, False)
-
-
-@inlined
-def dense() -> Pattern:
-    """DENSE, for compiled code."""
-    return Pattern(as_bytes(0), as_bytes(0), False)
 
 
 @inlined

@@ -25,6 +25,7 @@ from fastsoftmax.kernels.simd.vectors import (
     maximum,
     minimum,
     release,
+    replace_lanes,
     splat,
     sqrt,
     store,
@@ -168,7 +169,7 @@ def _substitute(factor: Floats, size: int, pitch: int, vector: Floats, result: F
             j = (ceil_div(size, width) - 1 - step) * width
             total = fma(load(factor + i * pitch + j), load(result + j), total)
         value, j = (vector[i] * inverses[i] - lane_sum(total)) * inverses[i], i // width * width
-        store(result + j, where(lane_numbers(result) == i - j, value, load(result + j)))
+        replace_lanes(result + j, (lane_numbers(result) < i - j) | (lane_numbers(result) > i - j), value)
 
 
 @parallel

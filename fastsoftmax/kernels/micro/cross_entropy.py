@@ -173,7 +173,9 @@ def cross_entropy(strips: Strips, buffers: Buffers, options: LossOptions, stats:
     else:
         for s in range(count):
             _weigh_targets(strips, buffers.scores, options, stats, s * strips.strip_rows)
-    softmax(strips, buffers, SoftmaxOptions(False, 1.0, 0.0, stats.gains, options.flush), stats.normalisers)
+    softmax(
+        strips, buffers, SoftmaxOptions(False, 1.0, 0.0, stats.gains, options.flush), stats.normalisers, True
+    )
     if present(buffers.out.data):
         if plain:
             for r in range(strips.rows):

@@ -18,6 +18,7 @@ from fastsoftmax.kernels.simd.vectors import (
     maximum,
     minimum,
     prefetch,
+    replace_lanes,
     round_up,
     splat,
     store,
@@ -150,7 +151,7 @@ def pack_rows(
             read_vectors(kind, start, vectors, center, out)
         if columns % width:
             last = out + (vectors - 1) * width
-            store(last, where(first_lanes(tile, columns % width), load(last), 0.0))
+            replace_lanes(last, first_lanes(tile, columns % width), 0.0)
 
 
 @serial

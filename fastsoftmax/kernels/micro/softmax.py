@@ -146,7 +146,7 @@ def _read(scores: Floats, flags: Bytes, classes: int, j: int, count: int) -> Vec
 def _row(
     scores: Floats, flags: Bytes, out: Floats, classes: int, end: int, options: SoftmaxOptions, whole: bool
 ) -> Normaliser:
-    """`end` is where the last vector starts. That stays in a register, for a partial store is slow to read back."""
+    """The last vector starts at `end`. It stays in a register, for a partial store is slow to read back."""
     width, zero, logarithm = lanes(scores), splat(scores, 0.0), options.logarithm
     last = _read(scores, flags, classes, end, classes - end)
     highest = last
@@ -188,7 +188,10 @@ def _row(
 def softmax_row(
     scores: Floats, flags: Bytes, out: Floats, classes: int, options: SoftmaxOptions, whole: bool
 ) -> Normaliser:
-    """Write a row's result to `out`, which may be the scores or null. A score whose flag is 0 counts as -inf."""
+    """Write a row's result to `out`, which may be the scores or null.
+
+    Unless `flags` is null, a score whose flag is 0 counts as -inf.
+    """
     if classes <= lanes(scores):  # with a constant, it gets code without loops
         return _row(scores, flags, out, classes, 0, options, whole)
     return _row(scores, flags, out, classes, (classes - 1) & -lanes(scores), options, whole)

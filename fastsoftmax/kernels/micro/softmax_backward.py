@@ -1,51 +1,90 @@
 """The softmax's backward pass: p * (gradient - Σ p gradient). A cell where p is 0 is left out."""
 
-from fastsoftmax.kernels.micro.strips import SUM_BLOCK, Strips, add_block
-from fastsoftmax.kernels.runtime.compiler import Floats, Vector, inlined
+import math
+from typing import NamedTuple
+
+from fastsoftmax.kernels.micro.strips import SUM_BLOCK, Matrix, Strips, add_block, bundled_end
+from fastsoftmax.kernels.runtime.compiler import Vector, inlined
+from fastsoftmax.kernels.simd.bundles import BUNDLE, bundled, load_each, prefetch_each, repeated, store_each
 from fastsoftmax.kernels.simd.vectors import (
+    all_lanes,
     fma,
+    fold_like,
     lane_sum,
-    load,
+    lanes,
+    magnitude,
     minimum,
     narrow,
-    prefetch,
+    rarely,
     splat,
-    store,
     where,
     widen,
 )
 
-# Elements by which reads are announced.
-_LEAD = 512
+
+class Operands(NamedTuple):
+    """One strip of each. `out` may be either input."""
+
+    p: Matrix
+    gradient: Matrix
+    out: Matrix
 
 
 @inlined
-def _mean(strips: Strips, p: Floats, gradient: Floats) -> Vector:
+def _read(strips: Strips, at: Operands, like: Vector, j: int, careful: bool) -> tuple[Vector, Vector]:
+    """A vector or a bundle of p and of the gradient. If `careful`, the gradient is 0 where p is."""
+    left = strips.end - j if strips.along else lanes(like)
+    share = load_each(like, at.p.data + j, strips.step, left, 0.0)
+    slope = load_each(like, at.gradient.data + j, strips.step, left, 0.0)
+    return share, where(share == 0.0, 0.0, slope) if careful else slope
+
+
+@inlined
+def _mean(strips: Strips, at: Operands, end: int, careful: bool) -> Vector:
     """Σ p gradient in float64, for it is about to be taken from numbers that may be close to it."""
-    total = lost = zero = widen(splat(p, 0.0))
-    for block in range(0, strips.vectors, SUM_BLOCK):
-        part = zero
-        for i in range(block, minimum(block + SUM_BLOCK, strips.vectors)):
-            j = i * strips.step
-            share = load(p + j, strips.end - j)
-            slope = where(share == 0.0, 0.0, load(gradient + j, strips.end - j))
-            part = fma(widen(share), widen(slope), part)
-        total, lost = add_block(total, lost, part)
+    zero, stride, j = splat(at.p.data, 0.0), BUNDLE * strips.step, 0
+    total = lost = widen(zero)
+    while j < end:
+        stop, sums = minimum(j + SUM_BLOCK * stride, end), widen(bundled(zero))
+        while j < stop:
+            prefetch_each(bundled(zero), at.out.data + j + at.out.ahead, strips.step)
+            share, slope = _read(strips, at, bundled(zero), j, careful)
+            j, sums = j + stride, fma(widen(share), widen(slope), sums)
+        total, lost = add_block(total, lost, fold_like(total, sums))
+    while j < strips.end:
+        prefetch_each(zero, at.out.data + j + at.out.ahead, strips.step)
+        share, slope = _read(strips, at, zero, j, careful)
+        j, total = j + strips.step, fma(widen(share), widen(slope), total)
     return splat(total, lane_sum(total)) if strips.along else total
 
 
 @inlined
-def backward_strip(strips: Strips, p: Floats, gradient: Floats, out: Floats) -> None:
-    """For one strip. `out` may be either input."""
-    mean = _mean(strips, p, gradient)
-    rounded = narrow(p, mean)
-    remainder = narrow(p, mean - widen(rounded))
-    for i in range(strips.vectors):
-        j, left = i * strips.step, strips.end - i * strips.step
-        if strips.along:
-            prefetch(p + j + strips.end + _LEAD)
-            prefetch(gradient + j + strips.end + _LEAD)
-            prefetch(out + j + _LEAD)
-        share = load(p + j, left)
-        change = (load(gradient + j, left) - rounded) - remainder
-        store(out + j, where(share == 0.0, 0.0, share * change), left)
+def _write(strips: Strips, at: Operands, j: int, mean: Vector, remainder: Vector, careful: bool) -> None:
+    prefetch_each(mean, at.p.data + j + at.p.ahead, strips.step)
+    prefetch_each(mean, at.gradient.data + j + at.gradient.ahead, strips.step)
+    share, slope = _read(strips, at, mean, j, False)
+    result = share * ((slope - mean) - repeated(mean, remainder))
+    left = strips.end - j if strips.along else lanes(mean)
+    store_each(at.out.data + j, strips.step, where(share == 0.0, 0.0, result) if careful else result, left)
+
+
+@inlined
+def _finish(strips: Strips, at: Operands, end: int, mean: Vector, careful: bool) -> None:
+    rounded, j = narrow(at.p.data, mean), 0
+    remainder = narrow(at.p.data, mean - widen(rounded))
+    while j < end:
+        _write(strips, at, j, bundled(rounded), remainder, careful)
+        j += BUNDLE * strips.step
+    while j < strips.end:
+        _write(strips, at, j, rounded, remainder, careful)
+        j += strips.step
+
+
+@inlined
+def backward_strip(strips: Strips, at: Operands) -> None:
+    end = bundled_end(strips, at.p.data)
+    mean = _mean(strips, at, end, False)
+    if rarely(not all_lanes(magnitude(mean) < math.inf)):
+        _finish(strips, at, end, _mean(strips, at, end, True), True)
+    else:  # so the gradient is finite, and where p is 0 so is the result
+        _finish(strips, at, end, mean, False)

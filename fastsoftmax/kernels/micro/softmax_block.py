@@ -20,7 +20,7 @@ from fastsoftmax.kernels.micro.softmax import (
     normaliser_of,
     peak_from,
 )
-from fastsoftmax.kernels.micro.strips import SUM_BLOCK, Matrix, Strips, add_block, for_strip
+from fastsoftmax.kernels.micro.strips import SUM_BLOCK, Matrix, Strips, add_block, bundled_end, for_strip
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, Indices, Vector, inlined
 from fastsoftmax.kernels.runtime.pointers import as_indices, null, present
 from fastsoftmax.kernels.simd.bundles import (
@@ -198,8 +198,7 @@ def _step(
 @inlined
 def _walk(strips: Strips, buffers: Buffers, options: SoftmaxOptions, at: _Stages, mode: _Mode) -> _LaneSums:
     """Take the strips in bundles, and what is left in vectors."""
-    zero, stride, width = splat(at.peak, 0.0), BUNDLE * strips.step, lanes(at.peak)
-    end = ((strips.classes // width if strips.along else strips.classes) & -BUNDLE) * strips.step
+    zero, stride, end = splat(at.peak, 0.0), BUNDLE * strips.step, bundled_end(strips, at.scores)
     sums, rest, lost, j = _LaneSums(zero - math.inf, TermSums(zero, zero)), zero, zero, 0
     while j < end:
         stop = minimum(j + SUM_BLOCK * stride, end)
@@ -342,8 +341,10 @@ def _settle_band(
 
 
 @inlined
-def softmax(strips: Strips, buffers: Buffers, options: SoftmaxOptions, normalisers: Normalisers) -> None:
-    """Write the softmax as the options say, unless buffers.out is null, and fill the normalisers."""
+def softmax(
+    strips: Strips, buffers: Buffers, options: SoftmaxOptions, normalisers: Normalisers, whole: bool
+) -> None:
+    """Write the softmax as the options say, unless buffers.out is null; and if `whole`, the normalisers."""
     like, size, width = buffers.scores.data, strips.band_rows, lanes(buffers.scores.data)
     band = _Band(
         square_on_stack(like),
@@ -364,7 +365,7 @@ def softmax(strips: Strips, buffers: Buffers, options: SoftmaxOptions, normalise
         copy_masked(mask, starts, like, buffers.scores.gap, size, strips.classes, room, gap)
     for s in range(size if strips.along else 1):
         store(band.highs + s * width, find_peak(strips, opening + s * gap))
-    plain = not (options.logarithm or present(normalisers.peaks))
+    plain = not (options.logarithm or whole)
     for number in range(ceil_div(strips.rows, size) + present(buffers.out.data)):
         store(band.peaks, peak_from(lane_maxima(band.highs) if strips.along else load(band.highs)))
         _take_band(strips, buffers, options, band, number * size, plain)

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from fastsoftmax.kernels.runtime.compiler import Floats, Vector, inlined
+from fastsoftmax.kernels.simd.bundles import BUNDLE
 from fastsoftmax.kernels.simd.vectors import ceil_div, itemsize, lanes, load, magnitude, minimum, splat, where
 
 # Terms that are added plainly; the sums of such blocks are added with compensation.
@@ -44,6 +45,12 @@ def along_rows(like: Floats, rows: int, classes: int) -> Strips:
 @inlined
 def across_rows(like: Floats, rows: int, classes: int, pitch: int) -> Strips:
     return Strips(False, rows, classes, classes, pitch, classes * pitch, lanes(like), lanes(like))
+
+
+@inlined
+def bundled_end(strips: Strips, like: Floats) -> int:
+    """The offset at which a strip's whole bundles end."""
+    return ((strips.classes // lanes(like) if strips.along else strips.classes) & -BUNDLE) * strips.step
 
 
 @inlined

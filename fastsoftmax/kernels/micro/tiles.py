@@ -47,6 +47,7 @@ from fastsoftmax.kernels.simd.register_tiles import outer_vectors
 from fastsoftmax.kernels.simd.vectors import (
     STACK_LENGTH,
     ceil_div,
+    clear,
     itemsize,
     lane_sum,
     lanes,
@@ -341,6 +342,31 @@ def clip_tile(rows: Rows, tiling: Tiling, tile: Tile, clipping: Clipping) -> Non
         if present(clipping.norms):
             for r in range(count):
                 clipping.norms[row_number(rows.order, tile.first + top + r)] = lengths[r]
+
+
+@inlined
+def with_room_for_grad_x(layout: Layout, tiling: Tiling) -> Tiling:
+    extra = tiling.rows * (layout.pitch + tiling.row_pitch)
+    return Tiling(
+        tiling.rows, tiling.class_pitch, tiling.row_pitch, tiling.kept_size, tiling.work_size + extra
+    )
+
+
+@outlined
+def write_grad_x(rows: Rows, tiling: Tiling, tile: Tile, parameters: Floats, grad_x: Floats) -> None:
+    """Dense rows' residuals times the weights: the gradient's own product, with the classes as its rows."""
+    layout, by_row = rows.layout, tile.spare
+    slopes, part = (
+        by_row + tiling.rows * tiling.row_pitch,
+        Part(0, tile.rows, 0, ceil_div(layout.features, lanes(by_row))),
+    )
+    copy_block(tile.by_class, 1, tiling.class_pitch, by_row, tiling.row_pitch, 1, tile.rows, layout.classes)
+    clear(slopes, tile.rows * layout.pitch)
+    weights, nothing = Strided(parameters, layout.pitch, 1), Ahead(as_bytes(by_row), 0)
+    dense_gradient(layout, part, weights, layout.classes, by_row, tiling.row_pitch, 0.0, slopes, nothing)
+    for r in range(tile.rows):
+        row = grad_x + row_number(rows.order, tile.first + r) * layout.features
+        copy_block(slopes + r * layout.pitch, 0, 1, row, 0, 1, 1, layout.features)
 
 
 @inlined

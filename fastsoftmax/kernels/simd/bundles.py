@@ -1,7 +1,7 @@
 """Bundles: a few vectors that are computed as one, so that their instructions alternate.
 
 exp is a chain of some fifty cycles. Taken a vector at a time, its waiting steps fill the CPU's scheduler, and
-its constants do not fit in sixteen registers. Each primitive here takes a lone vector too, as a bundle of one.
+its constants do not fit in sixteen registers. Each primitive here also takes a lone vector.
 """
 
 from collections.abc import Callable
@@ -132,7 +132,7 @@ def sum_but_highest(bundle: Any, other: Any) -> Any:
 
 @primitive
 def load_flags(like: Any, flags: Any, end: Any) -> Any:
-    """Whether each of as many bytes as `like` has lanes is set. Those from the pointer `end` on are unread."""
+    """Whether each of as many bytes as `like` has lanes is set. None is read from `end` on."""
     room, kind = address(end) - address(flags), VectorType(types.uint8, like.lanes)
     if is_bundle(like):
         found = load_as(flags, kind)

@@ -197,27 +197,15 @@ def add_panel(
 
 
 @primitive
-def combine_lines(factors: Any, step: Any, lines: Any, pitch: Any, count: Any, length: Any) -> Any:
-    """Σ factors[i] * lines[i], over one vector of `length` elements, for up to COMBINED_LINES lines."""
+def add_lines(factors: Any, step: Any, lines: Any, pitch: Any, count: Any, out: Any, vectors: Any) -> None:
+    """out += Σ factors[i] * lines[i], over some whole vectors, for one line or COMBINED_LINES."""
 
-    def term(i: Any, total: Value) -> Value:
-        return fma(
-            _walk_scalars(factors, step, count.constant(i)),
-            _walk(lines, pitch, count.constant(i), length),
-            total,
-        )
+    def emit(taken: int) -> None:
+        shares = [_walk_scalars(factors, step, count.constant(i)) for i in range(taken)]
+        with cgutils.for_range(out.builder, vectors.ir) as loop:
+            j, sums = vectors.like(loop.index) * lanes(out), [splat(out, 0)] * 2
+            for i, share in enumerate(shares):
+                sums[i % 2] = fma(share, load(lines + pitch * i + j), sums[i % 2])
+            store(out + j, load(out + j) + (sums[0] + sums[1]))
 
-    def all_lines() -> Value:
-        sums = [splat(lines, 0)] * 2
-        for i in range(COMBINED_LINES):
-            sums[i % 2] = term(i, sums[i % 2])
-        return sums[0] + sums[1]
-
-    def fewer_lines() -> Value:
-        total = cgutils.alloca_once_value(lines.builder, splat(lines, 0).ir)
-        with cgutils.for_range(lines.builder, count.ir) as loop:
-            so_far = splat(lines, 0).like(lines.builder.load(total))
-            lines.builder.store(term(count.like(loop.index), so_far).ir, total)
-        return splat(lines, 0).like(lines.builder.load(total))
-
-    return choose(count >= COMBINED_LINES, all_lines, fewer_lines)
+    each_case(count, (1, COMBINED_LINES), emit)

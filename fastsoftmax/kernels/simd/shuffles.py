@@ -3,8 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fastsoftmax.kernels.runtime.primitives import Value, VectorType, primitive
-from fastsoftmax.kernels.simd.vectors import each_case, load, load_as, maximum, store, vector_type
+from numba import types
+
+from fastsoftmax.kernels.runtime.primitives import INT32, Value, VectorType, primitive
+from fastsoftmax.kernels.simd.vectors import (
+    each_case,
+    lane_numbers,
+    load,
+    load_as,
+    maximum,
+    store,
+    vector_type,
+)
 
 
 def interleave(a: Value, b: Value, run: int) -> tuple[Value, Value]:
@@ -85,3 +95,18 @@ def scatter_columns(source: Any, source_pitch: Any, target: Any, target_pitch: A
             store(target + target_pitch * r, vectors[r % width].shuffle(range(start, start + width)))
 
     each_case(columns, (2, 4), emit)
+
+
+@primitive
+def gather_words(like: Any, source: Any, starts: Any) -> Any:
+    """For each lane of like's vectors, the four bytes from source + starts[lane] on, as an int32."""
+    words = lane_numbers(like)
+    for i in range(words.lanes):
+        word = load_as(source + load_as(starts + i, types.int64), types.int32)
+        words = words.like(like.builder.insert_element(words.ir, word.ir, INT32(i)))
+    return words
+
+
+@primitive
+def byte_is_set(words: Any, number: Any) -> Any:
+    return ((words >> number * 8) & 0xFF) > 0

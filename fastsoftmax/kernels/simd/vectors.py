@@ -165,6 +165,12 @@ def store(pointer: Any, vector: Any, count: Any = None) -> None:
 
 
 @primitive
+def replace_lanes(pointer: Any, kept: Any, value: Any) -> None:
+    """In a stored vector, put a value in the lanes that are not kept. LLVM would use a slow masked store."""
+    store(pointer, where(kept, pinned(pointer, load(pointer)), value))
+
+
+@primitive
 def store_in_pieces(pointer: Any, vector: Any, count: Any) -> None:
     """`store` for up to a vector, by halves: more code, but quicker than a mask without AVX-512."""
     if cpu.VECTOR_BYTES == 64:
@@ -282,6 +288,12 @@ def fold(vector: Value, combine: Callable[[Any, Any], Any], width: int) -> Value
 
 
 @primitive
+def fold_like(like: Any, vector: Any) -> Any:
+    """Add a vector's halves until it is as wide as `like`."""
+    return fold(vector, Value.__add__, like.lanes)
+
+
+@primitive
 def first_lane(vector: Any) -> Any:
     return vector.like(vector.builder.extract_element(vector.ir, INT32(0)), vector.dtype)
 
@@ -300,6 +312,12 @@ def lane_max(vector: Any) -> Any:
 def any_lane(mask: Any) -> Any:
     bits = mask.builder.bitcast(mask.ir, ir.IntType(mask.lanes))
     return mask.like(mask.builder.icmp_unsigned("!=", bits, bits.type(0)), types.boolean)
+
+
+@primitive
+def all_lanes(mask: Any) -> Any:
+    builder = mask.builder
+    return mask.like(builder.not_(any_lane(mask.like(builder.not_(mask.ir))).ir), types.boolean)
 
 
 @primitive
@@ -333,7 +351,7 @@ def allocate(like: Any, count: Any) -> Any:
     return (block + gap).view(like.dtype)
 
 
-def _stack_room(like: Value, count: int) -> Value:
+def stack_room(like: Value, count: int) -> Value:
     with like.builder.goto_entry_block():
         room = like.builder.alloca(llvm_type(like.dtype), count)
     room.align = cpu.VECTOR_BYTES
@@ -343,13 +361,13 @@ def _stack_room(like: Value, count: int) -> Value:
 @primitive
 def on_stack(like: Any) -> Any:
     """Room for STACK_LENGTH elements of like's dtype, until the calling function returns."""
-    return _stack_room(like, STACK_LENGTH)
+    return stack_room(like, STACK_LENGTH)
 
 
 @primitive
 def square_on_stack(like: Any) -> Any:
     """The same, for as many vectors as there are lanes."""
-    return _stack_room(like, vector_type(like).lanes ** 2)
+    return stack_room(like, vector_type(like).lanes ** 2)
 
 
 @primitive

@@ -20,6 +20,8 @@ from fastsoftmax.kernels.simd.numba_arrays import pointer
 _OPTIONS = {"fastmath": False, "forceinline": True, "error_model": "numpy"}
 compiled_form = functools.partial(overload, jit_options=_OPTIONS)
 inlined_helper = register_jitable(**_OPTIONS)
+# For one that calls a driver. Numba would optimise all the driver's code again for each level of calls.
+merged_helper = register_jitable(inline="always")
 Implementation = Callable[..., Any]
 
 

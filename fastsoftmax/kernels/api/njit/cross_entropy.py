@@ -21,6 +21,7 @@ from fastsoftmax.kernels.api.njit.arrays import (
     has_shape,
     inlined_helper,
     is_none,
+    merged_helper,
     output,
     overlap,
     pointer_or_null,
@@ -64,7 +65,7 @@ def _weigh_classes(checked: Checked, class_weight: Any, dtype: Any) -> tuple[Any
     return (counted, by_class[:0], 1.0) if is_plain else (counted, by_class, unit)
 
 
-@register_jitable
+@merged_helper
 def _losses(
     z: Any, checked: Checked, class_weight: Any, mean: bool, dropping: bool, out: Any
 ) -> tuple[Any, float]:

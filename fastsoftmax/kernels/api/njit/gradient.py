@@ -1,4 +1,4 @@
-"""The linear model's gradient, by whole products: compiled loops mostly take a few rows at a time."""
+"""The linear model's gradient, by the tiled pass."""
 
 import math
 from typing import Any
@@ -15,24 +15,25 @@ from fastsoftmax.kernels.api.njit.arrays import (
     flat,
     has_shape,
     is_none,
+    merged_helper,
     overlap,
     pointer_or_null,
     spans_overlap,
     working_type,
 )
 from fastsoftmax.kernels.api.njit.targets import Checked, as_targets, checker_for, mean_scale, reduction_of
-from fastsoftmax.kernels.drivers.batches import batch_rows, batches_per_total
-from fastsoftmax.kernels.drivers.by_products import Batch, Gradients, run_batch_gradient
-from fastsoftmax.kernels.drivers.sparse_multiply import dense
-from fastsoftmax.kernels.micro.clipping import Clipping
-from fastsoftmax.kernels.operands.matrices import Strided
-from fastsoftmax.kernels.runtime.pointers import null
+from fastsoftmax.kernels.drivers.gradient import Round, run_pass
+from fastsoftmax.kernels.micro.clipping import Clipping, no_clipping
+from fastsoftmax.kernels.micro.packing import copy_block
+from fastsoftmax.kernels.micro.tiles import FLAWS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.operands.layout import lay_out
+from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix, no_matrix
+from fastsoftmax.kernels.operands.rows import Rows
+from fastsoftmax.kernels.runtime.pointers import as_bytes, null, present
 from fastsoftmax.kernels.runtime.pool import ALONE
-from fastsoftmax.kernels.simd.numba_arrays import keep_alive, pointer
+from fastsoftmax.kernels.simd.numba_arrays import keep_alive, pointer, stored_kind
 
-_run_batch_gradient = run_batch_gradient.function
-# The elements of a batch's rows, which then stay in the second-level cache from one product to the next.
-_CACHED_ELEMENTS, _LEAST_ROWS = 1 << 15, 64
+_run_pass = run_pass.function
 
 
 def _types(X: Any, y: Any, weights: Any, bias: Any, ignore_index: Any) -> tuple[Any, Any, Any]:
@@ -54,91 +55,56 @@ def _as_matrix(X: Any, rows: int) -> Any:
 
 
 @register_jitable
-def _taken(values: Any, rows: Any, each: int) -> Any:
-    """Some rows of a flat array with so many elements in each, or of an empty one."""
-    taken = np.empty(len(rows) * each if len(values) else 0, values.dtype)
-    for i in range(len(taken) // each):
-        for j in range(each):
-            taken[i * each + j] = values[rows[i] * each + j]
-    return taken
+def _used_rows(weights: Any) -> Any:
+    used, count = np.empty(len(weights), np.int64), 0
+    for row in range(len(weights)):
+        used[count], count = row, count + (weights[row] > 0)
+    return used[:count]
 
 
 @register_jitable
-def _add(total: Any, part: Any) -> None:
-    """total += part, for vectors."""
-    for i in range(len(total)):
-        total[i] += part[i]
+def _refuse_non_finite(X: Any, used: Any) -> None:
+    for row in used:
+        for j in range(X.shape[1]):
+            if not math.isfinite(X[row, j]):
+                raise ValueError("X has NaN or infinity.")
 
 
-@register_jitable
+@merged_helper
 def _sum_rows(
-    X: Any,
-    weights: Any,
-    bias: Any,
-    checked: Checked,
-    scale: float,
-    limit: float,
-    constant: float,
-    grad_X: Any,
-    norms: Any,
+    X: Any, weights: Any, bias: Any, checked: Checked, scale: float, clipping: Clipping, grad_X: Any
 ) -> tuple[float, Any, Any]:
-    """The summed loss and flat gradients. The other arrays are contiguous, and the last three may be empty."""
-    (features, classes), dtype = weights.shape, weights.dtype
+    """The summed loss and the gradients. The weights are contiguous; the bias and grad_X flat, or empty."""
+    (features, classes), dtype, size = weights.shape, weights.dtype, X.itemsize
     if X.shape[1] != features:
         raise ValueError("weights must have shape (X's features, classes).")
-    used, count = np.empty(len(X), np.int64), 0
-    for row in range(len(X)):
-        used[count], count = row, count + (checked.weights[row] > 0)
-    size = min(
-        batch_rows(count, features, classes),
-        max(_CACHED_ELEMENTS // (features + 1), _LEAST_ROWS, 4 * classes),
+    layout, used, tally = (
+        lay_out(features, classes, False, weights.itemsize),
+        _used_rows(checked.weights),
+        np.zeros(TALLY_SIZE),
     )
-    period, loss = batches_per_total(size, weights.size), 0.0
-    x, scores = np.empty((size, features), dtype), np.empty(size * classes, dtype)
-    slopes, lengths = (
-        np.empty((size if len(grad_X) else 0, features), dtype),
-        np.empty(size if len(norms) else 0, dtype),
+    room, sums = np.zeros(2 * layout.size, dtype), np.empty((features, classes), dtype)
+    parameters, gradient, nothing = pointer(room), pointer(room) + layout.size, null(pointer(room))
+    copy_block(pointer(weights), classes, 1, parameters, 1, layout.pitch, features, classes)
+    copy_block(pointer(bias), 0, 1, parameters + layout.bias_start, 0, 1, 1, len(bias))
+    steps = X.strides[0], X.strides[1] if features > 1 else size
+    values = StoredMatrix(as_bytes(pointer(X)), stored_kind(X), size, len(X), features, steps[0], steps[1])
+    order = Order(pointer(used) if len(used) < len(X) else null(pointer(used)), len(used), False)
+    rows, targets = Rows(values, as_bytes(0), as_bytes(0), False, order, nothing, layout), as_targets(checked)
+    scales, wanted = (
+        Scales(1.0, scale * targets.weight_unit, 1.0, False, 0.0),
+        nothing if present(clipping.norms) else gradient,
     )
-    part, bias_part = np.zeros(0 if len(norms) else weights.size, dtype), np.zeros(classes, dtype)
-    total, bias_total = np.zeros(len(part) if count > period * size else 0), np.zeros(classes)
-    for number in range(-(-count // size)):
-        rows = used[number * size : min((number + 1) * size, count)]
-        for i in range(len(rows)):
-            given, copy = X[rows[i]], x[i]
-            for j in range(features):
-                copy[j] = given[j]
-        labels, soft = _taken(checked.labels, rows, 1), _taken(checked.soft, rows, classes)
-        own = Checked(labels, soft, _taken(checked.weights, rows, 1), classes, checked.smoothing)
-        if number and number % period == 0:
-            _add(total, part)
-        operands = Strided(pointer(x), features, 1), dense(), Strided(pointer(weights), classes, 1)
-        batch = Batch(*operands, pointer_or_null(bias), pointer(scores), len(rows), features, classes)
-        clipping = Clipping(limit, constant, pointer_or_null(lengths))
-        sums = (
-            pointer_or_null(part),
-            number % period > 0,
-            null(pointer(part)) if len(norms) else pointer(bias_part),
+    if len(used):
+        job = Round(
+            0, len(used), parameters, scales, wanted, nothing, no_matrix(), clipping, pointer_or_null(grad_X)
         )
-        found, plausible = _run_batch_gradient(
-            ALONE, batch, as_targets(own), Gradients(*sums, pointer_or_null(slopes), scale, clipping)
-        )
-        keep_alive(own)
-        loss += found
-        _add(bias_total, bias_part)
-        for i in range(len(rows)):
-            for j in range(0 if plausible else features):
-                if not math.isfinite(x[i, j]):
-                    raise ValueError("X has NaN or infinity.")
-            for j in range(features if len(grad_X) else 0):
-                grad_X[rows[i] * features + j] = slopes[i, j]
-            if len(norms):
-                norms[rows[i]] = lengths[i]
-    keep_alive((weights, bias, scores))
-    for i in range(len(total)):
-        part[i] += total[i]
-    for c in range(classes):
-        bias_part[c] = bias_total[c]
-    return loss, part, bias_part
+        _run_pass(ALONE, rows, targets, job, pointer(tally))
+    if tally[FLAWS] != 0:
+        _refuse_non_finite(X, used)
+    copy_block(gradient, 1, layout.pitch, pointer(sums), classes, 1, features, classes)
+    keep_alive((X, weights, bias, checked, used, grad_X))
+    return tally[LOSS] * targets.weight_unit, sums, room[layout.size + layout.bias_start :][:classes].copy()
 
 
 @register_jitable
@@ -205,9 +171,11 @@ def _loss_and_gradient(
             _flat_bias(bias, classes, dtype),
         )
         rows, room = as_matrix(X, len(checked.weights)), _cleared(grad_X, X, given)
-        loss, sums, bias_sums = _sum_rows(rows, given, added, checked, scale, math.inf, 0.0, room, room[:0])
+        loss, sums, bias_sums = _sum_rows(
+            rows, given, added, checked, scale, no_clipping(pointer(given)), room
+        )
         copy_back(grad_X, room)
-        return loss * scale, sums.reshape(weights.shape), _unless_none(bias, bias_sums)
+        return loss * scale, sums, _unless_none(bias, bias_sums)
 
     return implementation
 
@@ -225,7 +193,8 @@ def _limit(clip: Any) -> float:
 def _add_bias(grad_bias: Any, sums: Any) -> None:
     if grad_bias is None:
         return
-    _add(grad_bias, sums)
+    for c in range(len(sums)):
+        grad_bias[c] += sums[c]
 
 
 @compiled_form(accumulate_gradient)
@@ -265,12 +234,12 @@ def _accumulate_gradient(
         checked = check(y, X.shape[:-1], classes, dtype, sample_weight, ignore_index, label_smoothing)
         rows, added = as_matrix(X, len(checked.weights)), _flat_bias(bias, classes, dtype)
         loss, sums, bias_sums = _sum_rows(
-            rows, given, added, checked, 1.0, _limit(clip), constant, nothing, nothing
+            rows, given, added, checked, 1.0, Clipping(_limit(clip), constant, null(pointer(given))), nothing
         )
         _add_bias(grad_bias, bias_sums)
         for j in range(features):
             for c in range(classes):
-                grad_weights[j, c] += sums[j * classes + c]
+                grad_weights[j, c] += sums[j, c]
         return loss
 
     return implementation
@@ -303,7 +272,15 @@ def _gradient_norms(
         classes, given = weights.shape[1], contiguous(weights, dtype)
         checked = check(y, X.shape[:-1], classes, dtype, sample_weight, ignore_index, label_smoothing)
         norms, added = np.zeros(len(checked.weights), dtype), _flat_bias(bias, classes, dtype)
-        _sum_rows(as_matrix(X, len(norms)), given, added, checked, 1.0, math.inf, constant, norms[:0], norms)
+        _sum_rows(
+            as_matrix(X, len(norms)),
+            given,
+            added,
+            checked,
+            1.0,
+            Clipping(math.inf, constant, pointer(norms)),
+            norms[:0],
+        )
         return finish(norms, X.shape[:-1])
 
     return implementation

@@ -28,8 +28,8 @@ from fastsoftmax.kernels.api.njit.arrays import (
 from fastsoftmax.kernels.api.softmax import log_softmax, logsumexp, softmax, softmax_backward
 from fastsoftmax.kernels.micro.cross_entropy import cross_entropy_row
 from fastsoftmax.kernels.micro.softmax import softmax_options, softmax_row
-from fastsoftmax.kernels.micro.softmax_backward import backward_strip
-from fastsoftmax.kernels.micro.strips import along_rows
+from fastsoftmax.kernels.micro.softmax_backward import Operands, backward_strip
+from fastsoftmax.kernels.micro.strips import Matrix, along_rows
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes, null, present
 from fastsoftmax.kernels.runtime.primitives import fail, primitive
@@ -177,7 +177,9 @@ def _logsumexp(z: Any, axis: Any = -1, where: Any = None) -> Any:
 @_opaque
 def _backward_kernel(p: Floats, grad: Floats, out: Floats, classes: int) -> None:
     if classes:
-        backward_strip(along_rows(p, 1, classes), p, grad, out)
+        backward_strip(
+            along_rows(p, 1, classes), Operands(Matrix(p, 0, 0), Matrix(grad, 0, 0), Matrix(out, 0, 0))
+        )
 
 
 @inlined_helper
@@ -211,9 +213,7 @@ def _run_loss(z: Any, y: int, out: Any, written: bool) -> tuple[int, float]:
     flaw = _flaw(z, -1, out) if 0 <= y < len(z) else _LABEL
     if flaw != _NO_FLAW:
         return flaw, z.dtype.type(0)
-    return flaw, _loss_kernel(
-        pointer(z), np.int64(y), pointer(out) if written else null(pointer(out)), len(z)
-    )
+    return flaw, _loss_kernel(pointer(z), int(y), pointer(out) if written else null(pointer(out)), len(z))
 
 
 @_merged_form(cross_entropy)

@@ -15,6 +15,7 @@ from fastsoftmax.kernels.api.njit.arrays import (
     copy_back,
     inlined_helper,
     is_none,
+    merged_helper,
     output,
     refuse_partial_overlap,
     working_type,
@@ -65,7 +66,7 @@ def job_for(z: Any, axis: int, out: Any, per_row: Any) -> Job:
 
 @register_jitable
 def _mask(where: Any, shape: tuple[int, ...], axis: int, axes: Any) -> Mask:
-    """`axes` has room for two numbers for each axis."""
+    """`axes` has room for two numbers for each axis, and two more."""
     if where is None:
         return no_mask()
     axis, count, reach, class_step = _checked_axis(axis, len(shape)), 0, 1, 0
@@ -80,15 +81,16 @@ def _mask(where: Any, shape: tuple[int, ...], axis: int, axes: Any) -> Mask:
             class_step = step
         else:
             axes[2 * count], axes[2 * count + 1], count = shape[i], step, count + 1
-    axes[2 * count], axes[2 * count + 1] = 1, 0
-    return Mask(pointer(where), class_step, reach, pointer(axes), count + 1)
+    for i in (count, count + 1):
+        axes[2 * i], axes[2 * i + 1] = 1, 0
+    return Mask(pointer(where), class_step, reach, pointer(axes), count + 2)
 
 
-@register_jitable
+@merged_helper
 def _run(
     given: Any, axis: int, where: Any, out: Any, per_row: Any, logarithm: bool, temperature: float
 ) -> None:
-    job, axes = job_for(given, axis, out, per_row), np.empty(2 * given.ndim, np.int64)
+    job, axes = job_for(given, axis, out, per_row), np.empty(2 * given.ndim + 2, np.int64)
     mask = _mask(where, given.shape, axis, axes)
     if given.size:
         _run_softmax(ALONE, job, mask, logarithm, temperature)

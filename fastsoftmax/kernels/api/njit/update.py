@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
 from fastsoftmax.kernels.api.njit.arrays import (
     check_writable,
@@ -13,6 +12,7 @@ from fastsoftmax.kernels.api.njit.arrays import (
     flat,
     has_shape,
     is_none,
+    merged_helper,
     overlap,
     pointer_or_null,
     working_type,
@@ -33,7 +33,7 @@ from fastsoftmax.kernels.simd.numba_arrays import keep_alive, pointer
 _run_update = run_update.function
 
 
-@register_jitable
+@merged_helper
 def _take_step(
     parameters: Any, gradient: Any, first: Any, second: Any, learning_rate: float, number: int, settings: Any
 ) -> None:

@@ -1,8 +1,18 @@
 """Time calls against each other."""
 
+import contextvars
+import functools
 import math
 import time
 from collections.abc import Callable, Sequence
+
+from fastsoftmax.kernels.runtime.threads import using_threads
+
+
+def on_threads(count: int, call: Callable[[], object]) -> Callable[[], object]:
+    """The call, with its count of threads set beforehand so that setting it is not timed."""
+    with using_threads(count):
+        return functools.partial(contextvars.copy_context().run, call)
 
 
 def fastest(
