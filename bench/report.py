@@ -23,6 +23,7 @@ SECTIONS = {
     "large": "Large data",
     "startup": "Start-up and Ctrl-C",
     "threads": "Threads",
+    "scaling": "Many cores",
     "cliffs": "Worst cases",
 }
 PACKAGES = (

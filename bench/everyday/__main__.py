@@ -10,7 +10,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from .. import machine, report
-from . import fits, paths, probes, problems, scaling, searches, summaries
+from . import fits, paths, probes, problems, searches, summaries
 from .judging import Result
 
 LEGEND = """\
@@ -35,13 +35,6 @@ HEADINGS = ["problem", "shape", "fastsoftmax", "gap", "fastest peer", "its time"
 LARGE = """\
 Default fits at C = 1, timed once. A unit is the time of NumPy's two float32 matrix products for one pass.
 The whole next_token problem runs if `FASTSOFTMAX_NEXT_TOKEN` names its file, for at most 300 units.
-"""
-SCALING = """\
-A region is a stretch of a kernel that threads share. The last five columns come from one thread that runs
-and times the tasks of a team of 16. `tasks` is the median number in a region, by time, and the work is over
-that of one thread's own tasks. **The last column is a projection, not a measurement.** It deals those tasks
-to 16 cores, adds the time outside regions and 2 µs a region, and leaves out memory bandwidth and traffic
-between caches.
 """
 
 
@@ -94,7 +87,6 @@ PARTS = {
     "summaries": ("Fits with standard errors", lambda: _races(summaries.race, summaries.PROBLEMS, {})),
     "searches": ("Searches", lambda: _races(searches.race, problems.SEARCHES, problems.HELD_OUT_SEARCHES)),
     "large": ("Probes and hashed columns", _large),
-    "cores": ("Many cores", lambda: _table(SCALING, scaling.HEADINGS, scaling.rows)),
 }
 
 

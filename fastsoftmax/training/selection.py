@@ -17,6 +17,7 @@ from fastsoftmax.data.sources import Source
 from fastsoftmax.kernels.api import checks
 from fastsoftmax.kernels.drivers.blocks import Sums
 from fastsoftmax.kernels.operands.targets import Targets
+from fastsoftmax.kernels.runtime.pool import hire_workers
 from fastsoftmax.kernels.runtime.threads import on_every_core, thread_count, using_threads
 from fastsoftmax.model.model import Model
 from fastsoftmax.problem.objective import objective_of
@@ -27,9 +28,10 @@ from fastsoftmax.support.background import in_background, settle
 from fastsoftmax.training.progress import ProgressBar
 from fastsoftmax.training.trainer import Trainer
 
-# Folds run side by side if X's values times the classes are in this range: smaller fits are mostly Python's
-# work, and larger ones keep every thread busy. Their models wait in memory, up to so many weights.
-_SIDE_BY_SIDE, _KEPT_WEIGHTS = (5e4, 2e7), 1 << 24
+# Folds run side by side if X's values times the classes are in this range. Smaller fits are mostly Python's
+# work. Larger ones keep every thread busy, and would need too much memory together, as would copies of more
+# values of X. The models wait in memory, up to so many weights.
+_SIDE_BY_SIDE, _MOST_VALUES, _KEPT_WEIGHTS = (5e4, 1e9), 1 << 26, 1 << 24
 # A search adds at most this many values past each end of the default grid, which reaches 1e-20 and 1e20.
 _MOST_FURTHER = 18
 # As shares of the greatest loss: a smaller fall from one C to the next is level, and a smaller range over
@@ -103,6 +105,7 @@ def _side_by_side(
                 future, job = waiting.popleft()
                 settle(future, functools.partial(run, job))
 
+    hire_workers()  # each job asks for a few, and should get its own
     with on_every_core():
         servers = [in_background(serve) for _ in range(min(threads, len(jobs)))]
     try:
@@ -169,9 +172,8 @@ def cross_validate(
 def _are_small(X: Any, classes: int, fits: int) -> bool:
     if isinstance(X, Source):
         return False
-    return (
-        _SIDE_BY_SIDE[0] < X.size * classes < _SIDE_BY_SIDE[1] and X.shape[1] * classes * fits < _KEPT_WEIGHTS
-    )
+    has_room = X.size <= _MOST_VALUES and X.shape[1] * classes * fits < _KEPT_WEIGHTS
+    return has_room and _SIDE_BY_SIDE[0] < X.size * classes < _SIDE_BY_SIDE[1]
 
 
 def _deal(labels: Array, weights: Array | None, folds: int, seed: int | None) -> Array:

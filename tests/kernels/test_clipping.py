@@ -95,3 +95,11 @@ def test_a_matrix_with_duplicates_is_left_as_it_was():
 def test_a_bad_clip_is_refused_by_name(clip):
     with pytest.raises(ValueError, match=r"^clip "):
         clipped(*problem(2, 4, 3), clip)
+
+
+def test_a_row_whose_scores_overflow_cannot_spoil_a_clipped_sum():
+    X, weights = np.float32([[1e38, 1e38], [1, 1]]), np.float32([[5, 0], [-5, 1]])
+    X[0] *= 3
+    without = ref.clipped_gradient(X[1:], [0], weights, None, 1.0)[1]
+    assert np.linalg.norm(clipped(X, [0, 0], weights, None, 1.0)[1] - without) <= 1.000001
+    assert fs.gradient_norms(X[:1], [0], np.float32([[0.5, 0], [0, 0]])) == 0

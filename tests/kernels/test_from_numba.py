@@ -234,6 +234,8 @@ def test_the_gradients_options_work_in_compiled_code(rows, features, classes):
     assert_close(sums, np.vstack(ref.clipped_gradient(*own, 2.0)[1:]), np.float32)
     with pytest.raises(ValueError, match="grad_X overlaps"):
         private_step(*stacked[:2], weights, bias, stacked[2], stacked[0], sums)
+    with pytest.raises(ValueError, match="grad_X overlaps"):
+        private_step(*stacked[:2], weights, grad_X.ravel()[:classes], *stacked[2:], sums)
     stacked[0][0, 1, 0] = np.inf
     with pytest.raises(ValueError, match="X has NaN or infinity"):
         private_step(*stacked[:2], weights, bias, *stacked[2:], sums)

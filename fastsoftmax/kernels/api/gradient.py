@@ -208,7 +208,10 @@ def accumulate_gradient(
     array([[ 3., -3.]])
     """
     model, targets, _ = _checked(X, y, weights, bias, sample_weight, ignore_index, label_smoothing)
-    shape, inputs = model.weights.shape, _in_memory(X=X, y=y, weights=weights, bias=bias)
+    shape, inputs = (
+        model.weights.shape,
+        _in_memory(X=X, y=y, weights=weights, bias=bias, sample_weight=sample_weight),
+    )
     checks.writable("grad_weights", grad_weights, shape, None, inputs)
     if grad_bias is not None:
         checks.writable("grad_bias", grad_bias, shape[1:], None, inputs | {"grad_weights": grad_weights})

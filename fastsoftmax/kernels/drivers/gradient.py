@@ -61,8 +61,11 @@ SLOT_ROWS = 2048
 # The packed rows and residuals of one block, which should stay in the last-level cache.
 BLOCK_BYTES = 16 << 20
 SPARSE_BLOCK_ROWS = 1 << 16
-# Tasks that a pass is cut into if it has the rows, and that each thread gets between two waits.
-WANTED_TASKS, TASKS_PER_THREAD = 32, 16
+# A pass is cut into WANTED_TASKS if it has the rows. It gets more, up to MOST_TASKS, while each has enough
+# rows to make light of clearing and adding its slot.
+WANTED_TASKS, MOST_TASKS, AMPLE_ROWS = 32, 256, 512
+# The tasks that each thread gets between two waits.
+TASKS_PER_THREAD = 16
 SUM_TASK_SIZE = 1 << 13
 # A task on one line of weights has so many stored values for each weight, and so many more.
 SLOT_VALUES, LEAST_VALUES = 2, 4096
@@ -117,8 +120,9 @@ def _tiles_per_task(rows: Rows, tiling: Tiling, tiles: int, sums: bool) -> int:
     if sums and is_sparse_line(rows):  # its slot may be long, and must be worth clearing and adding up
         least = ceil_div(tiles * (SLOT_VALUES * layout.size + LEAST_VALUES), maximum(rows.values.rows, 1))
         most = SPARSE_BLOCK_ROWS // tiling.rows
-    tasks = ceil_div(tiles, minimum(maximum(tiles // WANTED_TASKS, least), most))
-    return ceil_div(tiles, round_up(tasks, 2) if tasks > 1 else 1)
+    wanted = maximum(minimum(tiles // WANTED_TASKS, AMPLE_ROWS // tiling.rows), tiles // MOST_TASKS)
+    tasks = ceil_div(tiles, minimum(maximum(wanted, least), most))
+    return ceil_div(tiles, round_up(tasks, 16 if tasks > 16 else 2) if tasks > 1 else 1)  # to share evenly
 
 
 @serial

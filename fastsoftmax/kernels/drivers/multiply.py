@@ -63,7 +63,7 @@ class Product(NamedTuple):
 
     a: Strided
     b: Strided
-    start: Strided  # one row, with a step down of 0; or `out` itself; or null for zero
+    start: Strided  # one row, with a step down of 0 (once turned, a column); `out` itself; or null for zero
     out: Floats  # contiguous
     rows: int
     depth: int

@@ -49,7 +49,10 @@ def _copy_matrix(source: Array, target: Array) -> None:
 
 def pack(layout: Layout, weights: Array, bias: Array | None, dtype: np.dtype[Any]) -> Array:
     parameters = aligned_zeros(layout.size, dtype)
-    _copy_matrix(weights.astype(dtype, copy=not weights.flags.aligned), layout.weights(parameters))
+    if weights.strides[int(layout.sparse)] == weights.itemsize != dtype.itemsize:  # converted on the way
+        layout.weights(parameters)[:] = weights
+    else:
+        _copy_matrix(weights.astype(dtype, copy=not weights.flags.aligned), layout.weights(parameters))
     if bias is not None:
         layout.bias(parameters)[:] = bias
     return parameters

@@ -15,19 +15,18 @@ from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.support.arrays import Array
 
-# The tiled pass repays its packing from this many rows. Between these counts of classes it does so sooner,
-# because it has no last, partial vector. Without AVX-512, the masked stores for that are slow too.
-FEW_ROWS, FEW_RAGGED_ROWS = 512, 128
-RAGGED_CLASSES = range(13, 64 if cpu.VECTOR_BYTES == 64 else 128)
+# The tiled pass repays packing the weights from this many rows.
+FEW_ROWS = 1024
 # With many classes and few features it never does, for its own lanes run along the features.
 MANY_CLASSES, FEW_FEATURES = 64, 128
-# Nor does it with many classes whose weights outgrow the second-level cache.
-CACHED_WEIGHTS = 1 << 16
+# Nor does it if the weights outgrow the second-level cache, and the classes fill three vectors.
+CACHED_WEIGHTS, PANEL_CLASSES = 1 << 16, 3 * cpu.lanes_of(4)
 # For sparse rows it takes this many stored values, and one and a half more for each feature.
 FEW_STORED, FEW_SPARSE_ROWS = 4096, 2048
 # So many weights are searched for NaN in about the time that one sparse row takes.
 FEW_WEIGHTS = 1 << 13
-_ONE_BATCH = 32
+# Predictions for up to this many rows are not cut into batches.
+ONE_BATCH = 32
 
 
 def suits_products(X: Any, rows: int, classes: int) -> bool:
@@ -37,9 +36,8 @@ def suits_products(X: Any, rows: int, classes: int) -> bool:
         return False
     if type(X) is not np.ndarray:
         return rows <= FEW_SPARSE_ROWS and len(X.data) <= FEW_STORED + 1.5 * features
-    if classes >= MANY_CLASSES and (features <= FEW_FEATURES or features * classes > CACHED_WEIGHTS):
-        return True
-    return rows <= (FEW_RAGGED_ROWS if classes in RAGGED_CLASSES else FEW_ROWS)
+    is_wide = classes >= PANEL_CLASSES and features * classes > CACHED_WEIGHTS
+    return rows <= FEW_ROWS or is_wide or (classes >= MANY_CLASSES and features <= FEW_FEATURES)
 
 
 def _has_nan(values: Array) -> bool:
@@ -97,7 +95,7 @@ def predict_rows(
         refuse_nan_model(weights, bias)
         layout, parameters = packed_for(is_sparse(X), weights, bias, dtype)
         return Block(X, layout, origin=first_row).predict(parameters, form)
-    if rows <= _ONE_BATCH and form is not None:  # cutting batches would take a third of the time
+    if rows <= ONE_BATCH and form is not None:  # cutting batches would take a third of the time
         result = np.empty((rows, classes), dtype)
         plausible = predict_batch(X, weights, bias, form, result)
     else:

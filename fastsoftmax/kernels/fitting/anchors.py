@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels.fitting.dual_sweep import Weights, settle
+from fastsoftmax.kernels.fitting.dual_shares import Weights, settle
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Vector, entry, inlined
 from fastsoftmax.kernels.runtime.pointers import as_doubles

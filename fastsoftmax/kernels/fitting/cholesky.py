@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.fitting.algebra import add_multiple
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes
-from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
+from fastsoftmax.kernels.runtime.pool import ALONE, outer_and_inner, parallel, team_size
 from fastsoftmax.kernels.simd.register_tiles import OUTER_LINES, add_outers, outer_vectors
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
@@ -152,8 +152,7 @@ def run_factorise(
     team: int, factors: Factors, first: int, end: int, least_pivot: float, loose: float
 ) -> None:
     """A range of bands of every matrix, whose scales must be filled in. A scale of 0 omits its variable."""
-    # Threads take whole matrices if that keeps them all busy, and otherwise share each.
-    outer, inner = (team, ALONE) if factors.matrices >= 4 * team_size(team) else (ALONE, team)
+    outer, inner = outer_and_inner(team, factors.matrices)
     _factorise_matrix(outer, factors.matrices, inner, factors, first, end, least_pivot, loose)
 
 

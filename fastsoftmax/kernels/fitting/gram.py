@@ -15,7 +15,7 @@ from fastsoftmax.kernels.operands.matrices import Order, row_number
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, Vector, entry, inlined, outlined
 from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, present
-from fastsoftmax.kernels.runtime.pool import ALONE, parallel, team_size
+from fastsoftmax.kernels.runtime.pool import outer_and_inner, parallel, team_size
 from fastsoftmax.kernels.simd.dtypes import read_element
 from fastsoftmax.kernels.simd.elementary import negligible
 from fastsoftmax.kernels.simd.vectors import (
@@ -216,8 +216,7 @@ def run_class_grams(
     out: Factors,
 ) -> None:
     """Add about so many terms to each class's matrix. A row's curvature there is its root times `others`."""
-    # Threads take whole matrices if that keeps them all busy, and otherwise share each.
-    outer, inner = (team, ALONE) if out.matrices >= 4 * team_size(team) else (ALONE, team)
+    outer, inner = outer_and_inner(team, out.matrices)
     scratch = allocate(others, team_size(outer) * gram_room(rows, out.pitch))
     _add_class(outer, out.matrices, inner, rows, roots, others, importance, terms, columns, out, scratch)
     release(scratch)

@@ -9,7 +9,9 @@ from fastsoftmax.kernels.runtime.pointers import null, present
 from fastsoftmax.kernels.simd.bundles import BUNDLE, bundled, load_each, sum_of
 from fastsoftmax.kernels.simd.elementary import negligible
 from fastsoftmax.kernels.simd.vectors import (
+    all_lanes,
     any_lane,
+    clear,
     first_lane,
     first_lanes,
     fma,
@@ -116,21 +118,24 @@ def clip_rows(
 
     Residuals have contiguous rows, or `by_class` a whole vector for each class.
     """
-    norms = load(lengths) * _residual_lengths(residuals, by_class, rows, classes)
+    residual_lengths, width = _residual_lengths(residuals, by_class, rows, classes), lanes(lengths)
+    norms = where(residual_lengths == 0.0, 0.0, load(lengths) * residual_lengths)
     store(lengths, norms)
-    if not any_lane(norms > limit):
+    if all_lanes(norms <= limit):
         return
-    factors, width = where(norms > limit, limit / norms, 1.0), lanes(lengths)
+    # A row whose scores have overflowed has no norm. It adds nothing, rather than spoil the whole sum.
+    factors = where(norms <= limit, 1.0, where(norms > limit, limit / norms, 0.0))
     if by_class:
         for c in range(classes):
-            store(
-                residuals.data + c * residuals.across, load(residuals.data + c * residuals.across) * factors
-            )
+            place = residuals.data + c * residuals.across
+            store(place, where(factors == 0.0, 0.0, load(place) * factors))
         return
     room = on_stack(lengths)
     store(room, factors)
     for r in range(rows):
         row = residuals.data + r * residuals.down
+        if not room[r]:
+            clear(row, classes)
         for j in range(0, classes - width + 1, width):
             store(row + j, load(row + j) * room[r])
         for j in range(classes & -width, classes):

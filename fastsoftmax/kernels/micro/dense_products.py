@@ -5,9 +5,9 @@ from typing import NamedTuple
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import Strided, row_number
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, Indices, inlined, serial
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
-from fastsoftmax.kernels.runtime.pointers import as_bytes
+from fastsoftmax.kernels.runtime.pointers import as_bytes, present
 from fastsoftmax.kernels.simd.register_tiles import (
     DOT_LINES,
     OUTER_LINES,
@@ -37,6 +37,16 @@ class Ahead(NamedTuple):
 
     start: Bytes
     stride: int
+
+
+class Coming(NamedTuple):
+    """Scattered rows to prefetch while others are scored, one beside each register tile."""
+
+    data: Bytes
+    rows: Indices
+    length: int
+    row_step: int
+    itemsize: int
 
 
 class Part(NamedTuple):
@@ -72,33 +82,54 @@ def look_ahead(rows: Rows, position: int, count: int, like: Floats, backward: bo
     return Ahead(source.data + first_row * source.row_step, minimum(stride, 2 * LINE_BYTES))
 
 
+@inlined
+def coming_rows(rows: Rows, position: int, count: int, column: int) -> Coming:
+    """Up to so many from a position on, if they are scattered, starting at a column."""
+    source, order = rows.values, rows.order
+    is_wanted = order.scattered and source.column_step == source.itemsize
+    count = minimum(count, order.length - position) if is_wanted else 0
+    return Coming(
+        source.data + column * source.itemsize, order.rows + position, count, source.row_step, source.itemsize
+    )
+
+
 @serial
 def dense_scores(
     layout: Layout,
     parameters: Floats,
+    bias: Floats,
     scale: float,
     x: Strided,
     count: int,
     scores: Floats,
     pitch: int,
     ahead: Ahead,
+    coming: Coming,
 ) -> Ahead:
-    """scores = scale * weightsᵀ x + bias, for rows x of whole vectors. Return what is left to prefetch."""
+    """scores = scale * weightsᵀ x + bias, for rows x of whole vectors. Return what is left to prefetch.
+
+    The bias may be null.
+    """
     width, (start, stride) = lanes(x.data), ahead
     for c in range(layout.classes):
         for v in range(ceil_div(count, width)):
-            store(scores + c * pitch + v * width, splat(x.data, parameters[layout.bias_start + c]))
+            store(scores + c * pitch + v * width, splat(x.data, bias[c] if present(bias) else 0.0))
     vectors = ceil_div(layout.features, width)
     depth = maximum(_even_size(vectors, DEPTH_BYTES // (width * itemsize(x.data))), 1)
     groups = ceil_div(layout.classes, dot_partners(x.data))
     for block in range(ceil_div(vectors, depth)):
         j, steps = block * depth * width, minimum(depth, vectors - block * depth)
-        c = 0
+        c, fetched = 0, 0
         for g in range(groups):  # nearly equal, for a class left alone would wait on its own sums
             classes, r = ceil_div(layout.classes - c, groups - g), 0
             weights = parameters + c * layout.pitch + j
             while r < count:
                 taken = DOT_LINES if r + DOT_LINES <= count else 2 if r + 2 <= count else 1
+                if fetched < coming.length:
+                    start = coming.data + coming.rows[fetched] * coming.row_step + j * coming.itemsize
+                    stride, fetched = width * coming.itemsize, fetched + 1
+                elif coming.length > 0:
+                    stride = 0
                 add_dots(
                     x.data + r * x.down + j,
                     taken,
@@ -116,7 +147,7 @@ def dense_scores(
                 start += stride * steps
                 r += taken
             c += classes
-    return Ahead(start, stride)
+    return Ahead(start, 0 if coming.length > 0 else stride)
 
 
 @serial

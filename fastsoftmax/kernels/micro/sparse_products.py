@@ -131,10 +131,10 @@ def sparse_scores(
         for piece in range(maximum(ceil_div(end - start, STACK_LENGTH), 1)):
             run = read_run(rows, start + piece * STACK_LENGTH, end, 0, 1, room)
             for v in range(vectors):
-                c, total = v * width, splat(scores, 0.0)
+                c, total, lead = v * width, splat(scores, 0.0), 2 * width if v + 2 < vectors else 0
                 for i in range(run.length):  # a whole vector may run into the next line, or the bias
                     line = parameters + run.lines[i] + c
-                    prefetch(line + 2 * width)
+                    prefetch(line + lead)
                     total = fma(load(line), run.values[i], total)
                 store(out + c, fma(total, scale, load(so_far + c)))
             so_far = out

@@ -13,7 +13,7 @@ from fastsoftmax.kernels.micro.cross_entropy import (
     stats_in,
 )
 from fastsoftmax.kernels.micro.curvature import multiply_moves
-from fastsoftmax.kernels.micro.dense_products import Ahead, Part, dense_gradient, dense_scores
+from fastsoftmax.kernels.micro.dense_products import Ahead, Part, coming_rows, dense_gradient, dense_scores
 from fastsoftmax.kernels.micro.dual_steps import DualRows, entropy
 from fastsoftmax.kernels.micro.packing import (
     copy_block,
@@ -154,7 +154,7 @@ def tile_at(rows: Rows, tiling: Tiling, first: int, end: int, kept: Floats, work
 
 
 @outlined
-def _add_offsets(rows: Rows, offsets: Doubles, tile: Tile, pitch: int) -> None:
+def add_offsets(rows: Rows, offsets: Doubles, tile: Tile, pitch: int) -> None:
     """Less each row's largest, which could swamp float32's digits; for a sigmoid, less the first class's."""
     lines = rows.layout.classes
     for r in range(tile.rows):
@@ -191,9 +191,12 @@ def score_tile(
     else:
         if tile.to_pack:
             pack_rows(rows.values, rows.order, tile.first, tile.rows, rows.center, tile.x.data, tile.x.down)
-        ahead = dense_scores(layout, parameters, scale, tile.x, tile.rows, tile.by_class, pitch, ahead)
+        bias, coming = parameters + layout.bias_start, coming_rows(rows, tile.first + tile.rows, tile.rows, 0)
+        ahead = dense_scores(
+            layout, parameters, bias, scale, tile.x, tile.rows, tile.by_class, pitch, ahead, coming
+        )
     if present(offsets):
-        _add_offsets(rows, offsets, tile, pitch)
+        add_offsets(rows, offsets, tile, pitch)
     flaws = splat(parameters, 0.0)
     for v in range(ceil_div(tile.rows, width)):  # NaN or infinity in a row reaches all its scores
         flaws += load(tile.by_class + v * width) * 0.0

@@ -1,9 +1,12 @@
-"""The thread pool: native workers that take numbered tasks from a board in shared memory.
+"""The thread pool: native workers that take numbered tasks from boards in shared memory.
 
 Numba's own pools abort on concurrent callers (workqueue), kill forked children (GNU OpenMP) and fix the
 multiprocessing start method. This one is built on CPython's portable threads and locks, and never holds
-the GIL. The caller works too, and never waits for a worker to wake. A caller that finds the pool busy
-does all its tasks itself, with the same result.
+the GIL. The caller works too, and never waits for a worker to wake.
+
+Each caller has a board of its own, and deals each member of its team a range of tasks. A member works through
+its own range from the front, and then takes from the back of the others'. So a task of one number goes to
+the same core time after time, where its data still is, unless that core is late.
 """
 
 import ctypes
@@ -17,18 +20,26 @@ from llvmlite import ir
 from numba import types
 
 from fastsoftmax.kernels.runtime import costs, cpu
-from fastsoftmax.kernels.runtime.compiler import FLOAT64, Indices, entry, serial
+from fastsoftmax.kernels.runtime.compiler import FLOAT64, Indices, entry, inlined, serial
 from fastsoftmax.kernels.runtime.numba_internals import call_compiled, cgutils, compile_serial
 from fastsoftmax.kernels.runtime.pointers import address, as_indices
 from fastsoftmax.kernels.runtime.primitives import Value, builtin, primitive
-from fastsoftmax.kernels.runtime.threads import MOST_THREADS, on_every_core, threads_for
+from fastsoftmax.kernels.runtime.threads import MOST_THREADS, on_every_core, thread_count, threads_for
 
-# The board is an array of int64; words that different threads write have a cache line each.
-# TICKET is (tasks not yet taken) * TEAM_RANGE + team size, so that one compare-and-swap checks both.
-BUSY, TICKET, FUNCTION, JOB, TASKS, DONE, WAITING, CALLER_BELL, SEATS = 0, 8, 9, 10, 11, 16, 24, 25, 32
-# Each worker has a seat on the board.
-BOARD, NUMBER, ASLEEP, BELL, SEAT_WORDS = 0, 1, 2, 3, 8
-# A team is one number: the board's address, which is a multiple of this, plus the threads to use.
+# The pool's memory is an array of int64; words that different threads write have a cache line each.
+LINE = 8
+# It starts with the count of workers and of boards that have been used. Then each worker has a seat.
+WORKERS, USED_BOARDS, SEATS = 0, 1, LINE
+POOL, NUMBER, ASLEEP, BELL = 0, 1, 2, 3
+# Then come the boards. A caller that finds none free does all its tasks itself, with the same result.
+BOARDS, MOST_BOARDS = SEATS + MOST_THREADS * LINE, 32
+BUSY, FUNCTION, JOB, TASKS, DONE, WAITING, CALLER_BELL, RANGES = 0, 8, 9, 10, 16, 24, 25, 32
+BOARD_WORDS = RANGES + MOST_THREADS * LINE
+# A range is one word, so that one compare-and-swap claims a task and checks who may. From the lowest bits up,
+# it has its next task, its end, its team's size and the number of that team's first worker.
+_TASK_BITS, _SIZE_BITS = 21, 11
+MOST_TASKS = (1 << _TASK_BITS) - 1
+# A team is one number: the pool's address, which is a multiple of this, plus the threads to use.
 TEAM_RANGE = 2 * MOST_THREADS
 ALONE = 1
 # An idle worker polls this often (0.1 to 0.3 ms) before it sleeps and leaves its core to others.
@@ -48,8 +59,14 @@ def _write(word: Any, value: Any) -> None:
 
 
 @primitive
-def _increment(word: Any) -> None:
-    word.builder.atomic_rmw("add", word.ir, cgutils.intp_t(1), "seq_cst")
+def _post(word: Any, value: Any) -> None:
+    """A write that follows all earlier ones, but is not waited for."""
+    word.builder.store_atomic(value.ir, word.ir, "release", 8)
+
+
+@primitive
+def _add(word: Any, amount: Any) -> None:
+    word.builder.atomic_rmw("add", word.ir, amount.ir, "seq_cst")
 
 
 @primitive
@@ -103,40 +120,76 @@ def team_within(team: int, work: int) -> int:
 
 
 @serial
-def _take_tasks(board: Indices, worker: int) -> bool:
-    """Do tasks until none is left for this worker, and say whether there was one."""
-    worked = False
-    while True:
-        ticket = _read(board + TICKET)
-        if ticket < TEAM_RANGE or worker >= team_size(ticket):
-            return worked
-        if _swap_if(board + TICKET, ticket, ticket - TEAM_RANGE):
-            _call(board[FUNCTION], board[JOB], board[TASKS] - ticket // TEAM_RANGE, worker)
-            _increment(board + DONE)
-            worked = True
-            if (
-                _read(board + WAITING)
-                and _read(board + DONE) >= _read(board + TASKS)
-                and _swap_if(board + WAITING, 1, 0)
-            ):
-                _ring(board[CALLER_BELL])
+def outer_and_inner(team: int, count: int) -> tuple[int, int]:
+    """The teams for so many equal jobs and within each. Threads take whole jobs unless many would idle."""
+    places = (count + team_size(team) - 1) // team_size(team) * team_size(team)
+    return (team, ALONE) if 5 * count >= 3 * places else (ALONE, team)
+
+
+@inlined
+def _team_of(word: int) -> tuple[int, int]:
+    """A range's team: its size, and its first worker."""
+    return (word >> 2 * _TASK_BITS) & ((1 << _SIZE_BITS) - 1), word >> (2 * _TASK_BITS + _SIZE_BITS)
+
+
+@inlined
+def _has_tasks(word: int) -> bool:
+    return word & MOST_TASKS < (word >> _TASK_BITS) & MOST_TASKS
+
+
+@inlined
+def _worker_for(member: int, first: int) -> int:
+    """The caller is member 0 of its team, and counts as worker 0."""
+    return first + member - 1 if member else 0
 
 
 @serial
-def _launch(team: int, function: int, job: int, tasks: int) -> None:
-    size = team_size(team) if team_size(team) < tasks else tasks
-    board = as_indices(team - team_size(team))
-    if size < 2 or not _swap_if(board + BUSY, 0, 1):
-        for task in range(tasks):
-            _call(function, job, task, 0)
-        return
-    board[FUNCTION], board[JOB], board[TASKS], board[DONE] = function, job, tasks, 0
-    _write(board + TICKET, tasks * TEAM_RANGE + size)
-    for worker in range(1, size):
-        seat = board + SEATS + worker * SEAT_WORDS
-        if _read(seat + ASLEEP) and _swap_if(seat + ASLEEP, 1, 0):
+def _take_range(board: Indices, owner: int, worker: int) -> None:
+    """Do an owner's tasks until none is left. The caller cannot leave before they are counted as done."""
+    place, done = board + RANGES + owner * LINE, 0
+    while True:
+        word = _read(place)
+        size, first = _team_of(word)
+        member = worker - first + 1 if worker else 0
+        if not _has_tasks(word) or (worker and not 0 < member < size):
+            break
+        if _swap_if(place, word, word + 1 if owner == worker else word - (1 << _TASK_BITS)):
+            task = word & MOST_TASKS if owner == worker else ((word >> _TASK_BITS) & MOST_TASKS) - 1
+            _call(board[FUNCTION], board[JOB], task, member)
+            done += 1
+    if done:
+        _add(board + DONE, done)
+        is_last = _read(board + WAITING) and _read(board + DONE) >= _read(board + TASKS)
+        if is_last and _swap_if(board + WAITING, 1, 0):
+            _ring(board[CALLER_BELL])
+
+
+@serial
+def _take_part(pool: Indices, board: Indices, worker: int, size: int, first: int) -> None:
+    """Wake two more of the team, so that all wake as a tree. Then work, and help the others."""
+    member = worker - first + 1 if worker else 0
+    for child in range(2 * member + 1, 2 * member + 3):
+        seat = pool + SEATS + _worker_for(child, first) * LINE
+        if child < size and _read(seat + ASLEEP) and _swap_if(seat + ASLEEP, 1, 0):
             _ring(seat[BELL])
-    _take_tasks(board, 0)
+    for other in range(member, member + size):
+        _take_range(board, _worker_for(other - size if other >= size else other, first), worker)
+
+
+@inlined
+def _free_board(pool: Indices) -> int:
+    """Take the first, and return its number, or -1."""
+    for number in range(MOST_BOARDS):
+        if _swap_if(pool + BOARDS + number * BOARD_WORDS + BUSY, 0, 1):
+            used = _read(pool + USED_BOARDS)
+            while used <= number and not _swap_if(pool + USED_BOARDS, used, number + 1):
+                used = _read(pool + USED_BOARDS)
+            return number
+    return -1
+
+
+@inlined
+def _await_tasks(board: Indices, tasks: int) -> None:
     polls = 0
     while _read(board + DONE) < tasks:
         polls += 1
@@ -146,16 +199,43 @@ def _launch(team: int, function: int, job: int, tasks: int) -> None:
             # A worker that has cleared the flag rings, and each ring must be waited for.
             if _read(board + DONE) < tasks or not _swap_if(board + WAITING, 1, 0):
                 _wait(board[CALLER_BELL], -1)
-    _write(board + BUSY, 0)
+
+
+@serial
+def _launch(team: int, function: int, job: int, tasks: int) -> None:
+    size, pool = team_size(team) if team_size(team) < tasks else tasks, as_indices(team - team_size(team))
+    number = _free_board(pool) if size > 1 and tasks <= MOST_TASKS else -1
+    if number < 0:
+        for task in range(tasks):
+            _call(function, job, task, 0)
+        return
+    # Callers at once get different workers, as far as there are enough.
+    board, helpers = pool + BOARDS + number * BOARD_WORDS, team_size(team) - 1
+    first = 1 + number % (_read(pool + WORKERS) // helpers) * helpers if number else 1
+    board[FUNCTION], board[JOB], board[TASKS], board[DONE] = function, job, tasks, 0
+    mark, end = ((first << _SIZE_BITS) + size) << 2 * _TASK_BITS, 0
+    for member in range(size):
+        start, end = end, ((member + 1) * tasks + size - 1) // size
+        _post(board + RANGES + _worker_for(member, first) * LINE, mark + (end << _TASK_BITS) + start)
+    _take_part(pool, board, 0, size, first)
+    _await_tasks(board, tasks)
+    _post(board + BUSY, 0)
 
 
 def _work(seat_address: int) -> None:
     """A worker's whole life."""
     seat = as_indices(seat_address)
-    board, polls = as_indices(seat[BOARD]), 0
-    while seat[NUMBER]:
-        polls = 0 if _take_tasks(board, seat[NUMBER]) else polls + 1
-        _pause(board)
+    pool, worker, polls = as_indices(seat[POOL]), seat[NUMBER], 0
+    while worker:
+        for number in range(_read(pool + USED_BOARDS)):
+            board = pool + BOARDS + number * BOARD_WORDS
+            word = _read(board + RANGES + worker * LINE)
+            if _has_tasks(word):
+                size, first = _team_of(word)
+                _take_part(pool, board, worker, size, first)
+                polls = 0
+        polls += 1
+        _pause(pool)
         if polls > IDLE_POLLS:
             # A launch that misses this flag goes ahead without the worker, and the next one rings.
             _write(seat + ASLEEP, 1)
@@ -223,12 +303,15 @@ builtin(_start_thread, lambda _: types.intp, _emit_start)
 
 
 @entry
-def _hire(board: Indices, worker: int) -> None:
+def _hire(pool: Indices, worker: int) -> None:
     """Start a worker. If the system refuses the thread, its seat stays empty and the others do its share."""
-    seat = board + SEATS + worker * SEAT_WORDS
-    seat[BOARD], seat[NUMBER], seat[BELL] = address(board), worker, _new_bell(board)
-    if not board[CALLER_BELL]:
-        board[CALLER_BELL] = _new_bell(board)
+    seat = pool + SEATS + worker * LINE
+    seat[POOL], seat[NUMBER], seat[BELL] = address(pool), worker, _new_bell(pool)
+    for number in range(MOST_BOARDS):
+        board = pool + BOARDS + number * BOARD_WORDS
+        if not board[CALLER_BELL]:
+            board[CALLER_BELL] = _new_bell(pool)
+    _write(pool + WORKERS, worker)
     _start_thread(address(seat))
 
 
@@ -241,18 +324,23 @@ class _Pool:
         hire = _hire[FLOAT64]
         with self.hiring, on_every_core():
             if not self.address:
-                self.board = np.zeros(TEAM_RANGE // 8 + SEATS + MOST_THREADS * SEAT_WORDS, np.int64)
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.board))  # workers outlive the interpreter
-                self.board = self.board[-self.board.ctypes.data % TEAM_RANGE // 8 :]
-                self.address = self.board.ctypes.data
-            while self.threads < threads:
-                self.threads += 1  # first, so that an interrupt cannot give one seat to two workers
-                hire(self.board, self.threads - 1)
+                memory = np.zeros(TEAM_RANGE // 8 + BOARDS + MOST_BOARDS * BOARD_WORDS, np.int64)
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(memory))  # workers outlive the interpreter
+                self.memory = memory[-memory.ctypes.data % TEAM_RANGE // 8 :]
+                self.address = self.memory.ctypes.data
+            while self.memory[WORKERS] + 1 < threads:
+                hire(self.memory, int(self.memory[WORKERS]) + 1)
+            self.threads = max(self.threads, threads)
 
 
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]  # threads do not survive a fork
+
+
+def hire_workers() -> None:
+    """Start all that a call from here may use."""
+    _pool.grow(thread_count())
 
 
 def team_for(work: float) -> int:

@@ -294,6 +294,17 @@ def fold_like(like: Any, vector: Any) -> Any:
 
 
 @primitive
+def tree_sum(pointer: Any, pitch: Any, count: Any) -> Any:
+    """Of 1, 2, 4, 8 or 16 stored vectors: the sum of each half's."""
+
+    def total(first: int, taken: int) -> Any:
+        half = taken // 2
+        return total(first, half) + total(first + half, half) if half else load(pointer + pitch * first)
+
+    return each_case(count, (1, 2, 4, 8, 16), lambda taken: total(0, taken))
+
+
+@primitive
 def first_lane(vector: Any) -> Any:
     return vector.like(vector.builder.extract_element(vector.ir, INT32(0)), vector.dtype)
 

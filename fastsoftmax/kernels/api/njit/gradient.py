@@ -78,30 +78,37 @@ def _sum_rows(
     (features, classes), dtype, size = weights.shape, weights.dtype, X.itemsize
     if X.shape[1] != features:
         raise ValueError("weights must have shape (X's features, classes).")
-    layout, used, tally = (
-        lay_out(features, classes, False, weights.itemsize),
-        _used_rows(checked.weights),
-        np.zeros(TALLY_SIZE),
-    )
-    room, sums = np.zeros(2 * layout.size, dtype), np.empty((features, classes), dtype)
+    layout = lay_out(features, classes, False, weights.itemsize)
+    room = np.zeros(2 * layout.size, dtype)
     parameters, gradient, nothing = pointer(room), pointer(room) + layout.size, null(pointer(room))
     copy_block(pointer(weights), classes, 1, parameters, 1, layout.pitch, features, classes)
     copy_block(pointer(bias), 0, 1, parameters + layout.bias_start, 0, 1, 1, len(bias))
-    steps = X.strides[0], X.strides[1] if features > 1 else size
-    values = StoredMatrix(as_bytes(pointer(X)), stored_kind(X), size, len(X), features, steps[0], steps[1])
+
+    used = _used_rows(checked.weights)
     order = Order(pointer(used) if len(used) < len(X) else null(pointer(used)), len(used), False)
-    rows, targets = Rows(values, as_bytes(0), as_bytes(0), False, order, nothing, layout), as_targets(checked)
-    scales, wanted = (
-        Scales(1.0, scale * targets.weight_unit, 1.0, False, 0.0),
-        nothing if present(clipping.norms) else gradient,
+    column_step = X.strides[1] if features > 1 else size
+    values = StoredMatrix(
+        as_bytes(pointer(X)), stored_kind(X), size, len(X), features, X.strides[0], column_step
+    )
+    rows = Rows(values, as_bytes(0), as_bytes(0), False, order, nothing, layout)
+
+    targets, tally = as_targets(checked), np.zeros(TALLY_SIZE)
+    job = Round(
+        first=0,
+        end=len(used),
+        parameters=parameters,
+        scales=Scales(1.0, scale * targets.weight_unit, 1.0, False, 0.0),
+        gradient=nothing if present(clipping.norms) else gradient,
+        step=nothing,
+        residuals=no_matrix(),
+        clipping=clipping,
+        grad_x=pointer_or_null(grad_X),
     )
     if len(used):
-        job = Round(
-            0, len(used), parameters, scales, wanted, nothing, no_matrix(), clipping, pointer_or_null(grad_X)
-        )
         _run_pass(ALONE, rows, targets, job, pointer(tally))
     if tally[FLAWS] != 0:
         _refuse_non_finite(X, used)
+    sums = np.empty((features, classes), dtype)
     copy_block(gradient, 1, layout.pitch, pointer(sums), classes, 1, features, classes)
     keep_alive((X, weights, bias, checked, used, grad_X))
     return tally[LOSS] * targets.weight_unit, sums, room[layout.size + layout.bias_start :][:classes].copy()
@@ -122,15 +129,15 @@ def _unless_none(bias: Any, value: Any) -> Any:
 
 
 @register_jitable
-def _cleared(grad_X: Any, X: Any, weights: Any) -> Any:
+def _cleared(grad_X: Any, X: Any, weights: Any, bias: Any, soft: Any) -> Any:
     """Flat room for the gradient in X."""
     if grad_X is None:
         return np.empty(0, weights.dtype)
     if grad_X.shape != X.shape:
         raise ValueError("grad_X must have the shape of X.")
     room = np.ascontiguousarray(grad_X).reshape(-1)
-    if overlap(room, weights) or spans_overlap(grad_X, X):
-        raise ValueError("grad_X overlaps X or weights in memory. Pass a separate array.")
+    if spans_overlap(room, X) or overlap(room, weights) or overlap(room, bias) or overlap(room, soft):
+        raise ValueError("grad_X overlaps an input in memory. Pass a separate array.")
     for i in range(len(room)):
         room[i] = 0.0
     return room
@@ -170,7 +177,7 @@ def _loss_and_gradient(
             mean_scale(checked.weights, dropping) if mean else 1.0,
             _flat_bias(bias, classes, dtype),
         )
-        rows, room = as_matrix(X, len(checked.weights)), _cleared(grad_X, X, given)
+        rows, room = as_matrix(X, len(checked.weights)), _cleared(grad_X, X, given, added, checked.soft)
         loss, sums, bias_sums = _sum_rows(
             rows, given, added, checked, scale, no_clipping(pointer(given)), room
         )

@@ -111,12 +111,14 @@ def _softmax_of(logarithm: bool, plain: bool, least: float) -> Implementation:
     def kernel(
         scores: Floats, flags: Bytes, count: int, out: Floats, classes: int, temperature: float
     ) -> float:
+        counts = classes > 0
         if plain:
             flags, temperature = null(flags), 1.0
         elif count < classes:  # one flag stands for all
-            flags, classes = null(flags), classes if flags[0] else -classes
-        if classes <= 0:
-            for i in range(-classes if present(out) else 0):
+            counts = flags[0] != 0
+            flags = null(flags)
+        if not counts:
+            for i in range(classes if present(out) else 0):
                 out[i] = -math.inf if logarithm else 0.0
             return -math.inf
         options = softmax_options(scores, logarithm, temperature)

@@ -12,7 +12,8 @@ import numpy as np
 
 from fastsoftmax.kernels.fitting.algebra import TINY, team_of
 from fastsoftmax.kernels.fitting.anchors import Anchors, Extrapolation, run_compare, run_extrapolate
-from fastsoftmax.kernels.fitting.dual_sweep import Sweep, Weights, run_settle, run_sweep
+from fastsoftmax.kernels.fitting.dual_shares import Weights, run_settle
+from fastsoftmax.kernels.fitting.dual_sweep import Sweep, run_sweep
 from fastsoftmax.kernels.operands.layout import aligned_copy, padded
 from fastsoftmax.kernels.operands.matrices import Order, stored_matrix
 from fastsoftmax.kernels.runtime import costs
@@ -85,7 +86,7 @@ class DualAscent(Method):
         rows = block.in_order(Order(block.row_numbers(positions), len(positions), True))
         scale = block.targets.weight_unit / self._objective.data.total_weight
         sweep = Sweep(batch, scale, stored_matrix(self._residuals), self._activity)
-        team = team_for(2 * batch * block.row_work)  # workers do not sleep between batches, so they cost less
+        team = team_for(4 * batch * block.row_work)  # workers do not sleep between batches, so they cost less
         for first, end in costs.spans(len(positions), block.row_work, batch):
             run_sweep[self._dtype](team, rows, block.targets, self._weights, sweep, first, end)
         self._trace.inner_steps += 1
@@ -98,14 +99,12 @@ class DualAscent(Method):
         moved, onward, squares, largest = run_compare[self._dtype](
             team_of(self._weights.sums), self._weights, self._anchors, *map(self._padded, (metric, slack))
         )
-        loads, divergences = self._activity[np.s_[:] if self._block.used is None else self._block.used].T
-        self._visits.note(loads, divergences)
-        divergence = float(divergences.sum(dtype=FLOAT64))
+        load, divergence = self._visits.note(self._activity, self._block.used)
         # The residuals' gradient misses the penalty's by the proximal term's, which a proof charges for.
         of_l2 = squares / (2 * penalty.l2) if penalty.l2 else math.inf
         of_l1 = (value - loss) * largest / penalty.l1 if penalty.l1 and value > loss else math.inf
         gap = (divergence + min(of_l2, of_l1) if moved else divergence) / max(value, TINY)
-        return dual.Motion(float(loads.mean(dtype=FLOAT64)), divergence, moved / 2, onward), gap
+        return dual.Motion(load / self._block.count, divergence, moved / 2, onward), gap
 
     def _extrapolate(self, motion: dual.Motion) -> None:
         old, momenta = self._metric.values, self._metric.adapt(motion)

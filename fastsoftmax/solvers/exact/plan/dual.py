@@ -6,7 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.fitting.algebra import TINY
-from fastsoftmax.kernels.fitting.dual_sweep import TILE_ROWS
+from fastsoftmax.kernels.fitting.dual_shares import TILE_ROWS
+from fastsoftmax.kernels.fitting.visits import run_credit, run_draw
+from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime.compiler import FLOAT64
+from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import plan
 from fastsoftmax.support.arrays import Array
@@ -116,17 +120,20 @@ class Visits:
 
     def __init__(self, count: int) -> None:
         self._random = np.random.default_rng(0)
-        self._credits = 1 + self._random.random(count, np.float32)
+        self._credits, self._order = 1 + self._random.random(count), np.empty(count, np.int64)
+        self._work = count * 8 * costs.MEMORY_WORK
 
-    def note(self, loads: Array, divergences: Array) -> None:
-        """A row with the mean of either is visited in every epoch."""
-        shares = [each / max(each.mean(), plan.LEAST_CURVATURE) for each in (loads, divergences)]
-        self._credits += np.clip(np.add(*shares), LEAST_VISITS, 1)
+    def note(self, activity: Array, used: Array | None) -> tuple[float, float]:
+        """Return the rows' summed load and divergence. One with the mean of either is always visited."""
+        count, limits = len(self._credits), (plan.LEAST_CURVATURE, LEAST_VISITS)
+        return run_credit[activity.dtype](team_for(self._work), activity, used, count, *limits, self._credits)
 
     def draw(self) -> Array:
-        due = self._credits >= 1
-        self._credits -= due
-        return self._random.permutation(np.flatnonzero(due))
+        """Positions, in an array that the next draw overwrites."""
+        key = int(self._random.integers(1 << 62))
+        return self._order[
+            : run_draw[FLOAT64](team_for(self._work), self._credits, len(self._credits), key, self._order)
+        ]
 
 
 class Headway:
