@@ -3,7 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-arm test-windows wheel soak bench bench-arena bench-solvers bench-everyday bench-sweeps bench-hard bench-loading bench-tables bench-large bench-page lint
+.PHONY: run test test-arm test-windows wheel soak bench bench-arena bench-solvers bench-everyday bench-sweeps bench-hard bench-scaling bench-loading bench-tables bench-large bench-page lint
 
 run: .venv/has-package
 	$(BIN)/fastsoftmax demo $(ARGS)
@@ -50,6 +50,9 @@ bench-everyday: .venv/has-bench
 
 bench-sweeps: .venv/has-bench
 	$(FAIR_BLAS) $(BIN)/python -m bench.sweeps $(ARGS)
+
+bench-scaling: .venv/has-bench
+	$(FAIR_BLAS) $(BIN)/python -m bench.scaling $(ARGS)
 
 bench-hard: .venv/has-bench
 	$(BIN)/python -m bench.hard $(ARGS)
