@@ -38,7 +38,8 @@ makes many.
 The tasks are replayed as the pool deals them, with {HANDOVER * 1e6:g} µs to hand over a region,
 {WAKING * 1e6:g} µs for each step in waking the workers, and {BANDWIDTH / 1e9:g} GB/s for arrays of over
 {UNCACHED_BYTES >> 20} MiB. Traffic between the cores' caches is left out. To test the method, `check` is the
-same replay for this machine's threads, over the measured time.
+same replay for this machine's threads, over the measured time. With two threads it tests little of the waking
+and the bandwidth. Folds are taken to be equally long.
 """
 HEADINGS = [
     "fit",
@@ -165,6 +166,8 @@ def main() -> None:
         if found := _measure(fit, product, FOLDS if name.startswith("search") else 1):
             results[name] = found
             print(*_row(name, found), sep=" | ", flush=True)
+    if not results:
+        parser.exit(1, f"None of those fits could be run, or took {LEAST_SECONDS} s.\n")
     table = report.table(HEADINGS, [_row(*each) for each in results.items()])
     report.publish(report.compose("scaling", LEGEND, _summary(list(results.values())) + table, *notes))
 

@@ -59,7 +59,7 @@ def _regions(log: np.ndarray, tick: float, ended: int, awake: float) -> tuple[fl
     return work, span, ended, awake
 
 
-def _replay(recording: Recording) -> Projection:
+def _replay(recording: Recording, bandwidth: float) -> Projection:
     """No call is quicker than its traffic allows."""
     log, tick, ended, awake = recording.log, recording.tick, recording.began, WAKING
     total = serial = span = (recording.ended - recording.began) * tick
@@ -67,7 +67,7 @@ def _replay(recording: Recording) -> Projection:
         work, shared, ended, awake = _regions(log[call.first : call.end], tick, ended, awake)
         seconds = (call.ended - call.began) * tick
         serial -= work
-        span += min(max(seconds - work + shared, call.traffic / BANDWIDTH), seconds + shared) - seconds
+        span += max(seconds - work + shared, min(call.traffic / bandwidth, seconds)) - seconds
     return Projection(total, serial, span)
 
 
@@ -75,6 +75,6 @@ def project(fit: Callable[[], object], cores: int, folds: int) -> Projection:
     """Folds run side by side on equal shares of the cores, but take turns in Python."""
     together = min(folds, cores)
     recording = record(fit, cores // together)
-    work, serial, span = _replay(recording)
+    work, serial, span = _replay(recording, BANDWIDTH / together)
     in_python = work - sum(call.ended - call.began for call in recording.calls) * recording.tick
     return Projection(work, serial, max(span / together, in_python))

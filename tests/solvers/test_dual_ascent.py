@@ -172,6 +172,31 @@ def test_threads_change_no_bit(store, l1_ratio, monkeypatch):
     assert one.gap == three.gap
 
 
+@pytest.mark.parametrize(
+    ("store", "features", "classes"),
+    [
+        (np.asarray, 1700, 2),
+        (np.asarray, 3301, 13),
+        (sparse.csr_array, 50, 45),
+        *((sparse.csr_array, 50, each) for each in (72, 130)),
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 1}, {"l1_ratio": 0.5, "grouped": True}], ids=str)
+def test_any_cut_of_the_weights_into_shares_gives_the_same_bits(store, features, classes, options):
+    random = np.random.default_rng(0)
+    X, y = (
+        random.standard_normal((700, features)) * (random.random((700, features)) < 0.2),
+        np.arange(700) % classes,
+    )
+    solver = fs.Exact(tol=1e-6 if classes % 2 else 1e-8, max_iter=2)  # the tighter one steps in float64
+    with pytest.warns(fs.ConvergenceWarning):
+        fits = [fit(store(X), y, C=1, solver=solver, threads=each, **options) for each in (1, 2, 3, 7, 20)]
+    for model, methods in fits:
+        assert set(methods) == {"dual ascent"}
+        assert model.weights.any()
+        np.testing.assert_array_equal(model.weights, fits[0][0].weights)
+
+
 def test_a_class_without_rows_does_not_block_the_proof():
     X, y = problem(4)
     model, methods = fit(X, y, classes=range(5))

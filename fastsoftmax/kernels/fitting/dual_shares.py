@@ -116,7 +116,9 @@ def cut_shares(rows: Rows, weights: Weights, threads: int, batch: int) -> Shares
     while runs > threads:
         runs //= 2
     groups = minimum(threads // runs, ceil_div(layout.classes, line if layout.sparse else OUTER_LINES))
-    if (weights.grouped and present(weights.thresholds)) or (layout.sparse and layout.pitch % line):
+    # Sparse owners must share no vector, and a cache line only if they each have several.
+    is_crowded = layout.pitch % (lanes(like) if layout.classes >= 4 * line else line) != 0
+    if (weights.grouped and present(weights.thresholds)) or (layout.sparse and is_crowded):
         groups = 1
     by_row = layout.sparse and not is_sparse_line(rows)
     pitch = round_up(layout.classes, line) if by_row else round_up(batch, TILE_ROWS) | 16

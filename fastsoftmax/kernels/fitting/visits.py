@@ -6,8 +6,8 @@ from fastsoftmax.kernels.runtime.pool import parallel
 from fastsoftmax.kernels.simd.vectors import allocate, ceil_div, maximum, minimum, release
 
 TASK_ROWS = 4096
-# Odd, with evenly mixed bits: 2**62 over the golden ratio.
-_MIXER = 0x278DDE6E5FD29F05
+# Odd, with evenly mixed bits: 2**29 over the golden ratio. Its products with row numbers cannot overflow.
+_MIXER = 0x13C6EF37
 
 
 @inlined

@@ -145,7 +145,8 @@ def add_run(layout: Layout, run: Run, residuals: Floats, gradient: Floats) -> No
     if layout.classes <= FEW_CLASSES:
         for c in range(layout.classes):
             for i in range(run.length):
-                gradient[run.lines[i] + c] += run.values[i] * residuals[c]
+                place = gradient + run.lines[i] + c  # rounded as below, for threads may cut the classes
+                place[0] = fma(run.values[i], residuals[c], place[0])
         return
     for v in range(ceil_div(layout.classes, lanes(gradient))):
         c = v * lanes(gradient)

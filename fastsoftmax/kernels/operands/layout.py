@@ -47,8 +47,6 @@ def lay_out(features: int, classes: int, sparse: bool, itemsize: int) -> Layout:
     pitch = -(-used // width) * width
     if sparse and 4 * pitch > 5 * used:  # sparse kernels can mask instead, and their weights are large
         pitch = used
-    if sparse and 8 * (-used % line) <= used:  # threads that own some of the classes then share no cache line
-        pitch = used + -used % line
     if not sparse and pitch % (8 * line) == 0:  # or the lines would crowd into a few cache sets
         pitch += line
     bias_start = -(-lines * pitch // line) * line

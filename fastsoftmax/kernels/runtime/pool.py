@@ -143,6 +143,13 @@ def _worker_for(member: int, first: int) -> int:
     return first + member - 1 if member else 0
 
 
+@inlined
+def _wake(pool: Indices, worker: int) -> None:
+    seat = pool + SEATS + worker * LINE
+    if _read(seat + ASLEEP) and _swap_if(seat + ASLEEP, 1, 0):
+        _ring(seat[BELL])
+
+
 @serial
 def _take_range(board: Indices, owner: int, worker: int) -> None:
     """Do an owner's tasks until none is left. The caller cannot leave before they are counted as done."""
@@ -169,11 +176,13 @@ def _take_part(pool: Indices, board: Indices, worker: int, size: int, first: int
     """Wake two more of the team, so that all wake as a tree. Then work, and help the others."""
     member = worker - first + 1 if worker else 0
     for child in range(2 * member + 1, 2 * member + 3):
-        seat = pool + SEATS + _worker_for(child, first) * LINE
-        if child < size and _read(seat + ASLEEP) and _swap_if(seat + ASLEEP, 1, 0):
-            _ring(seat[BELL])
+        if child < size:
+            _wake(pool, _worker_for(child, first))
     for other in range(member, member + size):
-        _take_range(board, _worker_for(other - size if other >= size else other, first), worker)
+        owner = _worker_for(other - size if other >= size else other, first)
+        if _has_tasks(_read(board + RANGES + owner * LINE)):
+            _wake(pool, owner)  # whoever should have done so may be busy, or missing
+            _take_range(board, owner, worker)
 
 
 @inlined
@@ -209,7 +218,7 @@ def _launch(team: int, function: int, job: int, tasks: int) -> None:
         for task in range(tasks):
             _call(function, job, task, 0)
         return
-    # Callers at once get different workers, as far as there are enough.
+    # Teams of one size, such as those of a search's folds, get different workers if there are enough.
     board, helpers = pool + BOARDS + number * BOARD_WORDS, team_size(team) - 1
     first = 1 + number % (_read(pool + WORKERS) // helpers) * helpers if number else 1
     board[FUNCTION], board[JOB], board[TASKS], board[DONE] = function, job, tasks, 0
@@ -226,21 +235,22 @@ def _work(seat_address: int) -> None:
     """A worker's whole life."""
     seat = as_indices(seat_address)
     pool, worker, polls = as_indices(seat[POOL]), seat[NUMBER], 0
+    woken = False
     while worker:
         for number in range(_read(pool + USED_BOARDS)):
             board = pool + BOARDS + number * BOARD_WORDS
             word = _read(board + RANGES + worker * LINE)
-            if _has_tasks(word):
+            if _has_tasks(word) or (woken and word and _read(board + BUSY)):  # if late, it still wakes others
                 size, first = _team_of(word)
                 _take_part(pool, board, worker, size, first)
                 polls = 0
-        polls += 1
+        polls, woken = polls + 1, False
         _pause(pool)
         if polls > IDLE_POLLS:
             # A launch that misses this flag goes ahead without the worker, and the next one rings.
             _write(seat + ASLEEP, 1)
             _wait(seat[BELL], -1)
-            polls = 0
+            polls, woken = 0, True
 
 
 def _c_function(context: Any, module: Any, compiled: Any, arguments: Callable[..., Sequence[Any]]) -> Any:
