@@ -80,7 +80,7 @@ def _copied(matrix: Strided, rows: int, columns: int, room: Floats) -> Strided:
 def _by_outers(job: Product, top: int, bottom: int, left: int, right: int) -> None:
     """With lanes along the lines of b."""
     a, b, width, wide = job.a, job.b, lanes(job.out), outer_vectors(job.out)
-    lines = DEEP_LINES if job.rows > OUTER_LINES else FEW_LINES
+    lines = DEEP_LINES if job.rows > OUTER_LINES or job.columns <= wide * width else FEW_LINES
     for block in range(ceil_div(job.depth, lines)):
         j, c = block * lines, left
         while c < right:

@@ -1,7 +1,7 @@
 """A large product's piece, from copies that are laid out for the caches (Goto and van de Geijn, 2008).
 
 A block of b stays in the second-level cache while every row of a passes it, six rows at a time in the first.
-So the result is walked along its rows, and what comes next can be fetched while the arithmetic runs.
+So a and the result are walked along their rows, which the CPU's own prefetching follows.
 """
 
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from fastsoftmax.kernels.simd.vectors import (
 
 # A block of b has up to so many columns, each of so many bytes: half of the second-level cache.
 BLOCK_COLUMNS, DEPTH_BYTES = 256 if VECTOR_BYTES == 64 else 128, 2048
-# The rows of a that are fetched or copied together. If a is transposed, they are a few whole cache lines.
+# The rows of a that are copied together. If a is transposed, they are a few whole cache lines.
 BAND_ROWS = 8 * OUTER_LINES
 
 
@@ -40,17 +40,6 @@ class Piece(NamedTuple):
     rows: int
     depth: int
     columns: int
-
-
-class _Fetch(NamedTuple):
-    """Runs of memory, of which so many cache lines are fetched at a time."""
-
-    run: Floats
-    gap: int
-    length: int
-    left: int  # runs
-    done: int  # elements of this run
-    lines: int
 
 
 @inlined
@@ -88,32 +77,9 @@ def _pack_block(b: Strided, depth: int, columns: int, block: Floats) -> None:
                 store(block + c * depth + i * strip + v * width, load(line + j, columns - j))
 
 
-@inlined
-def _fetching(matrix: Strided, rows: int, columns: int, turns: int) -> _Fetch:
-    data, gap, step = matrix
-    if step != 1:
-        gap, step, rows, columns = step, gap, columns, rows
-    lines = rows * (ceil_div(columns * itemsize(data), LINE_BYTES) + 1)
-    return _Fetch(data, gap, columns, rows if step == 1 else 0, 0, ceil_div(lines, turns))
-
-
-@inlined
-def _fetch(fetch: _Fetch) -> _Fetch:
-    run, gap, length, left, done, lines = fetch
-    if left <= 0:
-        return fetch
-    line = LINE_BYTES // itemsize(run)
-    for _ in range(lines):
-        prefetch(run + done)
-        done += line
-        if done >= length + line:
-            run, left, done = run + gap, left - 1, 0
-    return _Fetch(run, gap, length, left, done, lines)
-
-
-@inlined
-def _add_band(band: Piece, next_a: _Fetch, next_b: _Fetch) -> _Fetch:
-    """For a packed b, and an a of whole register tiles. Return what is left to fetch of the next b."""
+@outlined
+def _add_band(band: Piece) -> None:
+    """For a packed b, and an a of whole register tiles."""
     a, (block, _, _), start, out, pitch, rows, depth, columns = band
     strip, line = outer_vectors(block) * lanes(block), LINE_BYTES // itemsize(block)
     for r in range(0, rows, OUTER_LINES):
@@ -122,48 +88,27 @@ def _add_band(band: Piece, next_a: _Fetch, next_b: _Fetch) -> _Fetch:
             for j in range(strip - 1, -1, -line):
                 for i in range(OUTER_LINES):
                     prefetch(tile + i * pitch + j)
-            next_a, next_b = _fetch(next_a), _fetch(next_b)
             add_panel(
-                a.data + r * a.down,
-                a.down,
-                block + c * depth,
-                depth,
-                rows - r,
-                columns - c,
-                start.data + r * start.down + c,
-                start.down,
-                tile,
-                pitch,
+                a.data + r * a.down, a.down, block + c * depth, depth, rows - r, columns - c,
+                start.data + r * start.down + c, start.down, tile, pitch,
             )
-    return next_b
 
 
 @inlined
-def _add_block(
-    part: Piece, block: Floats, copies: Floats, kept: bool, copied: bool, following: Piece
-) -> None:
+def _add_block(part: Piece, block: Floats, copies: Floats, kept: bool, copied: bool) -> None:
     """For one block of b. With `kept`, each band of a has a place of its own among the copies."""
     (a, b, start, out, pitch, rows, depth, columns), copy_pitch = part, _copy_pitch(block)
-    strips = ceil_div(columns, outer_vectors(block) * lanes(block))
     _pack_block(b, depth, columns, block)
-    next_b = _fetching(following.b, following.depth, following.columns, ceil_div(rows, OUTER_LINES) * strips)
     for top in range(0, rows, BAND_ROWS):
         count, band = minimum(BAND_ROWS, rows - top), moved(a, top, 0)
-        coming, left = moved(a, top + count, 0), rows - top - count
         if a.across != 1 or count % OUTER_LINES:
             copy = copies + (top * copy_pitch if kept else 0)
             if not copied:
                 clear(copy + count * copy_pitch, (round_up(count, OUTER_LINES) - count) * copy_pitch)
                 copy_block(band.data, a.down, a.across, copy, copy_pitch, 1, count, depth)
-            else:
-                coming = Strided(copy + count * copy_pitch, copy_pitch, 1)
             band = Strided(copy, copy_pitch, 1)
-        if not left:
-            coming, left = following.a, rows
-        next_a = _fetching(coming, minimum(left, BAND_ROWS), depth, ceil_div(count, OUTER_LINES) * strips)
         packed = Strided(block, 0, 1)
-        piece = Piece(band, packed, moved(start, top, 0), out + top * pitch, pitch, count, depth, columns)
-        next_b = _add_band(piece, next_a, next_b)
+        _add_band(Piece(band, packed, moved(start, top, 0), out + top * pitch, pitch, count, depth, columns))
 
 
 @inlined
@@ -180,8 +125,7 @@ def add_by_panels(piece: Piece, room: Floats) -> None:
     strip, most = outer_vectors(room) * lanes(room), DEPTH_BYTES // itemsize(room)
     depth = ceil_div(piece.depth, ceil_div(piece.depth, most))
     columns = round_up(ceil_div(piece.columns, ceil_div(piece.columns, BLOCK_COLUMNS)), strip)
-    kept, j, c = piece.a.across != 1 and piece.columns > BLOCK_COLUMNS, 0, 0
-    while j < piece.depth:
-        part, copied = _part(piece, j, depth, c, columns), kept and c > 0
-        j, c = (j, c + columns) if c + columns < piece.columns else (j + depth, 0)
-        _add_block(part, room, room + BLOCK_COLUMNS * most, kept, copied, _part(piece, j, depth, c, columns))
+    kept = piece.a.across != 1 and piece.columns > BLOCK_COLUMNS
+    for j in range(0, piece.depth, depth):
+        for c in range(0, piece.columns, columns):
+            _add_block(_part(piece, j, depth, c, columns), room, room + BLOCK_COLUMNS * most, kept, kept and c > 0)
