@@ -11,13 +11,13 @@ from typing import NamedTuple
 from fastsoftmax.kernels.drivers.dealing import OWNERS_PER_THREAD, Dealt, deal, repays_dealing, run_at
 from fastsoftmax.kernels.micro.clipping import Clipping, is_wanted, no_clipping
 from fastsoftmax.kernels.micro.dense_products import Ahead, look_ahead
+from fastsoftmax.kernels.micro.row_gradients import clip_tile, with_room_for_grad_x, write_grad_x
 from fastsoftmax.kernels.micro.sparse_products import add_run, add_to_bias, count_owners
 from fastsoftmax.kernels.micro.tiles import (
     TALLY_SIZE,
     Scales,
     Tiling,
     accumulate_tile,
-    clip_tile,
     count_parts,
     is_sparse_line,
     loss_and_residuals,
@@ -27,8 +27,6 @@ from fastsoftmax.kernels.micro.tiles import (
     tile_at,
     turn_residuals,
     use_stored_residuals,
-    with_room_for_grad_x,
-    write_grad_x,
 )
 from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix, no_matrix
 from fastsoftmax.kernels.operands.rows import Rows

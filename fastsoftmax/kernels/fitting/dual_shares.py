@@ -107,7 +107,7 @@ def _class_step(layout: Layout, like: Floats) -> int:
 
 @inlined
 def cut_shares(rows: Rows, weights: Weights, threads: int, batch: int) -> Shares:
-    """Without memory as yet."""
+    """Its pointers are null until it is `placed`."""
     layout, like, slices = rows.layout, weights.sums, 1
     line, vectors = LINE_BYTES // itemsize(like), ceil_div(layout.features, lanes(like))
     while not layout.sparse and slices < MOST_SLICES and vectors >= 2 * slices * SLICE_VECTORS:
@@ -125,7 +125,10 @@ def cut_shares(rows: Rows, weights: Weights, threads: int, batch: int) -> Shares
     size = pitch * (batch if by_row else layout.classes + 1)
     packed_pitch = (ceil_div(layout.features, line * slices) * (slices // runs) | 1) * line
     own_size = 0 if layout.sparse else slices // runs * _partial_size(layout) + batch * packed_pitch
-    return Shares(slices, runs, groups, by_row, pitch, size, packed_pitch, own_size, like, like, like)
+    nowhere = null(like)
+    return Shares(
+        slices, runs, groups, by_row, pitch, size, packed_pitch, own_size, nowhere, nowhere, nowhere
+    )
 
 
 @inlined

@@ -89,8 +89,16 @@ def _add_band(band: Piece) -> None:
                 for i in range(OUTER_LINES):
                     prefetch(tile + i * pitch + j)
             add_panel(
-                a.data + r * a.down, a.down, block + c * depth, depth, rows - r, columns - c,
-                start.data + r * start.down + c, start.down, tile, pitch,
+                a.data + r * a.down,
+                a.down,
+                block + c * depth,
+                depth,
+                rows - r,
+                columns - c,
+                start.data + r * start.down + c,
+                start.down,
+                tile,
+                pitch,
             )
 
 
@@ -128,4 +136,6 @@ def add_by_panels(piece: Piece, room: Floats) -> None:
     kept = piece.a.across != 1 and piece.columns > BLOCK_COLUMNS
     for j in range(0, piece.depth, depth):
         for c in range(0, piece.columns, columns):
-            _add_block(_part(piece, j, depth, c, columns), room, room + BLOCK_COLUMNS * most, kept, kept and c > 0)
+            _add_block(
+                _part(piece, j, depth, c, columns), room, room + BLOCK_COLUMNS * most, kept, kept and c > 0
+            )

@@ -273,7 +273,9 @@ def _take_band(
     (scores, gap, _), size, rows, width = buffers.scores, strips.band_rows, strips.rows, lanes(band.peaks)
     unusual = is_unusual(load(band.peaks), options)
     # A row's last vector may spill into the next row, which is written later. Masked stores can be slow.
-    spill = width if buffers.out.gap == strips.end >= width and not buffers.streaming else 0
+    are_adjacent = buffers.out.gap == strips.end and strips.end >= width
+    spill = width if are_adjacent and not buffers.streaming else 0
+    mask, starts, room = buffers.masking
     for s in range(size if strips.along else 1):
         r, terms, done, out, skip = first + s, null(scores), null(scores), null(scores), 0
         if present(buffers.out.data):
@@ -284,11 +286,7 @@ def _take_band(
                 terms, done = scores + r, out
         factor, offset = for_strip(strips, band.factors + s), for_strip(strips, band.offsets + s)
         if r < rows:
-            row, peak, (mask, starts, room) = (
-                scores + r * gap,
-                for_strip(strips, band.peaks + s),
-                buffers.masking,
-            )
+            row, peak = scores + r * gap, for_strip(strips, band.peaks + s)
             following, flags = r + size if r + size < rows else r, mask.flags
             if present(flags):
                 row, flags = room + s * strips.vectors * width, flags + starts[following]

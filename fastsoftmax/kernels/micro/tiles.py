@@ -1,9 +1,7 @@
 """One tile of rows, dense or sparse, on its way from X to scores to residuals to the gradient."""
 
-import math
 from typing import NamedTuple
 
-from fastsoftmax.kernels.micro.clipping import Clipping, clip_rows, length_of
 from fastsoftmax.kernels.micro.cross_entropy import (
     ROW_STATS,
     LossOptions,
@@ -26,11 +24,8 @@ from fastsoftmax.kernels.micro.sigmoid import logistic_curvature, logistic_loss
 from fastsoftmax.kernels.micro.softmax_block import in_place
 from fastsoftmax.kernels.micro.sparse_line import line_gradient, line_scores
 from fastsoftmax.kernels.micro.sparse_products import (
-    Run,
     count_owners,
-    entries_of,
     is_usual,
-    read_run,
     sparse_gradient,
     sparse_scores,
 )
@@ -41,13 +36,11 @@ from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import cpu
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, outlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_bytes, as_indices, null, pointer_like, present
+from fastsoftmax.kernels.runtime.pointers import as_bytes, null, pointer_like, present
 from fastsoftmax.kernels.simd.elementary import negligible
 from fastsoftmax.kernels.simd.register_tiles import outer_vectors
 from fastsoftmax.kernels.simd.vectors import (
-    STACK_LENGTH,
     ceil_div,
-    clear,
     itemsize,
     lane_sum,
     lanes,
@@ -56,7 +49,6 @@ from fastsoftmax.kernels.simd.vectors import (
     magnitude,
     maximum,
     minimum,
-    on_stack,
     round_up,
     splat,
     store,
@@ -313,63 +305,6 @@ def use_stored_residuals(
         for c in range(classes):
             place = like + c * pitch + r
             store(place, where(weight > 0.0, load(place) * (weight * scale), 0.0))
-
-
-@inlined
-def _sparse_length(rows: Rows, position: int, constant: float, room: Run) -> float:
-    start, end = entries_of(rows, position)
-    if is_usual(rows):
-        return length_of(pointer_like(room.values, rows.values.data) + start, 1, end - start, constant)
-    length = constant
-    for first in range(start, end, STACK_LENGTH):
-        run = read_run(rows, first, end, 0, 1, room)
-        length = math.hypot(length, length_of(run.values, 1, run.length, 0.0))
-    return length
-
-
-@outlined
-def clip_tile(rows: Rows, tiling: Tiling, tile: Tile, clipping: Clipping) -> None:
-    """Measure and clip the rows' gradients. The rows have no centre, and no column twice."""
-    layout, lengths, width = rows.layout, on_stack(tile.stats), lanes(tile.stats)
-    room, padded = Run(0, on_stack(as_indices(lengths)), on_stack(lengths)), round_up(layout.features, width)
-    for top in range(0, tile.rows, width):
-        count = minimum(width, tile.rows - top)
-        store(lengths, splat(lengths, 0.0))
-        for r in range(count):
-            if layout.sparse:
-                lengths[r] = _sparse_length(rows, tile.first + top + r, clipping.constant, room)
-            else:
-                lengths[r] = length_of(tile.x.data + (top + r) * tile.x.down, 1, padded, clipping.constant)
-        residuals = Strided(tile.by_class + top, 1, tiling.class_pitch)
-        clip_rows(lengths, residuals, True, count, layout.classes, clipping.limit)
-        if present(clipping.norms):
-            for r in range(count):
-                clipping.norms[row_number(rows.order, tile.first + top + r)] = lengths[r]
-
-
-@inlined
-def with_room_for_grad_x(layout: Layout, tiling: Tiling) -> Tiling:
-    extra = tiling.rows * (layout.pitch + tiling.row_pitch)
-    return Tiling(
-        tiling.rows, tiling.class_pitch, tiling.row_pitch, tiling.kept_size, tiling.work_size + extra
-    )
-
-
-@outlined
-def write_grad_x(rows: Rows, tiling: Tiling, tile: Tile, parameters: Floats, grad_x: Floats) -> None:
-    """Dense rows' residuals times the weights: the gradient's own product, with the classes as its rows."""
-    layout, by_row = rows.layout, tile.spare
-    slopes, part = (
-        by_row + tiling.rows * tiling.row_pitch,
-        Part(0, tile.rows, 0, ceil_div(layout.features, lanes(by_row))),
-    )
-    copy_block(tile.by_class, 1, tiling.class_pitch, by_row, tiling.row_pitch, 1, tile.rows, layout.classes)
-    clear(slopes, tile.rows * layout.pitch)
-    weights, nothing = Strided(parameters, layout.pitch, 1), Ahead(as_bytes(by_row), 0)
-    dense_gradient(layout, part, weights, layout.classes, by_row, tiling.row_pitch, 0.0, slopes, nothing)
-    for r in range(tile.rows):
-        row = grad_x + row_number(rows.order, tile.first + r) * layout.features
-        copy_block(slopes + r * layout.pitch, 0, 1, row, 0, 1, 1, layout.features)
 
 
 @inlined

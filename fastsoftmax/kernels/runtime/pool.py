@@ -212,7 +212,8 @@ def _await_tasks(board: Indices, tasks: int) -> None:
 
 @serial
 def _launch(team: int, function: int, job: int, tasks: int) -> None:
-    size, pool = team_size(team) if team_size(team) < tasks else tasks, as_indices(team - team_size(team))
+    size = team_size(team) if team_size(team) < tasks else tasks
+    pool = as_indices(team - team_size(team))
     number = _free_board(pool) if size > 1 and tasks <= MOST_TASKS else -1
     if number < 0:
         for task in range(tasks):
