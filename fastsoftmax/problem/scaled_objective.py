@@ -99,7 +99,7 @@ class ScaledObjective(Objective):
         """What `for_any_order` copies."""
         X = self.data.X
         if self.layout.sparse:
-            return len(X.data) * dtype.itemsize if X.dtype != dtype else 0
+            return 0 if X.dtype == dtype and X.data.flags.c_contiguous else len(X.data) * dtype.itemsize
         return X.nbytes if X.strides[1] != X.itemsize else 0
 
     def for_any_order(self, dtype: np.dtype[Any]) -> "ScaledObjective":

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from fastsoftmax.kernels.micro.sparse_products import OWNED_RUN_BITS, Run, column_at, entries_of, value_at
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_indices, null, pointer_like, present
+from fastsoftmax.kernels.runtime.pointers import as_bytes, as_indices, null, pointer_like, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.vectors import allocate, clear
 
@@ -18,9 +18,9 @@ OWNERS_PER_THREAD = 4
 
 
 class Dealt(NamedTuple):
-    """Each owner's values, in the order of their rows. Release `lines` when done."""
+    """Each owner's values, in the order of their rows. Release `columns` when done."""
 
-    lines: Indices  # where a value's line starts among the parameters
+    columns: Indices
     positions: Indices
     starts: Indices  # of each owner's values, and then their count
     values: Floats
@@ -44,8 +44,8 @@ def _deal_rows(
             column = column_at(rows, stored)
             owner = (column >> OWNED_RUN_BITS) & (owners - 1)
             place, own[owner] = own[owner], own[owner] + 1
-            if present(dealt.lines):
-                dealt.lines[place], dealt.positions[place] = column * rows.layout.pitch, i
+            if present(dealt.columns):
+                dealt.columns[place], dealt.positions[place] = column, i
                 dealt.values[place] = value_at(rows, stored, column)
 
 
@@ -56,18 +56,25 @@ def deal(team: int, rows: Rows, first: int, end: int, owners: int) -> Dealt:
     while last < end and total < MOST_VALUES:
         start, stop = entries_of(rows, last)
         last, total = last + 1, total + stop - start
-    lines = allocate(as_indices(0), 3 * total + (chunks + 1) * owners + 1)
-    starts = lines + 3 * total
-    cursors, values, place = starts + owners + 1, pointer_like(rows.center, lines + 2 * total), 0
+    columns = allocate(as_indices(0), 3 * total + (chunks + 1) * owners + 1)
+    starts = columns + 3 * total
+    cursors, values, place = starts + owners + 1, pointer_like(rows.center, columns + 2 * total), 0
     clear(cursors, chunks * owners)
     _deal_rows(
-        team, chunks, chunks, rows, first, owners, cursors, Dealt(null(lines), lines, starts, values, last)
+        team,
+        chunks,
+        chunks,
+        rows,
+        first,
+        owners,
+        cursors,
+        Dealt(null(columns), columns, starts, values, last),
     )
     for owner in range(owners):
         starts[owner] = place
         for chunk in range(chunks):
             place, cursors[chunk * owners + owner] = place + cursors[chunk * owners + owner], place
-    starts[owners], dealt = place, Dealt(lines, lines + total, starts, values, last)
+    starts[owners], dealt = place, Dealt(columns, columns + total, starts, values, last)
     _deal_rows(team, chunks, chunks, rows, first, owners, cursors, dealt)
     return dealt
 
@@ -78,4 +85,4 @@ def run_at(dealt: Dealt, place: int, end: int) -> Run:
     last = place + 1
     while last < end and dealt.positions[last] == dealt.positions[place]:
         last += 1
-    return Run(last - place, dealt.lines + place, dealt.values + place)
+    return Run(last - place, as_bytes(dealt.columns + place), True, dealt.values + place, null(dealt.values))

@@ -12,7 +12,7 @@ from fastsoftmax.kernels.drivers.dealing import OWNERS_PER_THREAD, Dealt, deal, 
 from fastsoftmax.kernels.micro.clipping import Clipping, is_wanted, no_clipping
 from fastsoftmax.kernels.micro.dense_products import Ahead, look_ahead
 from fastsoftmax.kernels.micro.row_gradients import clip_tile, with_room_for_grad_x, write_grad_x
-from fastsoftmax.kernels.micro.sparse_products import add_run, add_to_bias, count_owners
+from fastsoftmax.kernels.micro.sparse_products import add_to_bias, count_owners
 from fastsoftmax.kernels.micro.tiles import (
     TALLY_SIZE,
     Scales,
@@ -35,6 +35,7 @@ from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, serial, shared_entry
 from fastsoftmax.kernels.runtime.pointers import as_bytes, as_doubles, null, pointer_like, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
+from fastsoftmax.kernels.simd.scattered_lines import add_to_lines
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
@@ -223,12 +224,8 @@ def _dealt_task(
             )
     while place < end:
         run = run_at(dealt, place, end)
-        add_run(
-            rows.layout,
-            run,
-            space.kept + (dealt.positions[place] - job.first) * tiling.row_pitch,
-            job.gradient,
-        )
+        residuals = space.kept + (dealt.positions[place] - job.first) * tiling.row_pitch
+        add_to_lines(run, job.gradient, rows.layout.pitch, rows.layout.classes, residuals)
         place += run.length
 
 
@@ -265,7 +262,7 @@ def add_round(team: int, rows: Rows, targets: Targets, space: Workspace, job: Ro
             dealt = deal(team, rows, first, job.end, owners)
             _dealt_task(team, owners + 1, rows, space, job, dealt, job.scales.bias * (first == job.first))
             first = dealt.end
-            release(dealt.lines)
+            release(dealt.columns)
     else:
         parts = count_parts(rows.layout, team_size(team), job.gradient)
         _entry_task(team, parts, parts, rows, space, job)

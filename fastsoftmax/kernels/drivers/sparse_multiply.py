@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from fastsoftmax.kernels.drivers.multiply import Product
+from fastsoftmax.kernels.micro.sparse_products import Run
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, inlined, outlined, serial
-from fastsoftmax.kernels.runtime.pointers import present
+from fastsoftmax.kernels.runtime.pointers import null, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.dtypes import read_index
+from fastsoftmax.kernels.simd.scattered_lines import add_to_lines
 from fastsoftmax.kernels.simd.vectors import fma, lanes, load, minimum, splat, store
 
 
@@ -78,9 +80,10 @@ def multiply_sparse(team: int, job: Product, pattern: Pattern) -> None:
 
 @outlined
 def add_turned_product(job: Product, pattern: Pattern) -> None:
-    """out += aᵀ b, where the CSR matrix a has `depth` rows."""
+    """out += aᵀ b, where the CSR matrix a has `depth` rows, and those of b are contiguous."""
     for r in range(job.depth):
-        start, end = stored_range(pattern, r)
-        for i in range(start, end):
-            target = job.out + read_index(pattern.columns, pattern.wide_indices, i) * job.columns
-            _add_line(target, job.a.data[i], job.b.data + r * job.b.down, job.b.across, job.columns)
+        (start, end), wide = stored_range(pattern, r), pattern.wide_indices
+        run = Run(
+            end - start, pattern.columns + start * (8 if wide else 4), wide, job.a.data + start, null(job.out)
+        )
+        add_to_lines(run, job.out, job.columns, job.columns, job.b.data + r * job.b.down)

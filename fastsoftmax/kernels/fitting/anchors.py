@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
+from fastsoftmax.kernels.fitting.dual_metric import MetricLines
 from fastsoftmax.kernels.fitting.dual_shares import Weights, settle
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Vector, entry, inlined
 from fastsoftmax.kernels.runtime.pointers import as_doubles
 from fastsoftmax.kernels.runtime.pool import parallel
+from fastsoftmax.kernels.simd.shuffles import load_repeated
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
@@ -34,53 +36,52 @@ class Anchors(NamedTuple):
     previous: Floats
 
 
-class Extrapolation(NamedTuple):
-    """Each has a number for each feature and the bias."""
-
-    momenta: Floats
-    carried: Floats  # the old metric over the new
-    ridges: Floats  # the L2 penalty over the new metric
-
-
 class Line(NamedTuple):
-    """A run of parameters that are of one feature, or else of each feature in turn."""
+    """A run of parameters, of which each feature in turn has `repeats`."""
 
     start: int
     length: int
-    feature: int  # or -1
+    feature: int
+    repeats: int
 
 
 @inlined
-def _is_by_feature(layout: Layout) -> bool:
-    return layout.sparse and layout.classes > 1
+def _cut(layout: Layout) -> tuple[int, int]:
+    """How many lines the weights have, and each task. Sparse lines have as many features as a task takes."""
+    each = ceil_div(TASK_SIZE, layout.pitch)
+    return (ceil_div(layout.features, each), 1) if layout.sparse else (layout.classes, each)
 
 
 @inlined
 def _task_lines(layout: Layout, task: int) -> tuple[int, int]:
     """The last line is the bias."""
-    each = ceil_div(TASK_SIZE, layout.pitch)
-    lines = layout.features if _is_by_feature(layout) else layout.classes
+    lines, each = _cut(layout)
     return task * each, minimum(task * each + each, lines + 1)
 
 
 @inlined
 def _count_tasks(layout: Layout) -> int:
-    lines = layout.features if _is_by_feature(layout) else layout.classes
-    return ceil_div(lines + 1, ceil_div(TASK_SIZE, layout.pitch))
+    lines, each = _cut(layout)
+    return ceil_div(lines + 1, each)
 
 
 @inlined
 def _line(layout: Layout, number: int) -> Line:
-    if number == (layout.features if _is_by_feature(layout) else layout.classes):
-        return Line(layout.bias_start, layout.classes, layout.features)
-    if _is_by_feature(layout):
-        return Line(number * layout.pitch, layout.classes, number)
-    return Line(number * layout.pitch, layout.features, -1)
+    if number == _cut(layout)[0]:
+        return Line(layout.bias_start, layout.classes, layout.features, layout.size - layout.bias_start)
+    if not layout.sparse:
+        return Line(number * layout.pitch, layout.features, 0, 1)
+    each = ceil_div(TASK_SIZE, layout.pitch)
+    count = minimum(each, layout.features - number * each)
+    return Line(number * each * layout.pitch, count * layout.pitch, number * each, layout.pitch)
 
 
 @inlined
 def _for_line(line: Line, by_feature: Floats, i: int) -> Vector:
-    return load(by_feature + i) if line.feature < 0 else splat(by_feature, by_feature[line.feature])
+    """Each lane's feature's number, for the vector at a place in a line."""
+    if line.repeats == 1:
+        return load(by_feature + line.feature + i)
+    return load_repeated(by_feature + line.feature, i, line.repeats)
 
 
 @parallel
@@ -124,9 +125,7 @@ def run_compare(
 
 
 @parallel
-def _extrapolate_lines(
-    task: int, worker: int, weights: Weights, anchors: Anchors, plan: Extrapolation
-) -> None:
+def _extrapolate_lines(task: int, worker: int, weights: Weights, anchors: Anchors, plan: MetricLines) -> None:
     width, (first, end) = lanes(weights.sums), _task_lines(weights.layout, task)
     for number in range(first, end):
         line = _line(weights.layout, number)
@@ -135,13 +134,17 @@ def _extrapolate_lines(
             now, old = load(weights.parameters + j, left), load(anchors.anchor + j, left)
             anchor = fma(now - load(anchors.previous + j, left), _for_line(line, plan.momenta, i), now)
             pull = (load(weights.sums + j, left) - old) * _for_line(line, plan.carried, i)
-            store(weights.sums + j, anchor + fma(old - anchor, _for_line(line, plan.ridges, i), pull), left)
+            store(
+                weights.sums + j,
+                anchor + fma(old - anchor, _for_line(line, plan.ridge_shares, i), pull),
+                left,
+            )
             store(anchors.anchor + j, anchor, left)
             store(anchors.previous + j, now, left)
 
 
 @entry
-def run_extrapolate(team: int, weights: Weights, anchors: Anchors, plan: Extrapolation) -> None:
+def run_extrapolate(team: int, weights: Weights, anchors: Anchors, plan: MetricLines) -> None:
     """Move the anchor and change the metric. The sums follow, so that the residuals need not change."""
     _extrapolate_lines(team, _count_tasks(weights.layout), weights, anchors, plan)
-    settle(team, weights, True)
+    settle(team, weights)

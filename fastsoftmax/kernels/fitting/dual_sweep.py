@@ -1,29 +1,25 @@
 """Dual coordinate ascent on batches of rows.
 
-The rows of a batch are stepped side by side, against the same weights. `dual_shares.py` scores them, and adds
-their changes to the weights.
+The rows of a batch are stepped side by side, against the same weights. The shares of `dual_shares.py` score
+them, and add their changes to the weights.
 """
 
 from typing import NamedTuple
 
+from fastsoftmax.kernels.fitting.dense_share import add_dense, score_dense
 from fastsoftmax.kernels.fitting.dual_shares import (
     TILE_ROWS,
     Shares,
     Weights,
-    advance_shares,
     cut_shares,
-    fetch_all,
     placed,
     room_for,
+    share_at,
 )
+from fastsoftmax.kernels.fitting.sparse_share import Centring, add_sparse, score_sparse
 from fastsoftmax.kernels.micro.cross_entropy import stats_in
 from fastsoftmax.kernels.micro.dual_steps import sigmoid_step, softmax_step
 from fastsoftmax.kernels.micro.packing import copy_block, gather_by_class, gather_targets, scatter_by_class
-from fastsoftmax.kernels.micro.sparse_products import (
-    entries_of,
-    is_usual,
-    stored_at,
-)
 from fastsoftmax.kernels.micro.tiles import (
     Tile,
     Tiling,
@@ -35,24 +31,20 @@ from fastsoftmax.kernels.micro.tiles import (
 from fastsoftmax.kernels.operands.matrices import StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
-from fastsoftmax.kernels.runtime.compiler import Floats, entry, inlined, outlined
+from fastsoftmax.kernels.runtime.compiler import Floats, entry, inlined
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
 from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size, team_within
 from fastsoftmax.kernels.simd.vectors import (
-    STACK_LENGTH,
     allocate,
     ceil_div,
     clear,
-    first_lane,
-    fma,
     lanes,
     load,
     minimum,
     prefetch,
     release,
     round_up,
-    splat,
     store,
     tree_sum,
     where,
@@ -64,7 +56,9 @@ ROW_WORK, CLASS_WORK = 10_000, 1000
 
 class Sweep(NamedTuple):
     batch: int
+    slices: int  # of the features: a power of two, up to MOST_SLICES
     scale: float  # of the rows' weights
+    centring: Centring  # of sparse rows
     residuals: StoredMatrix  # contiguous (rows, classes), in the working precision
     activity: Floats  # for each row: its stiffness times its curvature, and its weighted divergence
 
@@ -77,42 +71,38 @@ class Batch(NamedTuple):
     scratch_size: int
 
 
-@inlined
-def _sparse_length(rows: Rows, usual: bool, position: int, rates: Floats) -> float:
-    total = first_lane(splat(rates, 0.0))
-    start, end = entries_of(rows, position)
-    for stored in range(start, end):
-        column, value = stored_at(rows, usual, False, stored)
-        total = fma(value * value, rates[column], total)
-    return total
-
-
-@outlined
-def _measure_sparse(rows: Rows, tile: Tile, rates: Floats, lengths: Floats) -> None:
-    for r in range(tile.rows):
-        if is_usual(rows) and not present(rows.center):
-            lengths[r] = _sparse_length(rows, True, tile.first + r, rates)
-        else:
-            lengths[r] = _sparse_length(rows, False, tile.first + r, rates)
-
-
-@inlined
-def _collect(
-    rows: Rows, shares: Shares, top: int, tile: Tile, pitch: int, rates: Floats, lengths: Floats
+@parallel
+def _advance_share(
+    number: int,
+    worker: int,
+    rows: Rows,
+    weights: Weights,
+    centring: Centring,
+    shares: Shares,
+    before: int,
+    first: int,
+    end: int,
 ) -> None:
+    """Add the changes of the positions from `before` to `first`, and then score those from there to `end`."""
+    layout, share = rows.layout, share_at(rows.layout, shares, number)
+    if layout.sparse:
+        add_sparse(rows, weights, centring, shares, share, before, first)
+    else:
+        add_dense(weights, shares, share, first - before)
+    if present(weights.thresholds) and not share.first_slice:
+        for j in range(layout.bias_start + share.first_class, layout.bias_start + share.end_class):
+            weights.parameters[j] = weights.sums[j]
+    if layout.sparse:
+        score_sparse(rows, weights, centring, shares, share, first, end)
+    else:
+        score_dense(rows, weights, shares, share, first, end)
+
+
+@inlined
+def _collect(shares: Shares, top: int, tile: Tile, classes: int, pitch: int, lengths: Floats) -> None:
     """The tile's scores, and each row's Σ rate x². `top` is its first row's place in the batch."""
-    classes, width = rows.layout.classes, lanes(rates)
-    if shares.by_row:
-        fetch_all(shares.scores + top * shares.pitch, tile.rows, shares.pitch, minimum(classes, STACK_LENGTH))
-    if rows.layout.sparse:
-        _measure_sparse(rows, tile, rates, lengths)
-    if shares.by_row:
-        copy_block(
-            shares.scores + top * shares.pitch, shares.pitch, 1, tile.by_class, 1, pitch, tile.rows, classes
-        )
-        return
-    for c in range(classes + (not rows.layout.sparse)):
-        for r in range(0, tile.rows, width):
+    for c in range(classes + 1):
+        for r in range(0, tile.rows, lanes(lengths)):
             total = tree_sum(shares.scores + c * shares.pitch + top + r, shares.size, shares.runs)
             store((tile.by_class + c * pitch if c < classes else lengths) + r, total)
 
@@ -139,7 +129,7 @@ def _step_tile(
     ):
         _prefetch_state(targets, sweep, order.rows[position])
     gather_targets(targets, order, tile.first, tile.rows, stats.labels, stats.weights)
-    _collect(rows, shares, top, tile, pitch, rates, stats.gains)
+    _collect(shares, top, tile, classes, pitch, stats.gains)
     if present(targets.offsets):
         add_offsets(rows, targets.offsets, tile, pitch)
     if present(targets.soft.data):
@@ -162,28 +152,18 @@ def _step_tile(
     for r in range(tile.rows):
         activity = sweep.activity + 2 * order.rows[tile.first + r]
         activity[0], activity[1] = stats.distances[r], stats.losses[r]
-    if shares.by_row:
-        copy_block(
-            tile.by_class, 1, pitch, shares.changes + top * shares.pitch, shares.pitch, 1, tile.rows, classes
-        )
-    else:
-        copy_block(
-            tile.by_class,
-            pitch,
-            1,
-            shares.changes + top,
-            shares.pitch,
-            1,
-            classes,
-            round_up(tile.rows, width),
-        )
+    copy_block(
+        tile.by_class, pitch, 1, shares.changes + top, shares.pitch, 1, classes, round_up(tile.rows, width)
+    )
 
 
 @inlined
 def _prefetch_state(targets: Targets, sweep: Sweep, row: int) -> None:
     """What a step reads of a row, but for X."""
     step = sweep.residuals.row_step
-    for offset in range(0, minimum(step, 8 * LINE_BYTES), LINE_BYTES):
+    for offset in range(
+        0, minimum(step, 8 * LINE_BYTES) + LINE_BYTES, LINE_BYTES
+    ):  # a vector may reach the next line
         prefetch(sweep.residuals.data + row * step + offset)
     prefetch(sweep.activity + 2 * row)
     if present(targets.labels):
@@ -198,7 +178,7 @@ def run_sweep(
     layout, like, threads = rows.layout, weights.sums, team_size(team)
     tiling, shares = (
         plan_tiles(layout, TILE_ROWS, True, like),
-        cut_shares(rows, weights, threads, sweep.batch),
+        cut_shares(weights, sweep.slices, threads, sweep.batch),
     )
     scratch_size = round_up(tiling.kept_size + tiling.work_size + layout.classes * tiling.class_pitch, 16)
     size = minimum(threads, ceil_div(sweep.batch, TILE_ROWS)) * scratch_size
@@ -208,7 +188,9 @@ def run_sweep(
     shares, before = placed(shares, memory + size), first
     while before < end:
         stop = minimum(first + sweep.batch, end)
-        advance_shares(team, shares.runs * shares.groups, rows, weights, shares, before, first, stop)
+        _advance_share(
+            team, shares.runs * shares.groups, rows, weights, sweep.centring, shares, before, first, stop
+        )
         batch = Batch(first, stop, tiling, memory, scratch_size)
         _step_tile(
             steppers, ceil_div(stop - first, TILE_ROWS), rows, targets, weights.rates, sweep, shares, batch

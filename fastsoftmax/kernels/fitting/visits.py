@@ -3,7 +3,15 @@
 from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Indices, entry, float64_entry, inlined
 from fastsoftmax.kernels.runtime.pointers import as_doubles, as_indices, present
 from fastsoftmax.kernels.runtime.pool import parallel
-from fastsoftmax.kernels.simd.vectors import allocate, ceil_div, maximum, minimum, release
+from fastsoftmax.kernels.simd.vectors import (
+    STACK_LENGTH,
+    allocate,
+    ceil_div,
+    maximum,
+    minimum,
+    on_stack,
+    release,
+)
 
 TASK_ROWS = 4096
 # Odd, with evenly mixed bits: 2**29 over the golden ratio. Its products with row numbers cannot overflow.
@@ -81,28 +89,44 @@ def _shuffled(place: int, count: int, bits: int, key: int) -> int:
 
 @parallel
 def _place_due(
-    task: int, worker: int, credits: Doubles, count: int, starts: Indices, bits: int, key: int, order: Indices
+    task: int,
+    worker: int,
+    credits: Doubles,
+    count: int,
+    starts: Indices,
+    key: int,
+    run_bits: int,
+    order: Indices,
 ) -> None:
-    (first, end), place, total = _rows_of(task, count), starts[task], starts[ceil_div(count, TASK_ROWS)]
-    for position in range(first, end):
-        if credits[position] >= 1:
-            credits[position] -= 1
-            order[_shuffled(place, total, bits, key)] = position
-            place += 1
+    """Whole runs of the rows that are due are shuffled. A last, shorter one stays last."""
+    (first, end), place = _rows_of(task, count), starts[task]
+    runs, bits, due = starts[ceil_div(count, TASK_ROWS)] >> run_bits, 1, on_stack(order)
+    while 1 << bits < runs:
+        bits += 1
+    run, shift = -1, 0
+    for top in range(first, end, STACK_LENGTH):
+        found = 0
+        for position in range(top, minimum(top + STACK_LENGTH, end)):  # a branch would be mispredicted
+            is_due = credits[position] >= 1
+            credits[position] -= is_due
+            due[found], found = position, found + is_due
+        for i in range(found):
+            if place >> run_bits != run:
+                run = place >> run_bits
+                shift = (_shuffled(run, runs, bits, key) - run) << run_bits if run < runs else 0
+            order[place + shift], place = due[i], place + 1
 
 
 @float64_entry
-def run_draw(team: int, credits: Doubles, count: int, key: int, order: Indices) -> int:
+def run_draw(team: int, credits: Doubles, count: int, key: int, run_bits: int, order: Indices) -> int:
     """Charge the rows that are due, list them in the order that a key gives, and return how many they are."""
-    tasks, bits = ceil_div(count, TASK_ROWS), 1
+    tasks = ceil_div(count, TASK_ROWS)
     starts = allocate(as_indices(order), tasks + 1)
     starts[0] = 0
     _count_due(team, tasks, credits, count, starts)
     for task in range(tasks):
         starts[task + 1] += starts[task]
     total = starts[tasks]
-    while 1 << bits < total:
-        bits += 1
-    _place_due(team, tasks, credits, count, starts, bits, key, order)
+    _place_due(team, tasks, credits, count, starts, key, run_bits, order)
     release(starts)
     return total

@@ -12,6 +12,7 @@ from fastsoftmax.kernels.micro.sparse_products import (
     entries_of,
     is_usual,
     read_run,
+    run_room,
 )
 from fastsoftmax.kernels.micro.tiles import Tile, Tiling
 from fastsoftmax.kernels.operands.layout import Layout
@@ -48,7 +49,10 @@ def _sparse_length(rows: Rows, position: int, constant: float, room: Run) -> flo
 def clip_tile(rows: Rows, tiling: Tiling, tile: Tile, clipping: Clipping) -> None:
     """Measure and clip the rows' gradients. The rows have no centre, and no column twice."""
     layout, lengths, width = rows.layout, on_stack(tile.stats), lanes(tile.stats)
-    room, padded = Run(0, on_stack(as_indices(lengths)), on_stack(lengths)), round_up(layout.features, width)
+    room, padded = (
+        run_room(on_stack(as_indices(lengths)), on_stack(lengths)),
+        round_up(layout.features, width),
+    )
     for top in range(0, tile.rows, width):
         count = minimum(width, tile.rows - top)
         store(lengths, splat(lengths, 0.0))

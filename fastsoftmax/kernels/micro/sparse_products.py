@@ -5,30 +5,25 @@ from typing import NamedTuple
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import row_number
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, pointer_like, present
+from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, Indices, inlined, outlined
+from fastsoftmax.kernels.runtime.pointers import as_bytes, as_indices, as_labels, null, pointer_like, present
 from fastsoftmax.kernels.simd.dtypes import kind_of, read_element, read_index
+from fastsoftmax.kernels.simd.scattered_lines import add_to_lines, covering_width, sum_lines
 from fastsoftmax.kernels.simd.vectors import (
     STACK_LENGTH,
-    ceil_div,
+    first_lane,
     fma,
     itemsize,
     lanes,
     load,
-    maximum,
     minimum,
     on_stack,
-    prefetch,
     splat,
     store,
 )
 
 # Threads own the gradient's lines in runs of 2**4 features, dealt round, which spreads the common words.
 OWNED_RUN_BITS = 4
-# Up to this many classes are added one by one, because masked stores to neighbouring lines stall each other.
-FEW_CLASSES = 8
-# Rows in a scattered order are fetched this many ahead.
-LEAD_ROWS = 16
 
 
 @inlined
@@ -48,17 +43,6 @@ def entries_of(rows: Rows, position: int) -> tuple[int, int]:
 
 
 @inlined
-def prefetch_entries(rows: Rows, position: int) -> None:
-    """In a scattered order, fetch a later row's entries, and where a still later one's are."""
-    if position + 2 * LEAD_ROWS < rows.order.length:
-        size, (start, end) = 8 if rows.wide_indices else 4, entries_of(rows, position + LEAD_ROWS)
-        prefetch(rows.starts + rows.order.rows[position + 2 * LEAD_ROWS] * size)
-        for entry in (start, (start + end) // 2, end - 1):
-            prefetch(rows.columns + entry * size)
-            prefetch(rows.values.data + entry * rows.values.row_step)
-
-
-@inlined
 def column_at(rows: Rows, entry: int) -> int:
     return read_index(rows.columns, rows.wide_indices, entry)
 
@@ -69,91 +53,113 @@ def value_at(rows: Rows, entry: int, column: int) -> float:
     return value - rows.center[column] if present(rows.center) else value
 
 
-@inlined
-def is_usual(rows: Rows) -> bool:
-    """Whether the values are contiguous and in the working precision, and the indices int32."""
-    plain = rows.values.kind == kind_of(rows.center) and rows.values.row_step == itemsize(rows.center)
-    return plain and not rows.wide_indices
-
-
-@inlined
-def stored_at(rows: Rows, usual: bool, centred: bool, entry: int) -> tuple[int, float]:
-    """A column and its value. Given constants for the flags, a loop is compiled without their tests."""
-    if usual:
-        column = int(as_labels(rows.columns)[entry])
-        value = pointer_like(rows.center, rows.values.data)[entry]
-        return column, value - rows.center[column] if centred else value
-    column = column_at(rows, entry)
-    return column, value_at(rows, entry, column)
-
-
 class Run(NamedTuple):
-    """Some of a row's stored values, and where their lines start among the parameters."""
+    """Some of a row's stored values, in the working precision, and their columns."""
 
     length: int
-    lines: Indices
+    columns: Bytes
+    wide_indices: bool
     values: Floats
+    center: Floats  # still to be taken from the values, or null
 
 
 @inlined
-def _keep(rows: Rows, usual: bool, start: int, end: int, owner: int, owners: int, room: Run) -> int:
-    kept = 0
+def is_usual(rows: Rows) -> bool:
+    """Whether the values can be read where they lie."""
+    return rows.values.kind == kind_of(rows.center) and rows.values.row_step == itemsize(rows.center)
+
+
+@inlined
+def stored_run(rows: Rows, start: int, end: int) -> Run:
+    """Of usual rows."""
+    columns = rows.columns + start * (8 if rows.wide_indices else 4)
+    values = pointer_like(rows.center, rows.values.data) + start
+    return Run(end - start, columns, rows.wide_indices, values, rows.center)
+
+
+@inlined
+def _keep(rows: Rows, plain: bool, start: int, end: int, owner: int, owners: int, room: Run) -> int:
+    """Given a constant for `plain`, the loop is compiled without the tests of how X is stored."""
+    kept, values = 0, pointer_like(rows.center, rows.values.data)
     for entry in range(start, end):
-        column, value = stored_at(rows, usual, False, entry)
-        room.lines[kept], room.values[kept] = column * rows.layout.pitch, value
+        column = int(as_labels(rows.columns)[entry]) if plain else column_at(rows, entry)
+        as_indices(room.columns)[kept] = column
+        room.values[kept] = values[entry] if plain else value_at(rows, entry, column)
         kept += (column >> OWNED_RUN_BITS) & (owners - 1) == owner
     return kept
 
 
 @inlined
-def read_run(rows: Rows, start: int, end: int, owner: int, owners: int, room: Run) -> Run:
-    """Decode up to STACK_LENGTH entries, and keep an owner's. `owners` is a power of two.
-
-    Keeping is done without a branch, which would be mispredicted half the time.
-    """
-    end = minimum(end, start + STACK_LENGTH)
-    if is_usual(rows) and not present(rows.center):
-        return Run(_keep(rows, True, start, end, owner, owners, room), room.lines, room.values)
-    return Run(_keep(rows, False, start, end, owner, owners, room), room.lines, room.values)
-
-
-@serial
-def sparse_scores(
-    rows: Rows, parameters: Floats, scale: float, first: int, count: int, scores: Floats, pitch: int
-) -> None:
-    """scores = scale * x weights + bias"""
-    layout, width, room = rows.layout, lanes(scores), Run(0, on_stack(as_indices(scores)), on_stack(scores))
-    vectors = ceil_div(layout.classes, width)
-    for r in range(count):
-        start, end = entries_of(rows, first + r)
-        out = scores + r * pitch
-        so_far = parameters + layout.bias_start
-        for piece in range(maximum(ceil_div(end - start, STACK_LENGTH), 1)):
-            run = read_run(rows, start + piece * STACK_LENGTH, end, 0, 1, room)
-            for v in range(vectors):
-                c, total, lead = v * width, splat(scores, 0.0), 2 * width if v + 2 < vectors else 0
-                for i in range(run.length):  # a whole vector may run into the next line, or the bias
-                    line = parameters + run.lines[i] + c
-                    prefetch(line + lead)
-                    total = fma(load(line), run.values[i], total)
-                store(out + c, fma(total, scale, load(so_far + c)))
-            so_far = out
+def run_room(columns: Indices, values: Floats) -> Run:
+    """Each has room for STACK_LENGTH."""
+    return Run(0, as_bytes(columns), True, values, null(values))
 
 
 @inlined
-def add_run(layout: Layout, run: Run, residuals: Floats, gradient: Floats) -> None:
-    if layout.classes <= FEW_CLASSES:
-        for c in range(layout.classes):
-            for i in range(run.length):
-                place = gradient + run.lines[i] + c  # rounded as below, for threads may cut the classes
-                place[0] = fma(run.values[i], residuals[c], place[0])
+def read_run(rows: Rows, start: int, end: int, owner: int, owners: int, room: Run) -> Run:
+    """An owner's values among the next STACK_LENGTH. `owners` is a power of two.
+
+    They are kept without a branch, which would be mispredicted half the time.
+    """
+    end = minimum(end, start + STACK_LENGTH)
+    if is_usual(rows) and owners == 1:
+        return stored_run(rows, start, end)
+    if is_usual(rows) and not (rows.wide_indices or present(rows.center)):
+        kept = _keep(rows, True, start, end, owner, owners, room)
+    else:
+        kept = _keep(rows, False, start, end, owner, owners, room)
+    return Run(kept, room.columns, True, room.values, room.center)
+
+
+@inlined
+def _score_rows(
+    rows: Rows,
+    classes: int,
+    parameters: Floats,
+    scale: float,
+    first: int,
+    count: int,
+    scores: Floats,
+    pitch: int,
+) -> None:
+    layout, room = rows.layout, run_room(on_stack(as_indices(scores)), on_stack(scores))
+    covered, line_pitch = covering_width(scores, classes), 1 if classes == 1 else layout.pitch
+    for r in range(count):
+        start, end = entries_of(rows, first + r)
+        out, so_far = scores + r * pitch, parameters + layout.bias_start
+        while True:  # an empty row too has the bias
+            run = read_run(rows, start, end, 0, 1, room)
+            sum_lines(run, parameters, line_pitch, covered, scale, so_far, out)
+            start, so_far = start + STACK_LENGTH, out
+            if start >= end:
+                break
+
+
+@outlined
+def sparse_scores(
+    rows: Rows, parameters: Floats, scale: float, first: int, count: int, scores: Floats, pitch: int
+) -> None:
+    """scores = scale * x weights + bias. A vector may run into the next line of weights, or the bias."""
+    if rows.layout.classes == 1:  # so little is done for a row that the choice of a loop must not be repeated
+        _score_rows(rows, 1, parameters, scale, first, count, scores, pitch)
+    else:
+        _score_rows(rows, rows.layout.classes, parameters, scale, first, count, scores, pitch)
+
+
+@inlined
+def add_rows(classes: int, count: int, lines: Floats, pitch: int, scale: float, out: Floats) -> None:
+    """Add scale times the sum of some rows' lines to `out`, which has room for whole vectors."""
+    if classes == 1:  # masked loads would take as long as the rows' values do
+        total = first_lane(splat(out, 0.0))
+        for r in range(count):
+            total += lines[r * pitch]
+        out[0] = fma(total, scale, out[0])
         return
-    for v in range(ceil_div(layout.classes, lanes(gradient))):
-        c = v * lanes(gradient)
-        residual, left = load(residuals + c, layout.classes - c), layout.pitch - c
-        for i in range(run.length):
-            line = gradient + run.lines[i] + c
-            store(line, fma(residual, run.values[i], load(line, left)), left)
+    for c in range(0, classes, lanes(out)):
+        sums = splat(out, 0.0)
+        for r in range(count):
+            sums += load(lines + r * pitch + c, classes - c)
+        store(out + c, fma(sums, scale, load(out + c)))
 
 
 @inlined
@@ -161,15 +167,33 @@ def add_to_bias(
     layout: Layout, count: int, residuals: Floats, pitch: int, scale: float, gradient: Floats
 ) -> None:
     if scale:
-        for v in range(ceil_div(layout.classes, lanes(gradient))):
-            c, total = v * lanes(gradient), splat(gradient, 0.0)
-            for r in range(count):
-                total += load(residuals + r * pitch + c, layout.classes - c)
-            bias = gradient + layout.bias_start + c
-            store(bias, fma(total, scale, load(bias)))
+        add_rows(layout.classes, count, residuals, pitch, scale, gradient + layout.bias_start)
 
 
-@serial
+@inlined
+def _add_products(
+    rows: Rows,
+    classes: int,
+    owner: int,
+    owners: int,
+    first: int,
+    count: int,
+    residuals: Floats,
+    pitch: int,
+    out: Floats,
+) -> None:
+    room, line_pitch = (
+        run_room(on_stack(as_indices(out)), on_stack(out)),
+        1 if classes == 1 else rows.layout.pitch,
+    )
+    for r in range(count):
+        start, end = entries_of(rows, first + r)
+        while start < end:
+            run, start = read_run(rows, start, end, owner, owners, room), start + STACK_LENGTH
+            add_to_lines(run, out, line_pitch, classes, residuals + r * pitch)
+
+
+@outlined
 def sparse_gradient(
     rows: Rows,
     owner: int,
@@ -185,10 +209,8 @@ def sparse_gradient(
 
     Each line gets its rows in order, however many owners there are. Owner 0 has the bias too.
     """
-    room = Run(0, on_stack(as_indices(gradient)), on_stack(gradient))
     add_to_bias(rows.layout, count, residuals, pitch, 0.0 if owner else bias_scale, gradient)
-    for r in range(count):
-        start, end = entries_of(rows, first + r)
-        for piece in range(ceil_div(end - start, STACK_LENGTH)):
-            run = read_run(rows, start + piece * STACK_LENGTH, end, owner, owners, room)
-            add_run(rows.layout, run, residuals + r * pitch, gradient)
+    if rows.layout.classes == 1 and owners == 1:
+        _add_products(rows, 1, 0, 1, first, count, residuals, pitch, gradient)
+    else:
+        _add_products(rows, rows.layout.classes, owner, owners, first, count, residuals, pitch, gradient)

@@ -22,10 +22,8 @@ from fastsoftmax.kernels.micro.packing import (
 )
 from fastsoftmax.kernels.micro.sigmoid import logistic_curvature, logistic_loss
 from fastsoftmax.kernels.micro.softmax_block import in_place
-from fastsoftmax.kernels.micro.sparse_line import line_gradient, line_scores
 from fastsoftmax.kernels.micro.sparse_products import (
     count_owners,
-    is_usual,
     sparse_gradient,
     sparse_scores,
 )
@@ -106,8 +104,8 @@ class Scales(NamedTuple):
 
 @inlined
 def is_sparse_line(rows: Rows) -> bool:
-    """Whether the products are those of `sparse_line`. Their pass is always cut by rows."""
-    return rows.layout.sparse and rows.layout.classes == 1 and is_usual(rows)
+    """With one line of weights, scores by class are by row too. Such a pass is always cut by rows."""
+    return rows.layout.sparse and rows.layout.classes == 1
 
 
 @serial
@@ -176,7 +174,7 @@ def score_tile(
             for c in range(layout.classes):
                 store(tile.by_class + c * pitch + tile.rows // width * width, splat(parameters, 0.0))
         if is_sparse_line(rows):
-            line_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_class)
+            sparse_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_class, 1)
         else:
             sparse_scores(rows, parameters, scale, tile.first, tile.rows, tile.by_row, tiling.row_pitch)
             copy_block(tile.by_row, tiling.row_pitch, 1, tile.by_class, 1, pitch, tile.rows, layout.classes)
@@ -342,12 +340,9 @@ def accumulate_tile(
 ) -> None:
     """Add a part of the tile's gradient. `parts` is 1, or comes from count_parts."""
     layout = rows.layout
-    if is_sparse_line(rows):
-        line_gradient(rows, tile.first, tile.rows, tile.by_class, bias_scale, gradient)
-        return
     if layout.sparse:
-        pitch = tiling.row_pitch
-        sparse_gradient(rows, part, parts, tile.first, tile.rows, tile.by_row, pitch, bias_scale, gradient)
+        residuals, pitch = (tile.by_class, 1) if is_sparse_line(rows) else (tile.by_row, tiling.row_pitch)
+        sparse_gradient(rows, part, parts, tile.first, tile.rows, residuals, pitch, bias_scale, gradient)
         return
     vectors = ceil_div(layout.features, lanes(gradient))
     share = Part(0, layout.classes, 0, vectors)

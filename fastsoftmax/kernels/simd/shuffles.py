@@ -110,3 +110,17 @@ def gather_words(like: Any, source: Any, starts: Any) -> Any:
 @primitive
 def byte_is_set(words: Any, number: Any) -> Any:
     return ((words >> number * 8) & 0xFF) > 0
+
+
+@primitive
+def load_repeated(source: Any, first: Any, repeats: Any) -> Any:
+    """A vector from `first` on, of the sequence that has each of the source's numbers so many times."""
+    builder, whole = source.builder, first / repeats
+    steps = (lane_numbers(source) + (first - whole * repeats)).astype(types.float32) + 0.5
+    inverse = 1.0 / repeats.astype(types.float32)
+    picks, numbers = (steps * inverse).astype(types.int32), load(source + whole)
+    picked = numbers.ir
+    for lane in map(INT32, range(numbers.lanes)):  # LLVM makes one permutation of these
+        pick = builder.extract_element(picks.ir, lane)
+        picked = builder.insert_element(picked, builder.extract_element(numbers.ir, pick), lane)
+    return numbers.like(picked)

@@ -11,21 +11,27 @@ import math
 import numpy as np
 
 from fastsoftmax.kernels.fitting.algebra import TINY, team_of
-from fastsoftmax.kernels.fitting.anchors import Anchors, Extrapolation, run_compare, run_extrapolate
+from fastsoftmax.kernels.fitting.anchors import Anchors, run_compare, run_extrapolate
+from fastsoftmax.kernels.fitting.dual_metric import MetricLines, MetricShape, run_metric
 from fastsoftmax.kernels.fitting.dual_shares import Weights, run_settle
 from fastsoftmax.kernels.fitting.dual_sweep import Sweep, run_sweep
 from fastsoftmax.kernels.operands.layout import aligned_copy, padded
-from fastsoftmax.kernels.operands.matrices import Order, stored_matrix
+from fastsoftmax.kernels.operands.matrices import stored_matrix
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.problem.objective import Figures
 from fastsoftmax.solvers.exact import plan
 from fastsoftmax.solvers.exact.methods.base import Method, Setting
-from fastsoftmax.solvers.exact.methods.dual_bound import dual_bound
+from fastsoftmax.solvers.exact.methods.dual_bound import balance, dual_bound
+from fastsoftmax.solvers.exact.methods.dual_centring import CommonColumns
+from fastsoftmax.solvers.exact.methods.dual_rows import SweptRows
 from fastsoftmax.solvers.exact.plan import Route, Verdict, dual
 from fastsoftmax.solvers.exact.point import Point
 from fastsoftmax.support.arrays import Array
+
+# For each feature: two divisions and a root, in float64.
+_METRIC_WORK = 150
 
 
 class DualAscent(Method):
@@ -36,42 +42,56 @@ class DualAscent(Method):
         self._dtype = dtype = (
             FLOAT64 if plan.needs_float64(Route.DUAL, truth, penalty, self._tol) else FLOAT32
         )
-        self._stepped = objective = truth.for_any_order(dtype)
+        self._rows = SweptRows(truth, dtype)
+        self._stepped = objective = self._rows.objective
+        self._common = CommonColumns(objective)
+        self._centring = self._common.for_sweeps(self._rows.slice_of, self._rows.slices, dtype)
         self._block, self._own_penalty = objective.data.first_block(), objective.own_penalty(penalty)
         self._ridges = np.append(objective.per_feature(self._own_penalty.l2), 0.0)
         self._residuals = np.zeros((objective.data.X.shape[0], objective.layout.classes), dtype)
         self._activity = np.zeros((objective.data.X.shape[0], 2), dtype)
-        self._visits = dual.Visits(objective.rows)
-        self._headway = dual.Headway(self._tol, dual.first_batch(truth), not penalty.l2)
+        self._visits = dual.Visits(objective.rows, self._rows.numbers is not None)
         first = Point(objective, penalty, start := objective.adopt(truth, start), sloped=False)
         first.measure_start()
-        self._keep(self._true_copy(start), first.iterate.figures)
+        self._keep(self._true_copy(aligned_copy(start)), first.iterate.figures)
+        start = self._common.with_bias_moved(objective.layout, start, 1)
         self._anchors = Anchors(aligned_copy(start), aligned_copy(start))
-        sums, no_rates = aligned_copy(start) if penalty.l1 else start, self._padded(0 * self._ridges)
-        self._weights = Weights(objective.layout, sums, start, no_rates, None, penalty.grouped)
-        self._metric, slopes = dual.Metric(objective, self._ridges, self._loss), objective.zeros()
+        self._shape_metric()
+        lines, slopes = self._lines, objective.zeros()
+        sums = aligned_copy(start) if penalty.l1 else start
+        self._weights = Weights(objective.layout, sums, start, lines.rates, lines.thresholds, penalty.grouped)
         if objective.layout.weights(start).any():  # with no rates, a sweep sets each row's residuals to p - t
             self._sweep(np.arange(objective.rows))
             slopes = self._prove()
-        self._use_metric()
+        self._use_metric(self._metric.scale, 0.0)
         self._follow(slopes)
+
+    def _shape_metric(self) -> None:
+        """Its lines are still zero after this."""
+        objective, common, l1 = self._stepped, self._common, self._penalty.l1
+        self._metric = metric = dual.Metric(objective, common.spreads, self._ridges, self._loss)
+        crowding = common.crowding(np.maximum(metric.scale * metric.shape, self._ridges)[:-1])
+        self._headway = dual.Headway(self._tol, dual.first_batch(objective, crowding), not self._penalty.l2)
+        kinks = np.append(objective.per_feature(l1), 0.0) if l1 else None
+        reliefs = np.append(objective.per_feature(1.0) ** -0.5, 0.0)
+        self._shape = MetricShape(len(reliefs), metric.shape, self._ridges, kinks, reliefs)
+        values, rates, thresholds, *others = (padded(0 * reliefs, self._dtype) for _ in range(7))
+        self._lines = MetricLines(values, rates, thresholds if l1 else None, *others)
 
     def _keep(self, parameters: Array, figures: Figures) -> None:
         self.here, self._loss = Point(self._objective, self._penalty, parameters, sloped=False), figures.loss
         self.here.figures[: len(figures)] = figures
 
-    def _padded(self, by_feature: Array) -> Array:
-        return padded(by_feature, self._dtype)
-
     def _true_copy(self, parameters: Array) -> Array:
-        adopted = self._objective.adopt(self._stepped, parameters)
-        return aligned_copy(adopted) if adopted is parameters else adopted
+        return self._objective.adopt(self._stepped, parameters)
 
-    def _use_metric(self) -> None:
-        rates, l1 = 1 / self._metric.values, self._penalty.l1
-        rates[-1] *= self._objective.fit_bias
-        thresholds = self._padded(self._objective.per_feature(l1) * rates[:-1]) if l1 else None
-        self._weights = self._weights._replace(rates=self._padded(rates), thresholds=thresholds)
+    def _uncentred(self) -> Array:
+        return self._common.with_bias_moved(self._stepped.layout, self._weights.parameters, -1)
+
+    def _use_metric(self, old_scale: float, momentum: float) -> None:
+        team, lines = team_for(self._shape.length * _METRIC_WORK), self._lines
+        run_metric[self._dtype](team, self._shape, old_scale, self._metric.scale, momentum, lines)
+        lines.rates[self._shape.length - 1] *= self._objective.fit_bias
 
     def _follow(self, slopes: Array) -> None:
         """Set the weights from the residuals' gradient. This also clears what rounding has added to them."""
@@ -79,13 +99,15 @@ class DualAscent(Method):
         rates = weights.rates[: len(self._ridges)]
         self._stepped.feature_combine(weights.sums, 1 - self._ridges * rates, anchor, -rates, slopes)
         layout.bias(weights.sums)[:] = layout.bias(anchor) - rates[-1] * layout.bias(slopes)
-        run_settle[self._dtype](team_of(anchor), weights, True)
+        run_settle[self._dtype](team_of(anchor), weights)
 
     def _sweep(self, positions: Array) -> None:
         block, batch = self._block, self._headway.batch
-        rows = block.in_order(Order(block.row_numbers(positions), len(positions), True))
+        rows = self._rows.at(positions)
         scale = block.targets.weight_unit / self._objective.data.total_weight
-        sweep = Sweep(batch, scale, stored_matrix(self._residuals), self._activity)
+        sweep = Sweep(
+            batch, self._rows.slices, scale, self._centring, stored_matrix(self._residuals), self._activity
+        )
         team = team_for(4 * batch * block.row_work)  # workers do not sleep between batches, so they cost less
         for first, end in costs.spans(len(positions), block.row_work, batch):
             run_sweep[self._dtype](team, rows, block.targets, self._weights, sweep, first, end)
@@ -94,10 +116,9 @@ class DualAscent(Method):
 
     def _motion(self) -> tuple[dual.Motion, float]:
         """What the last sweep has shown, and about what a proof would now give."""
-        metric, penalty, value, loss = self._metric.values, self._own_penalty, self.here.value, self._loss
-        slack = np.append((metric - self._ridges)[:-1] / np.sqrt(self._objective.per_feature(1.0)), 0.0)
+        lines, penalty, value, loss = self._lines, self._own_penalty, self.here.value, self._loss
         moved, onward, squares, largest = run_compare[self._dtype](
-            team_of(self._weights.sums), self._weights, self._anchors, *map(self._padded, (metric, slack))
+            team_of(self._weights.sums), self._weights, self._anchors, lines.values, lines.slack
         )
         load, divergence = self._visits.note(self._activity, self._block.used)
         # The residuals' gradient misses the penalty's by the proximal term's, which a proof charges for.
@@ -107,27 +128,29 @@ class DualAscent(Method):
         return dual.Motion(load / self._block.count, divergence, moved / 2, onward), gap
 
     def _extrapolate(self, motion: dual.Motion) -> None:
-        old, momenta = self._metric.values, self._metric.adapt(motion)
-        new = self._metric.values
-        self._activity[:, 0] *= old[-1] / new[-1]  # the loads of rows that the next epoch skips
-        self._use_metric()
-        plan = Extrapolation(*map(self._padded, (momenta, old / new, self._ridges / new)))
-        run_extrapolate[self._dtype](team_of(self._weights.sums), self._weights, self._anchors, plan)
+        old_scale, momentum = self._metric.scale, self._metric.adapt(motion)
+        self._activity[:, 0] *= old_scale / self._metric.scale  # the loads of rows that the next epoch skips
+        self._use_metric(old_scale, momentum)
+        run_extrapolate[self._dtype](team_of(self._weights.sums), self._weights, self._anchors, self._lines)
 
     def _measure(self) -> None:
-        figures = self._stepped.measure(self._weights.parameters, self._penalty)
+        figures = self._stepped.measure(parameters := self._uncentred(), self._penalty)
         self._headway.note_value(figures.objective)
         if figures.objective < self.here.value:
-            self._keep(self._true_copy(self._weights.parameters), figures)
+            self._keep(self._true_copy(parameters), figures)
 
     def _prove(self) -> Array:
         """Keep the weights if the residuals prove them. Return the residuals' gradient."""
-        parameters, slopes = self._true_copy(self._weights.parameters), self._objective.zeros()
-        figures, bound = dual_bound(self._objective, self._penalty, parameters, self._residuals, slopes)
+        parameters, slopes = self._true_copy(self._uncentred()), self._objective.zeros()
+        excess = balance(self._stepped, self._residuals)
+        residuals = self._rows.in_true_order(self._residuals, self._objective.data.X.shape[0])
+        figures, bound = dual_bound(self._objective, self._penalty, parameters, residuals, excess, slopes)
         if bound <= plan.BOUNDED * self._tol * figures.objective:
             self._keep(parameters, figures)
             self.bound = bound
-        return self._stepped.adopt(self._objective, slopes)
+        slopes = self._stepped.adopt(self._objective, slopes)
+        self._common.centre_slopes(self._stepped.layout, slopes)
+        return slopes
 
     def _run_epochs(self) -> float:
         """Until a proof or a measure of the objective. Return about what a proof would give."""

@@ -57,6 +57,8 @@ def balance(objective: ScaledObjective, residuals: Array) -> Array:
 
     Each row moves probability between its label and the other classes, as a small step of the bias would.
     """
+    if not objective.fit_bias:
+        return np.zeros(objective.layout.classes)
     block, classes = objective.data.first_block(), len(objective.shares)
     residuals[:, objective.absent] = 0
     lines, flows, excess = residuals.shape[1], np.zeros((classes, classes)), np.zeros(classes)
@@ -89,11 +91,15 @@ def _offset_term(objective: ScaledObjective, residuals: Array) -> float:
 
 
 def dual_bound(
-    objective: ScaledObjective, penalty: Penalty, parameters: Array, residuals: Array, slopes: Array
+    objective: ScaledObjective,
+    penalty: Penalty,
+    parameters: Array,
+    residuals: Array,
+    excess: Array,
+    slopes: Array,
 ) -> tuple[Figures, float]:
-    """A point's figures and a bound on its f - f*. It balances the residuals, and fills in their slopes."""
+    """A point's figures and a bound on its f - f*. `excess` is from `balance`. It fills in the slopes."""
     layout, scale = objective.layout, 1 / objective.data.total_weight
-    excess = balance(objective, residuals) if objective.fit_bias else np.zeros(layout.classes)
     sums, entropy = objective.data.first_block().dual_sums(parameters, residuals, slopes, scale)
     figures = objective.figures(parameters, penalty, sums.loss * scale, sums.errors * scale)
     layout.bias(slopes)[:] = excess

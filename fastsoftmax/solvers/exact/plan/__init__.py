@@ -193,8 +193,13 @@ def _suits_dual(objective: ScaledObjective, penalty: Penalty, tol: float) -> boo
     if tol < LEAST_TOL[4] or classes > MOST_LISTED or _has_cheap_hessian(objective):
         return False
     dtype = FLOAT64 if needs_float64(Route.DUAL, objective, penalty, tol) else FLOAT32
-    size = data.X.shape[0] * (classes + 2) * dtype.itemsize + objective.bytes_for_any_order(dtype)
-    return size <= max(DUAL_BYTES, size_in_bytes(data.X))
+    return fits_dual_budget(objective, dtype.itemsize, objective.bytes_for_any_order(dtype))
+
+
+def fits_dual_budget(objective: ScaledObjective, itemsize: int, copied_bytes: float) -> bool:
+    X = objective.data.X
+    size = X.shape[0] * (objective.layout.classes + 2) * itemsize + copied_bytes
+    return bool(size <= max(DUAL_BYTES, size_in_bytes(X)))
 
 
 def _suits_proximal(objective: ScaledObjective, penalty: Penalty) -> bool:

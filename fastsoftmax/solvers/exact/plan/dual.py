@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastsoftmax.kernels.fitting.algebra import TINY
-from fastsoftmax.kernels.fitting.dual_shares import TILE_ROWS
+from fastsoftmax.kernels.fitting.dual_shares import MOST_SLICES, TILE_ROWS
 from fastsoftmax.kernels.fitting.visits import run_credit, run_draw
-from fastsoftmax.kernels.runtime import costs
+from fastsoftmax.kernels.runtime import costs, cpu
 from fastsoftmax.kernels.runtime.compiler import FLOAT64
 from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.problem.scaled_objective import ScaledObjective
@@ -20,6 +20,8 @@ from fastsoftmax.support.arrays import Array
 # No feature may give the rows more than MOST_SHARE of their stiffness, or EVEN_SHARES / features if that is
 # more.
 MOST_SHARE, EVEN_SHARES = 1 / 20, 4
+# Centred sparse rows come in larger batches, so their common words are held back further.
+SPARSE_SHARE = 1 / 80
 # A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
 MOST_LOAD = 6.0
 # The load is steered so that the rows' divergence is BALANCE times the proximal term. It follows the fourth
@@ -33,6 +35,23 @@ LAG = 3
 # Every row is visited in at least this share of the epochs.
 LEAST_VISITS = 0.2
 LEAST_BATCH, MOST_BATCH = 4, 256
+# Each slice of the features costs a partial sum for every score. So it has at least SLICE_VECTORS of a dense
+# row, or of the mean sparse row SLICE_VALUES for each slice that there is.
+SLICE_VECTORS, SLICE_VALUES = 24, 2
+# Rows of a shuffled copy are visited in runs of 2**RUN_BITS, so that memory is read in order.
+RUN_BITS = 5
+
+# Threads take a microsecond or two to pass a batch's scores and changes between them. So a batch of sparse
+# rows grows until it reads BATCH_LINES cache lines of weights, counting ROW_LINES more for each row.
+BATCH_LINES, ROW_LINES = 8192, 16
+# But its rows may together give one direction only CROWD times a row's stiffness, and be only a share of all.
+CROWD, MOST_BATCH_SHARE = 2, 1 / 64
+# Columns that this share of the rows store are centred, by the mean of a sample of the rows.
+COMMON_DENSITY, SAMPLE_ROWS = 1 / 32, 1024
+# The rows' lengths are not centred, so a column counts as keeping this much of its mean square. It then gives
+# them at most MOST_SHARE.
+LEAST_SPREAD = SPARSE_SHARE / MOST_SHARE
+POWER_STEPS = 6
 
 # -- Progress
 
@@ -50,9 +69,39 @@ PATIENCE, PATIENT_FALL = 50, 3
 WEAK_PENALTY, MILD_PENALTY, LASTING_LOSS = 200, 10, 3
 
 
-def first_batch(objective: ScaledObjective) -> int:
-    """Rows that step side by side get in each other's way, but less so the more classes they spread over."""
-    return min(TILE_ROWS * int(math.sqrt(1 / objective.shares.max())), MOST_BATCH)
+def count_slices(objective: ScaledObjective, itemsize: int) -> int:
+    """Into how many parts the features are cut, for threads to own."""
+    if objective.layout.sparse:
+        most = math.sqrt(objective.stored_per_row / SLICE_VALUES)
+    else:
+        most = math.ceil(objective.layout.features / cpu.lanes_of(itemsize)) / SLICE_VECTORS
+    return min(1 << int(math.log2(max(most, 1))), MOST_SLICES)
+
+
+def copies_rows(objective: ScaledObjective, itemsize: int, slices: int) -> bool:
+    """Whether X is sparse, and the budget has room for it in slices."""
+    if not objective.layout.sparse:
+        return False
+    index_size = objective.data.X.indices.itemsize
+    row_bytes = objective.stored_per_row * (itemsize + index_size) + slices * index_size
+    row_bytes += objective.layout.classes * itemsize  # a proof takes the residuals in X's own order
+    return plan.fits_dual_budget(objective, itemsize, objective.rows * row_bytes)
+
+
+def first_batch(objective: ScaledObjective, crowding: float) -> int:
+    """Rows that step side by side get in each other's way, but less so the more classes they spread over.
+
+    `crowding` is the share of sparse rows' stiffness that lies along one direction.
+    """
+    spread = int(math.sqrt(1 / objective.shares.max()))
+    batch = TILE_ROWS * spread
+    if objective.layout.sparse:
+        lines = (objective.stored_per_row + ROW_LINES) * math.ceil(objective.layout.classes / 16)
+        wanted = min(
+            BATCH_LINES / lines, CROWD * spread / max(crowding, TINY), MOST_BATCH_SHARE * objective.rows
+        )
+        batch = max(batch, int(wanted / TILE_ROWS) * TILE_ROWS)
+    return min(batch, MOST_BATCH)
 
 
 class Motion(NamedTuple):
@@ -70,16 +119,17 @@ class Metric:
     Its shape is the size of each feature's stored values. Its scale follows the rows' curvature.
     """
 
-    def __init__(self, objective: ScaledObjective, ridges: Array, loss: float) -> None:
-        spreads = objective.spreads
-        sizes = np.sqrt(spreads / np.maximum(objective.densities, TINY))
+    def __init__(self, objective: ScaledObjective, spreads: Array, ridges: Array, loss: float) -> None:
+        """The spreads are about the centre that the steps use."""
+        most_share = SPARSE_SHARE if objective.layout.sparse and objective.fit_bias else MOST_SHARE
+        sizes = np.sqrt(objective.spreads / np.maximum(objective.densities, TINY))
         usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
         plain = shape = np.where(sizes > 0, sizes / usual, 1.0)
         for _ in range(4):  # holding some features back lowers the total, and so the limit
-            most = float((spreads / shape).sum()) * max(MOST_SHARE, EVEN_SHARES / len(spreads)) or 1.0
+            most = float((spreads / shape).sum()) * max(most_share, EVEN_SHARES / len(spreads)) or 1.0
             shape = np.maximum(plain, spreads / most)
-        self._shape = np.append(shape, 1 / most)  # the bias is a column of ones that is held at the limit
-        self._ridges, self._least = ridges, np.median(ridges[:-1])
+        self.shape = np.append(shape, 1 / most)  # the bias is a column of ones that is held at the limit
+        self._least = float(np.median(ridges[:-1]))
         self._load, self._steps = 1.0, 0
         self._divergences: list[float] = []
         self._scales: list[float] = []
@@ -87,8 +137,8 @@ class Metric:
         self._set(float((spreads / shape).sum()) * curvature / objective.rows)
 
     def _set(self, scale: float) -> None:
-        self._scales.append(scale := max(scale, self._least, plan.LEAST_CURVATURE))
-        self.values = np.maximum(scale * self._shape, self._ridges)  # for each feature and the bias
+        self.scale = max(scale, self._least, plan.LEAST_CURVATURE)
+        self._scales.append(self.scale)
 
     def favours_factors(self, objective: ScaledObjective, loss: float) -> bool:
         features, classes, sparse, *_ = objective.layout
@@ -102,8 +152,8 @@ class Metric:
         has_settled = len(self._scales) > ITERATION_EPOCHS and self._scales[-1] > self._scales[-1 - LAG] / 2
         return has_settled and bool(ratio > WEAK_PENALTY)
 
-    def adapt(self, motion: Motion) -> Array:
-        """Change the metric, and return the anchor's momentum for each feature and the bias."""
+    def adapt(self, motion: Motion) -> float:
+        """Change the scale, and return the anchor's momentum."""
         steering = (BALANCE * motion.moved / max(motion.divergence, TINY)) ** (1 / 4)
         self._load = min(self._load * min(max(steering, 1 / MOST_STEERING), MOST_STEERING), MOST_LOAD)
         self._set(self._scales[-1] * motion.load / self._load)
@@ -111,15 +161,14 @@ class Metric:
         self._divergences.append(motion.divergence)
         if len(self._divergences) > ITERATION_EPOCHS and motion.divergence > self._divergences[-1 - LAG]:
             self._steps //= 2
-        roots = np.sqrt(self._ridges / self.values)
-        return np.minimum(max(self._steps - 1, 0) / (self._steps + 2), (1 - roots) / (1 + roots))
+        return max(self._steps - 1, 0) / (self._steps + 2)
 
 
 class Visits:
     """Which rows an epoch takes. Those that are well fitted have little to give, and take turns."""
 
-    def __init__(self, count: int) -> None:
-        self._random = np.random.default_rng(0)
+    def __init__(self, count: int, is_shuffled: bool) -> None:
+        self._random, self._run_bits = np.random.default_rng(0), RUN_BITS if is_shuffled else 0
         self._credits, self._order = 1 + self._random.random(count), np.empty(count, np.int64)
         self._work = count * 8 * costs.MEMORY_WORK
 
@@ -131,9 +180,8 @@ class Visits:
     def draw(self) -> Array:
         """Positions, in an array that the next draw overwrites."""
         key = int(self._random.integers(1 << 62))
-        return self._order[
-            : run_draw[FLOAT64](team_for(self._work), self._credits, len(self._credits), key, self._order)
-        ]
+        credits, team = self._credits, team_for(self._work)
+        return self._order[: run_draw[FLOAT64](team, credits, len(credits), key, self._run_bits, self._order)]
 
 
 class Headway:
