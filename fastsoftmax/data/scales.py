@@ -6,14 +6,7 @@ import numpy as np
 
 from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
-from fastsoftmax.kernels.fitting.features import (
-    COLUMN_TALLY,
-    SQUARES,
-    STORED,
-    run_lengths,
-    run_squares,
-    run_streaks,
-)
+from fastsoftmax.kernels.fitting.features import run_lengths, run_squares, run_streaks
 from fastsoftmax.kernels.operands.layout import aligned_zeros, lay_out, padded
 from fastsoftmax.kernels.operands.matrices import Order
 from fastsoftmax.kernels.runtime import costs
@@ -83,15 +76,14 @@ def sum_squares(block: Block, dtype: np.dtype[Any], scale: float) -> tuple[Array
     features, work = block.layout.features, block.row_size * costs.MEMORY_WORK
     pitch = lay_out(features, 1, False, 4).pitch
     slots = int(min(block.count * block.row_size / (_SLOT_DEPTH * pitch + _SLOT_VALUES), _MOST_SLOTS)) or 1
-    each = COLUMN_TALLY if block.layout.sparse else 1
-    sums = aligned_zeros(slots * pitch * each, FLOAT64).reshape(slots, pitch, each)
+    sums = aligned_zeros(3 * slots * pitch, FLOAT64).reshape(slots, 3, pitch)
     for first, end in costs.spans(block.count, work):
         team = team_for((end - first) * work)
         run_squares[dtype](team, block.rows, block.targets.weights, scale, first, end, slots, pitch, sums)
-    total = sums[:, :features, SQUARES].sum(axis=0)
+    total, stored = (sums[:, :2].sum(axis=0) if slots > 1 else sums[0, :2])[:, :features]
     if not np.isfinite(total).all():
         block.refuse_non_finite()
-    return total, sums[:, :features, STORED].sum(axis=0) if block.layout.sparse else block.count
+    return total, stored if block.layout.sparse else block.count
 
 
 def row_lengths(block: Block, order: Order, metric: Array, dtype: np.dtype[Any]) -> Array:

@@ -238,9 +238,8 @@ class Model:
 
     def _predict_plain(self, X: Any, form: int | None) -> Any:
         if type(X) is np.ndarray and self.encoder is None and X.shape[1:] == (len(self.weights),):
-            return self._predict_rows(
-                form, checks.features(X), 0
-            )  # the rest would take a fifth of one row's time
+            # The rest would take a fifth of one row's time.
+            return self._predict_rows(form, checks.features(X), 0)
         X = self._check_columns(given := self._encoded(X))
         if type(X) is np.ndarray or not isinstance(X, Source):  # asking an abstract class is slow
             try:

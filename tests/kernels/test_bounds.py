@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import reference as ref
 from reference import assert_all_close, assert_close, normal
-from scipy import sparse
+from scipy import sparse, special
 
 import fastsoftmax as fs
 from fastsoftmax.kernels.drivers.softmax import STREAMED_BYTES
@@ -157,6 +157,35 @@ def test_products_in_place_stay_inside(fenced, dtype, order, weights_order):
         X, weights = np.asarray(X, order=order), np.asarray(weights, order=weights_order)
         result = fs.loss_and_gradient(*map(fenced, (X, y, weights, bias)))
         assert_all_close(result, ref.loss_and_gradient(X, y, weights, bias), dtype)
+
+
+@pytest.mark.parametrize("classes", range(2, 10))
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_few_long_rows_with_few_classes_are_scored_inside(fenced, dtype, rows, classes):
+    random = np.random.default_rng(classes)
+    for features in (512, 513, 1039):
+        X, weights = (
+            random.standard_normal(each).astype(dtype) for each in [(rows, features), (features, classes)]
+        )
+        weights[:, 1] = weights[:, 0]
+        model = fs.Model(fenced(weights), np.ones(classes, dtype), np.arange(classes))
+        scores = model.decision_function(fenced(X))
+        np.testing.assert_allclose(scores, X.astype(float) @ weights + 1, atol=500 * np.finfo(dtype).eps)
+        assert np.array_equal(scores[:, 0], scores[:, 1])
+
+
+@pytest.mark.parametrize("classes", [*range(1, 36), 47, 64, 65, 131])
+def test_sparse_lines_of_every_width_stay_inside(fenced, dtype, classes, each_route):
+    random = np.random.default_rng(classes)
+    X = random.standard_normal((40, 150)) * (random.random((40, 150)) < np.linspace(0, 1, 40)[:, None])
+    X, weights, y = (
+        X.astype(dtype),
+        random.normal(0, 0.1, (150, classes)).astype(dtype),
+        np.arange(40) % classes,
+    )
+    found = fs.loss_and_gradient(sparse.csr_array(X), y, fenced(weights), None)[1]
+    residuals = special.softmax(X.astype(float) @ weights, axis=1) - np.eye(classes)[y]
+    np.testing.assert_allclose(found, X.T @ residuals / 40, atol=20 * np.finfo(dtype).eps)
 
 
 def test_sgd_update_stays_inside(fenced, dtype):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from fastsoftmax.solvers.exact.plan.dual import LEAST_VISITS, Visits
 
 
-@given(st.integers(1, 20_000), st.booleans())
-def test_an_epoch_takes_each_row_that_is_due_once(count, skipping):
-    random, visits = np.random.default_rng(count), Visits(count)
+@given(st.integers(1, 20_000), st.booleans(), st.booleans())
+def test_an_epoch_takes_each_row_that_is_due_once(count, skipping, is_shuffled):
+    random, visits = np.random.default_rng(count), Visits(count, is_shuffled)
     activity, used = random.exponential(size=(2 * count, 2)) ** 4, 2 * np.arange(count) if skipping else None
     assert np.array_equal(np.sort(visits.draw()), np.arange(count))
     own, taken = activity[::2] if skipping else activity[:count], np.zeros(count)
@@ -23,6 +23,6 @@ def test_an_epoch_takes_each_row_that_is_due_once(count, skipping):
 
 def test_rows_that_are_sorted_by_class_are_well_mixed():
     for count in (1000, 4096, 50_001):
-        classes = Visits(count).draw() * 10 // count
+        classes = Visits(count, False).draw() * 10 // count
         for lag in (1, 2, 4, 16):
             assert abs(np.mean(classes[lag:] == classes[:-lag]) - 0.1) < 5 * 0.3 / np.sqrt(count)

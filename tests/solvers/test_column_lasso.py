@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse, special
 
 import fastsoftmax as fs
+from fastsoftmax.kernels.fitting.column_model import LEAF_VALUES
 from fastsoftmax.solvers.exact import plan
 from fastsoftmax.solvers.exact.plan import proximal
 
@@ -73,3 +74,12 @@ def test_threads_and_the_storage_of_values_change_nothing(classes, fit_bias):
         kept, model = same.data.copy(), by_columns(same, y, **options)
         assert model.history[-1].objective == pytest.approx(one.history[-1].objective, rel=1e-5)
         np.testing.assert_array_equal(same.data, kept)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_columns_that_threads_share_give_the_optimum_and_the_same_bits(classes):
+    X, y = clicks(40_000, classes, 0)
+    assert np.count_nonzero(X, axis=0).max() > 4 * LEAF_VALUES
+    one, three = (by_columns(sparse.csr_array(X), y, C=1, l1_ratio=1, threads=each) for each in (1, 3))
+    assert worst_violation(X, y, one, 1) < 1e-2
+    np.testing.assert_array_equal(one.weights, three.weights)

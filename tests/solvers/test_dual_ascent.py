@@ -178,6 +178,8 @@ def test_threads_change_no_bit(store, l1_ratio, monkeypatch):
         (np.asarray, 1700, 2),
         (np.asarray, 3301, 13),
         (sparse.csr_array, 50, 45),
+        *((sparse.csr_array, 700, each) for each in (2, 3, 12, 65)),
+        (sparse.csr_array, 2700, 7),
         *((sparse.csr_array, 50, each) for each in (72, 130)),
     ],
 )
@@ -195,6 +197,49 @@ def test_any_cut_of_the_weights_into_shares_gives_the_same_bits(store, features,
         assert set(methods) == {"dual ascent"}
         assert model.weights.any()
         np.testing.assert_array_equal(model.weights, fits[0][0].weights)
+
+
+def words(classes, seed=0, rows=4000):
+    """Unsorted counts with repeated columns, some empty rows, and a few words that nearly every row has."""
+    random = np.random.default_rng(seed)
+    lengths = random.integers(0, 90, rows)
+    columns = (600 * random.random(lengths.sum()) ** 4).astype(np.int32)
+    starts = np.append(0, np.cumsum(lengths)).astype(np.int32)
+    X = sparse.csr_array((np.full(len(columns), 0.125), columns, starts), (rows, 600))
+    return X, (X @ random.standard_normal((600, classes)) + random.gumbel(size=(rows, classes))).argmax(1)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 7, 12, 21])
+@pytest.mark.parametrize("is_copied", [True, False])
+@pytest.mark.parametrize("options", [{}, {"l1_ratio": 0.5}, {"fit_bias": False}], ids=str)
+def test_sparse_rows_with_common_words_are_proved(classes, is_copied, options, monkeypatch):
+    monkeypatch.setattr(dual, "copies_rows", lambda *_: is_copied)
+    X, y = words(classes)
+    before = X.indices.copy()
+    assert_proved(X.toarray(), y, X, C=1.0, **options)
+    np.testing.assert_array_equal(X.indices, before)
+
+
+def test_a_sparse_start_at_the_optimum_keeps_its_bias_through_the_centring():
+    X, y = words(4)
+    first = fit(X, y, solver=fs.Exact(tol=1e-9))[0]
+    again, methods = fit(X, y, start=first)
+    assert again.converged
+    assert methods == ["dual ascent"]
+    np.testing.assert_allclose(again.bias - again.bias.mean(), first.bias - first.bias.mean(), atol=1e-4)
+
+
+def test_sparse_columns_that_move_together_keep_the_batch_small(monkeypatch):
+    batches, first_metric = [], dual.first_metric
+    monkeypatch.setattr(
+        dual, "first_metric", lambda *given: batches.append(first_metric(*given)) or batches[-1]
+    )
+    random = np.random.default_rng(0)
+    X, y = sparse.random_array((20_000, 600), density=0.05, format="csr", rng=0), np.arange(20_000) % 2
+    copies = sparse.csr_array(np.repeat(random.random((20_000, 1)) < 0.5, 40, axis=1) / 2)
+    assert fit(X, y)[0].converged
+    assert fit(sparse.hstack([X, copies], "csr"), y)[0].converged
+    assert batches[0][1] > 2 * batches[1][1]
 
 
 def test_a_class_without_rows_does_not_block_the_proof():

@@ -12,7 +12,7 @@ from fastsoftmax.kernels.drivers.predict import SCORES, Prediction, run_predicti
 from fastsoftmax.kernels.drivers.sgd_epoch import Batches, run_batches
 from fastsoftmax.kernels.drivers.update import Rule
 from fastsoftmax.kernels.micro.clipping import Clipping
-from fastsoftmax.kernels.micro.tiles import ENTROPY, ERRORS, FLAWS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.micro.tiles import ENTROPY, ERRORS, FLAWS, LOSS, TALLY_SIZE, Residuals, Scales
 from fastsoftmax.kernels.operands.layout import Layout, aligned_zeros
 from fastsoftmax.kernels.operands.matrices import NO_MATRIX, Order, stored_matrix
 from fastsoftmax.kernels.operands.rows import Rows, is_sparse, refuse_non_finite, rows_of
@@ -145,12 +145,16 @@ class Block:
         self._tally(Round(0, 0, parameters, scales, out), plain)
 
     def dual_sums(
-        self, parameters: Array, residuals: Array, slopes: Array, scale: float
+        self, parameters: Array, residuals: Array, places: Array | None, slopes: Array, scale: float
     ) -> tuple[Sums, float]:
-        """Loss and errors, and the entropy of targets + residuals. `slopes` gets scale * Xᵀ residuals."""
+        """Loss and errors, and the entropy of targets + residuals. `slopes` gets scale * Xᵀ residuals.
+
+        `places` has the line of the residuals for each position, unless that is the position itself.
+        """
         scales = Scales(1.0, scale * self.targets.weight_unit, 1.0)
         tally = self._tally(
-            Round(0, 0, parameters, scales, slopes, None, stored_matrix(residuals)), self.targets
+            Round(0, 0, parameters, scales, slopes, None, Residuals(stored_matrix(residuals), places)),
+            self.targets,
         )
         return self._read(tally), float(tally[ENTROPY]) * self.targets.weight_unit
 

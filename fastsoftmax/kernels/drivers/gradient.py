@@ -15,12 +15,14 @@ from fastsoftmax.kernels.micro.row_gradients import clip_tile, with_room_for_gra
 from fastsoftmax.kernels.micro.sparse_products import add_to_bias, count_owners
 from fastsoftmax.kernels.micro.tiles import (
     TALLY_SIZE,
+    Residuals,
     Scales,
     Tiling,
     accumulate_tile,
     count_parts,
     is_sparse_line,
     loss_and_residuals,
+    no_residuals,
     plan_tiles,
     residual_changes,
     score_tile,
@@ -28,7 +30,6 @@ from fastsoftmax.kernels.micro.tiles import (
     turn_residuals,
     use_stored_residuals,
 )
-from fastsoftmax.kernels.operands.matrices import NO_MATRIX, StoredMatrix, no_matrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
@@ -91,7 +92,7 @@ class Round(NamedTuple):
     scales: Scales
     gradient: Floats  # null for the loss alone
     step: Floats = None  # with one, the gradient receives the Hessian times this, and nothing is tallied
-    residuals: StoredMatrix = NO_MATRIX  # (rows, classes), for the gradient in place of p - t
+    residuals: Residuals = Residuals()  # for the gradient in place of p - t
     clipping: Clipping = Clipping()
     grad_x: Floats = None  # contiguous (rows, features), for dense rows
 
@@ -106,7 +107,7 @@ def plain_round(first: int, end: int, parameters: Floats, scales: Scales, gradie
         scales,
         gradient,
         null(gradient),
-        no_matrix(),
+        no_residuals(),
         no_clipping(gradient),
         null(gradient),
     )
@@ -190,7 +191,7 @@ def _row_task(task: int, worker: int, rows: Rows, targets: Targets, space: Works
             loss_and_residuals(rows, targets, tiling, tile, job.scales, backward or clips, tally)
         if clips:
             clip_tile(rows, tiling, tile, job.clipping)
-        if present(job.residuals.data):
+        if present(job.residuals.matrix.data):
             use_stored_residuals(rows, targets, tiling, tile, job.residuals, job.scales.residuals, tally)
         if present(job.grad_x):
             write_grad_x(rows, tiling, tile, job.parameters, job.grad_x)
@@ -294,7 +295,7 @@ def sweep(team: int, rows: Rows, targets: Targets, space: Workspace, job: Round,
 def run_pass(team: int, rows: Rows, targets: Targets, job: Round, tally: Doubles) -> None:
     """One sweep, over at least one row."""
     by_rows = has_small_gradient(rows) or not present(job.gradient)
-    spare = present(targets.soft.data) or present(job.step) or present(job.residuals.data)
+    spare = present(targets.soft.data) or present(job.step) or present(job.residuals.matrix.data)
     tiling = plan_tiles(rows.layout, job.end - job.first, spare, job.parameters)
     if present(job.grad_x):
         tiling = with_room_for_grad_x(rows.layout, tiling)

@@ -22,10 +22,12 @@ from fastsoftmax.kernels.simd.register_tiles import (
     dot_partners,
     outer_vectors,
 )
+from fastsoftmax.kernels.simd.shuffles import load_repeated
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
     ceil_div,
     clear,
+    fma,
     itemsize,
     lanes,
     load,
@@ -53,9 +55,11 @@ PANEL_ROWS, PANEL_DEPTH = 24, 4
 TALLEST_PIECE = 1026
 # Up to so many rows are too few to fill a register tile, and are taken one by one.
 LONE_ROWS = 2
+# So are those of a result with up to so many entries, if b has short lines and is this many vectors deep.
+FLAT_ENTRIES, FLAT_VECTORS = 16, 32
 
-# The lanes run along the result's rows, along its columns, or along the depth.
-_OUTERS, _PANELS, _LINES, _TURNED_OUTERS, _DOTS = range(5)
+# The lanes run along the result's rows, along its columns, along the depth, or through all of b.
+_OUTERS, _PANELS, _LINES, _TURNED_OUTERS, _DOTS, _FLAT = range(6)
 
 
 class Product(NamedTuple):
@@ -185,6 +189,30 @@ def _by_lines(job: Product, top: int, bottom: int, left: int, right: int) -> Non
             store(out + c, load(out + c, right - left - c) + load(sums + c), right - left - c)
 
 
+@outlined
+def _by_flat(job: Product, top: int, bottom: int) -> None:
+    """With lanes through a contiguous b, so that each vector has several of its short lines."""
+    (a, b, _, out, _, depth, columns), width, totals = job, lanes(job.out), on_stack(job.out)
+    whole = (depth // width - 1) * width  # spreading a's numbers reads up to a vector further
+    for r in range(top, bottom):
+        row, own = a.data + r * a.down, out + r * columns
+        for i in range(0, columns * width, width):
+            total = other = splat(out, 0.0)
+            for j in range(0, whole, width):  # two chains overlap
+                total, other = (
+                    other,
+                    fma(load_repeated(row + j, i, columns), load(b.data + j * columns + i), total),
+                )
+            store(totals + i, total + other)
+        for c in range(columns):
+            rest = own[c]
+            for j in range(whole, depth):
+                rest = fma(row[j], b.data[j * columns + c], rest)
+            for lane in range(width):
+                rest += totals[lane * columns + c]
+            own[c] = rest
+
+
 @inlined
 def _begin(job: Product, top: int, bottom: int, left: int, right: int) -> None:
     start = job.start
@@ -212,6 +240,8 @@ def _piece(task: int, worker: int, job: Product, form: int, height: int, breadth
     _begin(job, top, bottom, left, right)
     if form == _DOTS:
         _by_dots(job, top, bottom, left, right)
+    elif form == _FLAT:
+        _by_flat(job, top, bottom)
     elif form == _LINES:
         _by_lines(job, top, bottom, left, right)
     else:
@@ -269,6 +299,9 @@ def _choose_form(job: Product) -> int:
         return _DOTS if deep else _TURNED_OUTERS
     if job.rows >= PANEL_ROWS and job.depth >= PANEL_DEPTH and job.columns >= 2 * width:
         return _PANELS
+    is_flat = b.across == a.across == 1 and b.down == job.columns and 1 < job.columns <= width // 2
+    if is_flat and job.rows * job.columns <= FLAT_ENTRIES and job.depth >= FLAT_VECTORS * width:
+        return _FLAT
     if b.across == 1 and job.rows <= LONE_ROWS and (job.columns > 1 or a.across != 1 or b.down != 1):
         return _LINES
     if b.across == 1 and 4 * job.columns > 3 * width:

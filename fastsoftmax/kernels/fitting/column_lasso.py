@@ -23,7 +23,6 @@ from fastsoftmax.kernels.fitting.supports import Support
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import Floats, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import null
-from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.elementary import soft_threshold
 from fastsoftmax.kernels.simd.vectors import (
     allocate,
@@ -53,13 +52,13 @@ class Swept(NamedTuple):
 
 
 @serial
-def _sweep(model: ColumnModel, moves: Floats, everything: bool, only_steep: bool) -> Swept:
+def _sweep(team: int, model: ColumnModel, moves: Floats, everything: bool, only_steep: bool) -> Swept:
     values, bias, energy, slack, excess = model.lasso.values, bias_move(model), 0.0, 0.0, 0.0
     for a in range(model.length):
         value, curvature, l1 = values[a], model.curvatures[a], model.lasso.kinks[a]
         if not (curvature > TINY and (value or everything)):
             continue
-        slope = slope_of(model, a, bias, moves)
+        slope = slope_of(team, model, a, bias, moves)
         slack += magnitude(value * slope + magnitude(value) * l1)
         excess = maximum(magnitude(slope) / l1 - 1, excess) if l1 else excess
         if only_steep and magnitude(slope) <= l1:
@@ -67,20 +66,20 @@ def _sweep(model: ColumnModel, moves: Floats, everything: bool, only_steep: bool
         values[a] = soft_threshold(value * curvature - slope, l1) / curvature
         move = values[a] - value
         if move:
-            add_column(model.X, a, move, moves)
+            add_column(team, model.X, a, move, moves)
             bias -= move * model.couplings[a] * model.compliance
             energy += move * move * curvature
     return Swept(energy, slack, excess)
 
 
 @serial
-def _extrapolate(model: ColumnModel, momentum: float, moves: Floats) -> None:
+def _extrapolate(team: int, model: ColumnModel, momentum: float, moves: Floats) -> None:
     """The moves have already gone ahead. A weight stops at zero, and takes back its part of them."""
     values = model.lasso.values
     for a in range(model.length):
         ahead, model.previous[a] = values[a] + momentum * (values[a] - model.previous[a]), values[a]
         if ahead and ahead * values[a] <= 0:
-            add_column(model.X, a, -ahead, moves)
+            add_column(team, model.X, a, -ahead, moves)
             ahead = 0.0
         values[a] = ahead
 
@@ -115,7 +114,7 @@ def solve_on_columns(
     affordable = int(MOST_VISITS / (model.X.starts[model.length] + size))
     most_sweeps = maximum(minimum(affordable, MOST_SWEEPS), LEAST_SWEEPS)
     for sweeps in range(1, most_sweeps + 1):
-        swept = _sweep(model, moves, everything, only_steep)
+        swept = _sweep(team, model, moves, everything, only_steep)
         enough = swept.energy * CLOSENESS * CLOSENESS if sweeps == 1 else enough
         if only_steep and swept.excess < allowed / 2:
             break
@@ -130,12 +129,12 @@ def solve_on_columns(
         if (everything and not (has_neared or swept.energy > enough)) or sweeps == most_sweeps:
             break
         everything = not swept.energy > enough or sweeps % LEAST_SWEEPS == 1
-        value, last_value = model_value(model, moves), value
+        value, last_value = model_value(team, model, moves), value
         run = run if value < last_value else 0
         momentum, run = run / (run + 3), run + 1
-        _combine(ALONE, size, before, 1 + momentum, moves, -momentum, before, null(moves))
+        _combine(team, size, before, 1 + momentum, moves, -momentum, before, null(moves))
         moves, before = before, moves
-        _extrapolate(model, momentum, moves)
+        _extrapolate(team, model, momentum, moves)
     if model.compliance:
         lasso.values[model.length] += bias_move(model)
     release(model.X.values)

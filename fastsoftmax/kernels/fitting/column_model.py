@@ -16,6 +16,7 @@ from fastsoftmax.kernels.runtime.compiler import Floats, Indices, Labels, inline
 from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, null
 from fastsoftmax.kernels.runtime.pool import ALONE, parallel
 from fastsoftmax.kernels.simd.vectors import (
+    STACK_LENGTH,
     allocate,
     ceil_div,
     clear,
@@ -23,11 +24,14 @@ from fastsoftmax.kernels.simd.vectors import (
     magnitude,
     maximum,
     minimum,
+    on_stack,
     release,
     sqrt,
 )
 
 TASK_WEIGHTS = 16
+# Threads share a long column, in leaves of at least this many values. A short one would not repay a wait.
+LEAF_VALUES = 1024
 
 _combine = run_combine.function
 
@@ -56,11 +60,38 @@ class ColumnModel(NamedTuple):
     compliance: float  # the inverse of that bias's curvature, or 0
 
 
+@inlined
+def _count_leaves(count: int) -> int:
+    return maximum(minimum(count // LEAF_VALUES, STACK_LENGTH), 1)
+
+
+@inlined
+def _leaf(first: int, end: int, leaves: int, number: int) -> tuple[int, int]:
+    return first + (end - first) * number // leaves, first + (end - first) * (number + 1) // leaves
+
+
 @outlined
-def add_column(X: Transposed, a: int, factor: float, moves: Floats) -> None:
-    for e in range(X.starts[a], X.starts[a + 1]):
+def _add(X: Transposed, first: int, end: int, factor: float, moves: Floats) -> None:
+    for e in range(first, end):
         place = moves + X.positions[e]
         place[0] = fma(X.values[e], factor, place[0])
+
+
+@parallel
+def _add_leaf(
+    number: int, worker: int, X: Transposed, first: int, end: int, factor: float, moves: Floats
+) -> None:
+    start, stop = _leaf(first, end, _count_leaves(end - first), number)
+    _add(X, start, stop, factor, moves)
+
+
+@inlined
+def add_column(team: int, X: Transposed, a: int, factor: float, moves: Floats) -> None:
+    first, end = X.starts[a], X.starts[a + 1]
+    if end - first < 2 * LEAF_VALUES:
+        _add(X, first, end, factor, moves)
+    else:
+        _add_leaf(team, _count_leaves(end - first), X, first, end, factor, moves)
 
 
 @outlined
@@ -73,6 +104,25 @@ def _dot(X: Transposed, first: int, end: int, moves: Floats) -> float:
     return even + odd + (X.values[end - 1] * moves[X.positions[end - 1]] if (end - first) & 1 else 0.0)
 
 
+@parallel
+def _dot_leaf(
+    number: int, worker: int, X: Transposed, first: int, end: int, moves: Floats, sums: Floats
+) -> None:
+    start, stop = _leaf(first, end, _count_leaves(end - first), number)
+    sums[number] = _dot(X, start, stop, moves)
+
+
+@inlined
+def _shared_dot(team: int, X: Transposed, first: int, end: int, moves: Floats) -> float:
+    if end - first < 2 * LEAF_VALUES:
+        return _dot(X, first, end, moves)
+    sums, leaves, total = on_stack(moves), _count_leaves(end - first), 0.0
+    _dot_leaf(team, leaves, X, first, end, moves, sums)
+    for number in range(leaves):
+        total += sums[number]
+    return total
+
+
 @inlined
 def bias_move(model: ColumnModel) -> float:
     slope = model.lasso.slopes[model.length] if model.compliance else 0.0
@@ -82,11 +132,11 @@ def bias_move(model: ColumnModel) -> float:
 
 
 @serial
-def model_value(model: ColumnModel, moves: Floats) -> float:
+def model_value(team: int, model: ColumnModel, moves: Floats) -> float:
     """The model and the L1 penalty at the present weights, up to a constant."""
     last, nothing = moves + model.classes * model.pitch, null(moves)
-    value = _combine(ALONE, model.classes * model.pitch, nothing, 0.5, moves, 0.0, nothing, moves)
-    value += _combine(ALONE, model.pitch, nothing, -0.5 if model.classes else 0.5, last, 0.0, nothing, last)
+    value = _combine(team, model.classes * model.pitch, nothing, 0.5, moves, 0.0, nothing, moves)
+    value += _combine(team, model.pitch, nothing, -0.5 if model.classes else 0.5, last, 0.0, nothing, last)
     for a in range(model.length):
         step = model.lasso.values[a] - model.origins[a]
         value += step * (model.lasso.slopes[a] + step * model.ridges[a] / 2)
@@ -95,10 +145,11 @@ def model_value(model: ColumnModel, moves: Floats) -> float:
 
 
 @inlined
-def slope_of(model: ColumnModel, a: int, bias: float, moves: Floats) -> float:
+def slope_of(team: int, model: ColumnModel, a: int, bias: float, moves: Floats) -> float:
     first, end = model.X.starts[a], model.X.starts[a + 1]
     middle = (first + end) >> 1 if model.classes else end
-    slope = model.lasso.slopes[a] + _dot(model.X, first, middle, moves) - _dot(model.X, middle, end, moves)
+    slope = model.lasso.slopes[a] + _shared_dot(team, model.X, first, middle, moves)
+    slope -= _shared_dot(team, model.X, middle, end, moves)
     return slope + model.couplings[a] * bias + model.ridges[a] * (model.lasso.values[a] - model.origins[a])
 
 

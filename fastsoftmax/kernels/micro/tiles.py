@@ -29,12 +29,19 @@ from fastsoftmax.kernels.micro.sparse_products import (
 )
 from fastsoftmax.kernels.micro.strips import Matrix, across_rows
 from fastsoftmax.kernels.operands.layout import Layout
-from fastsoftmax.kernels.operands.matrices import StoredMatrix, Strided, row_number
+from fastsoftmax.kernels.operands.matrices import (
+    NO_MATRIX,
+    Order,
+    StoredMatrix,
+    Strided,
+    no_matrix,
+    row_number,
+)
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import cpu
-from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, inlined, outlined, serial
-from fastsoftmax.kernels.runtime.pointers import as_bytes, null, pointer_like, present
+from fastsoftmax.kernels.runtime.compiler import Doubles, Floats, Indices, inlined, outlined, serial
+from fastsoftmax.kernels.runtime.pointers import as_bytes, as_indices, null, pointer_like, present
 from fastsoftmax.kernels.simd.elementary import negligible
 from fastsoftmax.kernels.simd.register_tiles import outer_vectors
 from fastsoftmax.kernels.simd.vectors import (
@@ -92,6 +99,18 @@ class Tile(NamedTuple):
     by_row: Floats
     spare: Floats
     stats: Floats
+
+
+class Residuals(NamedTuple):
+    """Those that dual ascent keeps."""
+
+    matrix: StoredMatrix = NO_MATRIX  # (rows, classes)
+    places: Indices = None  # each position's row there; null if that is the position
+
+
+@inlined
+def no_residuals() -> Residuals:
+    return Residuals(no_matrix(), as_indices(0))
 
 
 class Scales(NamedTuple):
@@ -288,13 +307,14 @@ def use_stored_residuals(
     targets: Targets,
     tiling: Tiling,
     tile: Tile,
-    stored: StoredMatrix,
+    stored: Residuals,
     scale: float,
     tally: Doubles,
 ) -> None:
     """After the loss, put dual ascent's scaled residuals in the scores' place, and tally their entropy."""
     classes, pitch, like = rows.layout.classes, tiling.class_pitch, tile.by_class
-    gather_by_class(stored, rows.order, tile.first, tile.rows, tile.spare + classes * pitch, like, pitch)
+    order = Order(stored.places, rows.order.length, present(stored.places))
+    gather_by_class(stored.matrix, order, tile.first, tile.rows, tile.spare + classes * pitch, like, pitch)
     for v in range(ceil_div(tile.rows, lanes(like))):
         r = v * lanes(like)
         weight = load(stats_in(tile.stats, tiling.rows).weights + r)

@@ -9,6 +9,7 @@ from typing import Any
 
 from numba import types
 
+from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
 from fastsoftmax.kernels.runtime.numba_internals import cgutils
 from fastsoftmax.kernels.runtime.pointers import present
 from fastsoftmax.kernels.runtime.primitives import Value, VectorType, primitive
@@ -21,6 +22,7 @@ from fastsoftmax.kernels.simd.vectors import (
     load,
     load_as,
     minimum,
+    prefetch,
     round_up,
     store,
     vector_type,
@@ -107,6 +109,15 @@ def _over_whole_vectors(like: Value, vectors: Value, emit: Callable[[Value, int,
         )
 
 
+def _prefetch_next(line: Value, count: int, left: Value) -> None:
+    """What the next turn takes of a line that has so many numbers left."""
+    if count == MOST_VECTORS:
+        taken = count * vector_type(line).lanes
+        lead = where(left > taken, left.constant(taken), 0)
+        for j in range(0, taken, LINE_BYTES * 8 // line.dtype.bitwidth):
+            prefetch(line + (lead + j))
+
+
 @primitive
 def sum_lines(
     run: Any, lines: Any, pitch: Any, covered: Any, scale: Any, start: Any, out: Any, rates: Any = None
@@ -124,6 +135,7 @@ def sum_lines(
 
         def add(column: Value, value: Value) -> None:
             line = lines + (column * pitch + first)
+            _prefetch_next(line, count, covered - first)
             for v, total in enumerate(sums):
                 total.add_product(load_as(line + v * width, piece), value)
             if rates is not None:
@@ -172,6 +184,7 @@ def add_to_lines(
 
         def add(column: Value, value: Value) -> None:
             weighed = value if rates is None else value * _item(rates, column)
+            _prefetch_next(lines + (column * pitch + first), count, written - first)
             places = [column * pitch + c for c in starts]
             sums = [
                 fma(each, weighed, load_as(lines + j, piece)) for each, j in zip(held, places, strict=True)

@@ -5,7 +5,8 @@ from typing import Any
 
 from numba import types
 
-from fastsoftmax.kernels.runtime.primitives import INT32, Value, VectorType, primitive
+from fastsoftmax.kernels.runtime import cpu
+from fastsoftmax.kernels.runtime.primitives import INT32, Value, VectorType, llvm_type, primitive
 from fastsoftmax.kernels.simd.vectors import (
     each_case,
     lane_numbers,
@@ -112,15 +113,32 @@ def byte_is_set(words: Any, number: Any) -> Any:
     return ((words >> number * 8) & 0xFF) > 0
 
 
+def _permuted(vector: Value, picks: Value) -> Value:
+    """Each lane from the lane that its pick names. LLVM does not reliably find x86's instructions for it."""
+    if "avx2" not in cpu.FEATURES:
+        builder, picked = vector.builder, vector.ir
+        for lane in map(INT32, range(vector.lanes)):
+            pick = builder.extract_element(picks.ir, lane)
+            picked = builder.insert_element(picked, builder.extract_element(vector.ir, pick), lane)
+        return vector.like(picked)
+    words = VectorType(types.float32, cpu.VECTOR_BYTES // 4)
+    if vector.type != words:  # a float64 moves as its two halves
+        picks = picks.shuffle([lane // 2 for lane in range(words.lanes)]) * 2
+        picks += lane_numbers(picks.constant(0, words)) & 1
+    name = "llvm.x86.avx512.permvar.sf.512" if cpu.VECTOR_BYTES == 64 else "llvm.x86.avx2.permps"
+    moved = vector.call(
+        name, words, vector.like(vector.builder.bitcast(vector.ir, llvm_type(words)), words), picks
+    )
+    return vector.like(vector.builder.bitcast(moved.ir, vector.ir.type))
+
+
 @primitive
 def load_repeated(source: Any, first: Any, repeats: Any) -> Any:
-    """A vector from `first` on, of the sequence that has each of the source's numbers so many times."""
-    builder, whole = source.builder, first / repeats
+    """A vector from `first` on, of the sequence that has each of the source's numbers so many times.
+
+    `repeats` is under a million. It reads a whole vector of the source, from the first number it needs.
+    """
+    whole = first / repeats
     steps = (lane_numbers(source) + (first - whole * repeats)).astype(types.float32) + 0.5
-    inverse = 1.0 / repeats.astype(types.float32)
-    picks, numbers = (steps * inverse).astype(types.int32), load(source + whole)
-    picked = numbers.ir
-    for lane in map(INT32, range(numbers.lanes)):  # LLVM makes one permutation of these
-        pick = builder.extract_element(picks.ir, lane)
-        picked = builder.insert_element(picked, builder.extract_element(numbers.ir, pick), lane)
-    return numbers.like(picked)
+    picks = (steps * (1.0 / repeats.astype(types.float32))).astype(types.int32)
+    return _permuted(load(source + whole), picks)

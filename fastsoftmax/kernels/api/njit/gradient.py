@@ -25,9 +25,9 @@ from fastsoftmax.kernels.api.njit.targets import Checked, as_targets, checker_fo
 from fastsoftmax.kernels.drivers.gradient import Round, run_pass
 from fastsoftmax.kernels.micro.clipping import Clipping, no_clipping
 from fastsoftmax.kernels.micro.packing import copy_block
-from fastsoftmax.kernels.micro.tiles import FLAWS, LOSS, TALLY_SIZE, Scales
+from fastsoftmax.kernels.micro.tiles import FLAWS, LOSS, TALLY_SIZE, Scales, no_residuals
 from fastsoftmax.kernels.operands.layout import lay_out
-from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix, no_matrix
+from fastsoftmax.kernels.operands.matrices import Order, StoredMatrix
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.pointers import as_bytes, null, present
 from fastsoftmax.kernels.runtime.pool import ALONE
@@ -100,7 +100,7 @@ def _sum_rows(
         scales=Scales(1.0, scale * targets.weight_unit, 1.0, False, 0.0),
         gradient=nothing if present(clipping.norms) else gradient,
         step=nothing,
-        residuals=no_matrix(),
+        residuals=no_residuals(),
         clipping=clipping,
         grad_x=pointer_or_null(grad_X),
     )

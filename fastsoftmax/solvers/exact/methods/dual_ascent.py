@@ -7,6 +7,7 @@ Each row keeps residuals. With V their gradient, M a metric and λ the L2 penalt
 """
 
 import math
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from fastsoftmax.kernels.runtime.pool import team_for
 from fastsoftmax.problem.objective import Figures
 from fastsoftmax.solvers.exact import plan
 from fastsoftmax.solvers.exact.methods.base import Method, Setting
-from fastsoftmax.solvers.exact.methods.dual_bound import balance, dual_bound
+from fastsoftmax.solvers.exact.methods.dual_bound import dual_bound
 from fastsoftmax.solvers.exact.methods.dual_centring import CommonColumns
 from fastsoftmax.solvers.exact.methods.dual_rows import SweptRows
 from fastsoftmax.solvers.exact.plan import Route, Verdict, dual
@@ -50,11 +51,11 @@ class DualAscent(Method):
         self._ridges = np.append(objective.per_feature(self._own_penalty.l2), 0.0)
         self._residuals = np.zeros((objective.data.X.shape[0], objective.layout.classes), dtype)
         self._activity = np.zeros((objective.data.X.shape[0], 2), dtype)
-        self._visits = dual.Visits(objective.rows, self._rows.numbers is not None)
+        self._visits = dual.Visits(objective.rows, self._rows.is_copied)
         first = Point(objective, penalty, start := objective.adopt(truth, start), sloped=False)
         first.measure_start()
-        self._keep(self._true_copy(aligned_copy(start)), first.iterate.figures)
-        start = self._common.with_bias_moved(objective.layout, start, 1)
+        self._keep(self._true_copy(start), first.iterate.figures)
+        self._common.centre(objective.layout, start)
         self._anchors = Anchors(aligned_copy(start), aligned_copy(start))
         self._shape_metric()
         lines, slopes = self._lines, objective.zeros()
@@ -69,12 +70,13 @@ class DualAscent(Method):
     def _shape_metric(self) -> None:
         """Its lines are still zero after this."""
         objective, common, l1 = self._stepped, self._common, self._penalty.l1
-        self._metric = metric = dual.Metric(objective, common.spreads, self._ridges, self._loss)
-        crowding = common.crowding(np.maximum(metric.scale * metric.shape, self._ridges)[:-1])
-        self._headway = dual.Headway(self._tol, dual.first_batch(objective, crowding), not self._penalty.l2)
+        self._metric, batch = dual.first_metric(
+            objective, common.spreads, self._ridges, self._loss, common.crowding
+        )
+        self._headway = dual.Headway(self._tol, batch, not self._penalty.l2)
         kinks = np.append(objective.per_feature(l1), 0.0) if l1 else None
         reliefs = np.append(objective.per_feature(1.0) ** -0.5, 0.0)
-        self._shape = MetricShape(len(reliefs), metric.shape, self._ridges, kinks, reliefs)
+        self._shape = MetricShape(len(reliefs), self._metric.shape, self._ridges, kinks, reliefs)
         values, rates, thresholds, *others = (padded(0 * reliefs, self._dtype) for _ in range(7))
         self._lines = MetricLines(values, rates, thresholds if l1 else None, *others)
 
@@ -83,10 +85,11 @@ class DualAscent(Method):
         self.here.figures[: len(figures)] = figures
 
     def _true_copy(self, parameters: Array) -> Array:
-        return self._objective.adopt(self._stepped, parameters)
+        adopted = self._objective.adopt(self._stepped, parameters)
+        return aligned_copy(adopted) if adopted is parameters else adopted
 
-    def _uncentred(self) -> Array:
-        return self._common.with_bias_moved(self._stepped.layout, self._weights.parameters, -1)
+    def _uncentred(self) -> AbstractContextManager[Array]:
+        return self._common.uncentred(self._stepped.layout, self._weights.parameters)
 
     def _use_metric(self, old_scale: float, momentum: float) -> None:
         team, lines = team_for(self._shape.length * _METRIC_WORK), self._lines
@@ -134,17 +137,19 @@ class DualAscent(Method):
         run_extrapolate[self._dtype](team_of(self._weights.sums), self._weights, self._anchors, self._lines)
 
     def _measure(self) -> None:
-        figures = self._stepped.measure(parameters := self._uncentred(), self._penalty)
+        with self._uncentred() as parameters:
+            figures = self._stepped.measure(parameters, self._penalty)
+            if figures.objective < self.here.value:
+                self._keep(self._true_copy(parameters), figures)
         self._headway.note_value(figures.objective)
-        if figures.objective < self.here.value:
-            self._keep(self._true_copy(parameters), figures)
 
     def _prove(self) -> Array:
         """Keep the weights if the residuals prove them. Return the residuals' gradient."""
-        parameters, slopes = self._true_copy(self._uncentred()), self._objective.zeros()
-        excess = balance(self._stepped, self._residuals)
-        residuals = self._rows.in_true_order(self._residuals, self._objective.data.X.shape[0])
-        figures, bound = dual_bound(self._objective, self._penalty, parameters, residuals, excess, slopes)
+        with self._uncentred() as stepped:
+            parameters, slopes = self._true_copy(stepped), self._objective.zeros()
+        figures, bound = dual_bound(
+            self._objective, self._penalty, parameters, self._rows, self._residuals, slopes
+        )
         if bound <= plan.BOUNDED * self._tol * figures.objective:
             self._keep(parameters, figures)
             self.bound = bound

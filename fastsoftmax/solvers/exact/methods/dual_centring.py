@@ -1,11 +1,13 @@
 """Dual ascent centres sparse X's commonest columns without storing their zeros. The bias makes up for it."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastsoftmax.kernels.fitting.sparse_share import Centring
-from fastsoftmax.kernels.operands.layout import Layout, aligned_copy
+from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact.plan import dual
 from fastsoftmax.support.arrays import Array
@@ -17,7 +19,7 @@ class CommonColumns:
     def __init__(self, objective: ScaledObjective) -> None:
         block, self.spreads = objective.data.first_block(), objective.spreads.copy()
         self.columns = np.flatnonzero(objective.layout.sparse & (objective.densities >= dual.COMMON_DENSITY))
-        self.means = np.zeros(len(self.columns))
+        self.means, self._fit_bias = np.zeros(len(self.columns)), objective.fit_bias
         if not len(self.columns):
             return
         count = min(block.count, dual.SAMPLE_ROWS)
@@ -32,7 +34,7 @@ class CommonColumns:
             self.spreads[self.columns] = np.maximum(spreads - self.means**2, dual.LEAST_SPREAD * spreads)
 
     def crowding(self, metric: Array) -> float:
-        """The largest share of the centred rows' stiffness along one direction, by power iteration."""
+        """The largest share of the centred rows' stiffness along one direction, which may be the bias."""
         scales, value = 1 / np.sqrt(metric[self.columns]), 0.0
         vector = np.random.default_rng(0).standard_normal(len(self.columns))
         for _ in range(dual.POWER_STEPS if len(self.columns) else 0):
@@ -40,17 +42,29 @@ class CommonColumns:
             scores = (self._sample @ vector - (self.means * vector).sum()) * self._shares
             vector = (self._sample.T @ scores - self.means * scores.sum()) * scales
             value = _norm(vector)
-        return value / (float((self.spreads / metric).sum()) or 1.0)
+        of_bias = self._fit_bias / metric[-1]
+        return float(max(value, of_bias) / ((self.spreads / metric[:-1]).sum() or 1.0))
 
     def for_sweeps(self, slice_of: Array, slices: int, dtype: np.dtype[Any]) -> Centring:
         starts = np.searchsorted(slice_of[self.columns], np.arange(slices + 1))
         return Centring(starts, self.columns, -self.means.astype(dtype))
 
-    def with_bias_moved(self, layout: Layout, parameters: Array, sign: int) -> Array:
-        """A copy for centred rows if the sign is 1, and back if it is -1."""
-        moved = aligned_copy(parameters)
-        layout.bias(moved)[:] += sign * np.einsum("j,jc->c", self.means, layout.weights(moved)[self.columns])
-        return moved
+    def _mean_scores(self, layout: Layout, parameters: Array) -> Array:
+        return np.einsum("j,jc->c", self.means, layout.weights(parameters)[self.columns])
+
+    def centre(self, layout: Layout, parameters: Array) -> None:
+        layout.bias(parameters)[:] += self._mean_scores(layout, parameters)
+
+    @contextlib.contextmanager
+    def uncentred(self, layout: Layout, parameters: Array) -> Iterator[Array]:
+        """For a while, the parameters have the bias for the rows as they are."""
+        bias = layout.bias(parameters)
+        centred = bias.copy()
+        bias -= self._mean_scores(layout, parameters)
+        try:
+            yield parameters
+        finally:
+            bias[:] = centred
 
     def centre_slopes(self, layout: Layout, slopes: Array) -> None:
         layout.weights(slopes)[self.columns] -= np.outer(self.means, layout.bias(slopes))

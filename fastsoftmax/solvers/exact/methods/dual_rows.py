@@ -25,18 +25,22 @@ class SweptRows:
 
     def __init__(self, truth: ScaledObjective, dtype: np.dtype[Any]) -> None:
         self.slices = dual.count_slices(truth, dtype.itemsize)
-        is_copied = dual.copies_rows(truth, dtype.itemsize, self.slices)
-        if truth.layout.sparse and not is_copied:
+        self.is_copied = dual.copies_rows(truth, dtype.itemsize, self.slices)
+        if truth.layout.sparse and not self.is_copied:
             self.slices = 1
         # Slices are ranges of columns that store about equally many values.
         middles = (np.cumsum(truth.densities) - truth.densities / 2) / (truth.densities.sum() or 1)
         self.slice_of = np.minimum(middles * self.slices, self.slices - 1).astype(np.uint8)
-        self.numbers = None  # of the copy's rows in X
-        if is_copied:
+        self.places = truth.data.first_block().used  # here, of X's rows that count; None if they are in order
+        if self.is_copied:
             block, targets = truth.data.first_block(), truth.data.targets
-            self.numbers = block.row_numbers(np.random.default_rng(0).permutation(block.count))
-            X, self._starts = self._copy(block, self.numbers, dtype)
-            targets = targets.of_rows(self.numbers)._replace(sigmoid=targets.sigmoid)
+            positions, self.places = (
+                np.random.default_rng(0).permutation(block.count),
+                np.empty(block.count, np.int64),
+            )
+            self.places[positions], numbers = np.arange(block.count), block.row_numbers(positions)
+            X, self._starts = self._copy(block, numbers, dtype)
+            targets = targets.of_rows(numbers)._replace(sigmoid=targets.sigmoid)
             truth = replace(truth, data=Dataset(X, targets, truth.layout))
         self.objective = truth.for_any_order(dtype)
 
@@ -58,12 +62,4 @@ class SweptRows:
     def at(self, positions: Array) -> Rows:
         block = self.objective.data.first_block()
         rows = block.in_order(Order(block.row_numbers(positions), len(positions), True))
-        return rows if self.numbers is None else rows._replace(starts=self._starts)
-
-    def in_true_order(self, by_row: Array, count: int) -> Array:
-        """With a line for each of X's rows."""
-        if self.numbers is None:
-            return by_row
-        places = np.zeros(count, np.intp)  # rows of weight 0 are never read
-        places[self.numbers] = np.arange(len(self.numbers))
-        return by_row.take(places, axis=0)
+        return rows._replace(starts=self._starts) if self.is_copied else rows

@@ -1,6 +1,7 @@
 """The thresholds and choices of dual ascent."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,14 @@ from fastsoftmax.support.arrays import Array
 # No feature may give the rows more than MOST_SHARE of their stiffness, or EVEN_SHARES / features if that is
 # more.
 MOST_SHARE, EVEN_SHARES = 1 / 20, 4
-# Centred sparse rows come in larger batches, so their common words are held back further.
-SPARSE_SHARE = 1 / 80
+# Sparse rows' common columns are held back further if that makes batches HELD_GAIN times as large. It slows
+# those columns unless the rows are many and the penalty leaves the load at 1. So their share is HELD_ROWS
+# over the rows, but at least LEAST_SHARE.
+HELD_GAIN, HELD_ROWS, LEAST_SHARE = 2, 1000, 1 / 80
 # A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
 MOST_LOAD = 6.0
+# Under a strong penalty it falls by itself. The bias and held features stall if theirs falls below this.
+LEAST_LOAD = 0.1
 # The load is steered so that the rows' divergence is BALANCE times the proximal term. It follows the fourth
 # root of their ratio, by at most a factor of MOST_STEERING in an epoch.
 BALANCE, MOST_STEERING = 12.0, 1.25
@@ -44,13 +49,13 @@ RUN_BITS = 5
 # Threads take a microsecond or two to pass a batch's scores and changes between them. So a batch of sparse
 # rows grows until it reads BATCH_LINES cache lines of weights, counting ROW_LINES more for each row.
 BATCH_LINES, ROW_LINES = 8192, 16
-# But its rows may together give one direction only CROWD times a row's stiffness, and be only a share of all.
-CROWD, MOST_BATCH_SHARE = 2, 1 / 64
+# But its rows may together give one direction only a load of CROWD, and be only a share of all.
+CROWD, MOST_BATCH_SHARE = 2.5, 1 / 64
 # Columns that this share of the rows store are centred, by the mean of a sample of the rows.
 COMMON_DENSITY, SAMPLE_ROWS = 1 / 32, 1024
-# The rows' lengths are not centred, so a column counts as keeping this much of its mean square. It then gives
-# them at most MOST_SHARE.
-LEAST_SPREAD = SPARSE_SHARE / MOST_SHARE
+# The rows' lengths are not centred, so a column counts as keeping at least this much of its mean square.
+LEAST_SPREAD = 1 / 4
+# Of the power iteration that finds the most crowded direction.
 POWER_STEPS = 6
 
 # -- Progress
@@ -79,19 +84,20 @@ def count_slices(objective: ScaledObjective, itemsize: int) -> int:
 
 
 def copies_rows(objective: ScaledObjective, itemsize: int, slices: int) -> bool:
-    """Whether X is sparse, and the budget has room for it in slices."""
+    """Whether X is sparse, and the budget has room for a copy of it and its targets."""
     if not objective.layout.sparse:
         return False
     index_size = objective.data.X.indices.itemsize
     row_bytes = objective.stored_per_row * (itemsize + index_size) + slices * index_size
-    row_bytes += objective.layout.classes * itemsize  # a proof takes the residuals in X's own order
+    for by_class in (objective.data.targets.soft.data, objective.data.targets.offsets):
+        row_bytes += 0 if by_class is None else by_class[0].nbytes
     return plan.fits_dual_budget(objective, itemsize, objective.rows * row_bytes)
 
 
 def first_batch(objective: ScaledObjective, crowding: float) -> int:
     """Rows that step side by side get in each other's way, but less so the more classes they spread over.
 
-    `crowding` is the share of sparse rows' stiffness that lies along one direction.
+    `crowding` is the part of sparse rows' load that lies along one direction.
     """
     spread = int(math.sqrt(1 / objective.shares.max()))
     batch = TILE_ROWS * spread
@@ -119,9 +125,10 @@ class Metric:
     Its shape is the size of each feature's stored values. Its scale follows the rows' curvature.
     """
 
-    def __init__(self, objective: ScaledObjective, spreads: Array, ridges: Array, loss: float) -> None:
+    def __init__(
+        self, objective: ScaledObjective, spreads: Array, ridges: Array, loss: float, most_share: float
+    ) -> None:
         """The spreads are about the centre that the steps use."""
-        most_share = SPARSE_SHARE if objective.layout.sparse and objective.fit_bias else MOST_SHARE
         sizes = np.sqrt(objective.spreads / np.maximum(objective.densities, TINY))
         usual = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
         plain = shape = np.where(sizes > 0, sizes / usual, 1.0)
@@ -134,10 +141,14 @@ class Metric:
         self._divergences: list[float] = []
         self._scales: list[float] = []
         curvature = -math.expm1(-loss) / (1 + objective.data.targets.sigmoid)
-        self._set(float((spreads / shape).sum()) * curvature / objective.rows)
+        scale = float((spreads / shape).sum()) * curvature / objective.rows
+        # Below the penalty, the scale acts only on the features that are held back, and on the bias.
+        self._floor = max(min(self._least, scale / LEAST_LOAD), plan.LEAST_CURVATURE)
+        self._set(scale)
+        self.first_load = scale / self.scale
 
     def _set(self, scale: float) -> None:
-        self.scale = max(scale, self._least, plan.LEAST_CURVATURE)
+        self.scale = max(scale, self._floor)
         self._scales.append(self.scale)
 
     def favours_factors(self, objective: ScaledObjective, loss: float) -> bool:
@@ -162,6 +173,25 @@ class Metric:
         if len(self._divergences) > ITERATION_EPOCHS and motion.divergence > self._divergences[-1 - LAG]:
             self._steps //= 2
         return max(self._steps - 1, 0) / (self._steps + 2)
+
+
+def first_metric(
+    objective: ScaledObjective, spreads: Array, ridges: Array, loss: float, crowding: Callable[[Array], float]
+) -> tuple[Metric, int]:
+    """And the size of a batch that suits it."""
+
+    def with_share(share: float) -> tuple[Metric, int]:
+        metric = Metric(objective, spreads, ridges, loss, share)
+        crowded = crowding(np.maximum(metric.scale * metric.shape, ridges))
+        return metric, first_batch(objective, crowded * metric.first_load)
+
+    (metric, batch), share = with_share(MOST_SHARE), max(HELD_ROWS / objective.rows, LEAST_SHARE)
+    may_hold = share < MOST_SHARE and metric.first_load == 1
+    if may_hold and first_batch(objective, 0.0) >= HELD_GAIN * batch:
+        held, larger = with_share(share)
+        if larger >= HELD_GAIN * batch:
+            return held, larger
+    return metric, batch
 
 
 class Visits:
