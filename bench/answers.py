@@ -2,8 +2,7 @@
 
 import numpy as np
 
-# As a fraction of an array's largest entry. Peers' float32 sums over a million rows lose this much.
-TOLERANCE = {"float32": 1e-3, "float64": 1e-9}
+from fastsoftmax.cli.bench import TOLERANCES
 
 
 def arrays(answer: object) -> list[np.ndarray]:
@@ -16,4 +15,4 @@ def check(answer: object, reference: list[np.ndarray], dtype: str) -> None:
     for found, expected in zip(arrays(answer), reference, strict=True):
         assert found.shape == expected.shape
         assert found.ndim == 0 or found.dtype == dtype
-        assert np.abs(found - expected).max() <= TOLERANCE[dtype] * np.abs(expected).max()
+        assert np.abs(found - expected).max() <= TOLERANCES[dtype] * np.abs(expected).max()

@@ -7,8 +7,7 @@ from functools import partial
 from threadpoolctl import ThreadpoolController
 
 import fastsoftmax as fs
-from fastsoftmax.cli.timing import fastest
-from fastsoftmax.kernels.runtime.threads import using_threads
+from fastsoftmax.cli.timing import fastest, on_threads
 from tests.problems import generate
 
 from . import machine, report
@@ -35,13 +34,6 @@ product, timed in the same turns, shows what the machine's cores allow.
 def _row(case: Case, turns: int) -> list[str]:
     controller = ThreadpoolController()
 
-    def on(threads: int, call: Callable[[], object]) -> Callable[[], None]:
-        def limited() -> None:
-            with using_threads(threads):
-                call()
-
-        return limited
-
     def blas_on(threads: int) -> Callable[[], None]:
         def limited() -> None:
             with controller.limit(limits=threads):
@@ -52,7 +44,7 @@ def _row(case: Case, turns: int) -> list[str]:
     kernel = getattr(ours, case.kernel)(*make_inputs(case))
     product = machine.limit(Case("loss_and_gradient", (6_000, 384, 256), case.dtype))
     kernel()
-    calls = [on(1, kernel), on(machine.THREADS, kernel), blas_on(1), blas_on(machine.THREADS)]
+    calls = [on_threads(1, kernel), on_threads(machine.THREADS, kernel), blas_on(1), blas_on(machine.THREADS)]
     one, every, blas_one, blas_every = fastest(calls, turns, TURN_SECONDS, PAUSE_SECONDS)
     return [
         *[case.kernel, report.dimensions(case.shape), report.duration(one), report.duration(every)],

@@ -1,21 +1,12 @@
-"""Time default fits of the arena's problems against their fastest peers and against a released commit."""
+"""Time default fits of the arena's problems against their fastest peers."""
 
 import argparse
-import contextlib
-import io
-import pickle
 import statistics
-import subprocess
-import sys
-import tarfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 import fastsoftmax as fs
@@ -29,7 +20,6 @@ from ..everyday.problems import Case
 from . import problems
 from .peers import fastest_peer
 
-RELEASED = "62249b3"
 # A fit is timed up to this often, until the turns have taken so long.
 MOST_TURNS, TURN_SECONDS = 3, 6
 # A peer's call is stopped after so many seconds, unless that is under LEAST_CAP times ours.
@@ -38,59 +28,20 @@ NEAR_GAP = 1e-5
 LEGEND = f"""\
 Default calls of `train`, whole and warm, with their proof; the best of up to {MOST_TURNS} turns. C is
 scikit-learn's. `passes` is the time over that of one `loss_and_gradient`. `tail` is the time after the first
-iteration that ends within {NEAR_GAP:.0e} of the last objective, over the time before. Commit {RELEASED} takes
-turns with ours, and only estimates its gap. The solver was not tuned on the held-out problems.
+iteration that ends within {NEAR_GAP:.0e} of the last objective, over the time before. The solver was not
+tuned on the held-out problems.
 
 A peer gets the loosest tolerance that reaches a gap of 1e-4. The peers are those of the everyday fits, and
 saga for sparse X or L1. Each call is stopped at {{cap:g}} times ours; or sooner, once it has taken both
 {PEER_SECONDS} s and {LEAST_CAP} times ours. If none arrives, the lead counts as that limit, so a mean that
 includes it is a lower bound.
 """
-HEADINGS = [
-    "problem",
-    "shape",
-    "C",
-    "time",
-    "passes",
-    "tail",
-    "gap",
-    f"over {RELEASED}",
-    "fastest peer",
-    "lead",
-]
-
-Timer = Callable[[Any, np.ndarray, dict[str, Any]], float]
+HEADINGS = ["problem", "shape", "C", "time", "passes", "tail", "gap", "fastest peer", "lead"]
 
 
 class Line(NamedTuple):
     cells: list[str]
-    gain: float | None  # over the released commit
     lead: float | None
-
-
-@contextlib.contextmanager
-def _released() -> Iterator[Timer]:
-    """A process with that commit's package, whose files and compiled kernels are kept for the next run."""
-    folder = report.RESULTS / RELEASED
-    if not folder.exists():
-        command = ["git", "archive", RELEASED, "fastsoftmax"]
-        archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, check=True)
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-            files.extractall(folder, filter="data")
-    subprocess.run([sys.executable, "-m", "fastsoftmax", "warmup"], cwd=folder, check=True)
-    command = [sys.executable, Path(__file__).with_name("released.py"), folder]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-
-        def ask(request: Any) -> None:
-            pickle.dump(request, process.stdin)
-            process.stdin.flush()
-
-        def timer(*request: Any) -> float:
-            ask(request)
-            return pickle.load(process.stdout)
-
-        yield timer
-        ask(None)
 
 
 def _tail(model: fs.Model, seconds: float) -> float:
@@ -99,21 +50,18 @@ def _tail(model: fs.Model, seconds: float) -> float:
     return seconds / before - 1
 
 
-def _line(name: str, case: Case, released: Timer | None, cap: float) -> Line:
+def _line(name: str, case: Case, cap: float) -> Line:
     X, y = data = case.load()
     C, l1_ratio = softmax_penalty(case.C, case.l1_ratio, y.max() + 1)
     penalty = {"C": C, "l1_ratio": l1_ratio}
-    options, ours, theirs = penalty | {"progress": False, "threads": machine.THREADS}, [], []
-    while len(ours) < MOST_TURNS and sum(ours + theirs) < TURN_SECONDS:
+    ours: list[float] = []
+    while len(ours) < MOST_TURNS and sum(ours) < TURN_SECONDS:
         time.sleep(PAUSE_SECONDS)
         began = time.perf_counter()
-        model = fs.train(X, y, **options)
+        model = fs.train(X, y, **penalty, progress=False, threads=machine.THREADS)
         ours.append(time.perf_counter() - began)
-        if released:
-            theirs.append(released(X, y, options))
-    seconds = min(ours)
+    seconds, peer, lead = min(ours), None, None
     (one_pass,) = fastest([partial(fs.loss_and_gradient, X, y, model.weights, model.bias)], 2, 0)
-    gain, peer, lead = min(theirs) / seconds if theirs else None, None, None
     if cap:
         least = objective(X, y, model.weights, model.bias, **penalty)
         limit = min(cap * seconds, max(PEER_SECONDS, LEAST_CAP * seconds))
@@ -127,12 +75,11 @@ def _line(name: str, case: Case, released: Timer | None, cap: float) -> Line:
         f"{seconds / one_pass:.0f}",
         f"{_tail(model, ours[-1]):.2f}",
         f"{model.gap:.0e}" if model.converged else "not converged",
-        f"{gain:.2f}×" if gain else "",
         peer or ("none arrives" if lead else "not run"),
         f"{'' if peer else 'over '}{lead:.2f}×" if lead else "",
     ]
     print(*cells, sep=" | ", flush=True)
-    return Line(cells, gain, lead)
+    return Line(cells, lead)
 
 
 def _verdict(what: str, ratios: list[float | None]) -> str:
@@ -141,16 +88,15 @@ def _verdict(what: str, ratios: list[float | None]) -> str:
     return f"{what}: geometric mean {statistics.geometric_mean(known):.2f}×, worst {min(known):.2f}×.\n"
 
 
-def _table(title: str, cases: dict[str, Case], released: Timer | None, cap: float) -> str:
+def _table(title: str, cases: dict[str, Case], cap: float) -> str:
     lines, skipped = [], ""
     for name, case in cases.items():
         try:
-            lines.append(_line(name, case, released, cap))
+            lines.append(_line(name, case, cap))
         except FileNotFoundError as error:
             skipped = f"Some are skipped: {error}.\n"
     leads = _verdict("Lead over the fastest peer", [each.lead for each in lines])
-    gains = _verdict(f"Speed over {RELEASED}", [each.gain for each in lines])
-    return f"## {title}\n\n{leads}{gains}{skipped}\n{report.table(HEADINGS, [each.cells for each in lines])}"
+    return f"## {title}\n\n{leads}{skipped}\n{report.table(HEADINGS, [each.cells for each in lines])}"
 
 
 def main() -> None:
@@ -158,17 +104,16 @@ def main() -> None:
     parser.add_argument(
         "--quick", action="store_true", help="only our own fits of the shorter tuned problems"
     )
-    parser.add_argument("--cap", type=float, default=10, help="stop a peer's call at this many times ours")
+    parser.add_argument("--cap", type=float, default=8, help="stop a peer's call at this many times ours")
     parser.add_argument("--peers", choices=["all", "held-out"], default="all", help="where peers are run")
     arguments = parser.parse_args()
     threadpool_limits(machine.THREADS)
     warnings.simplefilter("ignore")  # loose tolerances make peers complain, and the gaps are checked here
     if arguments.quick:
-        _table("Tuned", {name: problems.TUNED[name] for name in problems.QUICK}, None, 0)
+        _table("Tuned", {name: problems.TUNED[name] for name in problems.QUICK}, 0)
         return
-    with _released() as released:
-        held_out = _table("Held out", problems.HELD_OUT, released, arguments.cap)
-        tuned = _table("Tuned", problems.TUNED, released, arguments.cap * (arguments.peers == "all"))
+    held_out = _table("Held out", problems.HELD_OUT, arguments.cap)
+    tuned = _table("Tuned", problems.TUNED, arguments.cap * (arguments.peers == "all"))
     report.publish(report.compose("arena", LEGEND.format(cap=arguments.cap), f"{held_out}\n{tuned}"))
 
 
