@@ -220,6 +220,16 @@ def test_sparse_rows_with_common_words_are_proved(classes, is_copied, options, m
     np.testing.assert_array_equal(X.indices, before)
 
 
+def test_a_sparse_column_far_from_zero_is_centred_before_it_is_rounded():
+    X, y = problem(3)
+    X[:, 0] += 1e9
+    model, methods = fit(sparse.csr_array(X), y)
+    X[:, 0] -= 1e9
+    assert set(methods) == {"dual ascent"}
+    assert model.converged
+    np.testing.assert_allclose(model.weights, fit(X, y, ascent=False)[0].weights, atol=1e-2)
+
+
 def test_a_sparse_start_at_the_optimum_keeps_its_bias_through_the_centring():
     X, y = words(4)
     first = fit(X, y, solver=fs.Exact(tol=1e-9))[0]

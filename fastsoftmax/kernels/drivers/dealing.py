@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels.micro.sparse_products import OWNED_RUN_BITS, Run, column_at, entries_of, value_at
+from fastsoftmax.kernels.micro.sparse_products import OWNED_RUN_BITS, column_at, entries_of, value_at
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes, as_indices, null, pointer_like, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
+from fastsoftmax.kernels.simd.scattered_lines import Run
 from fastsoftmax.kernels.simd.vectors import allocate, clear
 
 # Dealing reads each value twice, so up to this many threads do as well by each skipping the others' values.

@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 from fastsoftmax.kernels.drivers.multiply import Product
-from fastsoftmax.kernels.micro.sparse_products import Run
 from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, inlined, outlined, serial
 from fastsoftmax.kernels.runtime.pointers import null, present
 from fastsoftmax.kernels.runtime.pool import parallel, team_size
 from fastsoftmax.kernels.simd.dtypes import read_index
-from fastsoftmax.kernels.simd.scattered_lines import add_to_lines
+from fastsoftmax.kernels.simd.scattered_lines import Run, add_to_lines, index_size
 from fastsoftmax.kernels.simd.vectors import fma, lanes, load, minimum, splat, store
 
 
@@ -84,6 +83,6 @@ def add_turned_product(job: Product, pattern: Pattern) -> None:
     for r in range(job.depth):
         (start, end), wide = stored_range(pattern, r), pattern.wide_indices
         run = Run(
-            end - start, pattern.columns + start * (8 if wide else 4), wide, job.a.data + start, null(job.out)
+            end - start, pattern.columns + start * (index_size(wide)), wide, job.a.data + start, null(job.out)
         )
         add_to_lines(run, job.out, job.columns, job.columns, job.b.data + r * job.b.down)

@@ -125,18 +125,20 @@ def run_compare(
 
 
 @parallel
-def _extrapolate_lines(task: int, worker: int, weights: Weights, anchors: Anchors, plan: MetricLines) -> None:
+def _extrapolate_lines(
+    task: int, worker: int, weights: Weights, anchors: Anchors, metric: MetricLines
+) -> None:
     width, (first, end) = lanes(weights.sums), _task_lines(weights.layout, task)
     for number in range(first, end):
         line = _line(weights.layout, number)
         for v in range(ceil_div(line.length, width)):
             i, j, left = v * width, line.start + v * width, line.length - v * width
             now, old = load(weights.parameters + j, left), load(anchors.anchor + j, left)
-            anchor = fma(now - load(anchors.previous + j, left), _for_line(line, plan.momenta, i), now)
-            pull = (load(weights.sums + j, left) - old) * _for_line(line, plan.carried, i)
+            anchor = fma(now - load(anchors.previous + j, left), _for_line(line, metric.momenta, i), now)
+            pull = (load(weights.sums + j, left) - old) * _for_line(line, metric.carried, i)
             store(
                 weights.sums + j,
-                anchor + fma(old - anchor, _for_line(line, plan.ridge_shares, i), pull),
+                anchor + fma(old - anchor, _for_line(line, metric.ridge_shares, i), pull),
                 left,
             )
             store(anchors.anchor + j, anchor, left)
@@ -144,7 +146,7 @@ def _extrapolate_lines(task: int, worker: int, weights: Weights, anchors: Anchor
 
 
 @entry
-def run_extrapolate(team: int, weights: Weights, anchors: Anchors, plan: MetricLines) -> None:
+def run_extrapolate(team: int, weights: Weights, anchors: Anchors, metric: MetricLines) -> None:
     """Move the anchor and change the metric. The sums follow, so that the residuals need not change."""
-    _extrapolate_lines(team, _count_tasks(weights.layout), weights, anchors, plan)
+    _extrapolate_lines(team, _count_tasks(weights.layout), weights, anchors, metric)
     settle(team, weights)

@@ -5,13 +5,14 @@ A thread that owns some slices then reads only their values.
 
 from typing import NamedTuple
 
-from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of, value_at
+from fastsoftmax.kernels.micro.sparse_products import column_at, entries_of
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, entry, inlined
+from fastsoftmax.kernels.runtime.compiler import Bytes, Doubles, Floats, entry, inlined
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
-from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels
+from fastsoftmax.kernels.runtime.pointers import as_indices, as_labels, present
 from fastsoftmax.kernels.runtime.pool import parallel
-from fastsoftmax.kernels.simd.dtypes import read_index
+from fastsoftmax.kernels.simd.dtypes import read_element, read_index
+from fastsoftmax.kernels.simd.scattered_lines import index_size
 from fastsoftmax.kernels.simd.vectors import ceil_div, clear, minimum, on_stack, prefetch
 
 TASK_ROWS = 256
@@ -24,6 +25,7 @@ class Sliced(NamedTuple):
 
     slices: int
     slice_of: Bytes  # for each column
+    center: Doubles  # or null
     starts: Bytes  # for each row and slice. Those of each row's first slice are given
     columns: Bytes
     values: Floats
@@ -40,7 +42,7 @@ def prefetch_entries(rows: Rows, slices: int, first_slice: int, end_slice: int, 
     """Fetch some slices of a later row, and where a still later one's are."""
     if position + 2 * LEAD_ROWS >= rows.order.length:
         return
-    size, line = 8 if rows.wide_indices else 4, LINE_BYTES // 4
+    size, line = index_size(rows.wide_indices), LINE_BYTES // 4
     starts = rows.starts + rows.order.rows[position + 2 * LEAD_ROWS] * slices * size
     prefetch(starts + first_slice * size)
     prefetch(starts + end_slice * size)
@@ -81,10 +83,13 @@ def _slice_rows(task: int, worker: int, rows: Rows, out: Sliced, first: int, end
             cursor = cursors + out.slice_of[column]
             place, cursor[0] = cursor[0], cursor[0] + 1
             _write_index(out.columns, wide, place, column)
-            out.values[place] = value_at(rows, stored, column)
+            value = read_element(
+                out.center, rows.values.kind, rows.values.data + stored * rows.values.row_step
+            )
+            out.values[place] = value - out.center[column] if present(out.center) else value
 
 
 @entry
 def run_slice(team: int, rows: Rows, out: Sliced, first: int, end: int) -> None:
-    """For some positions of the order. The rows have no centre."""
+    """For some positions of the order."""
     _slice_rows(team, ceil_div(end - first, TASK_ROWS), rows, out, first, end)

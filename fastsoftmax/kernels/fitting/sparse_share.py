@@ -20,7 +20,6 @@ from fastsoftmax.kernels.fitting.dual_shares import (
 from fastsoftmax.kernels.fitting.slicing import prefetch_entries, slice_start
 from fastsoftmax.kernels.micro.packing import copy_block
 from fastsoftmax.kernels.micro.sparse_products import (
-    Run,
     add_rows,
     add_to_bias,
     stored_run,
@@ -29,7 +28,7 @@ from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, outlined
 from fastsoftmax.kernels.runtime.pointers import as_bytes, null, present
 from fastsoftmax.kernels.simd.dtypes import read_index
-from fastsoftmax.kernels.simd.scattered_lines import add_to_lines, covering_width, sum_lines
+from fastsoftmax.kernels.simd.scattered_lines import Run, add_to_lines, covering_width, sum_lines
 from fastsoftmax.kernels.simd.vectors import (
     clear,
     lanes,
@@ -136,7 +135,8 @@ def add_sparse(
         copy_block(changes + top, 1, shares.pitch, by_row, covered, 1, height, layout.classes)
         add_rows(layout.classes, height, by_row, covered, 1.0, total)
         is_last = top + height == end - first
-        for r in range(height + is_last):  # the mean comes last, as one more row
+        # The mean comes last, as one more row. A call of its own would compile every loop a second time.
+        for r in range(height + is_last):
             if r < height:
                 start = slice_start(rows, shares.slices, first + top + r, share.first_slice)
                 stop = slice_start(rows, shares.slices, first + top + r, share.end_slice)

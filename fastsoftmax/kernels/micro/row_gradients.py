@@ -8,7 +8,6 @@ from fastsoftmax.kernels.micro.packing import (
     copy_block,
 )
 from fastsoftmax.kernels.micro.sparse_products import (
-    Run,
     entries_of,
     is_usual,
     read_run,
@@ -20,6 +19,7 @@ from fastsoftmax.kernels.operands.matrices import Strided, row_number
 from fastsoftmax.kernels.operands.rows import Rows
 from fastsoftmax.kernels.runtime.compiler import Floats, inlined, outlined
 from fastsoftmax.kernels.runtime.pointers import as_bytes, as_indices, pointer_like, present
+from fastsoftmax.kernels.simd.scattered_lines import Run
 from fastsoftmax.kernels.simd.vectors import (
     STACK_LENGTH,
     ceil_div,

@@ -1,14 +1,12 @@
 """Scores and gradient for one tile of CSR rows. Scores and residuals have one line for each row."""
 
-from typing import NamedTuple
-
 from fastsoftmax.kernels.operands.layout import Layout
 from fastsoftmax.kernels.operands.matrices import row_number
 from fastsoftmax.kernels.operands.rows import Rows
-from fastsoftmax.kernels.runtime.compiler import Bytes, Floats, Indices, inlined, outlined
+from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, outlined
 from fastsoftmax.kernels.runtime.pointers import as_bytes, as_indices, as_labels, null, pointer_like, present
 from fastsoftmax.kernels.simd.dtypes import kind_of, read_element, read_index
-from fastsoftmax.kernels.simd.scattered_lines import add_to_lines, covering_width, sum_lines
+from fastsoftmax.kernels.simd.scattered_lines import Run, add_to_lines, covering_width, index_size, sum_lines
 from fastsoftmax.kernels.simd.vectors import (
     STACK_LENGTH,
     first_lane,
@@ -53,16 +51,6 @@ def value_at(rows: Rows, entry: int, column: int) -> float:
     return value - rows.center[column] if present(rows.center) else value
 
 
-class Run(NamedTuple):
-    """Some of a row's stored values, in the working precision, and their columns."""
-
-    length: int
-    columns: Bytes
-    wide_indices: bool
-    values: Floats
-    center: Floats  # still to be taken from the values, or null
-
-
 @inlined
 def is_usual(rows: Rows) -> bool:
     """Whether the values can be read where they lie."""
@@ -72,7 +60,7 @@ def is_usual(rows: Rows) -> bool:
 @inlined
 def stored_run(rows: Rows, start: int, end: int) -> Run:
     """Of usual rows."""
-    columns = rows.columns + start * (8 if rows.wide_indices else 4)
+    columns = rows.columns + start * (index_size(rows.wide_indices))
     values = pointer_like(rows.center, rows.values.data) + start
     return Run(end - start, columns, rows.wide_indices, values, rows.center)
 

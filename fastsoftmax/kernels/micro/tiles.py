@@ -102,7 +102,7 @@ class Tile(NamedTuple):
 
 
 class Residuals(NamedTuple):
-    """Those that dual ascent keeps."""
+    """Dual ascent's q - t, for a pass that proves its point."""
 
     matrix: StoredMatrix = NO_MATRIX  # (rows, classes)
     places: Indices = None  # each position's row there; null if that is the position

@@ -5,10 +5,11 @@ would touch more of the cache, and a masked store stalls the next load beside it
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import types
 
+from fastsoftmax.kernels.runtime.compiler import Bytes, Floats
 from fastsoftmax.kernels.runtime.cpu import LINE_BYTES
 from fastsoftmax.kernels.runtime.numba_internals import cgutils
 from fastsoftmax.kernels.runtime.pointers import present
@@ -32,6 +33,22 @@ from fastsoftmax.kernels.simd.vectors import (
 # One turn through a row's values covers this many vectors of each line. Their sums take twice as many
 # registers.
 MOST_VECTORS = 4
+
+
+class Run(NamedTuple):
+    """Some of a row's stored values, in the working precision, and their columns."""
+
+    length: int
+    columns: Bytes
+    wide_indices: bool
+    values: Floats
+    center: Floats  # still to be taken from the values, or null
+
+
+@primitive
+def index_size(wide: Any) -> Any:
+    """In bytes."""
+    return where(wide, wide.constant(8, types.intp), 4)
 
 
 def _narrow_widths(like: Value) -> list[int]:

@@ -68,7 +68,7 @@ class DualAscent(Method):
         self._follow(slopes)
 
     def _shape_metric(self) -> None:
-        """Its lines are still zero after this."""
+        """Choose the metric and the batch. The rates stay at zero until `_use_metric`."""
         objective, common, l1 = self._stepped, self._common, self._penalty.l1
         self._metric, batch = dual.first_metric(
             objective, common.spreads, self._ridges, self._loss, common.crowding

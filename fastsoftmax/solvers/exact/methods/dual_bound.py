@@ -67,7 +67,9 @@ def _offset_term(objective: ScaledObjective, residuals: Array) -> float:
     """The mean of residuals · offsets. The label's offset is taken from all, so that nothing cancels."""
     block, total = objective.data.first_block(), 0.0
     targets, length = block.targets, max(_RUN_VALUES // len(objective.shares), 1)
-    for first in range(0, 0 if targets.offsets is None else block.count, length):
+    if targets.offsets is None:
+        return 0.0
+    for first in range(0, block.count, length):
         rows = block.row_numbers(np.arange(first, min(first + length, block.count)))
         leads = targets.offsets[rows] - targets.offsets[rows, targets.labels[rows], None]
         own = residuals[rows] * [-1, 1] if targets.sigmoid else residuals[rows]
@@ -84,11 +86,8 @@ def dual_bound(
     slopes: Array,
 ) -> tuple[Figures, float]:
     """A point's figures and a bound on its f - f*. It balances the residuals, and fills in their slopes."""
-    layout, scale, excess = (
-        objective.layout,
-        1 / objective.data.total_weight,
-        balance(swept.objective, residuals),
-    )
+    layout, scale = objective.layout, 1 / objective.data.total_weight
+    excess = balance(swept.objective, residuals)
     sums, entropy = objective.data.first_block().dual_sums(parameters, residuals, swept.places, slopes, scale)
     figures = objective.figures(parameters, penalty, sums.loss * scale, sums.errors * scale)
     layout.bias(slopes)[:] = excess

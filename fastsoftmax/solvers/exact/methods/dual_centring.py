@@ -28,22 +28,28 @@ class CommonColumns:
         self._shares = weights / weights.sum()
         if objective.fit_bias:
             spreads = self.spreads[self.columns]
-            # A sample with an outlier can overstate a mean, which no column's own values allow to pass this.
+            # An outlier in the sample can overstate a mean. The true one is at most this, by Cauchy-Schwarz.
             most = np.sqrt(spreads * objective.densities[self.columns])
             self.means = np.clip(self._shares @ self._sample, -most, most)
             self.spreads[self.columns] = np.maximum(spreads - self.means**2, dual.LEAST_SPREAD * spreads)
 
     def crowding(self, metric: Array) -> float:
         """The largest share of the centred rows' stiffness along one direction, which may be the bias."""
+        largest = max(self._top_eigenvalue(metric), self._fit_bias / metric[-1])
+        return float(largest / ((self.spreads / metric[:-1]).sum() or 1.0))
+
+    def _top_eigenvalue(self, metric: Array) -> float:
+        """Of the columns' covariance over a metric, roughly, by power iteration."""
+        if not len(self.columns):
+            return 0.0
         scales, value = 1 / np.sqrt(metric[self.columns]), 0.0
         vector = np.random.default_rng(0).standard_normal(len(self.columns))
-        for _ in range(dual.POWER_STEPS if len(self.columns) else 0):
+        for _ in range(dual.POWER_STEPS):
             vector *= scales / (_norm(vector) or 1.0)
             scores = (self._sample @ vector - (self.means * vector).sum()) * self._shares
             vector = (self._sample.T @ scores - self.means * scores.sum()) * scales
             value = _norm(vector)
-        of_bias = self._fit_bias / metric[-1]
-        return float(max(value, of_bias) / ((self.spreads / metric[:-1]).sum() or 1.0))
+        return value
 
     def for_sweeps(self, slice_of: Array, slices: int, dtype: np.dtype[Any]) -> Centring:
         starts = np.searchsorted(slice_of[self.columns], np.arange(slices + 1))

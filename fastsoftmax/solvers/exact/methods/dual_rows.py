@@ -31,33 +31,36 @@ class SweptRows:
         # Slices are ranges of columns that store about equally many values.
         middles = (np.cumsum(truth.densities) - truth.densities / 2) / (truth.densities.sum() or 1)
         self.slice_of = np.minimum(middles * self.slices, self.slices - 1).astype(np.uint8)
-        self.places = truth.data.first_block().used  # here, of X's rows that count; None if they are in order
-        if self.is_copied:
-            block, targets = truth.data.first_block(), truth.data.targets
-            positions, self.places = (
-                np.random.default_rng(0).permutation(block.count),
-                np.empty(block.count, np.int64),
-            )
-            self.places[positions], numbers = np.arange(block.count), block.row_numbers(positions)
-            X, self._starts = self._copy(block, numbers, dtype)
-            targets = targets.of_rows(numbers)._replace(sigmoid=targets.sigmoid)
-            truth = replace(truth, data=Dataset(X, targets, truth.layout))
-        self.objective = truth.for_any_order(dtype)
+        # For each of X's rows that count, its row in `objective`. None stands for 0, 1, 2 and so on.
+        self.places = truth.data.first_block().used
+        self._starts: Array | None = None  # of each row's slices, in a copy
+        self.objective = self._on_copy(truth, dtype) if self.is_copied else truth.for_any_order(dtype)
 
-    def _copy(self, block: Block, numbers: Array, dtype: np.dtype[Any]) -> tuple[Any, Array]:
-        """A CSR matrix, and where each of its rows' slices starts."""
+    def _on_copy(self, truth: ScaledObjective, dtype: np.dtype[Any]) -> ScaledObjective:
+        """The copy is centred before it is rounded, so its objective has no centre left to take."""
+        block, recast = truth.data.first_block(), truth.recast(dtype, truth.center)
+        positions = np.random.default_rng(0).permutation(block.count)
+        self.places = np.empty(block.count, np.int64)
+        self.places[positions] = np.arange(block.count)
+        numbers = block.row_numbers(positions)
+        targets = block.targets.of_rows(numbers)._replace(sigmoid=block.targets.sigmoid)
+        X = self._copy(block, numbers, truth.center, dtype)
+        return replace(recast, data=Dataset(X, targets, recast.layout))
+
+    def _copy(self, block: Block, numbers: Array, center: Array | None, dtype: np.dtype[Any]) -> Any:
         source, slices = block.X, self.slices
-        starts = np.zeros(len(numbers) * slices + 1, source.indptr.dtype)
+        self._starts = starts = np.zeros(len(numbers) * slices + 1, source.indptr.dtype)
         np.cumsum(np.diff(source.indptr)[numbers], out=starts[slices::slices])
         X = type(source)((len(numbers), source.shape[1]))
         X.indptr, X.indices = starts[::slices].copy(), np.empty(starts[-1], starts.dtype)
         X.data = np.empty(starts[-1], dtype)
         rows = rows_of(source, block.layout, Order(numbers, len(numbers), True))
-        out = Sliced(slices, self.slice_of, starts, X.indices, X.data)
+        center = None if center is None else np.ascontiguousarray(center, np.float64)
+        out = Sliced(slices, self.slice_of, center, starts, X.indices, X.data)
         work = (len(X.data) / len(numbers) + 1) * _SLICING_READS * costs.MEMORY_WORK
         for first, end in costs.spans(len(numbers), work):
             run_slice[dtype](team_for((end - first) * work), rows, out, first, end)
-        return X, starts
+        return X
 
     def at(self, positions: Array) -> Rows:
         block = self.objective.data.first_block()

@@ -27,7 +27,8 @@ MOST_SHARE, EVEN_SHARES = 1 / 20, 4
 HELD_GAIN, HELD_ROWS, LEAST_SHARE = 2, 1000, 1 / 80
 # A row's load is its stiffness times its curvature. Their mean starts at 1, and stays under this.
 MOST_LOAD = 6.0
-# Under a strong penalty it falls by itself. The bias and held features stall if theirs falls below this.
+# A strong penalty keeps the load under 1. The bias and any features that are held back then get the metric of
+# a load of at least this, or they would stall.
 LEAST_LOAD = 0.1
 # The load is steered so that the rows' divergence is BALANCE times the proximal term. It follows the fourth
 # root of their ratio, by at most a factor of MOST_STEERING in an epoch.
@@ -40,21 +41,21 @@ LAG = 3
 # Every row is visited in at least this share of the epochs.
 LEAST_VISITS = 0.2
 LEAST_BATCH, MOST_BATCH = 4, 256
-# Each slice of the features costs a partial sum for every score. So it has at least SLICE_VECTORS of a dense
-# row, or of the mean sparse row SLICE_VALUES for each slice that there is.
+# Each slice of the features costs a partial sum for every score. So a dense slice has at least SLICE_VECTORS,
+# and n slices need a mean sparse row of SLICE_VALUES × n² values.
 SLICE_VECTORS, SLICE_VALUES = 24, 2
 # Rows of a shuffled copy are visited in runs of 2**RUN_BITS, so that memory is read in order.
 RUN_BITS = 5
 
 # Threads take a microsecond or two to pass a batch's scores and changes between them. So a batch of sparse
-# rows grows until it reads BATCH_LINES cache lines of weights, counting ROW_LINES more for each row.
-BATCH_LINES, ROW_LINES = 8192, 16
+# rows grows until it reads BATCH_LINES lines of LINE_CLASSES weights, counting ROW_LINES more for each row.
+BATCH_LINES, ROW_LINES, LINE_CLASSES = 8192, 16, 16
 # But its rows may together give one direction only a load of CROWD, and be only a share of all.
 CROWD, MOST_BATCH_SHARE = 2.5, 1 / 64
 # Columns that this share of the rows store are centred, by the mean of a sample of the rows.
 COMMON_DENSITY, SAMPLE_ROWS = 1 / 32, 1024
 # The rows' lengths are not centred, so a column counts as keeping at least this much of its mean square.
-LEAST_SPREAD = 1 / 4
+LEAST_SPREAD = 1 / 20
 # Of the power iteration that finds the most crowded direction.
 POWER_STEPS = 6
 
@@ -102,7 +103,7 @@ def first_batch(objective: ScaledObjective, crowding: float) -> int:
     spread = int(math.sqrt(1 / objective.shares.max()))
     batch = TILE_ROWS * spread
     if objective.layout.sparse:
-        lines = (objective.stored_per_row + ROW_LINES) * math.ceil(objective.layout.classes / 16)
+        lines = (objective.stored_per_row + ROW_LINES) * math.ceil(objective.layout.classes / LINE_CLASSES)
         wanted = min(
             BATCH_LINES / lines, CROWD * spread / max(crowding, TINY), MOST_BATCH_SHARE * objective.rows
         )
@@ -178,7 +179,7 @@ class Metric:
 def first_metric(
     objective: ScaledObjective, spreads: Array, ridges: Array, loss: float, crowding: Callable[[Array], float]
 ) -> tuple[Metric, int]:
-    """And the size of a batch that suits it."""
+    """The metric to start with, and the size of a batch that suits it."""
 
     def with_share(share: float) -> tuple[Metric, int]:
         metric = Metric(objective, spreads, ridges, loss, share)
@@ -186,7 +187,7 @@ def first_metric(
         return metric, first_batch(objective, crowded * metric.first_load)
 
     (metric, batch), share = with_share(MOST_SHARE), max(HELD_ROWS / objective.rows, LEAST_SHARE)
-    may_hold = share < MOST_SHARE and metric.first_load == 1
+    may_hold = share < MOST_SHARE and metric.first_load >= 1
     if may_hold and first_batch(objective, 0.0) >= HELD_GAIN * batch:
         held, larger = with_share(share)
         if larger >= HELD_GAIN * batch:
