@@ -81,7 +81,9 @@ def _measure(probe: Probe) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.cliffs", description=__doc__)
     parser.add_argument("-k", default="", metavar="TEXT", help="only cases whose name has this, as float32")
-    parser.add_argument("--worst", type=int, default=25, help="how many cases to list (25)")
+    parser.add_argument(
+        "--worst", type=int, default=25, help="how many cases to list, if fewer are lost (25)"
+    )
     parser.add_argument("--every", type=int, default=1, metavar="N", help="every Nth case, for a quick look")
     arguments = parser.parse_args()
     threadpool_limits(machine.THREADS)
@@ -101,13 +103,15 @@ def main() -> None:
             *[probe.case.kernel, report.dimensions(probe.case.shape), probe.case.dtype, probe.layout],
             *[*map(report.duration, times[probe]), f"{ratios[probe]:.2f}×"],
         ]
-        for probe in sorted(ratios, key=ratios.get)[: arguments.worst]
+        for probe in sorted(ratios, key=ratios.get)[
+            : max(arguments.worst, sum(each < 1 for each in ratios.values()))
+        ]
     ]
     tables = [
         report.table(["work", "cases", "lost", "worst", "median"], summary),
         report.table(["work", "shape", "dtype", "layout", "fastsoftmax", "peer", "ratio"], worst),
     ]
-    report.publish(report.compose("cliffs", LEGEND, "\n".join(tables)))
+    report.publish(report.compose("cliffs", LEGEND, "\n## The lowest ratios\n\n".join(tables)))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def main() -> None:
     rows = [
         [f"{each:,}", *_cells(each, "float32", turns), *_cells(each, "float64", turns)] for each in CLASSES
     ]
-    headings = ["classes", "float32, a row", "ratio", "float64, a row", "ratio"]
+    headings = ["classes", "float32, a row", "float32 ratio", "float64, a row", "float64 ratio"]
     report.publish(report.compose("compiled", LEGEND, report.table(headings, rows)))
 
 

@@ -1,4 +1,4 @@
-"""Run the benchmarks, then rebuild docs/benchmarks.md and its pictures from their latest reports.
+"""Run the benchmarks, then rebuild docs/benchmarks.md and the pages behind it from their latest reports.
 
 Name sections to rerun only those. Whatever follows the names is passed on to each:
     python -m bench.page solvers iris --cap 10
@@ -9,24 +9,55 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from itertools import takewhile
 from pathlib import Path
 
-from . import chart, report
+from fastsoftmax.kernels.runtime import cpu
+
+from . import chart, report, summary
 
 ROOT = Path(__file__).parents[1]
-PAGE, IMAGES = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "images"
-METHOD = """\
-`make bench-page` runs everything here and writes this page; `ARGS=threads` reruns one section, and
-`ARGS=--assemble` none. Set `FASTSOFTMAX_DATA` and `FASTSOFTMAX_ARENA` to the folders of
-[reference data](data.md). `make bench-arena ARGS=--quick` times only our own shorter fits.
+PAGE, FOLDER = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "benchmarks"
+TEMPLATE = """\
+# Benchmarks
 
-Every library gets the same input and may use the same number of threads, but NumPy's and SciPy's softmax and
-scikit-learn's saga use only one. OpenBLAS's idle threads sleep rather than spin. Peers allocate their output
-once where they can. Times leave out compiling, except under start-up. Losses are listed with the rest.
+A ratio is the peer's time over ours, so under 1× fastsoftmax loses. Fits are default calls, whole and warm,
+with their proof. A peer gets its best settings to within 1e-4 of the optimum; "over" means that some peers
+were stopped before they arrived. The solver was not tuned on the held-out problems.
+
+{overview}
+![Each case's ratio](benchmarks/summary.png)
+
+## Threads
+
+{threads}
+![Each fit's gain from threads](benchmarks/scaling.png)
+
+[Each fit's figures](benchmarks/scaling.md) come with the method. A projection is not a measurement.
+
+## Losses
+
+{losses}
+[The solver's page](exact.md#where-it-is-slow) and [the kernels'](kernels.md#where-they-are-slow) say where
+the time goes.
+
+## Every figure
+
+Each page has its method and hardware.
+
+{pages}
+## Method
+
+{hardware}
+Every library gets the same input and may use the same number of threads, but NumPy's and SciPy's softmax,
+saga and glmnet use only one. OpenBLAS's idle threads sleep rather than spin. Peers allocate their output once
+where they can. Times leave out compiling, except under start-up. On a shared host, ratios move by a fifth or
+more between runs.
+
+`make bench-page` runs everything and writes these pages, in over an hour; `ARGS=threads` reruns one section,
+and `ARGS=--assemble` none. Kernels have a page for each width of vectors, and a run rewrites only its
+machine's. Set `FASTSOFTMAX_DATA` and `FASTSOFTMAX_ARENA` to the folders of [reference data](data.md).
 """
-PICTURES = {"kernels": "Speed over the fastest peer's", "solvers": "Gap to the optimum against time"}
 
 
 def _run(section: str, arguments: list[str]) -> bool:
@@ -34,51 +65,47 @@ def _run(section: str, arguments: list[str]) -> bool:
     return subprocess.run([sys.executable, "-m", *command, *arguments], cwd=ROOT).returncode == 0
 
 
-def _picture(section: str, text: str) -> str:
-    path, drawn = IMAGES / f"{section}.png", report.RESULTS / f"{section}-overview.png"
-    if drawn.exists():
-        shutil.copyfile(drawn, path)
-    elif section != "kernels" or not chart.save(text, path):
-        return ""
-    return f"\n![{PICTURES[section]}](images/{path.name})\n"
+def _publish(section: str) -> None:
+    """Copy a section's latest report to the docs, with its picture."""
+    name = f"kernels-{8 * cpu.VECTOR_BYTES}" if section == "kernels" else section
+    text, picture = report.latest(section).read_text("utf-8"), FOLDER / f"{name}.png"
+    if (drawn := report.RESULTS / f"{section}-overview.png").exists():
+        shutil.copyfile(drawn, picture)
+        text += f"\n![Gap to the optimum against time]({picture.name})\n"
+    elif section == "kernels" and chart.save_kernels(report.latest(section), picture):
+        text += f"\n![Speed over the fastest peer's]({picture.name})\n"
+    (FOLDER / f"{name}.md").write_text(text, encoding="utf-8")
 
 
-def _hardware(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"^- .*\n", text, re.MULTILINE)[: len(report.hardware())])
-
-
-def _published() -> dict[str, str]:
-    """The page's sections, each with the page's hardware put back unless it has its own."""
-    head, *parts = re.split(r"^(?=## )", PAGE.read_text("utf-8") if PAGE.exists() else "", flags=re.MULTILINE)
-    sections = {}
-    for name, title in report.SECTIONS.items():
-        for part in (part for part in parts if part.startswith(f"## {title}\n")):
-            body = re.sub(r"^#(?=#)", "", part.split("\n", 2)[2], flags=re.MULTILINE).rstrip() + "\n"
-            if not re.search(r"^- Python \d", body, re.MULTILINE):
-                body = "".join(_hardware(head)) + ("" if body.startswith("- ") else "\n") + body
-            sections[name] = f"# {title}\n\n{body}"
-    return sections
+def _pages() -> str:
+    lines = []
+    for section, title in report.SECTIONS.items():
+        for path in sorted(FOLDER.glob(f"{section}*.md"), reverse=True):
+            cpu_name = re.search(r"^- (.*), \d+ threads", path.read_text("utf-8"), re.MULTILINE)
+            lines.append(f"- [{title}]({report.link(path.stem)})")
+            lines[-1] += f": {cpu_name[1]}\n" if section == "kernels" else "\n"
+    return "".join(lines)
 
 
 def assemble() -> None:
-    """Write the page. A section with no report here keeps what the page already says."""
-    IMAGES.mkdir(exist_ok=True)
-    reports = _published()
-    for name in report.SECTIONS:
-        if report.latest(name).exists():
-            text = report.latest(name).read_text("utf-8")
-            reports[name] = text + (_picture(name, text) if name in PICTURES else "")
-    if not reports:
-        sys.exit("There are no reports yet. Run without --assemble.")
-    # A section that was measured under other conditions keeps the whole list of its own.
-    usual = "".join(Counter(map(_hardware, reports.values())).most_common(1)[0][0])
-    parts = [f"# Benchmarks\n\n{METHOD}\n{usual}"]
-    for name in (name for name in report.SECTIONS if name in reports):
-        text = re.sub(r"\n{3,}", "\n\n", reports[name].replace(usual, "", 1))
-        parts.append(re.sub(r"^#", "##", text, flags=re.MULTILINE).rstrip() + "\n")
-    PAGE.write_text("\n".join(parts), encoding="utf-8")
-    absent = [name for name in report.SECTIONS if name not in reports]
-    print(f"Wrote {PAGE}" + (f", without {', '.join(absent)}" if absent else ""))
+    """A section with no report here keeps its page."""
+    for section in report.SECTIONS:
+        if report.latest(section).exists():
+            _publish(section)
+    compared, scaling = summary.comparisons(FOLDER), FOLDER / "scaling.md"
+    chart.save_summary(compared, FOLDER / "summary.png")
+    chart.save_scaling(scaling, FOLDER / "scaling.png")
+    text = TEMPLATE.format(
+        overview=summary.overview(compared),
+        threads=re.search(
+            r"^Geometric means.*?\n(?=\n)", scaling.read_text("utf-8"), re.MULTILINE | re.DOTALL
+        )[0],
+        losses=summary.losses(compared, FOLDER),
+        pages=_pages(),
+        hardware=(FOLDER / "arena.md").read_text("utf-8").split("\n\n")[1] + "\n",
+    )
+    PAGE.write_text(text, encoding="utf-8")
+    print(f"Wrote {PAGE}")
 
 
 def main() -> None:

@@ -2,11 +2,13 @@
 
 import os
 import platform
+import re
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from . import machine
 
+Row = dict[str, str]  # of a table, by heading
 RESULTS = Path(__file__).parent / "results"
 # In the page's order. A report opens with its section's title.
 SECTIONS = {
@@ -43,6 +45,23 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
     rows = [headings, ["---"] * len(headings), *rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in rows)
+
+
+def tables_in(path: Path) -> dict[str, list[Row]]:
+    """Read back the first table under each of a report's titles. A missing report has none."""
+    tables = {}
+    for part in re.split(r"^#+ ", path.read_text("utf-8") if path.exists() else "", flags=re.MULTILINE):
+        if found := re.search(r"(^\|.*\n)+", part, re.MULTILINE):
+            headings, _, *lines = (
+                [cell.strip() for cell in line.split("|")[1:-1]] for line in found[0].splitlines()
+            )
+            tables[part.split("\n")[0]] = [dict(zip(headings, line, strict=True)) for line in lines]
+    return tables
+
+
+def link(page: str) -> str:
+    """From the first page."""
+    return f"benchmarks/{page}.md"
 
 
 def duration(seconds: float) -> str:

@@ -92,11 +92,9 @@ def _traffic(name: str, arguments: tuple) -> float:
         size = sum(each.nbytes for each in {id(each): each for each in _arrays(argument)}.values())
         if size >= UNCACHED_BYTES and isinstance(argument, Rows) and name in ("run_sweep", "run_pass"):
             first, end = arguments[-2:] if name == "run_sweep" else arguments[3][:2]
-            total += (
-                size
-                * (end - first)
-                / (len(argument.starts) - 1 if argument.layout.sparse else argument.values.rows)
-            )
+            starts = arguments[4].slices if name == "run_sweep" else 1  # for each sparse row
+            rows = len(argument.starts) // starts if argument.layout.sparse else argument.values.rows
+            total += size * (end - first) / rows
         elif size >= UNCACHED_BYTES:
             total += size
     return total
