@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from . import report
 from .summary import Comparison
@@ -55,7 +55,9 @@ def save_scaling(source: Path, path: Path) -> None:
     for axes, gain, title in zip(figure.subplots(1, 2), gains, titles, strict=True):
         axes.plot(seconds, gain, "o", alpha=0.6)
         axes.set(xscale="log", xlabel="seconds on one thread", title=title, ylim=(min(1, gain.min()), None))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
     figure.savefig(path, dpi=110)
 
 

@@ -22,13 +22,18 @@ TEMPLATE = """\
 # Benchmarks
 
 A ratio is the peer's time over ours, so under 1× fastsoftmax loses. Fits are default calls, whole and warm,
-with their proof. A peer gets its best settings to within 1e-4 of the optimum; "over" means that some peers
-were stopped before they arrived. The solver was not tuned on the held-out problems.
+with their proof. A peer gets its best settings to within 1e-4 of the optimum, but in searches its looser
+default; "over" means that some peers were stopped before they arrived. The solver was not tuned on the
+held-out problems. Kernels of each vector width have a machine and a run of their own.
 
 {overview}
 ![Each case's ratio](benchmarks/summary.png)
 
 ## Threads
+
+These are the large fits and searches. `work` is their total time when cut for 16 threads, over that for one.
+The check is the projection's method, applied to this machine's threads. A gain of more than the number of
+threads is the host's noise.
 
 {threads}
 ![Each fit's gain from threads](benchmarks/scaling.png)
