@@ -30,7 +30,7 @@ def typical_values(
     """For each column, or each given one: a median, and a typical deviation from it, by a sample of rows."""
     width = block.X.shape[1] if columns is None else len(columns)
     count = min(block.count, rows, max(SCREEN_ROWS, _SAMPLE_VALUES // max(width, 1)))
-    sample = block.copied(block.row_numbers(np.arange(count) * block.count // count))
+    sample = block.copied(block.spaced_rows(count))
     sample = sample if columns is None else sample[:, columns]
     seen: Any = np.s_[:]
     if block.layout.sparse:

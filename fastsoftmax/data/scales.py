@@ -34,7 +34,7 @@ def find_center(data: Dataset) -> Array:
 
 def _center_of(block: Block) -> Array:
     X, count = block.X, min(block.count, _SAMPLE_ROWS, max(8, int(_SAMPLE_ELEMENTS / (block.row_size + 1))))
-    rows = block.row_numbers(np.arange(count) * block.count // count)
+    rows = block.spaced_rows(count)
     center = np.zeros(X.shape[1])
     columns: Any = np.s_[:]
     if block.layout.sparse:

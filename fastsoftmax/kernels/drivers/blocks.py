@@ -70,6 +70,10 @@ class Block:
     def row_numbers(self, positions: Array) -> Array:
         return positions if self.used is None else self.used[positions]
 
+    def spaced_rows(self, count: int) -> Array:
+        """The numbers of so many rows that count, evenly spaced."""
+        return self.row_numbers(np.arange(count) * self.count // count)
+
     def in_order(self, order: Order) -> Rows:
         return rows_of(self.X, self.layout, order, self.center)
 

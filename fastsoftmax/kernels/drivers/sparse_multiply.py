@@ -83,6 +83,6 @@ def add_turned_product(job: Product, pattern: Pattern) -> None:
     for r in range(job.depth):
         (start, end), wide = stored_range(pattern, r), pattern.wide_indices
         run = Run(
-            end - start, pattern.columns + start * (index_size(wide)), wide, job.a.data + start, null(job.out)
+            end - start, pattern.columns + start * index_size(wide), wide, job.a.data + start, null(job.out)
         )
         add_to_lines(run, job.out, job.columns, job.columns, job.b.data + r * job.b.down)

@@ -62,7 +62,7 @@ class ColumnModel(NamedTuple):
 
 @inlined
 def _count_leaves(count: int) -> int:
-    return maximum(minimum(count // LEAF_VALUES, STACK_LENGTH), 1)
+    return minimum(count // LEAF_VALUES, STACK_LENGTH)
 
 
 @inlined

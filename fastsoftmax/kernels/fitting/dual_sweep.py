@@ -161,9 +161,8 @@ def _step_tile(
 def _prefetch_state(targets: Targets, sweep: Sweep, row: int) -> None:
     """What a step reads of a row, but for X."""
     step = sweep.residuals.row_step
-    for offset in range(
-        0, minimum(step, 8 * LINE_BYTES) + LINE_BYTES, LINE_BYTES
-    ):  # a vector may reach the next line
+    # A vector may reach the next line.
+    for offset in range(0, minimum(step, 8 * LINE_BYTES) + LINE_BYTES, LINE_BYTES):
         prefetch(sweep.residuals.data + row * step + offset)
     prefetch(sweep.activity + 2 * row)
     if present(targets.labels):

@@ -60,7 +60,7 @@ def is_usual(rows: Rows) -> bool:
 @inlined
 def stored_run(rows: Rows, start: int, end: int) -> Run:
     """Of usual rows."""
-    columns = rows.columns + start * (index_size(rows.wide_indices))
+    columns = rows.columns + start * index_size(rows.wide_indices)
     values = pointer_like(rows.center, rows.values.data) + start
     return Run(end - start, columns, rows.wide_indices, values, rows.center)
 

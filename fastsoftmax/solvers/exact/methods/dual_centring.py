@@ -22,8 +22,7 @@ class CommonColumns:
         self.means, self._fit_bias = np.zeros(len(self.columns)), objective.fit_bias
         if not len(self.columns):
             return
-        count = min(block.count, dual.SAMPLE_ROWS)
-        rows = block.row_numbers(np.arange(count) * block.count // count)
+        rows = block.spaced_rows(min(block.count, dual.SAMPLE_ROWS))
         self._sample, weights = block.centred(rows)[:, self.columns], block.weights_of(rows)
         self._shares = weights / weights.sum()
         if objective.fit_bias:
