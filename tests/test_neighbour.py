@@ -266,7 +266,8 @@ def test_a_dask_client_leaves_the_thread_count_alone(first, asked):
     pytest.importorskip("distributed")
     code = f"""{first}
 import distributed
-with distributed.Client(n_workers=1, dashboard_address=None, silence_logs=50):
+free_port = {{"dashboard_address": "127.0.0.1:0"}}  # the default is fixed, and another test may hold it
+with distributed.Client(n_workers=1, dashboard_address=None, scheduler_kwargs=free_port, silence_logs=50):
     {COUNT}
 """
     assert python("-c", code, OMP_NUM_THREADS=asked) == python("-c", COUNT, OMP_NUM_THREADS=asked)

@@ -75,7 +75,10 @@ def test_the_estimators():
 
 def test_a_cluster():
     distributed, array = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
-    with distributed.Client(processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None):
+    free_port = {"dashboard_address": "127.0.0.1:0"}  # the default is fixed, and another test may hold it
+    with distributed.Client(
+        processes=False, n_workers=2, threads_per_worker=1, dashboard_address=None, scheduler_kwargs=free_port
+    ):
         rows = array.from_array(X.astype(np.float32), (1000, 37))
         assert_optimal(model := fs.train(rows, y))
         assert np.mean(model.predict(rows).compute() == model.predict(X)) > 0.999
