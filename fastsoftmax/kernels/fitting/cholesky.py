@@ -1,4 +1,4 @@
-"""Gram matrices, their Cholesky factors, and solves with them. No BLAS, so its threads cannot change a bit.
+"""Gram matrices and their Cholesky factors. No BLAS, so its threads cannot change a bit.
 
 A matrix has `size` lines of `pitch` elements. Only its upper triangle, from the vector that holds the
 diagonal, is used. It is factorised in place, once it is scaled to a diagonal of at most 1. The factor U keeps
@@ -8,25 +8,22 @@ zeros on its diagonal. Two more lines hold that diagonal's inverses, and the sca
 from typing import NamedTuple
 
 from fastsoftmax.kernels.fitting.algebra import add_multiple
-from fastsoftmax.kernels.runtime.compiler import Floats, Indices, entry, inlined, serial
+from fastsoftmax.kernels.runtime.compiler import Floats, entry, inlined, serial
 from fastsoftmax.kernels.runtime.pointers import as_bytes
-from fastsoftmax.kernels.runtime.pool import ALONE, outer_and_inner, parallel, team_size
-from fastsoftmax.kernels.simd.register_tiles import OUTER_LINES, add_outers, outer_vectors
+from fastsoftmax.kernels.runtime.pool import ALONE, outer_and_inner, parallel
+from fastsoftmax.kernels.simd.register_tiles import (
+    OUTER_LINES,
+    add_outers,
+    outer_vectors,
+)
 from fastsoftmax.kernels.simd.vectors import (
-    allocate,
     ceil_div,
-    clear,
-    fma,
     itemsize,
     lane_numbers,
-    lane_sum,
     lanes,
     load,
     maximum,
     minimum,
-    release,
-    replace_lanes,
-    splat,
     sqrt,
     store,
     where,
@@ -154,40 +151,3 @@ def run_factorise(
     """A range of bands of every matrix, whose scales must be filled in. A scale of 0 omits its variable."""
     outer, inner = outer_and_inner(team, factors.matrices)
     _factorise_matrix(outer, factors.matrices, inner, factors, first, end, least_pivot, loose)
-
-
-@inlined
-def _substitute(factor: Floats, size: int, pitch: int, vector: Floats, result: Floats) -> None:
-    """result = (UᵀU)⁻¹ vector. It must start at zero, and the vector is used up."""
-    width, inverses = lanes(vector), factor + size * pitch
-    for i in range(size):
-        add_multiple(vector, -vector[i] * inverses[i], factor + i * pitch, i, size)
-    for back in range(size):
-        i, total = size - 1 - back, splat(vector, 0.0)
-        for step in range(ceil_div(size, width) - i // width):  # from the far end, which is long since known
-            j = (ceil_div(size, width) - 1 - step) * width
-            total = fma(load(factor + i * pitch + j), load(result + j), total)
-        value, j = (vector[i] * inverses[i] - lane_sum(total)) * inverses[i], i // width * width
-        replace_lanes(result + j, (lane_numbers(result) < i - j) | (lane_numbers(result) > i - j), value)
-
-
-@parallel
-def _solve_part(
-    part: int, worker: int, factors: Factors, places: Indices, vector: Floats, out: Floats, scratch: Floats
-) -> None:
-    factor, size, pitch = matrix_at(factors, part % factors.matrices), factors.size, factors.pitch
-    scales, own, given = factor + (size + 1) * pitch, places + part * size, scratch + worker * 2 * pitch
-    clear(given, 2 * pitch)
-    for a in range(size):
-        given[a] = vector[own[a]] * scales[a]
-    _substitute(factor, size, pitch, given, given + pitch)
-    for a in range(size):
-        out[own[a]] = given[pitch + a] * scales[a]
-
-
-@entry
-def run_solve(team: int, factors: Factors, parts: int, places: Indices, vector: Floats, out: Floats) -> None:
-    """Multiply parts of a vector by the matrices' inverses, in turn. `places` has each part's."""
-    scratch = allocate(out, team_size(team) * 2 * factors.pitch)
-    _solve_part(team, parts, factors, places, vector, out, scratch)
-    release(scratch)

@@ -7,7 +7,8 @@ coordinate descent finds which groups are zero. Where it is slow, Newton's metho
 from typing import NamedTuple
 
 from fastsoftmax.kernels.fitting.algebra import TINY, add_multiple
-from fastsoftmax.kernels.fitting.cholesky import BAND, Factors, run_factorise, run_solve
+from fastsoftmax.kernels.fitting.cholesky import BAND, Factors, run_factorise
+from fastsoftmax.kernels.fitting.substitution import run_solve
 from fastsoftmax.kernels.runtime.compiler import Floats, Indices, inlined, serial
 from fastsoftmax.kernels.runtime.pool import ALONE
 from fastsoftmax.kernels.simd.elementary import soft_threshold

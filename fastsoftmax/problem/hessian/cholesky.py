@@ -5,7 +5,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastsoftmax.kernels.fitting.cholesky import BAND, Factors, run_factorise, run_solve
+from fastsoftmax.kernels.fitting.cholesky import BAND, Factors, run_factorise
+from fastsoftmax.kernels.fitting.substitution import run_solve
 from fastsoftmax.kernels.operands.layout import aligned_zeros, lay_out
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT64

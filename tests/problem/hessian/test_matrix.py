@@ -11,7 +11,7 @@ from fastsoftmax.data.matrices import open_rows
 from fastsoftmax.kernels.fitting.supports import support_of
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.threads import using_threads
-from fastsoftmax.problem.hessian.cholesky import Cholesky
+from fastsoftmax.problem.hessian.cholesky import Cholesky, matrix_room
 from fastsoftmax.problem.hessian.matrix import exact_hessian
 from fastsoftmax.problem.objective import objective_of
 
@@ -64,6 +64,21 @@ def test_cholesky_solves_at_any_scale(size):
     assert_allclose(
         factor.solve(vector * scales) * scales, np.linalg.solve(root.T @ root, vector), atol=1e-10
     )
+
+
+@pytest.mark.parametrize("size", [97, 192, 959, 1300])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_threads_share_one_solve_and_change_no_bit(size, dtype):
+    root, vector = ref.normal((40, size)), ref.normal(size, seed=1)
+    matrix = root.T @ root / 40 + np.eye(size)
+    room = matrix_room(1, size, dtype)
+    room[0, :size, :size] = matrix
+    factor, found = Cholesky(room, np.sqrt(matrix.diagonal()), 1e-6), []
+    for threads in (1, 2, 5):
+        with using_threads(threads):
+            found.append(factor.solve(vector))
+    assert_allclose(found[0], np.linalg.solve(matrix, vector), atol=2000 * np.finfo(dtype).eps)
+    assert all((each == found[0]).all() for each in found)
 
 
 def test_cholesky_leaves_a_repeated_variable_at_zero():
