@@ -33,6 +33,19 @@ _COMMON_ROWS = 128
 _FLOAT32_SPREADS = 1e-26, 1e26
 # Sparse X loses its empty columns if they are this share of all.
 _EMPTY_SHARE = 0.25
+# Stored values are centred this many at a time, to bound the scratch memory.
+_RUN_VALUES = 1 << 18
+
+
+def _centred_values(X: Any, center: Array | None, dtype: np.dtype[Any]) -> Any:
+    """Sparse X with a copy of its values, which are centred before they are rounded."""
+    centred, count = copy.copy(X), int(X.indptr[-1])  # any indices past that are unchecked
+    centred.data = np.zeros(len(X.data), dtype)
+    for first in range(0, count, _RUN_VALUES):
+        run = np.s_[first : min(first + _RUN_VALUES, count)]
+        with np.errstate(over="ignore"):  # a row of weight 0 may have anything
+            centred.data[run] = computable(X.data[run]) - (0.0 if center is None else center[X.indices[run]])
+    return centred
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -104,14 +117,14 @@ class ScaledObjective(Objective):
 
     def for_any_order(self, dtype: np.dtype[Any]) -> "ScaledObjective":
         """With rows that are quick to fetch one by one: contiguous, and if sparse, already in a dtype."""
-        X = self.data.X
-        if self.bytes_for_any_order(dtype) and self.layout.sparse:
-            X = copy.copy(X)
-            with np.errstate(over="ignore"):  # a row of weight 0 may have anything
-                X.data = computable(X.data).astype(dtype)
-        elif self.bytes_for_any_order(dtype):
-            X = np.ascontiguousarray(X)
-        return replace(self, data=Dataset(X, self.data.targets, self.layout)).recast(dtype, self.center)
+        X, recast = self.data.X, self.recast(dtype, self.center)
+        if not self.bytes_for_any_order(dtype):
+            return recast
+        if self.layout.sparse:
+            X = _centred_values(X, self.center, dtype)
+            return replace(recast, data=Dataset(X, self.data.targets, recast.layout))
+        contiguous = Dataset(np.ascontiguousarray(X), self.data.targets, self.layout)
+        return replace(self, data=contiguous).recast(dtype, self.center)
 
     def furthest_value(self, column: int) -> tuple[float, int]:
         """A column's value that lies furthest from the centre, and its row."""

@@ -220,7 +220,9 @@ def test_sparse_rows_with_common_words_are_proved(classes, is_copied, options, m
     np.testing.assert_array_equal(X.indices, before)
 
 
-def test_a_sparse_column_far_from_zero_is_centred_before_it_is_rounded():
+@pytest.mark.parametrize("is_copied", [True, False])
+def test_a_sparse_column_far_from_zero_is_centred_before_it_is_rounded(is_copied, monkeypatch):
+    monkeypatch.setattr(dual, "copies_rows", lambda *_: is_copied)
     X, y = problem(3)
     X[:, 0] += 1e9
     model, methods = fit(sparse.csr_array(X), y)
