@@ -16,6 +16,7 @@ from scipy import sparse, special
 import fastsoftmax as fs
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.solvers.exact import plan
+from fastsoftmax.solvers.exact.plan import pacing
 
 pytestmark = pytest.mark.filterwarnings("error")
 each_storage = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
@@ -120,6 +121,18 @@ def test_a_rare_column_and_a_sorted_label_survive_the_sampled_hessian():
     model = fs.train(X[order], y[order], C=1000)
     assert model.converged
     assert gap(model, X, y, C=1000) < 1e-5
+
+
+def test_old_pairs_do_not_overrule_a_new_factor(monkeypatch):
+    random = np.random.default_rng(0)
+    y = random.integers(5, size=20_000)
+    causes = random.normal(size=(len(y), 3)) + 2 * random.normal(size=(5, 3))[y]
+    X = np.exp(0.15 * causes @ random.normal(size=(3, 12))) * random.normal(1, 1e-3, (len(y), 12))
+    X *= 10 ** random.uniform(-2, 5, 12)
+    model = fs.train(X, y)
+    assert gap(model, X, y, C=1.0) < 1e-5
+    monkeypatch.setattr(pacing, "FULL_SHAPES", ())
+    assert len(model.history) < len(fs.train(X, y).history)
 
 
 def test_a_careful_method_goes_on_where_a_quick_one_falters(log):

@@ -34,8 +34,8 @@ class Curvature:
         self._penalty, self.trace, self._is_cold = self.objective.own_penalty(penalty), trace, is_cold
         self.pacing.begin_fit(penalty)
 
-    def renew(self, here: Point, share_left: float) -> None:
-        """For L-BFGS, if it is time."""
+    def renew(self, here: Point, share_left: float) -> Shape | None:
+        """For L-BFGS, if it is time. Return the shape that was built."""
         objective, shape = self.objective, self.pacing.for_step(here.value, share_left)
         if shape is not None:
             damping = pacing.damping(objective, self._penalty, shape, here.value)
@@ -43,6 +43,7 @@ class Curvature:
             objective.layout.bias(ridge := objective.vector_of(by_feature[:, None]))[:] = damping
             self.trace.timed("precondition", self._build, shape, here, ridge, None, 0.0)
         self._is_cold = False
+        return shape
 
     def renew_for_solve(self, here: Point, ridge: Array, moments: tuple[Array, ...], cushion: float) -> None:
         """For conjugate gradients, which know the Hessian's moments."""

@@ -32,6 +32,9 @@ class LBFGS:
             self.ring.inverse_products[self.next] = 1 / product
             self.next, self.pairs = (self.next + 1) % self.slots, min(self.pairs + 1, self.slots - 1)
 
+    def forget(self) -> None:
+        self.pairs = 0
+
     def secant_scale(self, inverse: Operator) -> float:
         """The factor on an approximate inverse that best fits the last pair (Shanno and Phua, 1978)."""
         if not self.pairs:

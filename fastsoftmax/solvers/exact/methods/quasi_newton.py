@@ -10,6 +10,7 @@ from fastsoftmax.solvers.exact.methods.base import Setting
 from fastsoftmax.solvers.exact.methods.lbfgs import LBFGS
 from fastsoftmax.solvers.exact.methods.orthant import Orthant
 from fastsoftmax.solvers.exact.methods.quick import QuickMethod
+from fastsoftmax.solvers.exact.plan import pacing
 from fastsoftmax.solvers.exact.point import Point, line_search
 from fastsoftmax.support.arrays import Array
 
@@ -34,7 +35,8 @@ class QuasiNewton(QuickMethod):
 
     def _find_direction(self) -> None:
         here, memory = self.here, self._memory
-        self._curvature.renew(here, self._watch.share_left)
+        if self._curvature.renew(here, self._watch.share_left) in pacing.FULL_SHAPES:
+            memory.forget()
         self._slopes = here.gradient
         if self._kinks is not None:
             self._orthant = Orthant(here, self._kinks, self._curvature.diagonal)

@@ -33,6 +33,10 @@ class Shape(enum.IntEnum):
     WHOLE = enum.auto()  # one factor of the whole Hessian
 
 
+# New factors of these shapes know the curvature better than L-BFGS's old pairs, which would overrule them.
+FULL_SHAPES = Shape.BY_CLASS, Shape.WHOLE
+
+
 def _matrices(objective: ScaledObjective, shape: Shape) -> tuple[int, int]:
     """How many, and of what size."""
     if shape is Shape.WHOLE:
