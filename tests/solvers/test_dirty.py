@@ -210,6 +210,10 @@ def test_float32_columns_that_differ_in_their_last_digits_are_not_taken_for_copi
     assert soak.FALSE not in {each.result for each in soak.examine(seed)}
 
 
+def test_the_gap_counts_the_lead_that_a_fill_value_overcomes_at_the_centre():
+    assert {each.result for each in soak.examine(3601079, controls=True)} == {soak.CONVERGED}
+
+
 def test_a_slow_valley_beside_a_fill_value_is_not_taken_for_the_optimum():
     assert all(each.gap < 5e-6 for each in soak.examine(3343) if "float64" in each.form)
 

@@ -16,7 +16,6 @@ from scipy import sparse, special
 import fastsoftmax as fs
 from fastsoftmax.kernels.runtime.threads import using_threads
 from fastsoftmax.solvers.exact import plan
-from fastsoftmax.solvers.exact.plan import pacing
 
 pytestmark = pytest.mark.filterwarnings("error")
 each_storage = pytest.mark.parametrize("store", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
@@ -123,16 +122,15 @@ def test_a_rare_column_and_a_sorted_label_survive_the_sampled_hessian():
     assert gap(model, X, y, C=1000) < 1e-5
 
 
-def test_old_pairs_do_not_overrule_a_new_factor(monkeypatch):
-    random = np.random.default_rng(0)
-    y = random.integers(5, size=20_000)
-    causes = random.normal(size=(len(y), 3)) + 2 * random.normal(size=(5, 3))[y]
-    X = np.exp(0.15 * causes @ random.normal(size=(3, 12))) * random.normal(1, 1e-3, (len(y), 12))
-    X *= 10 ** random.uniform(-2, 5, 12)
-    model = fs.train(X, y)
-    assert gap(model, X, y, C=1.0) < 1e-5
-    monkeypatch.setattr(pacing, "FULL_SHAPES", ())
-    assert len(model.history) < len(fs.train(X, y).history)
+def test_short_newton_steps_go_on_while_they_shrink_the_gap():
+    random = np.random.default_rng(10)
+    y = random.integers(10, size=5000)
+    causes = random.normal(size=(5000, 4)) + 3 * random.normal(size=(10, 4))[y]
+    X = np.exp(0.15 * causes @ random.normal(size=(4, 100))) * random.normal(1, 0.3, (5000, 100))
+    X *= 10 ** random.uniform(-2, 5, 100)
+    model = fs.train(X, y, C=1e4)
+    assert model.converged
+    assert gap(model, X, y, C=1e4) <= model.gap + 1e-9
 
 
 def test_a_careful_method_goes_on_where_a_quick_one_falters(log):

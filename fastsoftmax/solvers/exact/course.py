@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from fastsoftmax.data.outliers import HUGE_DEVIATION
 from fastsoftmax.kernels.operands.layout import aligned_copy
 from fastsoftmax.problem.scaled_objective import ScaledObjective, Tamed, tame
@@ -102,6 +104,12 @@ class Course:
         tied = tame(self.truth, tying=True)
         return tied if tied.ties else None
 
+    def _centre_lead(self) -> float:
+        """Pulled-in rows land near the centre, so their huge cells must overcome any class's lead there."""
+        if self._tamed.objective is self.truth:
+            return 0.0
+        return float(np.ptp(self.truth.layout.bias(self.method.here.parameters)))
+
     def _taming_cost(self, value: float) -> float:
         """About what the weights cost that saturate pulled-in rows, and that the true rows would not need."""
         if self._tamed.objective is self.truth:
@@ -110,7 +118,8 @@ class Course:
         slopes = (
             4 * value + self.truth.per_feature(self.task.penalty.l1)[columns] / self.truth.typical[columns]
         )
-        return float(slopes.sum()) * self.truth.layout.classes * plan.SATURATING_MARGIN / HUGE_DEVIATION
+        margin = plan.SATURATING_MARGIN + self._centre_lead()
+        return float(slopes.sum()) * self.truth.layout.classes * margin / HUGE_DEVIATION
 
     def _reached(self) -> Iterate:
         if self._tamed.objective is self.truth:
@@ -135,7 +144,8 @@ class Course:
         self.flat_columns = method.flat_columns or self.flat_columns
         # A method that stalls by itself hands over. One that only fails the check below needs another taming.
         is_blocked = verdict is Verdict.STALLED and len(self._routes) > 1
-        is_faithful = not self._tamed.ties and abs(value - method.here.value) <= plan.TAMED_SHARE * allowed
+        distortion = abs(value - method.here.value) * (plan.TAMED_MARGIN + self._centre_lead())
+        is_faithful = not self._tamed.ties and distortion <= allowed
         if verdict in plan.CONVERGED and not is_faithful:
             verdict = Verdict.STALLED
         if not self._is_bounded:
@@ -146,7 +156,7 @@ class Course:
         if self._keeps_every_step or value < self.best.figures.objective - margin:
             self._keep(reached)
         if is_faithful and method.bound < math.inf:
-            untamed = abs(value - method.here.value) / plan.TAMED_SHARE + self._taming_cost(value)
+            untamed = distortion + self._taming_cost(value)
             self.bound = method.bound + untamed + max(self.best.figures.objective - value, 0.0)
         self._trace.log(self._routes[0].value, self.best.figures.objective, method.gap)
         return Verdict.GIVES_WAY if is_blocked and self.separation.escape is None else verdict

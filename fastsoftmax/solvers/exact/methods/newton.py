@@ -41,7 +41,7 @@ class Newton(Method):
         if bound <= self._allowed:
             self.bound = bound + doubt
             return Verdict.PROVED
-        return Verdict.STALLED if self._watch.has_stalled(moved, self.here.value) else None
+        return Verdict.STALLED if self._watch.has_stalled(moved, self.here.value, self.gap) else None
 
     def _cancels(self) -> bool:
         """Whether nearly equal columns have large, opposite weights. Their matrix then has too few digits."""

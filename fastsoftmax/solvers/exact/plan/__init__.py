@@ -53,9 +53,9 @@ LEAST_TOL = {4: 1e-10, 8: 1e-15}
 BOUNDED, ROUNDED = 6, 3
 # A Newton step proves its bound if no score moves by more than 1; half leaves room for rounding.
 PROVING_MOVE = 0.5
-# Pulling in the rows with huge cells may change the objective by this share of tol. The entropy of those rows
-# is some 20 times as much.
-TAMED_SHARE = 0.05
+# Pulling in the rows with huge cells costs their loss times the scores that they need: about this margin, and
+# any lead that they must overcome.
+TAMED_MARGIN = 20
 # At a margin of about this, a row's probabilities are 0 and 1 to every digit of float64.
 SATURATING_MARGIN = 40
 # A last step is kept though its objective is higher by this share, which is rounding.
@@ -87,6 +87,8 @@ FACTORS_PER_STEP, BARRIER_PASSES = 10, 1000
 FACTOR_BYTES, DUAL_BYTES = 256 << 20, 1 << 30
 # Dual ascent takes its steps in float32 for a tol down to this, and in float64 down to float32's least.
 FLOAT32_TOL = 1e-6
+# A dense column this many deviations from zero keeps three digits in float32. Further out, steps stall.
+FLOAT32_OFFSET = 1e4
 # For two classes and fewer dense features than this, a factor of the whole Hessian beats dual ascent.
 MOST_SIGMOID_FEATURES = 1536
 # Proximal Newton's limits on the classes and on the probabilities in memory: with a matrix, and by columns.
@@ -102,8 +104,8 @@ FEATURES_PER_ROW, MOST_GRAM_PASSES = 4, 60
 PATIENCE, IDLE_SHARE = 8, 0.01
 # L-BFGS waits for LONG_PATIENCE where a Hessian is not affordable. Neither takes over MOST_QUICK_STEPS.
 LONG_PATIENCE, MOST_QUICK_STEPS = 24, 300
-# Newton's method has stalled after this many steps that together gain under tol. Following an exponential
-# tail can take half as many.
+# Newton's method has stalled after this many steps that together gain under tol, and do not halve the gap.
+# Following an exponential tail can take half as many.
 NEWTON_PATIENCE = 40
 # If the terms of a typical score add up to this in size, they cancel, and a matrix has too few digits for the
 # Hessian.
@@ -177,10 +179,19 @@ def goes_by_columns(objective: ScaledObjective, grouped: bool) -> bool:
     return objective.layout.sparse and not grouped
 
 
+def _rounds_away(objective: ScaledObjective) -> bool:
+    """Whether float32 would lose a feature's digits, for dense rows are rounded before they are centred."""
+    if objective.dtype == FLOAT32 or objective.layout.sparse or objective.center is None:
+        return False
+    deviations = np.sqrt(np.where(objective.spreads > 0, objective.spreads, 1.0))
+    return bool((abs(objective.center) > FLOAT32_OFFSET * deviations).any())
+
+
 def needs_float64(route: Route, objective: ScaledObjective, penalty: Penalty, tol: float) -> bool:
     """Without an L2 part the bound is of first order, and needs twice the digits."""
     if route is Route.DUAL:
-        return not (penalty.l2 and tol >= FLOAT32_TOL and objective.fits_float32)
+        fits = objective.fits_float32 and not _rounds_away(objective)
+        return not (penalty.l2 and tol >= FLOAT32_TOL and fits)
     has_free_columns = objective.factors is not None and not objective.factors.all()  # for an exact step
     return route is Route.PROXIMAL or (penalty.l1 > 0 and not penalty.l2) or has_free_columns
 
@@ -296,12 +307,15 @@ class NewtonWatch:
     """Whether Newton's steps on every row still lead anywhere."""
 
     def __init__(self, value: float, tol: float) -> None:
-        self._value, self._tol, self._idle = value, tol, 0
+        self._value, self._gap, self._tol, self._idle = value, tol, tol, 0
 
-    def has_stalled(self, moved: bool, value: float) -> bool:
+    def has_stalled(self, moved: bool, value: float, gap: float) -> bool:
+        """`gap` is what the step has promised, as a share of the objective."""
         self._idle += 1
         if value < (1 - self._tol) * self._value:
-            self._value, self._idle = value, 0
+            self._value, self._gap, self._idle = value, self._tol, 0
+        elif ROUNDING < gap < self._gap / 2:  # nearly saturated rows can keep steps short long after that
+            self._gap, self._idle = gap, 0
         return not moved or self._idle > NEWTON_PATIENCE
 
 

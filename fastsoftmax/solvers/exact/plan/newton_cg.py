@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastsoftmax.kernels.fitting.algebra import TINY
 from fastsoftmax.kernels.fitting.penalty import Penalty
 from fastsoftmax.problem.scaled_objective import ScaledObjective
 from fastsoftmax.solvers.exact import plan
@@ -199,5 +200,6 @@ class Caution:
         )
         following = _next_barrier(barrier, length, decrement, LAST_BARRIER * allowed)
         has_changed = length > 0 or self.restraint != before or following != barrier
-        self.has_stalled = self._watch.has_stalled(has_changed, value)
+        gap = (decrement + barrier) / max(value, TINY)
+        self.has_stalled = self._watch.has_stalled(has_changed, value, gap)
         return following
