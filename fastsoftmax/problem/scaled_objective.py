@@ -17,6 +17,7 @@ from fastsoftmax.kernels.drivers.blocks import Sums, row_costs
 from fastsoftmax.kernels.fitting.penalty import Penalty
 from fastsoftmax.kernels.fitting.supports import Support, whole_columns
 from fastsoftmax.kernels.operands.layout import aligned_copy, lay_out
+from fastsoftmax.kernels.operands.targets import Targets
 from fastsoftmax.kernels.runtime import costs
 from fastsoftmax.kernels.runtime.compiler import FLOAT32, FLOAT64
 from fastsoftmax.kernels.simd.dtypes import computable
@@ -117,14 +118,17 @@ class ScaledObjective(Objective):
 
     def for_any_order(self, dtype: np.dtype[Any]) -> "ScaledObjective":
         """With rows that are quick to fetch one by one: contiguous, and if sparse, already in a dtype."""
-        X, recast = self.data.X, self.recast(dtype, self.center)
-        if not self.bytes_for_any_order(dtype):
-            return recast
-        if self.layout.sparse:
-            X = _centred_values(X, self.center, dtype)
-            return replace(recast, data=Dataset(X, self.data.targets, recast.layout))
-        contiguous = Dataset(np.ascontiguousarray(X), self.data.targets, self.layout)
-        return replace(self, data=contiguous).recast(dtype, self.center)
+        X = self.data.X
+        if self.bytes_for_any_order(dtype) and self.layout.sparse:
+            return self.on_centred(_centred_values(X, self.center, dtype), self.data.targets)
+        if self.bytes_for_any_order(dtype):
+            X = np.ascontiguousarray(X)
+        return replace(self, data=Dataset(X, self.data.targets, self.layout)).recast(dtype, self.center)
+
+    def on_centred(self, X: Any, targets: Targets) -> "ScaledObjective":
+        """On a copy of the rows from which the centre has been taken, and in that copy's dtype."""
+        layout = lay_out(*self.layout[:3], X.dtype.itemsize)
+        return replace(self, data=Dataset(X, targets, layout), dtype=X.dtype)
 
     def furthest_value(self, column: int) -> tuple[float, int]:
         """A column's value that lies furthest from the centre, and its row."""

@@ -232,6 +232,26 @@ def test_a_sparse_column_far_from_zero_is_centred_before_it_is_rounded(is_copied
     np.testing.assert_allclose(model.weights, fit(X, y, ascent=False)[0].weights, atol=1e-2)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+def test_a_constant_column_may_be_beyond_float32(store):
+    X, y = problem(3)
+    X[:, 0] = 1e40
+    model = fit(store(X), y)[0]
+    assert model.converged
+    np.testing.assert_allclose(model.weights[1:], fit(X[:, 1:], y, ascent=False)[0].weights, atol=1e-2)
+
+
+def test_a_dense_column_far_from_zero_keeps_its_digits():
+    X, y = problem(3)
+    X[:, 0] += 1e9
+    model, methods = fit(X, y)
+    X[:, 0] -= 1e9
+    assert set(methods) == {"dual ascent"}
+    assert model.converged
+    np.testing.assert_allclose(model.weights, fit(X, y, ascent=False)[0].weights, atol=1e-2)
+
+
 def test_a_sparse_start_at_the_optimum_keeps_its_bias_through_the_centring():
     X, y = words(4)
     first = fit(X, y, solver=fs.Exact(tol=1e-9))[0]

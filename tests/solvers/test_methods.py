@@ -74,6 +74,9 @@ def test_lbfgs_is_bfgs_on_its_last_pairs(count):
         inverse = projection @ inverse @ projection.T + np.outer(step, step) / product
     memory.direction(TARGET, operator(JACOBI), scale, out)
     assert_allclose(out, -inverse @ TARGET, atol=1e-12)
+    memory.forget()
+    memory.direction(TARGET, operator(JACOBI), memory.secant_scale(operator(JACOBI)), out)
+    assert_allclose(out, -JACOBI @ TARGET, atol=1e-12)
 
 
 @given(st.floats(-4, 4), st.floats(-2, 6), st.sampled_from([0.2, 0.9]))

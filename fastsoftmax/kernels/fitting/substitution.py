@@ -12,6 +12,7 @@ from fastsoftmax.kernels.simd.register_tiles import (
     add_lines,
 )
 from fastsoftmax.kernels.simd.vectors import (
+    STACK_LENGTH,
     allocate,
     ceil_div,
     clear,
@@ -28,10 +29,14 @@ from fastsoftmax.kernels.simd.vectors import (
     splat,
 )
 
+# A band's numbers lie on the stack, and its lines are taken in whole groups.
+assert BAND <= STACK_LENGTH
+assert BAND % COMBINED_LINES == BAND % DOT_LINES == 0
+
 
 @inlined
 def _count_tasks(team: int, vectors: int) -> int:
-    """For a band of a solve. Its cut changes no rounding, so it may follow the team."""
+    """How many tasks share a band. The split changes no rounding, so it may depend on the thread count."""
     return maximum(minimum(team_size(team), vectors // PIECE_VECTORS), 1)
 
 
@@ -91,9 +96,8 @@ def _substitute_back(
             )
         for i in range(bottom - 1, top - 1, -1):
             total = splat(vector, 0.0)
-            for v in range(
-                ceil_div(bottom, width) - 1, i // width - 1, -1
-            ):  # the far end is long since known
+            # Start at the far end, so as not to wait for the value just stored.
+            for v in range(ceil_div(bottom, width) - 1, i // width - 1, -1):
                 total = fma(load(factor + i * pitch + v * width), load(result + v * width), total)
             value = (vector[i] * inverses[i] - sums[i - top] - lane_sum(total)) * inverses[i]
             j = i // width * width

@@ -66,9 +66,10 @@ def test_cholesky_solves_at_any_scale(size):
     )
 
 
-@pytest.mark.parametrize("size", [97, 192, 959, 1300])
+@pytest.mark.parametrize("size", [97, 192, 620, 1400])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_threads_share_one_solve_and_change_no_bit(size, dtype):
+def test_threads_share_one_solve_and_change_no_bit(size, dtype, monkeypatch):
+    monkeypatch.setattr(costs, "THREAD_WORK", 1000)
     root, vector = ref.normal((40, size)), ref.normal(size, seed=1)
     matrix = root.T @ root / 40 + np.eye(size)
     room = matrix_room(1, size, dtype)

@@ -1,11 +1,9 @@
 """X as the sweeps of dual ascent read it."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fastsoftmax.data.dataset import Dataset
 from fastsoftmax.kernels.drivers.blocks import Block
 from fastsoftmax.kernels.fitting.slicing import Sliced, run_slice
 from fastsoftmax.kernels.operands.matrices import Order
@@ -37,15 +35,14 @@ class SweptRows:
         self.objective = self._on_copy(truth, dtype) if self.is_copied else truth.for_any_order(dtype)
 
     def _on_copy(self, truth: ScaledObjective, dtype: np.dtype[Any]) -> ScaledObjective:
-        """The copy is centred before it is rounded, so its objective has no centre left to take."""
-        block, recast = truth.data.first_block(), truth.recast(dtype, truth.center)
+        """The copy is centred before it is rounded."""
+        block = truth.data.first_block()
         positions = np.random.default_rng(0).permutation(block.count)
         self.places = np.empty(block.count, np.int64)
         self.places[positions] = np.arange(block.count)
         numbers = block.row_numbers(positions)
         targets = block.targets.of_rows(numbers)._replace(sigmoid=block.targets.sigmoid)
-        X = self._copy(block, numbers, truth.center, dtype)
-        return replace(recast, data=Dataset(X, targets, recast.layout))
+        return truth.on_centred(self._copy(block, numbers, truth.center, dtype), targets)
 
     def _copy(self, block: Block, numbers: Array, center: Array | None, dtype: np.dtype[Any]) -> Any:
         source, slices = block.X, self.slices

@@ -35,7 +35,7 @@ class QuasiNewton(QuickMethod):
 
     def _find_direction(self) -> None:
         here, memory = self.here, self._memory
-        if self._curvature.renew(here, self._watch.share_left) in pacing.FULL_SHAPES:
+        if self._curvature.renew(here, self._watch.share_left) in pacing.REPLACE_PAIRS:
             memory.forget()
         self._slopes = here.gradient
         if self._kinks is not None:

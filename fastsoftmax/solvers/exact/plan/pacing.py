@@ -34,7 +34,7 @@ class Shape(enum.IntEnum):
 
 
 # New factors of these shapes know the curvature better than L-BFGS's old pairs, which would overrule them.
-FULL_SHAPES = Shape.BY_CLASS, Shape.WHOLE
+REPLACE_PAIRS = Shape.BY_CLASS, Shape.WHOLE
 
 
 def _matrices(objective: ScaledObjective, shape: Shape) -> tuple[int, int]:
