@@ -8,6 +8,8 @@ from scipy import linalg, optimize, sparse, special
 
 # Of a wide problem, this many columns move at a time.
 MOST_COLUMNS = 40
+# A few linear programs never end. SciPy gives the second number as the status of one that it has stopped.
+MOST_SECONDS, OUT_OF_TIME = 60, 1
 
 
 class Objective:
@@ -152,7 +154,10 @@ def with_fills_as_flags(X, y):
 
 
 def is_separable(X, y):
-    """Whether some direction lowers a wrong class's score in some row and raises none: a linear program."""
+    """Whether some direction lowers a wrong class's score in some row and raises none: a linear program.
+
+    None if that takes too long to tell.
+    """
     classes, X = y.max() + 1, with_fills_as_flags(X[:, np.ptp(X, axis=0) > 0], y)
     design = X - np.array(
         [np.median(np.unique(column)) if np.unique(column).size > 2 else column.min() for column in X.T]
@@ -167,13 +172,16 @@ def is_separable(X, y):
     signs = (ones[y[rows]] - ones[wrong])[:, 1:]
     margins = sparse.hstack([signs * column[rows, None] for column in design.T], "csr")
     limits = optimize.LinearConstraint(margins, 0, 1)
-    best = optimize.milp(-margins.sum(axis=0), constraints=limits, bounds=optimize.Bounds(-1e6, 1e6))
+    box, options = optimize.Bounds(-1e6, 1e6), {"time_limit": MOST_SECONDS}
+    best = optimize.milp(-margins.sum(axis=0), constraints=limits, bounds=box, options=options)
+    if best.status == OUT_OF_TIME:
+        return None
     if best.fun is None or best.fun > -0.5:
         return False
     if (margins @ best.x).min() > -1e-10:
         return True
     # Within the default tolerance of 1e-7, one row with a large code can seem to be separated.
     both_sides = sparse.vstack([-margins, margins]), np.repeat([0, 1], margins.shape[0])
-    options = {"primal_feasibility_tolerance": 1e-10}
+    options = {"primal_feasibility_tolerance": 1e-10, "time_limit": MOST_SECONDS}
     strict = optimize.linprog(-margins.sum(axis=0), *both_sides, bounds=(-1e6, 1e6), options=options)
-    return bool(not strict.success or strict.fun < -0.5)
+    return None if strict.status == OUT_OF_TIME else bool(not strict.success or strict.fun < -0.5)
