@@ -214,6 +214,10 @@ def test_the_gap_counts_the_lead_that_a_fill_value_overcomes_at_the_centre():
     assert {each.result for each in soak.examine(3601079, controls=True)} == {soak.CONVERGED}
 
 
+def test_separation_is_named_though_the_weight_has_gone_the_other_way():
+    assert {each.result for each in soak.examine(4600224)} <= {soak.SEPARATED, soak.NARROW}
+
+
 def test_a_slow_valley_beside_a_fill_value_is_not_taken_for_the_optimum():
     assert all(each.gap < 5e-6 for each in soak.examine(3343) if "float64" in each.form)
 

@@ -181,6 +181,10 @@ def test_separation_is_found_though_its_slope_is_under_float32s_rounding(seed, l
         assert not fs.train(X.astype(np.float32), y, **options).converged
 
 
+def test_a_rounded_objective_from_dual_ascent_does_not_hide_later_steps():
+    assert {each.result for each in soak.examine_many(4600044)} == {soak.CONVERGED}
+
+
 def test_a_separated_fit_with_unpenalised_columns_claims_no_gap():
     assert soak.FALSE not in {each.result for each in soak.examine(501080, controls=True)}
 

@@ -87,10 +87,8 @@ class Course:
         if route not in plan.CAREFUL_ROUTES:
             self._enter_form()
         self._begin(aligned_copy(self.truth.adopt(before, start)), self.method.gap)
-        if self.truth is not before:  # one form's figures are not to be compared with another's
-            self._keep(self._reached())
-        else:
-            self._keep(self.best)
+        # A quick method's figures may be those of another form, or of rounded rows.
+        self._keep(self.best if route in plan.CAREFUL_ROUTES else self._reached())
 
     def _other_taming(self) -> Tamed | None:
         """If the fit stalls, first retry with the outliers' rows unscaled, for scaling can move the optimum.

@@ -107,6 +107,9 @@ class Separation:
         direction = here.unpenalised_part(direction)
         if separates(here.objective, direction, truth):
             return direction
+        # A row that other columns saturate leaves a weight free to lie on either side of zero.
+        if has_ended and separates(here.objective, opposite := aligned_copy(-direction), truth):
+            return opposite
         if (has_ended or not method.only_descends) and not self._has_counted_cells:
             self._has_counted_cells = True
             if (by_cells := along_empty_cells(here.objective, self._penalty)) is not None:
