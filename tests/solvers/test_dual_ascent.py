@@ -220,12 +220,14 @@ def test_sparse_rows_with_common_words_are_proved(classes, is_copied, options, m
     np.testing.assert_array_equal(X.indices, before)
 
 
-@pytest.mark.parametrize("is_copied", [True, False])
-def test_a_sparse_column_far_from_zero_is_centred_before_it_is_rounded(is_copied, monkeypatch):
+@pytest.mark.parametrize(
+    ("store", "is_copied"), [(sparse.csr_array, True), (sparse.csr_array, False), (np.asarray, False)]
+)
+def test_a_column_far_from_zero_keeps_its_digits(store, is_copied, monkeypatch):
     monkeypatch.setattr(dual, "copies_rows", lambda *_: is_copied)
     X, y = problem(3)
     X[:, 0] += 1e9
-    model, methods = fit(sparse.csr_array(X), y)
+    model, methods = fit(store(X), y)
     X[:, 0] -= 1e9
     assert set(methods) == {"dual ascent"}
     assert model.converged
@@ -240,16 +242,6 @@ def test_a_constant_column_may_be_beyond_float32(store):
     model = fit(store(X), y)[0]
     assert model.converged
     np.testing.assert_allclose(model.weights[1:], fit(X[:, 1:], y, ascent=False)[0].weights, atol=1e-2)
-
-
-def test_a_dense_column_far_from_zero_keeps_its_digits():
-    X, y = problem(3)
-    X[:, 0] += 1e9
-    model, methods = fit(X, y)
-    X[:, 0] -= 1e9
-    assert set(methods) == {"dual ascent"}
-    assert model.converged
-    np.testing.assert_allclose(model.weights, fit(X, y, ascent=False)[0].weights, atol=1e-2)
 
 
 def test_a_sparse_start_at_the_optimum_keeps_its_bias_through_the_centring():
